@@ -1,0 +1,49 @@
+"""Every error that treecomp raises. Each takes one message, so that it survives pickling."""
+
+
+class TreecompError(Exception):
+    """The base of all treecomp errors."""
+
+
+class ModelError(TreecompError, ValueError):
+    """A model is damaged, or is not a model."""
+
+
+class UnsupportedModelError(ModelError):
+    """A model is sound, but treecomp cannot reproduce its trainer's answers."""
+
+
+class InputError(TreecompError, ValueError):
+    """The rows or options of a call do not fit the model."""
+
+
+class TargetError(TreecompError, ValueError):
+    """A target is misspelt, or targets cannot be combined."""
+
+
+class IncompatibleTargetError(TreecompError, RuntimeError):
+    """No code at hand can run on this CPU."""
+
+
+class ArtifactError(TreecompError, ValueError):
+    """A saved artifact is damaged, or comes from a newer release."""
+
+
+class FileError(TreecompError, OSError):
+    """A file cannot be read or written."""
+
+
+class MissingFileError(FileError, FileNotFoundError):
+    """A file does not exist."""
+
+
+class MissingDependencyError(TreecompError, ImportError):
+    """An optional package is needed and is not installed."""
+
+
+class ClusterError(TreecompError, RuntimeError):
+    """A Ray cluster has no node that can do what was asked."""
+
+
+class TreecompWarning(UserWarning):
+    """Something went wrong that costs time but leaves the answers right."""

@@ -1,0 +1,36 @@
+"""What a model expects of its input: all that is needed to read rows without the trees."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+Library = Literal["lightgbm", "xgboost"]
+Label = str | int | float | bool
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Schema:
+    library: Library
+    feature_count: int
+    # None where the trainer generated the names; columns then go by position.
+    feature_names: tuple[str, ...] | None = None
+    # The labels of categories, in code order; None where a frame's own codes are used.
+    # LightGBM: one entry per category column of the training frame, in column order.
+    # XGBoost: one entry per feature; empty for a numeric one, None where the file's list is damaged.
+    category_labels: tuple[tuple[Label, ...] | None, ...] | None = None
+    # The features known to be categorical, whether or not a tree uses them.
+    categorical_features: tuple[int, ...] = ()
+    # A value that means "missing" besides NaN: the `missing=` of XGBoost's scikit-learn wrappers.
+    missing_value: float | None = None
+
+    def to_json(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in self.__slots__}
+
+    @classmethod
+    def from_json(cls, fields: dict[str, Any]) -> Schema:
+        return cls(**{name: _frozen(value) for name, value in fields.items()})
+
+
+def _frozen(value: Any) -> Any:
+    return tuple(map(_frozen, value)) if isinstance(value, list) else value
