@@ -1,0 +1,46 @@
+"""The `treecomp` command. Each module of `commands` is one subcommand, and names it `command`."""
+
+import importlib
+import pkgutil
+import sys
+from typing import Annotated
+
+import typer
+
+import treecomp
+from treecomp.cli import commands
+from treecomp.errors import TreecompError
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(f"treecomp {treecomp.__version__}")
+        raise typer.Exit
+
+
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version.")
+    ] = False,
+) -> None:
+    """Compile LightGBM and XGBoost models to native code."""
+
+
+def _app() -> typer.Typer:
+    app = typer.Typer(
+        callback=_options, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False
+    )
+    for module in pkgutil.iter_modules(commands.__path__):
+        command = importlib.import_module(f"{commands.__name__}.{module.name}").command
+        if isinstance(command, typer.Typer):
+            app.add_typer(command, name=module.name)
+        else:
+            app.command(module.name)(command)
+    return app
+
+
+def main() -> None:
+    try:
+        _app()(prog_name="treecomp")
+    except TreecompError as error:
+        sys.exit(f"error: {error}")
