@@ -1,0 +1,7 @@
+"""Arrays, frames and sparse matrices as typed, strided columns."""
+
+from treecomp.inputs.opening import open_rows
+from treecomp.inputs.request import Request
+from treecomp.inputs.rows import ColumnType, Matching, Piece, Rows
+
+__all__ = ["ColumnType", "Matching", "Piece", "Request", "Rows", "open_rows"]

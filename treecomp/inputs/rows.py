@@ -1,0 +1,101 @@
+"""The interface between any kind of input and the kernels."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Hashable, Iterable, Sequence
+from enum import IntEnum
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from treecomp.errors import InputError
+from treecomp.inputs.request import Request, Values
+from treecomp.schema import Schema
+
+Matching = Literal["name", "position"]
+
+_CONVERTED_CELLS = 1 << 19  # A piece's own copies stay within 4 MB.
+_BLOCK_ROWS = 512  # The kernels' widest block.
+_FEWEST_ROWS = 32
+
+
+class ColumnType(IntEnum):
+    FLOAT64 = 0
+    FLOAT32 = 1
+    INT64 = 2
+    INT32 = 3
+
+
+COLUMN_TYPES: dict[np.dtype[Any], ColumnType] = {np.dtype(type_.name.lower()): type_ for type_ in ColumnType}
+
+
+class Piece(NamedTuple):
+    """Consecutive rows, ready for a kernel. Keep it until the kernel returns."""
+
+    table: NDArray[np.int64]  # Per request: address of the first row, stride in bytes, ColumnType.
+    buffers: object  # What the addresses point into.
+
+
+class Rows(ABC):
+    """Input to a prediction. It is only read, and may be shared between threads."""
+
+    count: int
+    layout: Hashable  # `select` depends on nothing else of the rows.
+
+    def select(self, schema: Schema, features: tuple[int, ...], columns: Matching) -> tuple[Request, ...]:
+        """One request per given feature, or an InputError if the rows do not fit the model."""
+        if columns not in ("name", "position"):
+            raise InputError(f"columns={columns!r} is not a way to match columns. Use 'name' or 'position'.")
+        return self._select(schema, features, columns)
+
+    def piece(self, requests: Sequence[Request], start: int, stop: int) -> Piece:
+        if not 0 <= start <= stop <= self.count:  # Native code checks nothing.
+            raise IndexError(f"rows {start} to {stop} are not among {self.count}")
+        return self._piece(tuple(requests), start, stop)
+
+    @abstractmethod
+    def spans(self, requests: Sequence[Request], longest: int) -> Iterable[tuple[int, int]]:
+        """Consecutive (start, stop) that cover the rows, each of at most `longest` rows and cheap to read."""
+
+    @property
+    def keeps_tiny_values(self) -> bool:
+        """Whether LightGBM would see values here that it flushes to zero in other input."""
+        return False
+
+    @abstractmethod
+    def _select(
+        self, schema: Schema, features: tuple[int, ...], columns: Matching
+    ) -> tuple[Request, ...]: ...
+
+    @abstractmethod
+    def _piece(self, requests: tuple[Request, ...], start: int, stop: int) -> Piece: ...
+
+
+def span_length(longest: int, converted_columns: int) -> int:
+    """How many rows a piece may have when that many of its columns are copies."""
+    if not converted_columns:
+        return longest
+    rows = _CONVERTED_CELLS // converted_columns
+    return min(longest, rows - rows % _BLOCK_ROWS or max(rows, _FEWEST_ROWS))
+
+
+def even_spans(start: int, stop: int, length: int) -> Iterable[tuple[int, int]]:
+    return ((first, min(first + length, stop)) for first in range(start, stop, length))
+
+
+def describe_columns(matrix: Values, columns: NDArray[np.intp]) -> NDArray[np.int64]:
+    """Rows of a piece's table for those columns of a matrix."""
+    table = np.empty((len(columns), 3), np.int64)
+    table[:] = matrix.ctypes.data, matrix.strides[0], COLUMN_TYPES[matrix.dtype]
+    table[:, 0] += columns * matrix.strides[1]
+    return table
+
+
+def check_width(width: int, schema: Schema, remedy: str = "") -> None:
+    if width != schema.feature_count:
+        raise InputError(
+            f"The data has {width} column{'s' * (width != 1)}, but the model takes {schema.feature_count}. "
+            + (remedy or "Pass the columns that it was trained on, in the same order.")
+        )
