@@ -1,0 +1,114 @@
+"""How many CPUs this process may use: affinity, container quota, OpenMP's setting and a Ray task's share."""
+
+import contextlib
+import functools
+import os
+import re
+import sys
+import time
+from collections.abc import Iterator
+from pathlib import Path, PurePosixPath
+from typing import NamedTuple
+
+
+class Throttling(NamedTuple):
+    periods: int
+    throttled_periods: int
+    seconds: float
+
+
+def cpu_limits() -> dict[str, float]:
+    """The CPUs that each limit in force allows, by the limit's name."""
+    limits = {
+        "CPU affinity": _affinity(),
+        "cgroup quota": _recent_quota(int(time.monotonic())),
+        "OMP_NUM_THREADS": _openmp_threads(),
+        "Ray task": _ray_cpus(),
+    }
+    return {name: cpus for name, cpus in limits.items() if cpus}
+
+
+def cgroup_quota(root: Path = Path("/")) -> float | None:
+    """The tightest quota of this process's cgroup and those above it, in CPUs."""
+    return min(_quotas(root).values(), default=None)
+
+
+def cgroup_throttling(root: Path = Path("/")) -> Throttling | None:
+    """How often the tightest quota has stopped its group."""
+    if not (quotas := _quotas(root)):
+        return None
+    words = _text(min(quotas, key=quotas.__getitem__) / "cpu.stat").split()
+    try:
+        counts = dict(zip(words[::2], map(int, words[1::2]), strict=True))
+        seconds = (
+            counts["throttled_usec"] / 1e6 if "throttled_usec" in counts else counts["throttled_time"] / 1e9
+        )
+        return Throttling(counts["nr_periods"], counts["nr_throttled"], seconds)
+    except (KeyError, ValueError):
+        return None
+
+
+def _affinity() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def _openmp_threads() -> int | None:
+    # A list gives the counts of nested levels. The variable is not ours, so nonsense in it is ignored.
+    outermost = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
+    return int(outermost) if outermost.isdecimal() else None
+
+
+def _ray_cpus() -> float | None:
+    ray = sys.modules.get("ray")
+    # Another thread may be half-way through importing Ray, and outside a task or actor Ray raises.
+    if ray is not None:
+        with contextlib.suppress(AttributeError, AssertionError, RuntimeError):
+            if ray.is_initialized() and (context := ray.get_runtime_context()).worker.mode == ray.WORKER_MODE:
+                return float(context.get_assigned_resources().get("CPU", 1))
+    return None
+
+
+@functools.lru_cache(maxsize=1)
+def _recent_quota(second: int) -> float | None:
+    """A container can be resized while it runs, but reading the files takes longer than a small call."""
+    return cgroup_quota()
+
+
+def _quotas(root: Path) -> dict[Path, float]:
+    quotas = {}
+    for group in _groups(root):
+        version_2 = _text(group / "cpu.max").split()
+        quota = version_2 or [_text(group / "cpu.cfs_quota_us"), _text(group / "cpu.cfs_period_us")]
+        with contextlib.suppress(ValueError, ZeroDivisionError):  # No quota is "max", -1 or no file.
+            allowed, period = map(int, quota)
+            if allowed > 0:
+                quotas[group] = allowed / period
+    return quotas
+
+
+def _groups(root: Path) -> Iterator[Path]:
+    """The folders of this process's CPU cgroup and of its visible ancestors."""
+    memberships = {}
+    for controllers, group in re.findall(r"^\d+:([^:\n]*):(.*)$", _text(root / "proc/self/cgroup"), re.M):
+        if not controllers or "cpu" in controllers.split(","):
+            memberships["cgroup" if controllers else "cgroup2"] = PurePosixPath(group)
+
+    mounts = r"^\S+ \S+ \S+ (\S+) (\S+) .* - (cgroup2?) \S* (\S+)$"
+    for top, mount_point, kind, options in re.findall(mounts, _text(root / "proc/self/mountinfo"), re.M):
+        if kind in memberships and (kind == "cgroup2" or "cpu" in options.split(",")):
+            # A container often has only its own group mounted, as the top of the tree.
+            group, top = memberships[kind], _unescape(top)
+            inner = group.relative_to(top) if group.is_relative_to(top) else PurePosixPath()
+            for level in (inner, *inner.parents):
+                yield root / _unescape(mount_point).lstrip("/") / level
+
+
+def _unescape(field: str) -> str:
+    return re.sub(r"\\([0-7]{3})", lambda match: chr(int(match[1], 8)), field)
+
+
+def _text(path: Path) -> str:
+    try:
+        return os.fsdecode(path.read_bytes())
+    except OSError:
+        return ""

@@ -1,0 +1,129 @@
+"""The one thread pool of the process. Its threads start on demand, sleep when idle, and are not pinned."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import numbers
+import os
+import queue
+import threading
+from collections.abc import Callable, Iterable, Iterator
+
+from treecomp.errors import InputError
+from treecomp.runtime.limits import cpu_limits
+
+Span = tuple[int, int]
+Work = Callable[[int, int], None]
+
+
+def thread_count(n_jobs: int | None) -> int:
+    """None is `TREECOMP_NUM_THREADS` if that is set; otherwise None and -1 are all that the limits allow."""
+    count = _setting() if n_jobs is None else n_jobs
+    whole = type(count) is int or (isinstance(count, numbers.Integral) and not isinstance(count, bool))
+    if not whole or (count < 1 and count != -1):
+        raise InputError(f"n_jobs must be a positive whole number, -1 for all CPUs, or None, not {n_jobs!r}.")
+    # Rounded down: a thread beyond the quota gets the whole process throttled.
+    return max(1, int(min(cpu_limits().values()))) if count == -1 else int(count)
+
+
+def run_spans(work: Work, spans: Iterable[Span], threads: int) -> None:
+    """Call `work(start, stop)` for each span, on the caller's thread and up to `threads - 1` others.
+
+    An error or Ctrl-C stops further spans, and is raised once the running ones have ended: native code
+    is still using the caller's buffers until then.
+    """
+    rest = iter(spans)
+    first = list(itertools.islice(rest, threads))
+    if len(first) <= 1:
+        for span in itertools.chain(first, rest):
+            work(*span)
+        return
+
+    job = _Job(work, itertools.chain(first, rest))
+    seats = [threading.Lock() for _ in first[1:]]
+    try:
+        _pool.offer(job, seats)
+        job.drain()
+    finally:
+        while True:
+            try:
+                job.close(seats)
+                break
+            except BaseException as interruption:
+                job.errors.append(interruption)
+    if job.errors:
+        try:
+            # Ctrl-C goes first, so that a caller who handles errors does not swallow it.
+            raise min(job.errors, key=lambda error: isinstance(error, Exception))
+        finally:
+            job.errors.clear()  # Their tracebacks refer to the job, and would keep the buffers alive.
+
+
+class _Job:
+    def __init__(self, work: Work, spans: Iterator[Span]) -> None:
+        self._remaining: tuple[Work, Iterator[Span]] | None = work, spans
+        self._turn = threading.Lock()
+        self.errors: list[BaseException] = []
+
+    def drain(self) -> None:
+        try:
+            while remaining := self._remaining:
+                work, spans = remaining
+                with self._turn:
+                    span = next(spans, None)
+                if span is None:
+                    return
+                work(*span)
+        except BaseException as error:
+            self._remaining = None
+            self.errors.append(error)
+
+    def close(self, seats: list[threading.Lock]) -> None:
+        """Wait for the threads that hold a seat. One that comes later finds nothing to do."""
+        self._remaining = None
+        for seat in seats:
+            with seat:
+                pass
+
+
+class _Pool:
+    def __init__(self) -> None:
+        self._offers: queue.SimpleQueue[tuple[_Job, threading.Lock]] = queue.SimpleQueue()
+        self._growing = threading.Lock()
+        self._size = 0
+
+    def offer(self, job: _Job, seats: list[threading.Lock]) -> None:
+        # Where no thread can start, as under a limit on processes, the caller does the work alone.
+        with self._growing, contextlib.suppress(RuntimeError):
+            while self._size < len(seats):
+                threading.Thread(target=self._serve, name=f"treecomp-{self._size}", daemon=True).start()
+                self._size += 1
+        for seat in seats[: self._size]:
+            self._offers.put((job, seat))
+
+    def _serve(self) -> None:
+        while True:
+            job, seat = self._offers.get()
+            with seat:
+                job.drain()
+
+
+def _setting() -> int:
+    text = os.environ.get("TREECOMP_NUM_THREADS", "").strip() or "-1"
+    if text != "-1" and not (text.isdecimal() and int(text)):
+        raise InputError(
+            f"TREECOMP_NUM_THREADS must be a positive whole number, or -1 for all CPUs, not {text!r}."
+        )
+    return int(text)
+
+
+def _forget_pool() -> None:
+    """A forked child has none of the threads."""
+    global _pool
+    _pool = _Pool()
+
+
+_pool = _Pool()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_forget_pool)

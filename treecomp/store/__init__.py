@@ -1,0 +1,1 @@
+"""The artifact format and the cache. Neither knows what its bytes mean."""

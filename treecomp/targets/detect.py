@@ -1,0 +1,36 @@
+"""Ask the CPU what it can run.
+
+LLVM reads CPUID and checks that the operating system saves the wide registers. A CPU's name and
+/proc/cpuinfo both overstate what a virtual or emulated machine can do, so neither is consulted.
+"""
+
+import functools
+
+from treecomp.errors import TargetError
+from treecomp.targets.features import LOCAL_FORMAT, Architecture, usable
+from treecomp.targets.names import CPUS, Cpu
+
+
+@functools.cache
+def this_cpu() -> Cpu:
+    import llvmlite.binding as llvm
+
+    return from_report(llvm.get_process_triple(), reported_features())
+
+
+def reported_features() -> frozenset[str]:
+    import llvmlite.binding as llvm
+
+    try:
+        return frozenset(name for name, present in llvm.get_host_cpu_features().items() if present)
+    except RuntimeError:  # LLVM has no way to tell on this system.
+        return frozenset()
+
+
+def from_report(triple: str, features: frozenset[str]) -> Cpu:
+    machine = triple.partition("-")[0]
+    if machine == "x86_64":
+        return Cpu(Architecture.X86_64, LOCAL_FORMAT, usable(Architecture.X86_64, features))
+    if machine in ("aarch64", "arm64"):
+        return CPUS["aarch64"]  # The calling convention itself needs NEON, so Python is using it already.
+    raise TargetError(f"treecomp runs on x86-64 and AArch64, and this Python was built for {triple}.")
