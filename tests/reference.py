@@ -1,0 +1,77 @@
+"""A plain NumPy interpreter of `Forest`: the meaning that every kernel must have."""
+
+import numpy as np
+
+from treecomp.forest import ZERO_BAND, SplitKind
+
+
+def prepared(forest, rows):
+    """Return the rows as the trees see them."""
+    with np.errstate(over="ignore"):
+        rows = np.asarray(rows).astype(forest.precision)
+        if forest.schema.missing_value is not None:
+            rows[rows == rows.dtype.type(forest.schema.missing_value)] = np.nan
+    rows = rows.astype(np.float64)
+    if forest.flushes_zeros:
+        rows[np.abs(rows) <= ZERO_BAND] = 0
+    return rows
+
+
+def goes_left(forest, split, x):
+    kind, threshold = forest.kind[split], forest.threshold[split]
+    if kind == SplitKind.CATEGORICAL:
+        start, end = forest.set_start[int(threshold) : int(threshold) + 2]
+        left = (x >= forest.least_category) & np.isin(np.trunc(x), forest.set_category[start:end])
+    else:
+        left = x <= threshold
+    missing = np.isnan(x) | ((kind == SplitKind.ZERO_MISSING) & (np.abs(x) <= ZERO_BAND))
+    return np.where(missing, forest.default_left[split], left)
+
+
+def leaves(forest, rows):
+    """Return (rows, trees): where each row ends, as an index into the forest's per-leaf arrays."""
+    rows, split_count = prepared(forest, rows), len(forest.kind)
+    found = np.empty((len(rows), forest.tree_count), np.int64)
+    for tree, root in enumerate(forest.roots):
+        pending = [(root, np.arange(len(rows)))]
+        while pending:
+            node, arrived = pending.pop()
+            if node >= split_count:
+                found[arrived, tree] = node - split_count
+            elif len(arrived):
+                left = goes_left(forest, node, rows[arrived, forest.feature[node]])
+                pending += zip(forest.children[node], (arrived[left], arrived[~left]), strict=True)
+    return found
+
+
+def leaf_ids(forest, rows):
+    """Return (rows, trees): the trainer's own number for each row's leaf."""
+    return forest.leaf_id[leaves(forest, rows)]
+
+
+def linear_values(forest, rows, leaf_of_row):
+    values = forest.leaf_value[leaf_of_row]
+    for leaf in np.unique(leaf_of_row):
+        terms = slice(*forest.term_start[leaf : leaf + 2])
+        x = rows[:, forest.term_feature[terms]]
+        total = np.full(len(rows), forest.leaf_constant[leaf])
+        for column, coefficient in zip(x.T, forest.term_coefficient[terms], strict=True):
+            total += coefficient * column
+        chosen = (leaf_of_row == leaf) & ~np.isnan(x).any(axis=1)
+        values[chosen, 0] = total[chosen]
+    return values
+
+
+def raw_scores(forest, rows, base_margin=None):
+    """Return the sums over all trees, (rows,) for one output and else (rows, outputs).
+
+    `best_iteration_count` is not applied: pass `forest.iterations(start, stop)` for a range.
+    """
+    scores = np.empty((len(rows), forest.output_count), forest.precision)
+    scores[:] = forest.base_margin if base_margin is None else np.reshape(base_margin, scores.shape)
+    seen, width = prepared(forest, rows), forest.leaf_value.shape[1]
+    with np.errstate(all="ignore"):
+        for output, leaf in zip(forest.tree_output, leaves(forest, rows).T, strict=True):
+            values = linear_values(forest, seen, leaf) if forest.is_linear else forest.leaf_value[leaf]
+            scores[:, output : output + width] += values.astype(forest.precision)
+    return scores[:, 0] if forest.output_count == 1 else scores
