@@ -45,7 +45,7 @@ class MatrixRows(Rows):
     def spans(self, requests: Sequence[Request], longest: int) -> Iterable[tuple[int, int]]:
         groups = group_by_reading(tuple(requests))
         converted = sum(self._converted_width(group) for group in groups if not self._in_place(group))
-        return even_spans(0, self.count, span_length(longest, converted))
+        return even_spans(self.count, span_length(longest, converted))
 
     def _piece(self, requests: tuple[Request, ...], start: int, stop: int) -> Piece:
         table = np.empty((len(requests), 3), np.int64)

@@ -81,8 +81,8 @@ def span_length(longest: int, converted_columns: int) -> int:
     return min(longest, rows - rows % _BLOCK_ROWS or max(rows, _FEWEST_ROWS))
 
 
-def even_spans(start: int, stop: int, length: int) -> Iterable[tuple[int, int]]:
-    return ((first, min(first + length, stop)) for first in range(start, stop, length))
+def even_spans(count: int, length: int) -> Iterable[tuple[int, int]]:
+    return ((start, min(start + length, count)) for start in range(0, count, length))
 
 
 def describe_columns(matrix: Values, columns: NDArray[np.intp]) -> NDArray[np.int64]:
