@@ -24,7 +24,8 @@ def starts(sizes: Array) -> Array:
 
 def positions(sizes: Array) -> Array:
     """Return 0 to size - 1 for each size, end to end."""
-    return np.arange(sizes.sum()) - np.repeat(starts(sizes)[:-1], sizes)
+    offsets: Array = np.arange(sizes.sum()) - np.repeat(starts(sizes)[:-1], sizes)
+    return offsets
 
 
 def column(trees: Sequence[Fields], key: str, sizes: Array, dtype: type[np.generic] = np.int64) -> Array:

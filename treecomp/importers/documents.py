@@ -25,7 +25,7 @@ _CONSTANTS = {b"T": True, b"F": False, b"Z": None}
 
 
 def read_json(data: bytes) -> dict[str, Any]:
-    """A tree's arrays come back as views of their text: as Python lists they would take ten times the file."""
+    """A tree's arrays come back as views of their text, since Python lists are several times larger."""
     view = memoryview(data)
     arrays: dict[str, memoryview] = {}
 

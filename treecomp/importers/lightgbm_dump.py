@@ -32,14 +32,14 @@ _MODEL_KEYS = {
 }
 _TREE_KEYS = {"tree_index", "num_leaves", "num_cat", "shrinkage", "tree_structure"}
 _SPLIT_KEYS = {
-    "split_index", "split_feature", "split_gain", "threshold", "decision_type", "default_left", "missing_type",
-    "internal_value", "internal_weight", "internal_count", "left_child", "right_child",
+    "split_index", "split_feature", "split_gain", "threshold", "decision_type", "default_left",
+    "missing_type", "internal_value", "internal_weight", "internal_count", "left_child", "right_child",
 }
 _LEAF_KEYS = {
     "leaf_index", "leaf_value", "leaf_weight", "leaf_count", "leaf_const", "leaf_features", "leaf_coeff",
 }
 # fmt: on
-_DUMPED_INFINITY = 1e300
+_DUMPED_INFINITY = 1e300  # In format v2 the trees themselves hold this number.
 
 
 def read(document: Fields) -> LightgbmModel:
@@ -47,16 +47,17 @@ def read(document: Fields) -> LightgbmModel:
     get(document, "average_output", bool, False)
     names = get_list(document, "feature_names", str)
     infos = get(document, "feature_infos", dict, {})
+    infinity = _DUMPED_INFINITY if document.get("version") == "v2" else math.inf
     return LightgbmModel(
         header=document,
-        trees=[_tree(tree) for tree in get_list(document, "tree_info", dict)],
+        trees=[_tree(tree, infinity) for tree in get_list(document, "tree_info", dict)],
         feature_names=names,
         categorical_features={i for i, name in enumerate(names) if get(infos, name, dict, {}).get("values")},
         pandas_categorical=document.get("pandas_categorical"),
     )
 
 
-def _tree(tree: Fields) -> dict[str, Any]:
+def _tree(tree: Fields, infinity: float) -> dict[str, Any]:
     refuse_unknown(tree, _TREE_KEYS)
     splits, leaves = _nodes(get(tree, "tree_structure", dict))
     fields: dict[str, Any] = {"num_leaves": get_count(tree, "num_leaves")}
@@ -67,7 +68,7 @@ def _tree(tree: Fields) -> dict[str, Any]:
     for key in ("leaf_value", "leaf_count"):
         fields[key] = [leaf.get(key) for leaf in leaves]
     fields["decision_type"] = [_decision_type(split) for split in splits]
-    fields |= _thresholds(splits)
+    fields |= _thresholds(splits, infinity)
     if any("leaf_const" in leaf for leaf in leaves):
         fields |= {"is_linear": 1, "leaf_const": [leaf.get("leaf_const") for leaf in leaves]}
         for key in ("leaf_features", "leaf_coeff"):
@@ -107,7 +108,7 @@ def _decision_type(split: Fields) -> int:
     return flags | MISSING_TYPES.index(missing) << MISSING_SHIFT
 
 
-def _thresholds(splits: list[Fields]) -> dict[str, Any]:
+def _thresholds(splits: list[Fields], infinity: float) -> dict[str, Any]:
     thresholds: list[Any] = []
     sets: list[list[int]] = []
     for split in splits:
@@ -116,7 +117,7 @@ def _thresholds(splits: list[Fields]) -> dict[str, Any]:
             sets.append(_categories(threshold))
             threshold = len(sets) - 1
         elif threshold in (_DUMPED_INFINITY, -_DUMPED_INFINITY):
-            threshold *= math.inf
+            threshold = math.copysign(infinity, threshold)
         thresholds.append(threshold)
     return {"threshold": thresholds, "num_cat": len(sets), "category_sets": sets}
 

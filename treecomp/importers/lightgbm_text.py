@@ -70,7 +70,7 @@ def _blocks(lines: io.BytesIO) -> list[dict[str, bytes]]:
 
 
 def _categorical_features(feature_infos: str, notes: str) -> set[int]:
-    """A feature's info is its range, its categories, or "none" if it is constant; the parameters know more."""
+    """A feature's info is its range or its categories. If it is "none", only the parameters tell."""
     features = {
         index for index, info in enumerate(feature_infos.split()) if info[0] != "[" and info != "none"
     }

@@ -18,7 +18,8 @@ from treecomp.importers.fields import Fields, get, get_count, refuse_unknown, re
 _TREE_KEYS = {
     "id", "tree_param", "left_children", "right_children", "parents", "default_left",
     "split_indices", "split_conditions", "split_type", "base_weights", "leaf_weights", "leaf_child_counts",
-    "loss_changes", "sum_hessian", "categories", "categories_nodes", "categories_segments", "categories_sizes",
+    "loss_changes", "sum_hessian",
+    "categories", "categories_nodes", "categories_segments", "categories_sizes",
 }
 # fmt: on
 _PARAMETER_KEYS = {"num_deleted", "num_feature", "num_nodes", "size_leaf_vector"}
@@ -131,7 +132,7 @@ def _is_categorical(trees: Trees, sizes: Array) -> Array:
     split_type[np.repeat(typed, sizes)] = column(trees, "split_type", sizes * typed)
     for strange in split_type[split_type >> 1 != 0][:1]:
         raise unknown(f"the split_type {strange}")
-    return split_type == 1
+    return split_type.astype(bool)
 
 
 def _ragged(trees: Trees, key: str, dtype: type[np.generic] = np.int64) -> tuple[Array, Array]:
@@ -172,7 +173,7 @@ def _category_sets(trees: Trees, sizes: Array, wanted: Array) -> dict[str, Any]:
 
 
 def _vectors(trees: Trees, sizes: Array, widths: Array, leaves: Array, owner: Array, right: Array) -> Array:
-    """From 3.2 a leaf's right child is its row of leaf_weights. Before, it had its own row of base_weights."""
+    """From 3.2 a leaf's right child is its row of leaf_weights. Before, base_weights had a row per node."""
     vector_trees = [tree if width > 1 else {} for tree, width in zip(trees, widths, strict=True)]
     tree, width = owner[leaves], widths.max()
     if any("leaf_weights" in tree for tree in vector_trees):
@@ -185,4 +186,5 @@ def _vectors(trees: Trees, sizes: Array, widths: Array, leaves: Array, owner: Ar
         require((right[leaves] == -1).all(), "leaf_weights is missing")
     fits = (counts % width == 0).all() and ((row >= 0) & (row < counts[tree] // width)).all()
     require(fits, "a leaf's vector is out of range")
-    return weights.reshape(-1, width)[starts(counts // width)[tree] + row]
+    vectors: Array = weights.reshape(-1, width)[starts(counts // width)[tree] + row]
+    return vectors
