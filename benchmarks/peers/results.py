@@ -1,0 +1,66 @@
+"""What a race found, as it is written to JSON."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+
+
+@dataclass(frozen=True, kw_only=True)
+class Result:
+    """One engine on one workload."""
+
+    failure: str | None = None
+    wrong_share: float = 0.0  # Of the rows checked.
+    compile_cpu_seconds: float | None = None
+    compile_peak_bytes: int | None = None
+    predict_peak_bytes: int | None = None
+    seconds: dict[str, float] = field(default_factory=dict)  # Per call, by batch size; absent if not run.
+
+
+@dataclass(frozen=True, kw_only=True)
+class Heat:
+    """All engines on one workload. An engine that does not read the model's format has no entry."""
+
+    peers: dict[str, Result]
+    ours: dict[str, Result]
+    reading_seconds: dict[str, float]
+
+    @property
+    def results(self) -> dict[str, Result]:
+        return self.peers | self.ours
+
+    def fastest_peer(self, size: int) -> tuple[str, float] | None:
+        """The name and seconds of the fastest peer with no wrong answer."""
+        entries = [(name, seconds) for name in self.peers if (seconds := self.right_seconds(name, size))]
+        return min(entries, key=lambda entry: entry[1], default=None)
+
+    def right_seconds(self, engine: str, size: int) -> float | None:
+        result = self.results.get(engine)
+        return result.seconds.get(str(size)) if result and not result.wrong_share else None
+
+    def lead(self, engine: str, size: int) -> float | None:
+        peer, seconds = self.fastest_peer(size), self.right_seconds(engine, size)
+        return peer[1] / seconds if peer and seconds else None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Race:
+    setting: str
+    sizes: list[int]
+    limit_seconds: float
+    peers: dict[str, str]  # Each engine's versions and settings.
+    ours: dict[str, str]
+    heats: dict[str, Heat] = field(default_factory=dict)
+
+    def save(self, path: Path) -> None:
+        path.write_text(json.dumps(asdict(self), indent=1) + "\n")
+
+    @classmethod
+    def load(cls, path: Path) -> Race:
+        fields = json.loads(path.read_text())
+        for heat in fields["heats"].values():
+            for side in ("peers", "ours"):
+                heat[side] = {engine: Result(**result) for engine, result in heat[side].items()}
+        return cls(**fields | {"heats": {name: Heat(**heat) for name, heat in fields["heats"].items()}})

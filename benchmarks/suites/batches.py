@@ -1,0 +1,44 @@
+"""Every batch size from one row up beside the trainer, and two threads against one."""
+
+from collections.abc import Iterator
+from functools import partial
+
+import treecomp
+from benchmarks.boosters import load_trainer
+from benchmarks.checks import check_models, require, same_bits
+from benchmarks.report import duration, number, table, times
+from benchmarks.suites import Options
+from benchmarks.timing import seconds_per_batch
+from benchmarks.workloads import SMALL
+
+# Dense where the kernels change over, and on both sides of a full block.
+SIZES = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 65, 96, 128, 129, 192, 256, 257, 384, 512, 513, 600)
+SIZES_IN_BULK = (1000, 10_000, 100_000)
+THREADED_ROWS = 1_000_000
+
+
+def run(options: Options) -> Iterator[str]:
+    for workload in options.workloads or (SMALL,):
+        trainer = load_trainer(workload.model_file())
+        model = treecomp.compile(workload.model_file(), target=options.target)
+        lines, ratios = [], {}
+        for size in (*SIZES, *SIZES_IN_BULK):
+            rows = workload.rows(max(size, 20_000))
+            check_models({options.target: model}, trainer, rows[:size], workload.name)
+            seconds = seconds_per_batch({"theirs": trainer.predict, "ours": model.predict}, rows, size, 0.15)
+            ratios[size] = seconds["theirs"] / seconds["ours"]
+            per_row = number(seconds["ours"] / size * 1e9)
+            lines.append([f"{size:,}", *map(duration, seconds.values()), per_row, times(ratios[size])])
+        yield f"{workload.name}, target {options.target}: time per call from Python, one thread, varied rows."
+        yield table(["rows", "trainer", "treecomp", "ns per row", "speed-up"], lines)
+        worst = min(ratios, key=ratios.__getitem__)
+        yield f"The least speed-up is {times(ratios[worst])}, at a batch size of {worst:,}."
+
+        rows = workload.rows(min(THREADED_ROWS, 2**30 // rows[0].nbytes))
+        predicts = {count: partial(model.predict, n_jobs=count) for count in (1, 2)}
+        require(same_bits(predicts[1](rows), predicts[2](rows)), "two threads give other answers than one")
+        one, two = seconds_per_batch(predicts, rows, len(rows), 1).values()
+        yield (
+            f"{len(rows):,} rows take {duration(one)} on one thread and {duration(two)} on two: "
+            f"{times(one / two)}."
+        )

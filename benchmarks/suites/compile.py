@@ -1,0 +1,78 @@
+"""Compile times on an empty cache and on a warm one, and the time to import."""
+
+import statistics
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+import treecomp
+from benchmarks.boosters import load_trainer
+from benchmarks.checks import check_models, require
+from benchmarks.processes import cpu_seconds, in_fresh_process, peak_bytes
+from benchmarks.report import duration, megabytes, table
+from benchmarks.suites import Options
+from benchmarks.timing import timed
+from benchmarks.workloads import HUGE, SMALL, ensemble_files
+
+_IMPORT = "import numpy, time; t = time.perf_counter(); import treecomp; print(time.perf_counter() - t)"
+
+
+def run(options: Options) -> Iterator[str]:
+    lines = []
+    for workload in options.workloads or (SMALL, HUGE):
+        files = workload.model_file(), workload.rows_file()
+        *seconds, peak = in_fresh_process(first_compile, *files, options.target)
+        lines.append([workload.name, *map(duration, seconds), megabytes(peak)])
+    yield f"A fresh process and an empty cache, target {options.target}. Answers are for 1 and 1,000 rows."
+    yield table(["workload", "`compile`", "to the first answers", "CPU time", "peak memory"], lines)
+
+    paths = [SMALL.model_file(), *ensemble_files(9)]
+    with tempfile.TemporaryDirectory() as cache:
+        compile_all = partial(in_fresh_process, environment={"TREECOMP_CACHE_DIR": cache})
+        further = compile_all(later_compiles, paths, options.target, "compiled")
+        hit = compile_all(later_compiles, paths, options.target, "cache")
+    imports = [float(subprocess.check_output([sys.executable, "-c", _IMPORT])) for _ in range(5)]
+    yield f"From a path to the first answers, for models the size of {SMALL.name} (median of nine)."
+    yield table(
+        ["step", "time"],
+        [
+            ["a further model", duration(further)],
+            ["a cache hit, in a process that has not seen the model", duration(hit)],
+            ["`import treecomp` after NumPy (best of five)", duration(min(imports))],
+        ],
+    )
+
+
+def _answer(model: treecomp.Model, rows: np.ndarray) -> treecomp.Model:
+    """Kernels may be compiled when first needed, so a model is ready only once it has answered."""
+    model.predict(rows[:1])
+    model.predict(rows)
+    return model
+
+
+def first_compile(path: str, rows_file: str, target: str) -> tuple[float, float, float, int]:
+    rows, start = np.array(np.load(rows_file, mmap_mode="r")[:1000]), cpu_seconds()
+    model, compiling = timed(partial(treecomp.compile, path, target=target))
+    answering = timed(partial(_answer, model, rows))[1]
+    cost = compiling, compiling + answering, cpu_seconds() - start, peak_bytes()
+    check_models({target: model}, load_trainer(Path(path)), rows, path)
+    return cost
+
+
+def later_compiles(paths: list[str], target: str, origin: str) -> float:
+    """The first path only warms the process."""
+    rows = SMALL.rows(1000)
+
+    def ready(path: str) -> treecomp.Model:
+        return _answer(treecomp.compile(path, target=target), rows)
+
+    models, seconds = zip(*(timed(partial(ready, path)) for path in paths), strict=True)
+    for path, model in zip(paths, models, strict=True):
+        require(model.origin == origin, f"the origin of {path} is {model.origin}, not {origin}")
+        check_models({target: model}, load_trainer(Path(path)), rows, path)
+    return float(statistics.median(seconds[1:]))

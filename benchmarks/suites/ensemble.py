@@ -1,0 +1,73 @@
+"""A thousand models as one: building, loading, and scoring beside a loop over boosters."""
+
+import tempfile
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+import treecomp
+from benchmarks.boosters import LightGBM
+from benchmarks.checks import require, same_bits
+from benchmarks.datasets import Array
+from benchmarks.processes import cpu_seconds, in_fresh_process, peak_bytes
+from benchmarks.report import duration, megabytes, table, times
+from benchmarks.suites import Options
+from benchmarks.timing import seconds_per_batch, timed
+from benchmarks.workloads import SMALL, ensemble_files
+
+ROWS = 10_000
+
+
+def run(options: Options) -> Iterator[str]:
+    paths, rows = ensemble_files(options.models or 1000), SMALL.rows(ROWS)
+    boosters = [LightGBM(path) for path in paths]
+
+    def loop(batch: Array) -> Array:
+        return np.column_stack([booster.predict(batch) for booster in boosters])
+
+    with tempfile.TemporaryDirectory() as folder:
+        artifact = Path(folder, "all.tcm")
+        environment = {"TREECOMP_CACHE_DIR": f"{folder}/cache", "TREECOMP_NUM_THREADS": None}
+        fresh = partial(in_fresh_process, environment=environment)
+        starts = {
+            "the files, on an empty cache": fresh(first_answer, paths, options.target, artifact),
+            "the files, on a warm cache": fresh(first_answer, paths, options.target, None),
+            "a saved artifact, on an empty cache": in_fresh_process(first_answer, None, None, artifact),
+        }
+        lines = []
+        for name, (answer, seconds, cpu, peak) in starts.items():
+            require(answer == loop(rows[:1]).tolist(), f"from {name}, answers differ from LightGBM's")
+            lines.append([name, duration(seconds), duration(cpu), megabytes(peak)])
+        size = megabytes(artifact.stat().st_size)
+        yield f"{len(paths):,} models of 100 trees, in a fresh process on all cores. The artifact has {size}."
+        yield table(["from", "to the first answer", "CPU time", "peak memory of a process"], lines)
+
+        ensemble = treecomp.load(artifact)
+        expected, looping = timed(partial(loop, rows))
+        require(same_bits(ensemble.predict(rows), expected), "the ensemble's answers differ from LightGBM's")
+        require(np.allclose(ensemble.predict_mean(rows), expected.mean(axis=1)), "the mean is wrong")
+        bulk = seconds_per_batch({"all": ensemble.predict, "mean": ensemble.predict_mean}, rows, ROWS)
+        single = seconds_per_batch({"loop": loop, "all": ensemble.predict}, rows, 1)
+    cases = {
+        f"{ROWS:,} rows": (looping, bulk["all"]),
+        f"{ROWS:,} rows, mean only": (looping, bulk["mean"]),
+        "one row": (single["loop"], single["all"]),
+    }
+    yield f"Through all members, one thread, target {options.target}. The loop over {ROWS:,} rows ran once."
+    lines = [[name, *map(duration, pair), times(pair[0] / pair[1])] for name, pair in cases.items()]
+    yield table(["input", "loop over boosters", "treecomp", "speed-up"], lines)
+
+
+def first_answer(paths: list[str] | None, target: str, artifact: str | None) -> list[object]:
+    """Start from `paths` and save to `artifact`, or without paths start from the artifact."""
+    row, start = SMALL.rows(1), cpu_seconds()
+    ensemble, opening = timed(
+        partial(treecomp.compile_many, paths, target=target) if paths else partial(treecomp.load, artifact)
+    )
+    answer, answering = timed(partial(ensemble.predict, row))
+    outcome = [answer.tolist(), opening + answering, cpu_seconds() - start, peak_bytes()]
+    if paths and artifact:
+        ensemble.save(artifact)
+    return outcome
