@@ -59,13 +59,15 @@ def _openmp_threads() -> int | None:
 
 
 def _ray_cpus() -> float | None:
-    ray = sys.modules.get("ray")
-    # Another thread may be half-way through importing Ray, and outside a task or actor Ray raises.
-    if ray is not None:
-        with contextlib.suppress(AttributeError, AssertionError, RuntimeError):
-            if ray.is_initialized() and (context := ray.get_runtime_context()).worker.mode == ray.WORKER_MODE:
-                return float(context.get_assigned_resources().get("CPU", 1))
-    return None
+    if (ray := sys.modules.get("ray")) is None:
+        return None
+    try:
+        # The public `is_initialized` is true in a driver too, and a network call under Ray Client.
+        if ray._private.worker.global_worker.mode != ray.WORKER_MODE:
+            return None
+        return float(ray.get_runtime_context().get_assigned_resources().get("CPU", 1))
+    except Exception:  # Ray is half imported, or shutting down. It sets OMP_NUM_THREADS as well.
+        return None
 
 
 @functools.lru_cache(maxsize=1)

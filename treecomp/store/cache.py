@@ -6,7 +6,6 @@ import contextlib
 import hashlib
 import json
 import os
-import re
 import stat
 import sys
 import warnings
@@ -19,6 +18,7 @@ from treecomp.errors import ArtifactError, InputError, TreecompWarning
 from treecomp.store import folder as files
 from treecomp.store.atomic import atomic_write
 from treecomp.store.container import Buffer, Container, pack
+from treecomp.store.sizes import parse_size
 
 DEFAULT_MAX_SIZE = 2 * 1024**3
 
@@ -39,7 +39,7 @@ class Cache:
         """True is `TREECOMP_CACHE_DIR` or the platform's folder. Nothing is created before the first miss."""
         if setting is False:
             return cls(None)
-        if setting is not True and not (isinstance(setting, str | os.PathLike) and os.fspath(setting)):
+        if setting is not True and not _is_path(setting):
             raise InputError(f"cache must be True, False or a folder, not {setting!r}.")
         size = os.environ.get("TREECOMP_CACHE_SIZE")
         max_size = parse_size(size, "TREECOMP_CACHE_SIZE") if size else DEFAULT_MAX_SIZE
@@ -77,8 +77,8 @@ class Cache:
         except OSError:
             return None
         if status.st_uid not in (os.geteuid(), 0):
-            return "it belongs to another user"
-        return "other users can write to it" if status.st_mode & (stat.S_IWGRP | stat.S_IWOTH) else None
+            return "the folder belongs to another user"
+        return "others can write to the folder" if status.st_mode & (stat.S_IWGRP | stat.S_IWOTH) else None
 
     def _trusted_folder(self) -> Path | None:
         if reason := self.distrust():
@@ -112,7 +112,7 @@ class Cache:
         """One lock per key, so that nested builds cannot block each other. It only saves work."""
         import filelock
 
-        lock = filelock.FileLock(path, mode=mode)
+        lock = filelock.FileLock(path, mode=mode, fallback_to_soft=False)
         try:
             lock.acquire(timeout=self.patience, poll_interval=0.01)
         except filelock.Timeout:
@@ -133,12 +133,9 @@ class Cache:
                 lock.release()
 
 
-def parse_size(text: str, name: str) -> int:
-    """Read a count of bytes such as "500M" or "2GiB". Units are powers of 1,024."""
-    match = re.fullmatch(r"(\d+(?:\.\d+)?) *(?:([kmgt])i?)?b?", text.strip().lower())
-    if not match:
-        raise InputError(f"{name} must be a size such as 500M or 2G, not {text!r}.")
-    return int(float(match[1]) * (1 << 10 * " kmgt".index(match[2] or " ")))
+def _is_path(setting: object) -> bool:
+    text = os.fspath(setting) if isinstance(setting, os.PathLike) else setting
+    return isinstance(text, str) and text != "" and "\0" not in text
 
 
 def _digest(key: dict[str, Any]) -> str:

@@ -5,14 +5,15 @@ ever removed. Removing is safe at any time: a reader holds a copy, and to others
 """
 
 import contextlib
+import functools
 import os
 import re
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from treecomp.errors import ArtifactError
+from treecomp.errors import ArtifactError, FileError, MissingFileError
 from treecomp.store import container
 
 ENTRY_SUFFIX = ".entry"
@@ -42,7 +43,20 @@ def read_entry(path: Path) -> container.Container:
     return entry
 
 
-def remove(doomed: list[Entry]) -> list[Entry]:
+def damaged(folder: Path) -> list[Entry]:
+    """The entries that can never be a hit."""
+    found = []
+    for entry in entries(folder):
+        try:
+            read_entry(entry.path)
+        except MissingFileError:
+            continue
+        except (ArtifactError, FileError):
+            found.append(entry)
+    return found
+
+
+def remove(doomed: Iterable[Entry]) -> list[Entry]:
     """Return those that are gone."""
     gone = []
     for entry in doomed:
@@ -52,14 +66,13 @@ def remove(doomed: list[Entry]) -> list[Entry]:
     return gone
 
 
-def prune(folder: Path, size: int) -> list[Entry]:
-    """Remove the least recently used entries beyond `size` bytes, and what killed writers left behind."""
+def surplus(folder: Path, size: int) -> list[Entry]:
+    """The least recently used entries beyond `size` bytes, and what killed writers left behind."""
+    oldest_first = entries(folder)[::-1]
+    while oldest_first and size > 0 and oldest_first[-1].size <= size:
+        size -= oldest_first.pop().size
     long_ago = time.time() - _ABANDONED_AFTER_SECONDS
-    remove([file for file in _files(folder, _LEFTOVER) if file.last_used < long_ago])
-    surplus = entries(folder)[::-1]
-    while surplus and surplus[-1].size <= size:
-        size -= surplus.pop().size
-    return remove(surplus)
+    return oldest_first + [file for file in _files(folder, _LEFTOVER) if file.last_used < long_ago]
 
 
 def room(max_size: int) -> int:
@@ -74,20 +87,27 @@ def account(folder: Path, written: int, max_size: int, mode: int) -> None:
     number of short-lived processes.
     """
     tally = folder / _TALLY
-    with contextlib.suppress(OSError), open(tally, "ab", opener=lambda *args: os.open(*args, mode)) as file:
+    with (
+        contextlib.suppress(OSError),
+        open(tally, "ab", opener=functools.partial(os.open, mode=mode)) as file,
+    ):
         file.write(bytes(-(-written // _PAGE)))
         file.flush()
         if file.tell() * _PAGE <= max_size - room(max_size):
             return
     with contextlib.suppress(OSError):
         tally.unlink()
-    prune(folder, room(max_size))
+    remove(surplus(folder, room(max_size)))
 
 
 def _files(folder: Path, names: re.Pattern[str]) -> Iterator[Entry]:
-    with contextlib.suppress(FileNotFoundError), os.scandir(folder) as listing:
-        for file in listing:
-            if names.fullmatch(file.name):
-                with contextlib.suppress(FileNotFoundError):
-                    status = file.stat()
-                    yield Entry(Path(file.path), status.st_size, status.st_mtime)
+    try:
+        paths = [path for path in folder.iterdir() if names.fullmatch(path.name)]
+    except FileNotFoundError:
+        return
+    except OSError as error:
+        raise FileError(f"Cannot read the cache {folder}: {error.strerror}.") from error
+    for path in paths:
+        with contextlib.suppress(OSError):  # Removed meanwhile.
+            status = path.stat()
+            yield Entry(path, status.st_size, status.st_mtime)

@@ -1,7 +1,7 @@
 """Ask the CPU what it can run.
 
 LLVM reads CPUID and checks that the operating system saves the wide registers. A CPU's name and
-/proc/cpuinfo both overstate what a virtual or emulated machine can do, so neither is consulted.
+/proc/cpuinfo both overstate what a virtual or emulated machine can do, so neither decides.
 """
 
 import functools
@@ -25,6 +25,14 @@ def reported_features() -> frozenset[str]:
         return frozenset(name for name, present in llvm.get_host_cpu_features().items() if present)
     except RuntimeError:  # LLVM has no way to tell on this system.
         return frozenset()
+
+
+def masked_features() -> frozenset[str]:
+    """What a CPU of this model has and this one does not offer, as a hypervisor may arrange. For display."""
+    import llvmlite.binding as llvm
+
+    model = CPUS.get(llvm.get_host_cpu_name())
+    return model.features - this_cpu().features if model else frozenset()
 
 
 def from_report(triple: str, features: frozenset[str]) -> Cpu:
