@@ -40,6 +40,8 @@ def _arrays(frame: pd.DataFrame) -> list[Any]:
 
 
 def _names(index: pd.Index) -> tuple[str, ...]:
+    if isinstance(index, pd.MultiIndex):  # As XGBoost names them. LightGBM cannot train on such names.
+        return tuple(" ".join(map(str, levels)) for levels in index)
     return tuple(map(str, index.tolist()))
 
 
