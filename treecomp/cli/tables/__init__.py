@@ -1,0 +1,25 @@
+"""Data files, read and written in bounded memory. pyarrow is imported only when a file is opened."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from treecomp.cli.tables.options import ReadOptions
+from treecomp.schema import Schema
+
+__all__ = ["ReadOptions", "read_batches"]
+
+
+def read_batches(
+    path: str | os.PathLike[str], schemas: Sequence[Schema], options: ReadOptions | None = None
+) -> Iterator[Any]:
+    """The rows of a file ("-" is standard input), in batches that `predict` takes for each of those models.
+
+    A batch is an array for an npy file. Otherwise it is an Arrow table of just the models' columns, in which
+    a category column is a dictionary of the training-time labels. There is always at least one batch.
+    """
+    from treecomp.cli.tables.reading import read_file
+
+    return (batch.rows for batch in read_file(path, schemas, options or ReadOptions()))

@@ -1,0 +1,23 @@
+"""What a user can say about a data file, and how we answer back."""
+
+import sys
+from dataclasses import dataclass
+from typing import Literal
+
+from treecomp.inputs import Matching
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class ReadOptions:
+    """None means: tell from the file, and stop where it could be read in two ways."""
+
+    columns: Matching = "name"
+    keep: tuple[str, ...] = ()
+    header: bool | None = None
+    encoding: str | None = None
+    decimal: Literal[".", ","] | None = None
+    empty_rows: Literal["skip", "score"] | None = None
+
+
+def warn(message: str) -> None:
+    print(f"warning: {message}", file=sys.stderr)
