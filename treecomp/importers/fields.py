@@ -57,7 +57,7 @@ def get_count(fields: Fields, key: str, default: int | None = None, *, limit: in
     require(value is not None, f"{key} is missing")
     if isinstance(value, str | bytes) and value.isascii() and value.isdigit() and len(value) < 100:
         value = int(value)
-    if not isinstance(value, int) or not 0 <= value <= limit:
+    if type(value) is not int or not 0 <= value <= limit:
         shown = value.decode(errors="replace") if isinstance(value, bytes) else value
         raise damaged(f"{key} is {quoted(shown)}, and treecomp takes whole numbers from 0 to {limit:,}")
     return value

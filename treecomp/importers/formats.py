@@ -50,7 +50,7 @@ _SIGNATURES: list[tuple[bytes, Format | tuple[type[ModelError], str]]] = [
     (rb"\{[LlIiU]", Format.UBJSON),
     (re.escape(ARTIFACT_MAGIC), (ModelError, ARTIFACT_ADVICE)),
     (
-        rb"\x80[\x02-\x05](\x95|[c}\](])|c(copy_?reg|lightgbm|xgboost|sklearn)[\w.]*\n",
+        rb"\x80[\x02-\x05](\x95|[c}\](])|\(?c[\w.]+\n\w+\n[pq]|\([dl]p0\n",
         (UnsupportedModelError, f"This is a pickle. {_PICKLE_ADVICE}"),
     ),
     (

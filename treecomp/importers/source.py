@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import math
 import os
+import re
 import sys
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -71,7 +72,8 @@ def _read(source: Any) -> Source:
 
 
 def _is_model_text(text: str) -> bool:
-    return "\n" in text.strip() or (text.lstrip("\ufeff \t\r\n").startswith(("{", "[")) and '"' in text)
+    """No path has several lines, or starts as JSON does."""
+    return bool(re.search(r"[\r\n]\s*\S", text[:4096]) or re.match(r'\ufeff?\s*[{\[][{\s]*"', text))
 
 
 def _encoded(text: str) -> bytes:
