@@ -65,6 +65,7 @@ def _ray_cpus() -> float | None:
         # The public `is_initialized` is true in a driver too, and a network call under Ray Client.
         if ray._private.worker.global_worker.mode != ray.WORKER_MODE:
             return None
+        # An actor has no CPUs of its own by default, and many may share a node.
         return float(ray.get_runtime_context().get_assigned_resources().get("CPU", 1))
     except Exception:  # Ray is half imported, or shutting down. It sets OMP_NUM_THREADS as well.
         return None

@@ -77,7 +77,7 @@ def clear() -> None:
 def _shrink(size: int, removed: list[files.Entry]) -> None:
     doomed = files.surplus(_folder(), size)
     gone = files.remove(doomed)
-    print(f"Removed {_amount(removed + gone)}.")
+    print(f"Removed {_amount([file for file in removed + gone if file.path.suffix == files.ENTRY_SUFFIX])}.")
     if stuck := len(doomed) - len(gone):
         raise FileError(f"Cannot remove {stuck} of the files in {_folder()}. Check that you may write to it.")
 
