@@ -231,7 +231,7 @@ def _within(values: Array, end: float) -> bool:
 
 
 def _cuts(starts: Array, total: int) -> bool:
-    return len(starts) > 0 and starts[0] == 0 and starts[-1] == total and (starts[1:] >= starts[:-1]).all()
+    return bool(len(starts) and starts[0] == 0 and starts[-1] == total and (starts[1:] >= starts[:-1]).all())
 
 
 def _check_sizes(forest: Forest) -> None:

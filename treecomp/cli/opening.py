@@ -1,0 +1,14 @@
+"""What the commands' MODEL argument may be: a model file, a folder of them, or an artifact."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from treecomp import Ensemble, Model, compile, compile_many, load, pipeline
+
+
+def open_model(path: Path, target: pipeline.Targets | None = None) -> Model | Ensemble:
+    if pipeline.is_artifact(path):
+        loaded = load(path)
+        return loaded if target is None else loaded.for_target(target)
+    return (compile_many if path.is_dir() else compile)(path, target=target or "native")

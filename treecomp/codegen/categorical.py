@@ -1,0 +1,65 @@
+"""From staged category columns to one mask per set: look up 64 answers a row, then transpose."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from llvmlite import ir
+
+from treecomp.codegen.bits import mask_type, transposed
+from treecomp.codegen.function import Function, Tables
+from treecomp.codegen.gather import pitch
+from treecomp.codegen.values import F32, F64, I32, U32, Record, Value, vector
+from treecomp.plan import Shape
+from treecomp.plan.shape import GROUP_COLUMNS, SET_WORD
+
+
+def code_finder(tables: Tables, channel: Record) -> Callable[[Value], Value]:
+    """Return an emitter of the place in `codes` for a value, or for a vector of them."""
+    rounds, least = tables.header.rounds_input != 0, tables.header.least_category
+    size, first = channel.size.to(F64), channel.first_code.to(I32)
+
+    def place(value: Value) -> Value:
+        x = rounds.select(value.to(F32).to(F64), value)
+        # Only numbers in range are converted: LLVM leaves the rest undefined, and CPUs differ on them.
+        outside = x.is_nan().select(x.like(size + 1), size)
+        return ((x >= least) & (x < size)).select(x, outside).to(I32) + first
+
+    return place
+
+
+def emit_categorical(module: ir.Module, name: str, shape: Shape) -> None:
+    """Make the masks of one group of columns."""
+    f = Function(module, name, "pipip")
+    start, group, staged, rows, masks = f.parameters
+    tables, mask, width = Tables(start), mask_type(shape), shape.mask_bytes
+    codes, halfway = f.stack(U32, shape.block), f.stack(mask, SET_WORD)
+    all_codes, firsts = tables["codes"], tables["group_categories"]
+    padded = rows.rounded_up(width)
+    with f.range(padded, shape.block, 8) as row:
+        (codes + row).lanes(8)[0] = 0
+    with f.each(tables["category_channels"], firsts[group], firsts[group + 1]) as channel:
+        values = staged.cast(F64) + (channel.column & (GROUP_COLUMNS - 1)) * pitch(shape)
+        place = code_finder(tables, channel)
+        with f.range(0, padded, 4) as row:
+            places = place((values + row).lanes(4)[0])
+            for lane in range(4):
+                codes[row + lane] = all_codes[places.lane(lane)]
+
+        # Each lane is a 64 by 64 matrix of bits: transposed within bytes first, and then by bytes.
+        with f.range(0, channel.word_count) as word:
+            answers = tables["set_words"] + channel.first_word + word * channel.code_count
+            with f.range(0, 8) as byte:
+                own = codes + byte
+                by_row = [
+                    vector([answers[own[bit * width + 8 * lane]] for lane in range(mask.lanes)])
+                    for bit in range(8)
+                ]
+                for bit, part in enumerate(transposed(by_row)):
+                    halfway[byte + 8 * bit] = part
+            out = masks.cast(mask) + channel.first_mask + word * SET_WORD
+            with f.range(0, 8) as bit_number:
+                parts = [halfway[bit_number * 8 + number] for number in range(8)]
+                for number, whole in enumerate(transposed(parts, unit=8)):
+                    out[bit_number + 8 * number] = whole
+    f.finish()

@@ -1,0 +1,150 @@
+"""A model's driver: the loop over blocks that calls the kernels of its shape, and its two entries."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+
+from llvmlite import ir
+
+from treecomp.codegen import walk
+from treecomp.codegen.bits import mask_type
+from treecomp.codegen.function import Function, Tables
+from treecomp.codegen.gather import pitch
+from treecomp.codegen.route import reached_type
+from treecomp.codegen.values import F64, I64, U8, U32, Element, Pointer, Type, Value
+from treecomp.forest import Link
+from treecomp.plan import Shape
+from treecomp.plan.layout import ALIGNMENT, COLUMN
+from treecomp.plan.shape import CHUNK_TREES, GROUP_COLUMNS
+
+OUT_OF_MEMORY = 1
+
+
+@contextmanager
+def scratch(f: Function, *parts: tuple[Element, Value]) -> Iterator[list[Pointer]]:
+    """Allocate aligned arrays for this call alone, which makes it safe from any thread and after a fork."""
+    sizes = [(count * element.itemsize).rounded_up(ALIGNMENT) for element, count in parts]
+    allocated = f.call("malloc", I64, sum(sizes, f.constant(ALIGNMENT)))
+    with f.when(allocated == 0):
+        f.finish(OUT_OF_MEMORY)
+    address, arrays = allocated.rounded_up(ALIGNMENT), []
+    for (element, _), size in zip(parts, sizes, strict=True):
+        arrays.append(address.pointer(element))
+        address += size
+    yield arrays
+    f.run("free", allocated)
+
+
+def emit_driver(module: ir.Module, name: str, shape: Shape, kernels: Mapping[str, str]) -> None:
+    """Emit `name`(tables, columns, rows, initial, out, raw) and the same for a matrix. Both return a status.
+
+    `initial` is null, or replaces the base margins: it is laid out like the raw scores.
+    """
+    driver = _Driver(Function(module, name, "ppippi", I64), shape, kernels)
+    driver.scores() if shape.task == "scores" else driver.leaves()
+    driver.f.finish(0)
+    _emit_matrix_entry(module, name)
+
+
+def _emit_matrix_entry(module: ir.Module, driver: str) -> None:
+    f = Function(module, f"{driver}_matrix", "piiiiipi", I64)
+    start, address, rows, row_stride, column_stride, type, out, raw = f.parameters
+    tables = Tables(start)
+    features, count = tables["features"], tables.header.column_count
+    with scratch(f, (COLUMN, count)) as (columns,):
+        with f.range(0, count) as number:
+            (columns + number).field("address")[0] = address + features[number].to(I64) * column_stride
+            (columns + number).field("stride")[0] = row_stride
+            (columns + number).field("type")[0] = type
+        status = f.call(driver, I64, start, columns, rows, f.constant(0).pointer(U8), out, raw)
+    f.finish(status)
+
+
+class _Driver:
+    def __init__(self, f: Function, shape: Shape, kernels: Mapping[str, str]) -> None:
+        self.f, self.shape, self.kernels = f, shape, kernels
+        start, columns, self.rows, initial, self.out, self.raw = f.parameters
+        self.tables, self.real = Tables(start), Type.of(shape.precision)
+        self.columns, self.initial = columns.cast(COLUMN), initial.cast(self.real)
+        self.width = self.tables.header.output_count
+
+    def _run(self, stage: str, *arguments: Value | Pointer | int) -> None:
+        self.f.run(self.kernels[stage], self.tables.start, *arguments)
+
+    def scores(self) -> None:
+        """Whole blocks go to the block kernels. So does the rest, unless it is quicker to walk."""
+        f, block = self.f, self.shape.block
+        rest = self.rows & (block - 1)
+        sliced = (rest < self.tables.header.walk_below).select(self.rows - rest, self.rows)
+        with (
+            f.when(sliced > 0),
+            self._blocks(sliced, self.width * block) as (first, rows, masks, staged, sums),
+        ):
+            self._start_sums(sums, block, first, rows)
+            with f.range(0, self.width) as number:
+                output = self.tables["outputs"].at(number)
+                with self._chunks(output.first_tree, output.end_tree, masks, rows) as (_, chunk):
+                    self._run("sum", *chunk, sums + number * block, staged)
+            self._link(sums, block, first, rows)
+
+        words = walk.scratch_words(self.tables.header)
+        with (
+            f.when(sliced < self.rows),
+            scratch(f, (self.real, self.width), (I64, words)) as (sums, memory),
+            f.range(sliced, self.rows) as row,
+        ):
+            self._start_sums(sums, 1, row, f.constant(1))
+            self._run("walk", self.columns, row, sums, memory)
+            self._link(sums, 1, row, f.constant(1))
+
+    def leaves(self) -> None:
+        with (
+            self._blocks(self.rows, self.f.constant(0)) as (first, rows, masks, _, _),
+            self._chunks(0, self.width, masks, rows) as (tree, chunk),
+        ):
+            self._run("leaf_numbers", *chunk, self.out.cast(U32) + first * self.width + tree)
+
+    @contextmanager
+    def _blocks(
+        self, total: Value, sum_count: Value
+    ) -> Iterator[tuple[Value, Value, Pointer, Pointer, Pointer]]:
+        """Loop over blocks, with the conditions' masks made: first row, rows, masks, staged columns, sums."""
+        f, shape, header = self.f, self.shape, self.tables.header
+        # Linear leaves read their columns later, so those are all kept.
+        kept = header.column_count.rounded_up(GROUP_COLUMNS) if shape.linear else f.constant(GROUP_COLUMNS)
+        parts = (mask_type(shape), header.mask_count), (F64, kept * pitch(shape)), (self.real, sum_count)
+        with scratch(f, *parts) as (masks, staged, sums), f.range(0, total, shape.block) as first:
+            rows = (total - first).at_most(shape.block)
+            masks[0] = 0
+            with f.range(0, header.column_count, GROUP_COLUMNS) as column:
+                count = (header.column_count - column).at_most(GROUP_COLUMNS)
+                own = staged + column * pitch(shape) if shape.linear else staged
+                f.run(self.kernels["gather"], self.columns + column, count, first, rows, own)
+                for stage in ("numeric", "categorical")[: 1 + shape.categorical]:
+                    self._run(stage, column / GROUP_COLUMNS, own, rows, masks)
+            yield first, rows, masks, staged, sums
+
+    @contextmanager
+    def _chunks(
+        self, first: Value | int, end: Value, masks: Pointer, rows: Value
+    ) -> Iterator[tuple[Value, tuple[Pointer, Value, Pointer, Value]]]:
+        """Loop over chunks of routed trees: the first one's number, and the arguments that describe them."""
+        reached = self.f.stack(reached_type(self.shape), CHUNK_TREES * self.shape.block)
+        with self.f.range(first, end, CHUNK_TREES) as tree:
+            trees, count = self.tables["trees"] + tree, (end - tree).at_most(CHUNK_TREES)
+            self._run("route", trees, count, masks, rows, reached)
+            yield tree, (trees, count, reached, rows)
+
+    def _start_sums(self, sums: Pointer, pitch: int, first: Value, rows: Value) -> None:
+        f, lanes = self.f, min(pitch, 16)
+        with f.range(0, self.width) as number:
+            own, base = sums + number * pitch, self.tables["outputs"].at(number).base.to(self.real)
+            with f.range(0, pitch, lanes) as row:
+                (own + row).lanes(lanes)[0] = base
+            with f.when(self.initial.address() != 0), f.range(0, rows) as row:
+                own[row] = self.initial[(first + row) * self.width + number]
+
+    def _link(self, sums: Pointer, pitch: int, first: Value, rows: Value) -> None:
+        width = (self.raw != 0).select(self.width, 1) if self.shape.link is Link.ARGMAX else self.width
+        self._run("link", sums, pitch, rows, self.out.cast(self.real) + first * width, self.raw)

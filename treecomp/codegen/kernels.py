@@ -1,0 +1,81 @@
+"""Which kernels a shape needs. Each is its own object, named after all that its code depends on."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from functools import partial
+
+from llvmlite import ir
+
+from treecomp.codegen.backend import function_attributes
+from treecomp.codegen.categorical import emit_categorical
+from treecomp.codegen.driver import emit_driver
+from treecomp.codegen.ensemble import emit_ensemble
+from treecomp.codegen.entry import emit_entry
+from treecomp.codegen.gather import emit_gather
+from treecomp.codegen.link import emit_link
+from treecomp.codegen.numeric import emit_numeric
+from treecomp.codegen.route import emit_route
+from treecomp.codegen.sums import emit_leaf_numbers, emit_sum
+from treecomp.codegen.walk import emit_walk
+from treecomp.plan import Shape
+from treecomp.targets import Target
+
+
+@dataclass(frozen=True, slots=True)
+class Kernel:
+    name: str
+    emit: Callable[[ir.Module], None]
+
+
+def model_kernels(shape: Shape) -> dict[str, Kernel]:
+    """By stage. A kernel calls only those before it, and the driver is the last."""
+    stages = {
+        "gather": _kernel(emit_gather, shape, "block"),
+        "numeric": _kernel(emit_numeric, shape, "block", "permutes"),
+    }
+    if shape.categorical:
+        stages["categorical"] = _kernel(emit_categorical, shape, "block")
+    stages["route"] = _kernel(emit_route, shape, "block", "slots", "deep")
+    if shape.task == "leaves":
+        stages["leaf_numbers"] = _kernel(emit_leaf_numbers, shape, "block", "deep")
+    else:
+        by_permutes = ("sums_by_permutes", "slots") if shape.sums_by_permutes else ()
+        stages["sum"] = _kernel(emit_sum, shape, "block", "precision", "deep", "linear", *by_permutes)
+        stages["walk"] = _kernel(emit_walk, shape, "precision", "categorical", "linear")
+        stages["link"] = _kernel(emit_link, shape, "precision", "link")
+    names = {stage: kernel.name for stage, kernel in stages.items()}
+    return stages | {"driver": _kernel(emit_driver, shape, *shape.__slots__, kernels=names)}
+
+
+def all_kernels(shape: Shape) -> dict[str, Kernel]:
+    """The model's own, and those that call it from Python and as a member of an ensemble."""
+    stages = model_kernels(shape)
+    if shape.task == "scores":
+        stages["entry"] = _kernel(emit_entry, shape)
+        stages["ensemble"] = _kernel(emit_ensemble, shape, "block", gather=stages["gather"].name)
+    return stages
+
+
+def render(emitters: Iterable[Callable[[ir.Module], None]], target: Target) -> str:
+    """Return the IR of one module."""
+    module = ir.Module("treecomp", ir.Context())
+    module.triple = target.triple
+    for emit in emitters:
+        emit(module)
+    for function in module.functions:
+        if not function.is_declaration:
+            for key, value in function_attributes(target).items():
+                set.add(function.attributes, f'"{key}"="{value}"')  # llvmlite's own `add` knows no such form.
+    return str(module)
+
+
+def _kernel(emit: Callable[..., None], shape: Shape, *depends_on: str, **callees: object) -> Kernel:
+    words = ["treecomp", emit.__name__.removeprefix("emit_")]
+    for field in depends_on:
+        value = getattr(shape, field)
+        if value is not False:
+            words.append(value if isinstance(value, str) else field if value is True else f"{field}{value}")
+    name = "_".join(words)
+    return Kernel(name, partial(emit, name=name, shape=shape, **callees))

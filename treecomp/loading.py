@@ -1,0 +1,30 @@
+"""Open saved artifacts."""
+
+from __future__ import annotations
+
+import os
+
+from treecomp.ensemble import Ensemble
+from treecomp.errors import InputError
+from treecomp.model import Model
+from treecomp.store import container
+from treecomp.store.cache import Cache
+
+
+def load(
+    path: str | os.PathLike[str], *, jit: bool = True, cache: bool | str | os.PathLike[str] = True
+) -> Model | Ensemble:
+    """Open what `save` or `treecomp build -o` wrote. Trust it as you would a shared library.
+
+    The best code in it that this CPU can run is used. With none, the model is compiled here at its first
+    use, through `cache`; `jit=False` refuses at once instead.
+    """
+    if not isinstance(path, str | os.PathLike):
+        raise InputError(f"load takes the path of an artifact, not a {type(path).__name__}.")
+    packed = container.read(path)
+    kind = Model if packed.header.get("names") is None else Ensemble
+    loaded = kind._unpack(packed, os.fspath(path), Cache.open(cache), jit=jit)
+    if not jit:
+        for engine in loaded._engines:
+            engine.build()
+    return loaded

@@ -1,0 +1,121 @@
+"""One compiled model."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from treecomp import pipeline
+from treecomp.engine import Engine
+from treecomp.errors import InputError
+from treecomp.forest import Array
+from treecomp.importers import read_source
+from treecomp.inputs import Matching, open_rows
+from treecomp.portable import Name, Portable
+from treecomp.runtime.entry import Entry, decline
+from treecomp.store.cache import Cache
+
+
+class Model(Portable):
+    """A compiled model, from `treecomp.compile` or `treecomp.load`. Any number of threads may share it."""
+
+    def __init__(self, engines: Sequence[Engine], names: tuple[Name, ...] | None = None) -> None:
+        super().__init__(engines, names)
+        (self._engine,) = engines
+        self._bundle = self._engine.bundle
+        # Native entries for small arrays, made by the first call that links the code.
+        self._final_entry: Entry = decline
+        self._raw_entry: Entry = decline
+
+    def predict(
+        self,
+        X: Any,
+        *,
+        raw_score: bool = False,
+        start_iteration: int = 0,
+        num_iteration: int | None = None,
+        base_margin: Any = None,
+        columns: Matching = "name",
+        n_jobs: int | None = None,
+    ) -> Array:
+        """Return what the trainer's `Booster.predict` would, with its shape and dtype.
+
+        `X` is an array, a list, a frame or a sparse matrix. `raw_score` skips the link function.
+        `start_iteration` and `num_iteration` choose a range of boosting rounds. `base_margin`, for XGBoost,
+        replaces the base score, row by row. Named columns are matched by name, unless `columns` is
+        "position". `n_jobs` is the most threads to use; by default, all that the process is allowed.
+        """
+        if (
+            start_iteration == 0
+            and num_iteration is None
+            and base_margin is None
+            and columns == "name"
+            and (n_jobs is None or (type(n_jobs) is int and (n_jobs > 0 or n_jobs == -1)))
+        ):
+            result = self._raw_entry(X) if raw_score else self._final_entry(X)
+            if result is not None:
+                return result
+        rows, schema = open_rows(X), self._bundle.schema
+        program = self._engine.program_for(rows, "scores", start_iteration, num_iteration)
+        if self._final_entry is decline and schema.missing_value is None:
+            self._raw_entry, self._final_entry = (
+                self._engine.program().entry(schema.feature_count, raw=raw) for raw in (True, False)
+            )
+        plan = program.plan
+        requests = rows.select(schema, plan.features, columns)
+        initial = None if base_margin is None else self._margins(base_margin, rows.count, plan.output_count)
+        out = program.run(
+            rows, requests, plan.shape.precision, raw=bool(raw_score), initial=initial, n_jobs=n_jobs
+        )
+        return out.reshape(-1) if out.shape[1] == 1 else out
+
+    def predict_leaves(
+        self,
+        X: Any,
+        *,
+        start_iteration: int = 0,
+        num_iteration: int | None = None,
+        columns: Matching = "name",
+        n_jobs: int | None = None,
+    ) -> Array:
+        """Return the trainer's own number of the leaf that each row reaches in each tree: its `pred_leaf`."""
+        rows, schema = open_rows(X), self._bundle.schema
+        program = self._engine.program_for(rows, "leaves", start_iteration, num_iteration)
+        requests = rows.select(schema, program.plan.features, columns)
+        if schema.library == "lightgbm":
+            return program.run(rows, requests, "int32", n_jobs=n_jobs)
+        out = program.run(rows, requests, "float32", n_jobs=n_jobs)
+        return out.reshape(-1) if out.shape[1] == 1 else out
+
+    def __repr__(self) -> str:
+        schema, targets = self._bundle.schema, ", ".join(map(str, self._targets)) or "no target"
+        return f"<treecomp.Model: {schema.library}, {schema.feature_count} features, built for {targets}>"
+
+    def _margins(self, base_margin: Any, rows: int, outputs: int) -> Array:
+        if self._bundle.schema.library != "xgboost":
+            raise InputError("LightGBM predicts without a base_margin. Add yours to the raw scores instead.")
+        try:
+            margins = np.ascontiguousarray(base_margin, np.float32)
+        except (TypeError, ValueError) as error:
+            raise InputError(f"base_margin must be an array of numbers: {error}") from None
+        if margins.shape not in ((rows, outputs), (rows * outputs,)):
+            expected = (rows, outputs) if outputs > 1 else (rows,)
+            raise InputError(
+                f"base_margin has shape {margins.shape}. Give it that of the raw scores, {expected}."
+            )
+        return margins.reshape(rows, outputs)
+
+
+def compile(
+    source: Any, *, target: pipeline.Targets = "native", cache: bool | str | os.PathLike[str] = True
+) -> Model:
+    """Compile a LightGBM or XGBoost model to native code.
+
+    `source` is a path, the model's text or bytes, an open file, a Booster or a scikit-learn wrapper.
+    `target` is a CPU name, a `Target`, or a list of them. `cache` is a folder, or False for none.
+    """
+    targets, store = pipeline.parse_targets(target), Cache.open(cache)
+    return Model([Engine(pipeline.compile_source(read_source(source), targets, store), store)])

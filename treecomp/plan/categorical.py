@@ -1,0 +1,64 @@
+"""Tables that answer, for a category, which of its column's sets send it right: SET_WORD at a time."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from treecomp.forest import Array, Forest, SplitKind
+from treecomp.plan.layout import CATEGORY_CHANNEL, Parts, require_room
+from treecomp.plan.numeric import group_starts
+from treecomp.plan.shape import SET_WORD
+
+OTHER, MISSING = 0, 1  # The codes of values that are in no set. Those of known categories follow.
+
+
+def plan_categorical(forest: Forest, column: Array, first_mask: int, mask: Array, answer: Array) -> Parts:
+    """Fill in, for the categorical splits, `mask` and `answer`: the bit of `set_words` for code 0."""
+    splits = np.flatnonzero(forest.kind == SplitKind.CATEGORICAL)
+    splits = splits[np.argsort(column[splits], kind="stable")]
+    columns, first = np.unique(column[splits], return_index=True)
+    channels, all_codes, all_words = [], [np.zeros(0, np.uint32)], [np.zeros(0, np.uint64)]
+    first_code = first_word = 0
+    for own_column, own in zip(columns, np.split(splits, first)[1:], strict=True):
+        number, sets, missing_left = _distinct_sets(forest, own)
+        known, member_code = np.unique(np.concatenate(sets), return_inverse=True)
+        size = int(known.max(initial=-1)) + 1
+        code_count, word_count = len(known) + 2, -(-len(sets) // SET_WORD)
+        require_room(4 * (first_code + size) + 8 * (first_word + word_count * code_count))
+
+        codes = np.full(size + 2, OTHER, np.uint32)
+        codes[known], codes[-1] = np.arange(2, code_count), MISSING
+        sends_left = np.zeros((word_count, code_count), np.uint64)
+        member_set = np.repeat(np.arange(len(sets)), [len(members) for members in sets])
+        for which, code in ((member_set, member_code + 2), (np.flatnonzero(missing_left), MISSING)):
+            bit = np.uint64(1) << (which % SET_WORD).astype(np.uint64)
+            np.bitwise_or.at(sends_left.ravel(), which // SET_WORD * code_count + code, bit)
+
+        mask[own] = first_mask + number
+        answer[own] = (first_word + number // SET_WORD * code_count) * SET_WORD + number % SET_WORD
+        channels.append((own_column, size, first_code, code_count, first_word, word_count, first_mask))
+        all_codes.append(codes)
+        all_words.append(~sends_left.ravel())
+        first_code, first_word = first_code + len(codes), first_word + sends_left.size
+        first_mask += word_count * SET_WORD
+    return {
+        "category_channels": np.array(channels, CATEGORY_CHANNEL),
+        "category_count": len(channels),
+        "group_categories": group_starts(columns, forest),
+        "codes": np.concatenate(all_codes),
+        "set_words": np.concatenate(all_words),
+        "mask_count": first_mask,
+    }
+
+
+def _distinct_sets(forest: Forest, splits: Array) -> tuple[Array, list[Array], list[bool]]:
+    """Return each split's number among the distinct ones, and their members and default sides."""
+    stored = forest.threshold[splits].astype(np.int64)
+    spans = zip(*(forest.set_start[stored + side].tolist() for side in (0, 1)), strict=True)
+    seen: dict[tuple[bytes, bool], int] = {}
+    numbers = [
+        seen.setdefault((forest.set_category[start:end].tobytes(), left), len(seen))
+        for (start, end), left in zip(spans, forest.default_left[splits].tolist(), strict=True)
+    ]
+    sets = [np.frombuffer(members, forest.set_category.dtype) for members, _ in seen]
+    return np.array(numbers), sets, [left for _, left in seen]

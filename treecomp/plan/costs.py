@@ -1,0 +1,41 @@
+"""The cost model, in rough cycles. It chooses between kernels; no answer depends on it."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from treecomp.forest import Array, Forest
+
+ROUTE_SPLIT = 2.7  # Per block.
+MAKE_MASK = 3.0  # Per block.
+NIBBLE_TABLES = 150.0  # Per channel and block.
+BIN_VALUE = 3.5
+SUM_LEAF = 0.7
+DESCEND_SPLIT = 5.0  # Per row that reaches a split below the sliced top.
+OPEN_TREE = 0.6  # Per row and tree, in a model with any such split.
+WALK_LEVEL = 2.2  # Per level of a row's mean depth: trees in step wait for the deepest.
+WALK_TREE = 5.0
+LINK = 10.0
+LINEAR_TREE = 30.0
+CALL = 200.0
+CYCLES_PER_SECOND = 3e9
+
+
+def seconds(cycles: float) -> float:
+    """To two digits, so that the order of a sum cannot change a stored plan."""
+    return float(f"{cycles / CYCLES_PER_SECOND:.2g}")
+
+
+def traffic(forest: Forest) -> Array:
+    """Per split, the share of rows expected to reach it. A child's never exceeds its parent's."""
+    split_count = len(forest.kind)
+    cover = np.nan_to_num(np.concatenate([forest.split_cover, forest.leaf_cover]), posinf=0).clip(0)
+    share = np.ones(2 * split_count + forest.tree_count)
+    parts = np.full((split_count, 2), 0.5)
+    if len(cover):
+        both = cover[forest.children] / 2
+        total = both.sum(axis=1, keepdims=True)
+        np.divide(both, total, out=parts, where=total > 0)
+    for splits in forest.levels:
+        share[forest.children[splits]] = share[splits, None] * parts[splits]
+    return share[:split_count]

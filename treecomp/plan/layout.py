@@ -1,0 +1,175 @@
+"""The records that plans write and kernels read. A change to any of them needs a new `ABI`.
+
+A model's tables are one buffer: a `HEADER`, then each array of `TABLES`, aligned. They hold no addresses.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from treecomp.errors import UnsupportedModelError
+from treecomp.forest import Array
+
+ABI = 1  # Stored code is run only by releases with the same number; others rebuild it from the forest.
+ALIGNMENT = 64
+MAX_TABLE_BYTES = 1 << 31  # Records hold 32-bit offsets.
+
+
+def record(**fields: Any) -> np.dtype[Any]:
+    return np.dtype(list(fields.items()), align=True)
+
+
+# Where the values of one used feature are. `type` indexes COLUMN_TYPES.
+COLUMN = record(address="<i8", stride="<i8", type="<i8")
+COLUMN_TYPES = ("<f8", "<f4", "<i8", "<i4")
+
+# Up to 255 bounds of one column. A value's bin is the number of them that it exceeds.
+CHANNEL = record(
+    column="<u4",
+    zero_is_missing="<u4",
+    first_bound="<u4",
+    bound_count="<u4",
+    first_condition="<u4",
+    end_condition="<u4",
+    # The grid: cell = floor((x - origin) * scale), clamped; `steps` halvings then finish the search.
+    origin="<f4",
+    scale="<f4",
+    least="<f4",
+    most="<f4",
+    cell_zero="<i4",
+    steps="<u4",
+    # The search by permutes: a binary tree in heap order.
+    first_pivot="<u4",
+    levels="<u4",
+)
+# Byte offsets into a channel's nibble masks: the condition is high[1] | (high[0] & low).
+CONDITION = record(high="<u2", low="<u2")
+NIBBLE_MASKS = 18  # For each high-nibble table: "at least -1" to "at least 16".
+
+# The category sets of one column. Each category has a code, and each code a word per SET_WORD sets.
+CATEGORY_CHANNEL = record(
+    column="<u4",
+    size="<u4",  # Its codes are those of categories 0 to size - 1, then of any other value, then of NaN.
+    first_code="<u4",
+    code_count="<u4",
+    first_word="<u4",
+    word_count="<u4",
+    first_mask="<u4",
+)
+
+# Step i of a tree moves the rows that go right from slot `parent` to slot i + 1. Both are byte offsets.
+STEP = record(parent="<u4", mask="<u4")
+# A slot is open when the tree goes on below it. `first_leaf` is slot 0's place in `leaves` and `branches`.
+TREE = record(first_step="<u4", octets="<u4", first_leaf="<u4", first_open="<u4", end_open="<u4")
+# A split below the sliced top. A child is a place in `leaves`, or ~(a place in `branches`).
+BRANCH = record(mask="<u4", left="<i4", right="<i4")
+OUTPUT = record(base="<f8", first_tree="<u4", end_tree="<u4", first_root="<u4", end_root="<u4")
+
+# The walk compares integers that are ordered like the floats. Key 0 is the least, and only leaves use it.
+KEY = record(missing="<i8", band="<f8", column="<u4")
+# The next node is left + (keys[key] > bound). A leaf is its own left, and its bound holds its value.
+NODE = record(bound="<i8", key="<u4", left="<u4")
+
+LINEAR_LEAF = record(constant="<f8", fallback="<f8", first_term="<u4", end_term="<u4")
+TERM = record(coefficient="<f8", column="<u4")
+
+TABLES: dict[str, np.dtype[Any]] = {
+    "features": np.dtype("<u4"),
+    "outputs": OUTPUT,
+    "keys": KEY,
+    "roots": np.dtype("<u4"),
+    "nodes": NODE,
+    "group_channels": np.dtype("<u4"),
+    "channels": CHANNEL,
+    "cells": np.dtype("u1"),
+    "bounds": np.dtype("<f8"),
+    "pivots": np.dtype("<f4"),
+    "conditions": CONDITION,
+    "group_categories": np.dtype("<u4"),
+    "category_channels": CATEGORY_CHANNEL,
+    "codes": np.dtype("<u4"),
+    "set_words": np.dtype("<u8"),
+    "trees": TREE,
+    "steps": STEP,
+    "open_slots": np.dtype("<u4"),
+    "branches": BRANCH,
+    "leaves": np.dtype("u1"),  # Values of the shape's own type.
+    "linear_leaves": LINEAR_LEAF,
+    "terms": TERM,
+}
+HEADER = record(
+    column_count="<i8",
+    output_count="<i8",
+    tree_count="<i8",
+    key_count="<i8",
+    category_count="<i8",
+    mask_count="<i8",
+    walk_below="<i8",  # Fewer rows than this are walked.
+    rounds_input="<i8",
+    least_category="<f8",
+    zero_band="<f8",  # Linear terms read smaller values as zero.
+    divisor="<f8",
+    link_scale="<f8",
+    **dict.fromkeys(TABLES, "<i8"),
+)
+
+# One model of an ensemble, to be run on staged rows `first_row` to `end_row`.
+MEMBER = record(
+    driver="<i8",
+    tables="<i8",
+    first_pick="<i8",  # Where the numbers of its staged columns start.
+    is_float32="<i8",
+    first_row="<i8",
+    end_row="<i8",
+    weight="<f8",
+)
+# What the Python entry needs: a model, the result's form, and addresses in the interpreter and NumPy.
+ENTRY = record(
+    **dict.fromkeys(("driver", "tables", "raw", "feature_count", "most_rows", "most_rows_in_lock"), "<i8"),
+    **dict.fromkeys(("result_rank", "result_width", "result_type", "none", "array_type", "new_array"), "<i8"),
+    **dict.fromkeys(("incref", "decref", "unlock", "lock"), "<i8"),
+)
+# The starts of NumPy's own structures. The runtime checks them before it uses the entry.
+NUMPY_ARRAY = record(
+    references="<i8", type="<i8", data="<i8", rank="<i4", shape="<i8", strides="<i8", base="<i8", dtype="<i8"
+)
+NUMPY_DTYPE = record(head=("<i8", 3), kind="u1", letter="u1", byte_order="u1", flags="u1", number="<i4")
+
+Parts = dict[str, Any]  # Header fields and tables, by name.
+
+
+def records(dtype: np.dtype[Any], count: int, **fields: Any) -> Array:
+    table = np.zeros(count, dtype)
+    for name, values in fields.items():
+        table[name] = values
+    return table
+
+
+def starts(sizes: Any) -> Array:
+    """Return where each of consecutive pieces starts, and where the last one ends."""
+    return np.concatenate([[0], np.cumsum(sizes, dtype=np.int64)])
+
+
+def require_room(size: int) -> None:
+    if size >= MAX_TABLE_BYTES:
+        raise UnsupportedModelError(
+            f"The model needs {size >> 20:,} MiB of tables, and the limit is {MAX_TABLE_BYTES >> 20:,} MiB. "
+            "Train it with fewer trees or fewer categories."
+        )
+
+
+def assemble(parts: Mapping[str, Any]) -> Array:
+    """Lay out the header and the tables as one buffer of bytes."""
+    tables = {name: np.ascontiguousarray(parts.get(name, []), dtype) for name, dtype in TABLES.items()}
+    sizes = np.array([HEADER.itemsize, *(table.nbytes for table in tables.values())])
+    offsets = starts(-(-sizes // ALIGNMENT) * ALIGNMENT)
+    require_room(offsets[-1])
+    header = records(HEADER, 1, **{**parts, **dict(zip(tables, offsets[1:-1], strict=True))})
+    raw = np.zeros(offsets[-1] + ALIGNMENT, np.uint8)
+    buffer = raw[-raw.ctypes.data % ALIGNMENT :][: offsets[-1]]
+    for offset, table in zip(offsets, [header, *tables.values()], strict=False):
+        buffer[offset : offset + table.nbytes] = table.view(np.uint8)
+    return buffer

@@ -1,0 +1,180 @@
+"""Choose a model's shape, and put its tables together."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from treecomp.forest import ZERO_BAND, Array, Forest, Link, SplitKind
+from treecomp.plan import costs
+from treecomp.plan.bounds import exact_bounds
+from treecomp.plan.categorical import plan_categorical
+from treecomp.plan.layout import LINEAR_LEAF, OUTPUT, TERM, Parts, assemble, records, require_room, starts
+from treecomp.plan.numeric import plan_numeric
+from treecomp.plan.shape import MAX_SLOTS, Shape, Task
+from treecomp.plan.slicing import plan_slices, sliced_splits
+from treecomp.plan.walk import plan_walk
+from treecomp.targets import Target
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Plan:
+    shape: Shape
+    tables: Array
+    features: tuple[int, ...]  # The input columns that the tables' column numbers stand for.
+    output_count: int  # Values a row gets before the link function.
+    row_seconds: float  # A rough cost in large batches, by which work is cut up.
+    walk_seconds: float  # The same for a single row.
+
+    def width(self, *, raw: bool) -> int:
+        """Values a row in the result."""
+        return 1 if self.shape.link is Link.ARGMAX and not raw else self.output_count
+
+
+def make_plan(forest: Forest, shape: Shape) -> Plan:
+    """Make the tables for the code of `shape`, which was chosen for this forest or one that it is part of."""
+    if shape.task == "scores":
+        forest = _with_scalar_leaves(forest)
+    share = costs.traffic(forest)
+    sliced = (
+        sliced_splits(forest, share, shape.block, shape.slots) if shape.deep else np.ones(len(share), bool)
+    )
+
+    column = np.searchsorted(forest.used_features, forest.feature)
+    bounds = exact_bounds(forest)
+    mask, answer = np.zeros((2, len(forest.kind)), np.int64)
+    parts = _plan_header(forest) | plan_numeric(forest, shape, column, bounds, mask)
+    parts |= plan_categorical(forest, column, 1 + len(parts["conditions"]), mask, answer)
+    require_room(parts["mask_count"] * shape.mask_bytes)
+
+    block_cycles = (
+        costs.ROUTE_SPLIT * sliced.sum()
+        + costs.MAKE_MASK * parts["mask_count"]
+        + costs.NIBBLE_TABLES * len(parts["channels"])
+    )
+    row_cycles = (
+        costs.BIN_VALUE * (1 + len(parts["channels"]) + len(parts["category_channels"]))
+        + costs.SUM_LEAF * forest.tree_count
+        + costs.DESCEND_SPLIT * share[~sliced].sum()
+    )
+    walk_cycles = costs.CALL + costs.WALK_LEVEL * share.sum() + costs.WALK_TREE * forest.tree_count
+    if shape.task == "leaves":
+        ids = forest.leaf_id.astype("<f4" if forest.schema.library == "xgboost" else "<i4")
+        parts |= plan_slices(forest, shape, sliced, mask, ids, np.arange(forest.tree_count))
+        parts["output_count"] = forest.tree_count
+    else:
+        order = np.argsort(forest.tree_output, kind="stable")
+        # A linear leaf's "value" is its place in `linear_leaves`.
+        values = 1 + np.arange(len(forest.leaf_id)) if shape.linear else forest.leaf_value[:, 0]
+        summed = values if shape.linear else values.astype(forest.precision)
+        parts |= plan_slices(forest, shape, sliced, mask, summed, order)
+        parts |= plan_walk(forest, column, bounds, answer, np.ascontiguousarray(values), order)
+        parts["outputs"] = _plan_outputs(forest, parts.pop("root_start"))
+        parts |= _plan_linear(forest) if shape.linear else {}
+        parts["walk_below"] = min(
+            shape.block, 1 + math.ceil(block_cycles / max(walk_cycles - row_cycles, costs.CALL))
+        )
+        row_cycles += costs.LINK * forest.output_count + costs.LINEAR_TREE * forest.tree_count * shape.linear
+    return Plan(
+        shape=shape,
+        tables=assemble(parts),
+        features=tuple(forest.used_features.tolist()),
+        output_count=parts["output_count"],
+        row_seconds=costs.seconds(row_cycles + block_cycles / shape.block),
+        walk_seconds=costs.seconds(walk_cycles),
+    )
+
+
+def choose_shape(forest: Forest, target: Target, task: Task) -> Shape:
+    permutes = "avx512f" in target.features
+    block = 512 if permutes else 256
+    sizes = np.diff(forest.tree_start)
+    deep = sizes.max(initial=0) >= MAX_SLOTS
+    if sizes.max(initial=0) >= 32:  # Below that, leaving splits out never pays for finding the rows.
+        share = costs.traffic(forest)
+        sliced = sliced_splits(forest, share, block)
+        saved = (costs.ROUTE_SPLIT / block - costs.DESCEND_SPLIT * share[~sliced]).sum()
+        if deep := deep or saved > costs.OPEN_TREE * forest.tree_count:
+            sizes = np.bincount(forest.split_tree[sliced])
+    return Shape(
+        task=task,
+        precision=forest.precision,
+        link=forest.link if task == "scores" else Link.IDENTITY,
+        block=block,
+        permutes=permutes,
+        slots=max(8, 1 << int(sizes.max(initial=0)).bit_length()),
+        deep=bool(deep),
+        categorical=bool((forest.kind == SplitKind.CATEGORICAL).any()),
+        linear=forest.is_linear and task == "scores",
+    )
+
+
+def _with_scalar_leaves(forest: Forest) -> Forest:
+    """Turn each tree with vector leaves into one tree per output."""
+    width = forest.leaf_value.shape[1]
+    if width == 1:
+        return forest
+    copied = (
+        "kind",
+        "feature",
+        "threshold",
+        "default_left",
+        "left",
+        "right",
+        "split_cover",
+        "leaf_id",
+        "leaf_cover",
+    )
+    return replace(
+        forest,
+        tree_start=starts(np.tile(np.diff(forest.tree_start), width)),
+        tree_output=(forest.tree_output + np.arange(width)[:, None]).ravel(),
+        iteration_start=forest.iteration_start * width,
+        leaf_value=forest.leaf_value.T.reshape(-1, 1),
+        **{name: np.tile(getattr(forest, name), width) for name in copied},  # type: ignore[arg-type]
+    )
+
+
+def _plan_header(forest: Forest) -> Parts:
+    return {
+        "features": forest.used_features,
+        "column_count": len(forest.used_features),
+        "output_count": forest.output_count,
+        "tree_count": forest.tree_count,
+        "rounds_input": forest.precision == "float32",
+        "least_category": forest.least_category,
+        "zero_band": ZERO_BAND if forest.flushes_zeros else -1.0,
+        "divisor": forest.iteration_count if forest.averaged else 1.0,
+        "link_scale": forest.link_scale,
+    }
+
+
+def _plan_outputs(forest: Forest, root_start: Array) -> Array:
+    tree_start = starts(np.bincount(forest.tree_output, minlength=forest.output_count))
+    return records(
+        OUTPUT,
+        forest.output_count,
+        base=forest.base_margin,
+        first_tree=tree_start[:-1],
+        end_tree=tree_start[1:],
+        first_root=root_start[:-1],
+        end_root=root_start[1:],
+    )
+
+
+def _plan_linear(forest: Forest) -> Parts:
+    """The first leaf adds nothing: it pads the walk's groups of trees."""
+    column = np.searchsorted(forest.used_features, forest.term_feature)
+    return {
+        "linear_leaves": records(
+            LINEAR_LEAF,
+            1 + len(forest.leaf_id),
+            constant=np.append(-0.0, forest.leaf_constant),
+            fallback=np.append(-0.0, forest.leaf_value),
+            first_term=np.append(0, forest.term_start[:-1]),
+            end_term=forest.term_start,
+        ),
+        "terms": records(TERM, len(column), coefficient=forest.term_coefficient, column=column),
+    }

@@ -1,0 +1,101 @@
+"""Tables for routing: the busy top of each tree as steps on masks, the rest as branches for single rows."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from treecomp.forest import Array, Forest
+from treecomp.plan import costs
+from treecomp.plan.layout import BRANCH, STEP, TREE, Parts, records, starts
+from treecomp.plan.shape import MAX_SLOTS, Shape
+
+
+def level_order(forest: Forest) -> Array:
+    """All splits, tree by tree, each tree's from the root down."""
+    splits: Array = np.concatenate([np.zeros(0, np.int64), *forest.levels])
+    return splits[np.argsort(forest.split_tree[splits], kind="stable")]
+
+
+def sliced_splits(forest: Forest, share: Array, block: int, slots: int = MAX_SLOTS) -> Array:
+    """Per split, whether a step for the whole block is cheaper than one for each row that reaches it."""
+    order = level_order(forest)
+    order = order[np.lexsort((-share[order], forest.split_tree))]  # Stable, so parents stay first.
+    fits = np.empty(len(order), bool)
+    fits[order] = np.arange(len(order)) - forest.tree_start[forest.split_tree] < slots - 1
+    return fits & (share * block * costs.DESCEND_SPLIT > costs.ROUTE_SPLIT)
+
+
+def plan_slices(
+    forest: Forest, shape: Shape, sliced: Array, mask: Array, values: Array, order: Array
+) -> Parts:
+    """`values` has one per leaf, and `order` lists the trees as the kernels take them."""
+    split_count, tree_of = len(forest.kind), forest.split_tree
+    top = level_order(forest)
+    top = top[sliced[top]]
+    step_count = np.bincount(tree_of[top], minlength=forest.tree_count)
+    made = np.zeros(split_count, np.int64)  # The slot that a split makes for its right child.
+    made[top] = np.arange(len(top)) - starts(step_count)[tree_of[top]] + 1
+
+    slot = np.zeros(split_count + len(values), np.int64)
+    for splits in forest.levels:
+        slot[forest.children[splits, 0]], slot[forest.children[splits, 1]] = slot[splits], made[splits]
+
+    octets = step_count // 8 + 1
+    first_step = _placed(8 * octets, order)
+    first_leaf = (
+        _placed(np.full_like(octets, max(shape.slots, 32)), order) if shape.sums_by_permutes else first_step
+    )
+
+    # A padding step empties the slot that it makes: its parent is that slot, and its mask is empty.
+    own_slot = np.arange(8 * octets.sum()) - np.repeat(first_step[order], 8 * octets[order]) + 1
+    steps = records(STEP, len(own_slot), parent=own_slot * shape.mask_bytes)
+    at = first_step[tree_of[top]] + made[top] - 1
+    steps["parent"][at], steps["mask"][at] = slot[top] * shape.mask_bytes, mask[top] * shape.mask_bytes
+
+    # Nodes that end the top take their slot's place. Those further down follow, leaves and splits apart.
+    below = np.zeros(len(slot), bool)
+    below[forest.children[~sliced]] = True
+    node_tree = np.concatenate([tree_of, np.repeat(np.arange(forest.tree_count), np.diff(forest.leaf_start))])
+    place = first_leaf[node_tree] + slot
+    top_places = forest.tree_count * max(shape.slots, 32) if shape.sums_by_permutes else len(steps)
+    for nodes in (slice(split_count), slice(split_count, None)):
+        place[nodes][below[nodes]] = top_places + np.arange(below[nodes].sum())
+
+    leaves = np.zeros(top_places + below[split_count:].sum(), values.dtype)
+    leaves[place[split_count:]] = values
+    if shape.sums_by_permutes and values.itemsize == 8:  # Permutes move 32 bits: low words, then high.
+        leaves = leaves.view("<u4").reshape(-1, max(shape.slots, 32), 2).transpose(0, 2, 1).ravel()
+
+    rest = np.flatnonzero(~sliced)
+    opened = rest[~below[rest]]
+    open_start = starts(np.bincount(tree_of[opened], minlength=forest.tree_count))
+    branches = np.zeros(place[rest].max(initial=-1) + 1, BRANCH)
+    children = forest.children[rest]
+    left, right = np.where(children < split_count, ~place[children], place[children]).T
+    branches[place[rest]] = records(
+        BRANCH, len(rest), mask=mask[rest] * shape.mask_bytes, left=left, right=right
+    )
+
+    trees = records(
+        TREE,
+        forest.tree_count,
+        first_step=first_step,
+        octets=octets,
+        first_leaf=first_leaf,
+        first_open=open_start[:-1],
+        end_open=open_start[1:],
+    )
+    return {
+        "trees": trees[order],
+        "steps": steps,
+        "open_slots": slot[opened] * shape.mask_bytes,
+        "branches": branches,
+        "leaves": leaves.view(np.uint8),
+    }
+
+
+def _placed(sizes: Array, order: Array) -> Array:
+    """Per tree, where its piece starts when the pieces are laid out in `order`."""
+    first = np.empty(len(order), np.int64)
+    first[order] = starts(sizes[order])[:-1]
+    return first

@@ -1,0 +1,1 @@
+"""Link objects, call them, and share one pool of threads."""
