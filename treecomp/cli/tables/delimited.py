@@ -25,6 +25,7 @@ from treecomp.errors import InputError
 from treecomp.schema import Schema
 
 LONGEST_RECORD = 1 << 24
+_TOTALS = re.compile(r'"?(grand )?(totals?|sum):?"? *[,;|\t]', re.IGNORECASE)
 
 
 class DelimitedFile:
@@ -46,13 +47,14 @@ class DelimitedFile:
     def read(self, places: Sequence[int], features: Sequence[int]) -> Iterator[Cells]:
         """Those columns, as text. `features` are the ones among them that the models read."""
         self._has_other_columns = len(set(features)) < self.width
-        is_empty = True
+        is_empty, last_block = True, (0, "")
         for line, block in self._blocks():
             columns = self._parse_tidy(block, places) or self._parse_untidy(block, line, places)
             if count := len(columns[0]):
-                is_empty = False
+                is_empty, last_block = False, (line, block)
                 where = partial(self._where, block, line)
                 yield Cells(count, dict(zip(places, columns, strict=True)), where, self._source.progress())
+        self._refuse_totals(*last_block)
         if self._doubtful_line:
             warn(
                 f"{self._source.name}: the empty rows from line {self._doubtful_line} on were skipped. "
@@ -60,6 +62,12 @@ class DelimitedFile:
             )
         if is_empty:
             yield Cells(0, {place: pa.array([], pa.string()) for place in places}, str, 1.0)
+
+    def _refuse_totals(self, line: int, block: str) -> None:
+        above, _, last = block.rstrip(f"\n {self._shape.delimiter}").rpartition("\n")
+        if _TOTALS.match(last):
+            line += above.count("\n") + bool(above)
+            raise InputError(f"{self._source.name}, line {line}: the last row looks like totals. Remove it.")
 
     def _blocks(self) -> Iterator[tuple[int, str]]:
         whole_records = _whole_records(self._shape.delimiter)

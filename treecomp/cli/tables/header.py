@@ -65,23 +65,28 @@ def find_shape(name: str, text: str, schemas: Sequence[Schema], options: ReadOpt
     fitting = (delimiter for delimiter in _DELIMITERS[:-1] if widths[delimiter] in expected - {1})
     splitting = (delimiter for delimiter in _DELIMITERS if widths[delimiter] > 1)
     delimiter = next(fitting, None) or next(splitting, ",")
-    sample, width = samples[delimiter], widths[delimiter]
-
     labels = {label for schema in schemas for own in schema.category_labels or () for label in own or ()}
-    titles = next((at for at, record in enumerate(sample) if _is_data(record, labels)), len(sample))
-    if options.header is not False:
-        # pandas leaves the name of its index empty.
-        fewest = max(width - 1, min(width, 2))
-        above = sample if options.header else sample[:titles]
-        if header := next((record for record in above if len(record.filled) >= fewest), None):
-            return _headed(delimiter, header)
-        first = sample[min(titles, len(sample) - 1)]
-        if len(first.filled) > 1 and first.filled == [str(place) for place in range(len(first.filled))]:
-            warn(f"{name}, line {first.line} is taken for a header. If it is a row, pass --no-header.")
-            return _headed(delimiter, first)
-    # A row of missing values can come first, so only what is narrower than a row counts as a title.
-    is_title = [record for record in sample[:titles] if len(record.filled) < width or is_comment(record)]
-    return Shape(delimiter, width, None, is_title[-1].next_line if is_title else 1)
+    return _by_content(name, samples[delimiter], delimiter, widths[delimiter], labels, options.header)
+
+
+def _by_content(
+    name: str, sample: list[Record], delimiter: str, width: int, labels: set[Label], has_header: bool | None
+) -> Shape:
+    """Go down past the titles to the first line that is a header or a row."""
+    fewest = max(width - 1, min(width, 2))  # pandas leaves the name of its index empty.
+    for at, record in enumerate(sample):
+        filled = record.filled
+        is_wide = len(filled) >= fewest
+        values = [cell for cell in filled if looks_numeric(cell) or cell.lower() in MISSING or cell in labels]
+        if not is_wide and (has_header or 2 * len(values) <= len(filled)):
+            continue
+        if has_header is None and len(values) > 1 and values == [str(place) for place in range(len(values))]:
+            warn(f"{name}, line {record.line} is taken for a header. If it is a row, pass --no-header.")
+            return _headed(delimiter, record)
+        if has_header or (has_header is None and not values):
+            return _headed(delimiter, record)
+        return Shape(delimiter, width, None, record.line if at else 1)
+    return Shape(delimiter, width, None, 1)
 
 
 def _sample(text: str, delimiter: str) -> list[Record]:
@@ -126,10 +131,3 @@ def _usual_width(sample: list[Record], expected: set[int]) -> int:
     rows = [record.cells for record in sample if len(record.cells) == width]
     ends_with_delimiter = width > 1 and width not in expected and not any(cells[-1].strip() for cells in rows)
     return width - ends_with_delimiter
-
-
-def _is_data(record: Record, labels: set[Label]) -> bool:
-    values = [
-        cell for cell in record.filled if looks_numeric(cell) or cell.lower() in MISSING or cell in labels
-    ]
-    return 2 * len(values) > len(record.filled)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import unicodedata
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -28,7 +29,7 @@ class LabelReader:
         self._codes: dict[object, int] = {label: code for code, label in enumerate(labels)}
         self._is_text = all(isinstance(label, str) for label in labels)
         for code, label in enumerate(labels):
-            self._codes.setdefault(label.strip() if isinstance(label, str) else str(label), code)
+            self._codes.setdefault(_plain(label), code)
 
     def takes_as_codes(self, cells: pa.Array) -> bool:
         """Whether a column holds numbers, and no label could be mistaken for one."""
@@ -51,7 +52,7 @@ class LabelReader:
             return self._codes[value]
         if value is None or (isinstance(value, float) and math.isnan(value)):
             return None
-        text = str(value).strip()
+        text = _plain(value)
         if text in self._codes:
             return self._codes[text]
         if text.lower() in MISSING:
@@ -68,7 +69,7 @@ class LabelReader:
         try:
             return self._numbers.read(pa.array([text]))[0].as_py()
         except CellError:
-            return text.replace(",", ".") if text.replace(",", ".") in self._codes else None
+            return text.replace(",", ".")  # No other column has shown the decimal mark yet.
 
     def _report(self, row: int, value: object, where: Callable[[int], str]) -> None:
         unseen = f"{value!r:.60} is not among the labels seen in training ({listed(self._labels)})."
@@ -79,6 +80,10 @@ class LabelReader:
         if not self._has_warned:
             warn(f"{where(row)}: {unseen} As in LightGBM, all such labels in this column count as missing.")
             self._has_warned = True
+
+
+def _plain(value: object) -> str:
+    return unicodedata.normalize("NFC", str(value).strip())
 
 
 def _distinct(cells: pa.Array) -> tuple[list[Any], pa.Array]:
