@@ -14,6 +14,7 @@ import xgboost
 from tests import reference
 from tests.importers.kinds import (
     CORPUS,
+    XGBOOST_VERSION,
     assert_identical,
     forest_of,
     trained,
@@ -136,7 +137,7 @@ def test_names_and_category_labels_reach_the_schema(labels):
     wrapper = xgboost.XGBRegressor(n_estimators=1, enable_categorical=True, n_jobs=1)
     schema = forest_of(wrapper.fit(frame, target)).schema
     assert (schema.feature_names, schema.categorical_features) == (("a b", "c"), (1,))
-    assert schema.category_labels == ((), labels)
+    assert schema.category_labels == (((), labels) if XGBOOST_VERSION >= (3, 1) else None)
 
 
 @pytest.mark.parametrize(

@@ -37,7 +37,8 @@ def probe_rows(forest: Forest) -> Iterator[Array]:
 
 def _beside(values: Array, direction: float, precision: str) -> Array:
     with np.errstate(all="ignore"):
-        return np.nextafter(values.astype(precision), np.array(direction, precision)).astype(np.float64)
+        beside: Array = np.nextafter(values.astype(precision), np.array(direction, precision))
+    return beside.astype(np.float64)
 
 
 def _distinct(*keys: Array) -> Array:
