@@ -1,9 +1,10 @@
 """A thousand models as one: building, loading, and scoring beside a loop over boosters."""
 
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -32,9 +33,9 @@ def run(options: Options) -> Iterator[str]:
         environment = {"TREECOMP_CACHE_DIR": f"{folder}/cache", "TREECOMP_NUM_THREADS": None}
         fresh = partial(in_fresh_process, environment=environment)
         starts = {
-            "the files, on an empty cache": fresh(first_answer, paths, options.target, artifact),
-            "the files, on a warm cache": fresh(first_answer, paths, options.target, None),
-            "a saved artifact, on an empty cache": in_fresh_process(first_answer, None, None, artifact),
+            "the files, on an empty cache": fresh(from_files, paths, options.target, artifact),
+            "the files, on a warm cache": fresh(from_files, paths, options.target, None),
+            "a saved artifact, on an empty cache": in_fresh_process(from_artifact, artifact),
         }
         lines = []
         for name, (answer, seconds, cpu, peak) in starts.items():
@@ -45,6 +46,7 @@ def run(options: Options) -> Iterator[str]:
         yield table(["from", "to the first answer", "CPU time", "peak memory of a process"], lines)
 
         ensemble = treecomp.load(artifact)
+        assert isinstance(ensemble, treecomp.Ensemble)
         expected, looping = timed(partial(loop, rows))
         require(same_bits(ensemble.predict(rows), expected), "the ensemble's answers differ from LightGBM's")
         require(np.allclose(ensemble.predict_mean(rows), expected.mean(axis=1)), "the mean is wrong")
@@ -60,14 +62,19 @@ def run(options: Options) -> Iterator[str]:
     yield table(["input", "loop over boosters", "treecomp", "speed-up"], lines)
 
 
-def first_answer(paths: list[str] | None, target: str, artifact: str | None) -> list[object]:
-    """Start from `paths` and save to `artifact`, or without paths start from the artifact."""
-    row, start = SMALL.rows(1), cpu_seconds()
-    ensemble, opening = timed(
-        partial(treecomp.compile_many, paths, target=target) if paths else partial(treecomp.load, artifact)
-    )
-    answer, answering = timed(partial(ensemble.predict, row))
-    outcome = [answer.tolist(), opening + answering, cpu_seconds() - start, peak_bytes()]
-    if paths and artifact:
+def from_files(paths: list[str], target: str, artifact: str | None) -> list[object]:
+    ensemble, outcome = _first_answer(partial(treecomp.compile_many, paths, target=target))
+    if artifact:
         ensemble.save(artifact)
     return outcome
+
+
+def from_artifact(artifact: str) -> list[object]:
+    return _first_answer(partial(treecomp.load, artifact))[1]
+
+
+def _first_answer(start: Callable[[], Any]) -> tuple[Any, list[object]]:
+    row, before = SMALL.rows(1), cpu_seconds()
+    ensemble, opening = timed(start)
+    answer, answering = timed(partial(ensemble.predict, row))
+    return ensemble, [answer.tolist(), opening + answering, cpu_seconds() - before, peak_bytes()]

@@ -5,6 +5,7 @@ import json
 import tempfile
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from itertools import count, islice
 from pathlib import Path
 
@@ -27,11 +28,8 @@ def run(options: Options) -> Iterator[str]:
     with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor() as pool:
         cases = Path(folder, "cases.jsonl")
         cases.write_text("".join(f"{json.dumps(case)}\n" for case in islice(_small_models(total), total)))
-        fresh = {"environment": {"TREECOMP_NUM_THREADS": None}, "cpu_cap": 3600}
-        runs = [
-            pool.submit(in_fresh_process, compile_all, cases, total, options.target, keep, **fresh)
-            for keep in (True, False)
-        ]
+        fresh = partial(in_fresh_process, environment={"TREECOMP_NUM_THREADS": None}, cpu_cap=3600)
+        runs = [pool.submit(fresh, compile_all, cases, total, options.target, keep) for keep in (True, False)]
         kept, dropped = (each.result() for each in runs)
     yield "Distinct models of one to five trees, each compiled and checked by itself: resident memory."
     lines = [
@@ -53,7 +51,8 @@ def _small_models(total: int) -> Iterator[tuple[str, list[float]]]:
 
 
 def compile_all(cases: str, total: int, target: str, keep: bool) -> list[tuple[int, int, int]]:
-    rows, models, samples = SMALL.rows(CHECKED_ROWS), [], []
+    rows, models = SMALL.rows(CHECKED_ROWS), []
+    samples = [(0, resident_bytes(), thread_count())]  # NumPy's BLAS has threads of its own.
     with Path(cases).open() as lines:
         for done, (text, expected) in enumerate(map(json.loads, lines), 1):
             model = treecomp.compile(text, target=target)
