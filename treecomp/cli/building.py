@@ -1,0 +1,135 @@
+"""What `build` and `export` share: their inputs and targets, the modules that they make, and safe writing."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from treecomp import pipeline
+from treecomp.bundle import Bundle
+from treecomp.engine import Engine
+from treecomp.ensemble import Ensemble, files_by_name
+from treecomp.errors import FileError, InputError, ModelError, TreecompError
+from treecomp.loading import load
+from treecomp.model import Model
+from treecomp.plan import Plan
+from treecomp.schema import Schema
+from treecomp.store.atomic import atomic_write
+from treecomp.store.cache import Cache
+from treecomp.targets import Target
+from treecomp.workers import compile_all
+
+
+@dataclass(frozen=True, slots=True)
+class Module:
+    """One model for one target, as C sees it."""
+
+    name: str  # Its symbols and its files start with this.
+    plan: Plan
+    schema: Schema
+    target: Target
+
+    def to_llvm(self) -> str:
+        from treecomp.codegen.standalone import render_standalone
+
+        return render_standalone(self.name, self.plan, self.schema, self.target)
+
+
+def parse_march(names: Sequence[str] | None) -> tuple[Target, ...] | None:
+    """None where no target is named. "cluster" stands for those of the Ray cluster's nodes."""
+    if not names:
+        return None
+    targets = [Target.parse(name) for name in names if name != "cluster"]
+    if "cluster" in names:
+        from treecomp.ray import survey
+
+        targets += survey().targets
+    return pipeline.parse_targets(targets)
+
+
+def input_files(paths: Sequence[Path]) -> list[Path]:
+    return list(files_by_name(paths).values())
+
+
+def open_artifact(path: Path, targets: tuple[Target, ...] | None) -> Model | Ensemble:
+    """With no targets an artifact keeps its own, unless all its code is for another release."""
+    loaded = load(path)
+    return loaded.for_target(targets or loaded._targets or "native")
+
+
+def open_each(paths: Sequence[Path], targets: tuple[Target, ...] | None) -> list[tuple[str, Model]]:
+    """Compile each model on its own: unlike an ensemble's members, they may differ in output width."""
+    files, cache = files_by_name(paths), Cache.open(True)
+    sources = {name: path for name, path in files.items() if not pipeline.is_artifact(path)}
+    outcomes = compile_all(list(sources.values()), targets or (Target.host(),), cache, None)
+    if faults := [outcome for outcome in outcomes if isinstance(outcome, TreecompError)]:
+        if len(files) == 1:
+            raise faults[0]
+        listed = "".join(f"\n  {fault}" for fault in faults)
+        raise ModelError(f"{len(faults):,} of {len(files):,} models cannot be compiled:{listed}")
+    models = [
+        (str(name), Model([Engine(bundle, cache)]))
+        for name, bundle in zip(sources, outcomes, strict=True)
+        if isinstance(bundle, Bundle)
+    ]
+    for name, path in files.items():
+        if name not in sources:
+            loaded = open_artifact(path, targets)
+            if isinstance(loaded, Model):
+                models.append((str(name), loaded))
+            else:
+                models += [(f"{name}_{member}", loaded.member(member)) for member in loaded.names]
+    return models
+
+
+def modules_of(models: Iterable[tuple[str, Model]]) -> list[Module]:
+    """One per model and target, under names that let them all link into one program."""
+    modules: dict[str, tuple[str, Module]] = {}
+    for name, model in models:
+        builds = [build for build in model._bundle.builds if build.plan.shape.task == "scores"]
+        for build in builds:
+            symbol = _identifier(name if len(builds) == 1 else f"{name}_{build.target}")
+            if symbol.upper() in modules:  # Macros are in capitals, and some file systems ignore case.
+                raise InputError(
+                    f"The models {modules[symbol.upper()][0]!r} and {name!r} would both be {symbol} in C. "
+                    "Rename one of them."
+                )
+            modules[symbol.upper()] = name, Module(symbol, build.plan, model._bundle.schema, build.target)
+    return [module for _, module in modules.values()]
+
+
+def protect(inputs: Collection[Path], outputs: Iterable[Path]) -> None:
+    """Refuse to replace an input, by whatever path or link it is reached."""
+
+    def identity(path: Path) -> tuple[int, int] | None:
+        try:
+            status = path.stat()
+        except OSError:
+            return None
+        return status.st_dev, status.st_ino
+
+    known = {key: path for path in inputs if (key := identity(path))}
+    for output in outputs:
+        if (key := identity(output)) in known:
+            raise InputError(f"The output would replace {known[key]}. Give -o another name.")
+
+
+def make_folder(folder: Path) -> None:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except FileExistsError:
+        raise FileError(f"{folder} is a file, and -o must name a folder here.") from None
+    except OSError as error:
+        raise FileError(f"Cannot make the folder {folder}: {error.strerror}.") from error
+
+
+def write(path: Path, content: bytes) -> None:
+    with atomic_write(path) as file:
+        file.write(content)
+
+
+def _identifier(name: str) -> str:
+    words = re.sub(r"[^A-Za-z0-9_]+", "_", name)
+    return words if words[:1].isalpha() else f"model_{words}".rstrip("_")
