@@ -125,6 +125,20 @@ def test_numeric_columns_are_read_in_place(form):
     assert_array_equal(second.table[:, 0] - first.table[:, 0], [80, 40, 80])
 
 
+@pytest.mark.parametrize("under_the_null", [np.nan, 7.0])
+@pytest.mark.parametrize("library", ["pandas", "arrow"])
+def test_a_null_is_read_in_place_only_if_it_holds_nan(library, under_the_null):
+    values, mask = np.array([1, under_the_null]), np.array([False, True])
+    if library == "pandas":
+        frame = pd.DataFrame({"a": pd.arrays.FloatingArray(values, mask)}, copy=False)
+    else:
+        frame = pa.table({"a": pa.array(values, mask=mask)})
+    rows = open_rows(frame)
+    piece = rows.piece(rows.select(plain_schema(1), (0,), "name"), 0, 2)
+    assert_array_equal(read_piece(piece, 2)[:, 0], [1, np.nan])
+    assert (piece.table[0, 0] == values.ctypes.data) == np.isnan(under_the_null)
+
+
 def test_spans_follow_long_chunks_and_join_short_ones():
     def spans(*lengths):
         rows = open_rows(pa.table({"a": pa.chunked_array([np.zeros(length) for length in lengths])}))

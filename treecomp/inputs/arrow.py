@@ -13,7 +13,16 @@ import numpy as np
 import pyarrow as pa
 
 from treecomp.errors import InputError
-from treecomp.inputs.columns import Column, Content, Dictionary, Kind, Location, content_of, own_encoding
+from treecomp.inputs.columns import (
+    Column,
+    Content,
+    Dictionary,
+    Kind,
+    Location,
+    content_of,
+    holds_nan_in_gaps,
+    own_encoding,
+)
 from treecomp.inputs.frame import FrameRows
 from treecomp.inputs.request import Encoding, Reading, Values
 from treecomp.inputs.rows import COLUMN_TYPES
@@ -124,8 +133,8 @@ class _NumberColumn(_ChunkedColumn):
         super().__init__(name, array)
         dtype = _NUMPY_TYPES.get(array.type.id)
         self._firsts: list[Location] = []
-        if dtype is not None and dtype in COLUMN_TYPES and not array.null_count:
-            self.cuts = self._starts[1:-1]
+        if dtype is not None and dtype in COLUMN_TYPES:
+            self.cuts = None if array.null_count else self._starts[1:-1]
             self._firsts = [
                 (
                     chunk.buffers()[1].address + chunk.offset * dtype.itemsize,
@@ -139,6 +148,10 @@ class _NumberColumn(_ChunkedColumn):
         number = bisect_right(self._starts, start) - 1
         if number >= len(self._firsts) or stop > self._starts[number + 1]:
             return None
+        if self._chunks[number].null_count:
+            part = self._chunks[number].slice(start - self._starts[number], stop - start)
+            if not holds_nan_in_gaps(_stored(part), _bits(part, 0)):
+                return None
         address, stride, type_ = self._firsts[number]
         return address + (start - self._starts[number]) * stride, stride, type_
 

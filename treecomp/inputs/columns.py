@@ -53,17 +53,26 @@ def locate(values: Values) -> Location:
     return values.ctypes.data, values.strides[0], COLUMN_TYPES[values.dtype]
 
 
+def holds_nan_in_gaps(values: Values, is_present: Values) -> bool:
+    """Nulls made from NaN usually still hold it, and checking that is cheaper than a copy."""
+    return values.dtype.kind == "f" and bool((np.isnan(values) | is_present).all())
+
+
 class ArrayColumn(Column):
     """Numbers in a NumPy array. `mask` is true where one is missing."""
 
     def __init__(self, values: Values, mask: Values | None = None) -> None:
         self._values = values
         self._mask = mask if mask is not None and mask.any() else None
-        self._first = locate(values) if self._mask is None and values.dtype in COLUMN_TYPES else None
-        self.cuts = None if self._first is None else ()
+        self._first = locate(values) if values.dtype in COLUMN_TYPES else None
+        self.cuts = () if self._first and self._mask is None else None
 
     def locate(self, start: int, stop: int) -> Location | None:
         if self._first is None:
+            return None
+        if self._mask is not None and not holds_nan_in_gaps(
+            self._values[start:stop], ~self._mask[start:stop]
+        ):
             return None
         address, stride, type_ = self._first
         return address + start * stride, stride, type_

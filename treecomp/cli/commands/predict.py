@@ -134,12 +134,9 @@ def _method(
         )
     if combine and not is_ensemble:
         raise InputError("--combine is for an ensemble, and this is one model. Leave it out.")
-    if combine and raw_score:
-        raise InputError("--combine works on final predictions. Leave out --raw-score, or --combine.")
-    methods = {Output.LEAVES: "predict_leaves", Output.SHAP: "explain"}
-    if combine or output in methods:
-        return partial(getattr(model, f"predict_{combine}" if combine else methods[output]))
-    return partial(model.predict, raw_score=raw_score)
+    if output is not Output.PREDICTIONS:
+        return partial(model.predict_leaves if output is Output.LEAVES else model.explain)
+    return partial(getattr(model, f"predict_{combine}" if combine else "predict"), raw_score=raw_score)
 
 
 def _numbered(name: str, shape: tuple[int, ...]) -> list[str]:

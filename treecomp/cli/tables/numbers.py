@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -51,11 +52,10 @@ class NumberReader:
 
     def read(self, cells: pa.Array) -> pa.Array:
         """Text as float64."""
-        if self._mark == ".":
-            try:
-                return cells.cast(pa.float64())
-            except pa.ArrowInvalid:
-                pass  # Some cell needs more care.
+        if self._mark == "." or not pc.any(pc.match_substring(cells, ".")).as_py():
+            with suppress(pa.ArrowInvalid):  # Then some cell needs more care.
+                plain = pc.replace_substring(cells, ",", ".") if self._mark == "," else cells
+                return plain.cast(pa.float64())
         text = pc.replace_substring(pc.utf8_lower(pc.utf8_trim_whitespace(cells)), "\N{MINUS SIGN}", "-")
         text = pc.if_else(pc.is_in(text, pa.array(MISSING, pa.string())), None, text)
         for word, truth in TRUTH.items():
