@@ -13,9 +13,12 @@ from treecomp.engine import Engine
 from treecomp.errors import InputError
 from treecomp.forest import Array
 from treecomp.importers import read_source
-from treecomp.inputs import Matching, open_rows
+from treecomp.inputs import Matching, Rows, open_rows
+from treecomp.plan import Task
 from treecomp.portable import Name, Portable
+from treecomp.runtime.contributions import lay_out
 from treecomp.runtime.entry import Entry, decline
+from treecomp.runtime.program import Program
 from treecomp.store.cache import Cache
 
 
@@ -83,16 +86,50 @@ class Model(Portable):
     ) -> Array:
         """Return the trainer's own number of the leaf that each row reaches in each tree: its `pred_leaf`."""
         rows, schema = open_rows(X), self._bundle.schema
-        program = self._engine.program_for(rows, "leaves", start_iteration, num_iteration)
+        program = self._program(rows, "leaves", start_iteration, num_iteration)
         requests = rows.select(schema, program.plan.features, columns)
         if schema.library == "lightgbm":
             return program.run(rows, requests, "int32", n_jobs=n_jobs)
         out = program.run(rows, requests, "float32", n_jobs=n_jobs)
         return out.reshape(-1) if out.shape[1] == 1 else out
 
+    def explain(
+        self,
+        X: Any,
+        *,
+        start_iteration: int = 0,
+        num_iteration: int | None = None,
+        base_margin: Any = None,
+        columns: Matching = "name",
+        n_jobs: int | None = None,
+    ) -> Any:
+        """Return exact path-dependent SHAP values, laid out like the trainer's `pred_contrib`.
+
+        Each output has a value per feature and then the bias, and these sum to its raw score. The result is
+        an array, but sparse where LightGBM's is: for sparse `X`. The options are those of `predict`.
+        """
+        rows, schema = open_rows(X), self._bundle.schema
+        program = self._program(rows, "explain", start_iteration, num_iteration)
+        plan = program.plan
+        requests, outputs = (
+            rows.select(schema, plan.features, columns),
+            plan.output_count // (len(plan.features) + 1),
+        )
+        initial = None if base_margin is None else self._margins(base_margin, rows.count, outputs)
+        out = program.run(rows, requests, plan.shape.precision, initial=initial, n_jobs=n_jobs)
+        return lay_out(out.reshape(rows.count, outputs, len(plan.features) + 1), plan.features, schema, X)
+
     def __repr__(self) -> str:
         schema, targets = self._bundle.schema, ", ".join(map(str, self._targets)) or "no target"
         return f"<treecomp.Model: {schema.library}, {schema.feature_count} features, built for {targets}>"
+
+    def _program(self, rows: Rows, task: Task, start: int, count: int | None) -> Program:
+        if self._bundle.schema.library == "xgboost" and start != 0:
+            raise InputError(
+                f"XGBoost gives no leaf numbers or SHAP values from start_iteration={start!r}. "
+                "Start at 0, or compile a slice of the Booster."
+            )
+        return self._engine.program_for(rows, task, start, count)
 
     def _margins(self, base_margin: Any, rows: int, outputs: int) -> Array:
         if self._bundle.schema.library != "xgboost":

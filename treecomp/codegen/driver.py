@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 from llvmlite import ir
 
-from treecomp.codegen import walk
+from treecomp.codegen import explain, walk
 from treecomp.codegen.bits import mask_type
 from treecomp.codegen.function import Function, Tables
 from treecomp.codegen.gather import pitch
@@ -42,7 +42,7 @@ def emit_driver(module: ir.Module, name: str, shape: Shape, kernels: Mapping[str
     `initial` is null, or replaces the base margins: it is laid out like the raw scores.
     """
     driver = _Driver(Function(module, name, "ppippi", I64), shape, kernels)
-    driver.scores() if shape.task == "scores" else driver.leaves()
+    {"scores": driver.scores, "leaves": driver.leaves, "explain": driver.explain}[shape.task]()
     driver.f.finish(0)
     _emit_matrix_entry(module, name)
 
@@ -104,6 +104,11 @@ class _Driver:
             self._chunks(0, self.width, masks, rows) as (tree, chunk),
         ):
             self._run("leaf_numbers", *chunk, self.out.cast(U32) + first * self.width + tree)
+
+    def explain(self) -> None:
+        size = explain.workspace_size(self.shape, self.tables.header)
+        with self._blocks(self.rows, size) as (first, rows, masks, _, workspace):
+            self._run("explain", masks, first, rows, self.initial, self.out, workspace)
 
     @contextmanager
     def _blocks(

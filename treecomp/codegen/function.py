@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, TypeVar
 
 from llvmlite import ir
 
@@ -25,6 +25,7 @@ from treecomp.codegen.values import (
 from treecomp.plan.layout import ALIGNMENT, HEADER, TABLES
 
 Argument = Value | Pointer | int
+Case = TypeVar("Case", bound=int)
 
 
 class Variable:
@@ -118,6 +119,18 @@ class Function:
         """Yield two context managers: for when the condition holds, and for when it does not."""
         with self.builder.if_else(condition.raw) as branches:
             yield branches
+
+    def cases(self, value: Value, cases: Iterable[Case]) -> Iterator[Case]:
+        """Emit the loop's body once per case, to be run when `value` equals it."""
+        end = self.raw.append_basic_block("chosen")
+        switch = self.builder.switch(value.raw, end)
+        for case in cases:
+            block = self.raw.append_basic_block("case")
+            switch.add_case(value.like(case).raw, block)
+            self.builder.position_at_end(block)
+            yield case
+            self.builder.branch(end)
+        self.builder.position_at_end(end)
 
     @contextmanager
     def forever(self) -> Iterator[Loop]:

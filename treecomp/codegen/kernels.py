@@ -13,6 +13,7 @@ from treecomp.codegen.categorical import emit_categorical
 from treecomp.codegen.driver import emit_driver
 from treecomp.codegen.ensemble import emit_ensemble
 from treecomp.codegen.entry import emit_entry
+from treecomp.codegen.explain import emit_explain
 from treecomp.codegen.gather import emit_gather
 from treecomp.codegen.link import emit_link
 from treecomp.codegen.numeric import emit_numeric
@@ -37,10 +38,13 @@ def model_kernels(shape: Shape) -> dict[str, Kernel]:
     }
     if shape.categorical:
         stages["categorical"] = _kernel(emit_categorical, shape, "block")
-    stages["route"] = _kernel(emit_route, shape, "block", "slots", "deep")
+    if shape.task == "explain":
+        stages["explain"] = _kernel(emit_explain, shape, "block", "precision")
+    else:
+        stages["route"] = _kernel(emit_route, shape, "block", "slots", "deep")
     if shape.task == "leaves":
         stages["leaf_numbers"] = _kernel(emit_leaf_numbers, shape, "block", "deep")
-    else:
+    elif shape.task == "scores":
         by_permutes = ("sums_by_permutes", "slots") if shape.sums_by_permutes else ()
         stages["sum"] = _kernel(emit_sum, shape, "block", "precision", "deep", "linear", *by_permutes)
         stages["walk"] = _kernel(emit_walk, shape, "precision", "categorical", "linear")

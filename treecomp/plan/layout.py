@@ -76,6 +76,25 @@ NODE = record(bound="<i8", key="<u4", left="<u4")
 LINEAR_LEAF = record(constant="<f8", fallback="<f8", first_term="<u4", end_term="<u4")
 TERM = record(coefficient="<f8", column="<u4")
 
+# A split, for SHAP values. Its tree's edge 2 * f + 1 leads to the first child of fork f, and the next edge
+# to the second. `earlier` is the edge out of the nearest split above on the same column, or 0.
+FORK = record(
+    share="<f8",  # The first child's part of the cover.
+    kept="<f8",  # The product of the shares taken at the splits above on the same column.
+    first_value="<f8",  # Of a child that is a leaf.
+    second_value="<f8",
+    mask="<u4",
+    earlier="<u4",
+    column="<u4",
+    slot="<u2",
+    swapped="<u2",  # 1 if the first child is the right one.
+)
+EXPLAINED_TREE = record(
+    **dict.fromkeys(("first_fork", "fork_count", "first_visit", "end_visit"), "<u4"),
+    **dict.fromkeys(("first_point", "point_count"), "<u4"),
+)
+EXPLAINED_OUTPUT = record(base="<f8", mean="<f8", first_tree="<u4", end_tree="<u4")
+
 TABLES: dict[str, np.dtype[Any]] = {
     "features": np.dtype("<u4"),
     "outputs": OUTPUT,
@@ -99,6 +118,12 @@ TABLES: dict[str, np.dtype[Any]] = {
     "leaves": np.dtype("u1"),  # Values of the shape's own type.
     "linear_leaves": LINEAR_LEAF,
     "terms": TERM,
+    "explained_outputs": EXPLAINED_OUTPUT,
+    "explained_trees": EXPLAINED_TREE,
+    "forks": FORK,
+    "visits": np.dtype("<u4"),
+    "points": np.dtype("<f8"),
+    "weights": np.dtype("<f8"),
 }
 HEADER = record(
     column_count="<i8",
@@ -109,6 +134,9 @@ HEADER = record(
     mask_count="<i8",
     walk_below="<i8",  # Fewer rows than this are walked.
     rounds_input="<i8",
+    most_forks="<i8",  # Of one tree, like the two that follow.
+    most_points="<i8",
+    slot_count="<i8",
     least_category="<f8",
     zero_band="<f8",  # Linear terms read smaller values as zero.
     divisor="<f8",

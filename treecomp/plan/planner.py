@@ -11,6 +11,7 @@ from treecomp.forest import ZERO_BAND, Array, Forest, Link, SplitKind
 from treecomp.plan import costs
 from treecomp.plan.bounds import exact_bounds
 from treecomp.plan.categorical import plan_categorical
+from treecomp.plan.explain import plan_explain
 from treecomp.plan.layout import LINEAR_LEAF, OUTPUT, TERM, Parts, assemble, records, require_room, starts
 from treecomp.plan.numeric import plan_numeric
 from treecomp.plan.shape import MAX_SLOTS, Shape, Task
@@ -35,7 +36,7 @@ class Plan:
 
 def make_plan(forest: Forest, shape: Shape) -> Plan:
     """Make the tables for the code of `shape`, which was chosen for this forest or one that it is part of."""
-    if shape.task == "scores":
+    if shape.task != "leaves":
         forest = _with_scalar_leaves(forest)
     share = costs.traffic(forest)
     sliced = (
@@ -64,6 +65,10 @@ def make_plan(forest: Forest, shape: Shape) -> Plan:
         ids = forest.leaf_id.astype("<f4" if forest.schema.library == "xgboost" else "<i4")
         parts |= plan_slices(forest, shape, sliced, mask, ids, np.arange(forest.tree_count))
         parts["output_count"] = forest.tree_count
+    elif shape.task == "explain":
+        explained, explain_cycles = plan_explain(forest, shape, column, mask)
+        parts |= explained
+        row_cycles += explain_cycles
     else:
         order = np.argsort(forest.tree_output, kind="stable")
         # A linear leaf's "value" is its place in `linear_leaves`.
@@ -81,7 +86,7 @@ def make_plan(forest: Forest, shape: Shape) -> Plan:
         shape=shape,
         tables=assemble(parts),
         features=tuple(forest.used_features.tolist()),
-        output_count=parts["output_count"],
+        output_count=parts["output_count"] * (parts["column_count"] + 1 if shape.task == "explain" else 1),
         row_seconds=costs.seconds(row_cycles + block_cycles / shape.block),
         walk_seconds=costs.seconds(walk_cycles),
     )
@@ -90,7 +95,7 @@ def make_plan(forest: Forest, shape: Shape) -> Plan:
 def choose_shape(forest: Forest, target: Target, task: Task) -> Shape:
     permutes = "avx512f" in target.features
     block = 512 if permutes else 256
-    sizes = np.diff(forest.tree_start)
+    sizes = np.diff(forest.tree_start) * (task != "explain")  # Explaining routes no rows.
     deep = sizes.max(initial=0) >= MAX_SLOTS
     if sizes.max(initial=0) >= 32:  # Below that, leaving splits out never pays for finding the rows.
         share = costs.traffic(forest)
