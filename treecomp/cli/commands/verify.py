@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import textwrap
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -143,7 +144,7 @@ def _first_difference(
             return (
                 f"The {what} differs in {len(wrong):,} of a batch of {len(same):,} rows, "
                 f"first in row {done + row + 1:,}:\n"
-                f"  row       {np.array2string(codes[row], 10_000, floatmode='unique', threshold=100)}\n"
+                f"  row       {textwrap.shorten(str(codes[row].tolist()), 2000)}\n"
                 f"  treecomp  {got[row].tolist()}\n"
                 f"  trainer   {wanted[row].tolist()}"
             )
