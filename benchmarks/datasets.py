@@ -98,12 +98,11 @@ def continuous() -> Data:
     return Data(rows, signal + rng.normal(size=len(rows)))
 
 
-def decision_list() -> Data:
-    """The first of 40 rare events decides the target, so each split has a leaf on one side."""
+def rare_events() -> Data:
+    """Each column matters only at its very top, so each split cuts off a few rows and the rest go on."""
     rng = np.random.default_rng(0)
-    rows = rng.random((140_000, 40))
-    events = rows > 0.97
-    return Data(rows, np.where(events.any(axis=1), (-0.8) ** events.argmax(axis=1), 0) * 1e4)
+    rows = rng.random((140_000, 60))
+    return Data(rows, (rows > 0.985) @ rng.choice([-1.0, 1.0], size=60))
 
 
 def mostly_unused() -> Data:

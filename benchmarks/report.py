@@ -31,7 +31,7 @@ def megabytes(count: float) -> str:
 
 
 def times(ratio: float) -> str:
-    return f"{ratio:,.{1 + (ratio < 2)}f}x"
+    return f"{ratio:,.{(ratio < 100) + (ratio < 2)}f}x"
 
 
 def mean_times(ratios: Sequence[float]) -> str:

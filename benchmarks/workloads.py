@@ -91,7 +91,7 @@ FURTHER = (
     Workload("lgb-stumps", datasets.delay, 1000, {"num_leaves": 2}),
     Workload("lgb-10000-trees", datasets.delay, 10_000, {"num_leaves": 8}, 20_000),
     Workload("lgb-4096-leaves", datasets.delay, 20, {"num_leaves": 4096, "min_data_in_leaf": 5}),
-    Workload("lgb-depth40", datasets.decision_list, 100, _LOPSIDED),
+    Workload("lgb-depth40", datasets.rare_events, 100, _LOPSIDED),
     Workload("lgb-forest", datasets.delay, 100, _FOREST),
     Workload("lgb-50class", datasets.fifty_grades, 20, _CLASSES, 50_000),
     Workload("lgb-2000-columns", datasets.mostly_unused, 100, {}),

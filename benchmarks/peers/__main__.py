@@ -14,7 +14,7 @@ from benchmarks.peers.builds import Build, kept_build, new_build
 from benchmarks.peers.engines import BY_NAME, PEERS, Peer
 from benchmarks.peers.environments import versions_of
 from benchmarks.peers.race import run_heat
-from benchmarks.peers.results import Race
+from benchmarks.peers.results import NOT_BUILT, Race
 from benchmarks.processes import GIB, ProcessError
 from benchmarks.targets import distinct_targets
 
@@ -37,7 +37,7 @@ def _arguments() -> argparse.Namespace:
     add("--memory-cap", type=float, default=6, help="GiB per compile; default: 6")
     mode = parser.add_mutually_exclusive_group().add_argument
     mode("--build-only", action="store_true", help="install and compile, and time nothing")
-    mode("--no-build", action="store_true", help="report what is not yet compiled as a failure")
+    mode("--no-build", action="store_true", help="leave out what is not yet compiled, and say so")
     mode("--rebuild", action="store_true", help="compile again, whatever is kept")
     mode("--render", type=Path, metavar="JSON", help="write the tables and the chart of an earlier race")
     arguments = parser.parse_args()
@@ -54,7 +54,7 @@ def _build(peer: Peer, workload: workloads.Workload, arguments: argparse.Namespa
     except ProcessError as error:
         return Build(failure=str(error))
     kept = None if arguments.rebuild and peer.build else kept_build(peer, workload, caps)
-    return kept or (Build(failure="not tried yet") if arguments.no_build else new_build(peer, workload, caps))
+    return kept or (Build(failure=NOT_BUILT) if arguments.no_build else new_build(peer, workload, caps))
 
 
 def _described(peer: Peer) -> str:

@@ -13,7 +13,7 @@ OURS, PEER = "#1f6feb", "#9aa4af"
 
 
 def svg(race: Race, size: int) -> str | None:
-    """Return None where the race lacks the trainer or treecomp."""
+    """Return None where the race lacks the trainer or treecomp. A heat with a peer unbuilt is left out."""
     groups = _groups(race, size)
     if not groups:
         return None
@@ -49,7 +49,7 @@ def _groups(race: Race, size: int) -> dict[str, list[tuple[str, float, str]]]:
     for workload, heat in (main or race.heats).items():
         trainer, peer = heat.right_seconds("trainer", size), heat.fastest_peer(size)
         ours = {name: seconds for name in heat.ours if (seconds := heat.right_seconds(name, size))}
-        if trainer and peer and ours:
+        if trainer and peer and ours and heat.is_complete:
             groups[workload] = [(name, trainer / seconds, OURS) for name, seconds in ours.items()]
             groups[workload].append((peer[0], trainer / peer[1], PEER))
     return groups

@@ -13,7 +13,7 @@ from benchmarks.peers import measure
 from benchmarks.peers.builds import ONE_THREAD, Build, folder_of
 from benchmarks.peers.engines import Peer
 from benchmarks.peers.environments import python_of
-from benchmarks.peers.results import Heat, Race, Result
+from benchmarks.peers.results import NOT_BUILT, Heat, Race, Result
 from benchmarks.processes import ProcessError, in_fresh_process
 from benchmarks.workloads import Workload
 
@@ -35,7 +35,7 @@ def run_heat(
 
 def _run_peer(peer: Peer, build: Build, workload: Workload, task: dict[str, Any]) -> Result:
     if build.failure:
-        return Result(failure=f"compiling: {build.failure}")
+        return Result(failure=NOT_BUILT if build.failure == NOT_BUILT else f"compiling: {build.failure}")
     built = Result(compile_cpu_seconds=build.cpu_seconds, compile_peak_bytes=build.peak_bytes)
     arguments = peer.name, workload.model_file(), folder_of(peer, workload), task
     return _measured(built, measure.measure_peer, *arguments, python=python_of(peer), environment=ONE_THREAD)

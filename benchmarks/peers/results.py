@@ -6,6 +6,8 @@ import json
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
+NOT_BUILT = "not built"  # In place of a failure, for a peer that has not had its chance.
+
 
 @dataclass(frozen=True, kw_only=True)
 class Result:
@@ -30,6 +32,10 @@ class Heat:
     @property
     def results(self) -> dict[str, Result]:
         return self.peers | self.ours
+
+    @property
+    def is_complete(self) -> bool:
+        return all(result.failure != NOT_BUILT for result in self.peers.values())
 
     def fastest_peer(self, size: int) -> tuple[str, float] | None:
         """The name and seconds of the fastest peer with no wrong answer."""

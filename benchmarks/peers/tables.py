@@ -4,7 +4,7 @@ import textwrap
 from collections.abc import Callable, Iterator
 
 from benchmarks.peers.measure import CHECKED_ROWS, LARGEST_INPUT, TOLERANCE
-from benchmarks.peers.results import Heat, Race, Result
+from benchmarks.peers.results import NOT_BUILT, Heat, Race, Result
 from benchmarks.processes import GIB
 from benchmarks.report import duration, mean_times, megabytes, number, table, times
 from benchmarks.workloads import FURTHER, MAIN
@@ -38,7 +38,11 @@ def _blocks(race: Race) -> Iterator[str]:
 
 
 def _cell(result: Result | None, show: Callable[[Result], str]) -> str:
-    return "-" if result is None else "failed" if result.failure else show(result)
+    if result is None:
+        return "-"
+    if result.failure:
+        return NOT_BUILT if result.failure == NOT_BUILT else "failed"
+    return show(result)
 
 
 def _speeds(race: Race, size: int) -> str:
@@ -50,10 +54,10 @@ def _speeds(race: Race, size: int) -> str:
         for name, heat in heats.items():
             speeds = [_speed(heat, engine, size) for engine in (*race.peers, *race.ours)]
             reading = [_per_row(heat.reading_seconds.get(str(size)), size)] * reads
-            leads = [times(lead) if (lead := heat.lead(engine, size)) else "" for engine in race.ours]
+            leads = [_lead([heat], engine, size) for engine in race.ours]
             lines.append([name, *speeds, *reading, *leads])
         if heats and race.ours:
-            means = [_mean([heat.lead(engine, size) for heat in heats.values()]) for engine in race.ours]
+            means = [_lead(list(heats.values()), engine, size) for engine in race.ours]
             lines.append([f"geometric mean, {group}", *[""] * (len(header) - 1), *means])
     return table([*header, *(f"lead of {engine}" for engine in race.ours)], lines)
 
@@ -73,9 +77,12 @@ def _speed(heat: Heat, engine: str, size: int) -> str:
     return _cell(heat.results.get(engine), show)
 
 
-def _mean(ratios: list[float | None]) -> str:
-    known = [ratio for ratio in ratios if ratio]
-    return mean_times(known) + (f" ({len(known)} of {len(ratios)})" if 0 < len(known) < len(ratios) else "")
+def _lead(heats: list[Heat], engine: str, size: int) -> str:
+    leads = [lead for heat in heats if (lead := heat.lead(engine, size))]
+    if not leads:
+        return ""
+    bound = "" if all(heat.is_complete for heat in heats) else "at most "
+    return bound + mean_times(leads) + (f" ({len(leads)} of {len(heats)})" if len(leads) < len(heats) else "")
 
 
 def _per_engine(race: Race, show: Callable[[Result], str]) -> str:
@@ -108,7 +115,7 @@ def _compiling(race: Race) -> str:
 def _faults(race: Race) -> Iterator[str]:
     for name, heat in race.heats.items():
         for engine, result in heat.results.items():
-            if result.failure:
+            if result.failure and result.failure != NOT_BUILT:
                 yield f"- {engine} on {name}: {textwrap.shorten(result.failure, 140)}"
             elif result.wrong_share:
                 yield f"- {engine} on {name}: {result.wrong_share:.2%} of rows are wrong"
