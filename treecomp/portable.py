@@ -88,7 +88,9 @@ class Portable:
         arrived: Self | None = _arrived.pop(key, None)
         if arrived is None:
             name = "The pickled model"
-            own = buffer if memoryview(buffer).readonly else bytes(buffer)  # type: ignore[arg-type]
+            view = memoryview(buffer)  # type: ignore[arg-type]
+            # Native code trusts its tables, so memory that its owner may write again is copied.
+            own = view if memoryview(view.obj).readonly else view.tobytes()
             arrived = cls._unpack(container.unpack(own, name=name), name, Cache.open(True), jit=jit)
             room = _MOST_ARRIVED_BYTES - arrived._packed.data.size
             for count, (older, kept) in enumerate(reversed(_arrived.copy().items()), 2):

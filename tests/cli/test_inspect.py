@@ -1,0 +1,38 @@
+import json
+
+import treecomp
+from tests.forests import RandomModel, Recipe
+from tests.processes import run_python
+
+
+def run(*arguments):
+    return run_python("from treecomp.cli import main; main()", *arguments)
+
+
+def test_a_model_file(tmp_path):
+    made = RandomModel(Recipe(seed=0, leaves=20, trees=4, outputs=3, categories=5))
+    (path := tmp_path / "model.json").write_bytes(made.xgboost_json())
+    report = json.loads(run("inspect", path, "--json"))
+    nodes = [node for tree in made.trees for node in tree]
+    assert [report[key] for key in ("library", "iterations", "trees", "most_leaves")] == ["xgboost", 4, 12, 20]
+    assert report["splits"] == sum("children" in node for node in nodes)
+    assert report["categorical_splits"] == sum("set" in node for node in nodes)
+    assert "multi:softprob" in run("inspect", path)
+
+
+def test_a_folder_and_its_artifact(tmp_path):
+    for name, trees in (("north", 2), ("south", 5)):
+        (tmp_path / f"{name}.txt").write_text(RandomModel(Recipe(0, trees=trees)).lightgbm_text())
+    treecomp.compile_many(tmp_path, target=["x86-64", "aarch64"]).save(tmp_path / "all.tcm")
+    folder, artifact = (json.loads(run("inspect", path, "--json")) for path in (tmp_path, tmp_path / "all.tcm"))
+    assert [(each["name"], each["trees"]) for each in folder["members"]] == [("north", 2), ("south", 5)]
+    assert artifact["members"] == folder["members"]
+    assert sorted(target["runs_here"] for target in artifact["targets"]) == [False, True]
+    text = run("inspect", tmp_path / "all.tcm")
+    assert "2 to 5" in text and "does not run here" in text
+
+
+def test_the_demo():
+    text = run("demo")
+    assert "20,000 of 20,000 predictions are equal" in text
+    assert text.index("compiled for") < text.index("a cache hit") < text.index("speed-up")

@@ -1,0 +1,108 @@
+"""Random forests of every shape, against the trainers, on every target that runs here."""
+
+from dataclasses import replace
+
+import lightgbm
+import numpy as np
+import pytest
+import xgboost
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import treecomp
+from tests.forests import RandomModel, Recipe, assert_same_bits
+from treecomp import Target, pipeline
+from treecomp.inputs import open_rows
+from treecomp.plan import choose_shape, make_plan
+from treecomp.runtime.program import Program
+from treecomp.store.cache import Cache
+
+NAMED = {Target.parse(name) for name in ("native", "haswell", "x86-64-v2", "x86-64")}
+TARGETS = sorted(target.name for target in NAMED if target.runs_on(Target.host()))
+ROW_COUNTS = (1, 2, 31, 33, 100, 255, 256, 257, 511, 512, 513, 1100)
+
+recipes = st.builds(
+    Recipe,
+    seed=st.integers(0, 2**32),
+    leaves=st.sampled_from([1, 2, 7, 8, 9, 31, 32, 33, 64, 65, 128, 256, 257, 700]),
+    trees=st.sampled_from([1, 7, 9, 16, 17, 35]),
+    outputs=st.sampled_from([1, 1, 3]),
+    features=st.sampled_from([1, 2, 8, 9, 20]),
+    thresholds=st.sampled_from([1, 2, 5, 16, 40, 255, 256, 900]),
+    categories=st.sampled_from([0, 0, 3, 300]),
+    lean=st.sampled_from([0.0, 0.5, 1.0]),
+)
+
+
+def check(model, rows, raw, final, leaves):
+    for count in ROW_COUNTS:
+        assert_same_bits(model.predict(rows[:count], raw_score=True), raw[:count])
+    assert_same_bits(model.predict(rows), final)
+    assert_same_bits(np.concatenate([model.predict(row) for row in rows[:150]]), final[:150])
+    assert_same_bits(model.predict(np.asfortranarray(rows), raw_score=True), raw)
+    assert_same_bits(model.predict_leaves(rows), leaves)
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@settings(max_examples=40)
+@given(recipe=recipes, linear=st.sampled_from([False, False, True]), dtype=st.sampled_from(["f4", "f8"]))
+def test_random_lightgbm_models(target, recipe, linear, dtype):
+    made = RandomModel(replace(recipe, linear=linear))
+    text, rows = made.lightgbm_text(), made.rows(max(ROW_COUNTS), dtype)
+    booster = lightgbm.Booster(model_str=text)
+    answers = (booster.predict(rows, num_threads=1, **o) for o in ({"raw_score": True}, {}, {"pred_leaf": True}))
+    check(treecomp.compile(text, target=target), rows, *answers)
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@settings(max_examples=40)
+@given(recipe=recipes, dtype=st.sampled_from(["f4", "f8"]))
+def test_random_xgboost_models(target, recipe, dtype):
+    made = RandomModel(recipe)
+    data, rows = made.xgboost_json(), made.rows(max(ROW_COUNTS), dtype)
+    booster = xgboost.Booster({"nthread": 1}, model_file=bytearray(data))
+    model = treecomp.compile(data, target=target)
+    # Only `inplace_predict` takes infinities, and only `predict` gives leaves.
+    assert_same_bits(model.predict(rows, raw_score=True), booster.inplace_predict(rows, predict_type="margin"))
+    rows = rows.clip(-3e38, 3e38)
+    matrix = xgboost.DMatrix(rows, nthread=1)
+    check(model, rows, *(booster.predict(matrix, **o) for o in ({"output_margin": True}, {}, {"pred_leaf": True})))
+
+
+@pytest.mark.parametrize(
+    "changes", [{"block": 512}, {"deep": True, "slots": 8}, {"block": 512, "deep": True, "slots": 16}]
+)
+def test_answers_do_not_depend_on_the_shape(changes):
+    made = RandomModel(Recipe(seed=1, leaves=32, trees=40, categories=50))
+    text, rows, host = made.lightgbm_text(), made.rows(1300), Target.host()
+    forest = treecomp.compile(text)._bundle.forest
+    shape = replace(choose_shape(forest, host, "scores"), **changes)
+    program = Program(make_plan(forest, shape), pipeline.compile_kernels(shape, host, Cache.open(True)))
+    opened = open_rows(rows)
+    got = program.run(opened, opened.select(forest.schema, program.plan.features, "name"), "float64")
+    assert_same_bits(got[:, 0], lightgbm.Booster(model_str=text).predict(rows, raw_score=True))
+
+
+def test_kernels_of_one_name_have_one_text():
+    """A kernel is cached by its name, so the name must cover all that the code depends on."""
+    from treecomp.codegen.kernels import all_kernels, render
+
+    forest = treecomp.compile(RandomModel(Recipe(seed=0)).lightgbm_text())._bundle.forest
+    target = Target.parse("x86-64-v4")
+    base = choose_shape(forest, target, "scores")
+    others = {
+        "task": "leaves",
+        "precision": "float32",
+        "link": type(base.link).ARGMAX,
+        "block": 256,
+        "permutes": False,
+        "slots": 64,
+        "deep": True,
+        "categorical": True,
+        "linear": True,
+    }
+    texts = {}
+    for shape in (base, *(replace(base, **{field: value}) for field, value in others.items())):
+        for kernel in all_kernels(shape).values():
+            text = render([kernel.emit], target)
+            assert texts.setdefault(kernel.name, text) == text, kernel.name

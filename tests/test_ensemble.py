@@ -1,0 +1,206 @@
+import os
+import pickle
+import signal
+import subprocess
+import sys
+import tracemalloc
+
+import lightgbm
+import numpy as np
+import pandas as pd
+import pytest
+import scipy.sparse
+import xgboost
+
+import treecomp
+from tests.forests import RandomModel, Recipe, assert_same_bits
+
+
+@pytest.fixture(scope="module")
+def frame():
+    random = np.random.default_rng(0)
+    frame = pd.DataFrame(random.normal(size=(2500, 10)), columns=list("abcdefghij"))
+    frame.loc[::7, "b"] = np.nan
+    frame["count"] = random.integers(50, size=len(frame))
+    frame["shop"] = pd.Categorical(random.choice(list("pqrstu"), len(frame)))
+    return frame
+
+
+@pytest.fixture(scope="module")
+def boosters(frame):
+    """Members that differ in columns, category maps, objectives and libraries."""
+    target = frame.a + frame.b.fillna(2) + frame["count"] / 25 + frame.shop.cat.codes % 2
+    reordered = frame.assign(shop=frame.shop.cat.reorder_categories(list("utsrqp")))
+
+    def light(data, label, **params):
+        return lightgbm.train({"verbose": -1, "num_threads": 1, **params}, lightgbm.Dataset(data, label), 8)
+
+    matrix = xgboost.DMatrix(frame[["count", "b", "a"]], target > 1)
+    return {
+        "all": light(frame, target),
+        "few": light(reordered[["shop", "b", "a"]], target > 1, objective="binary"),
+        "linear": light(frame[["a", "c"]], target, linear_tree=True),
+        "constant": light(frame[["a"]], target, min_data_in_leaf=9999),
+        "xgboost": xgboost.train({"objective": "binary:logistic", "nthread": 1}, matrix, 8),
+    }
+
+
+@pytest.fixture(scope="module")
+def ensemble(boosters):
+    return treecomp.compile_many(boosters)
+
+
+@pytest.fixture(scope="module")
+def want(boosters, frame):
+    return np.column_stack(
+        [
+            booster.predict(xgboost.DMatrix(frame[booster.feature_names]))
+            if name == "xgboost"
+            else booster.predict(frame[booster.feature_name()])
+            for name, booster in boosters.items()
+        ]
+    )
+
+
+def in_order(columns, weights):
+    return sum(column * weight for column, weight in zip(columns.swapaxes(0, 1), weights, strict=True))
+
+
+@pytest.mark.parametrize("count", [0, 1, 40, 2500])
+@pytest.mark.parametrize("n_jobs", [1, 3])
+def test_each_method_has_the_trainers_bits(ensemble, frame, want, count, n_jobs):
+    rows, want, weights = frame.iloc[:count, ::-1], want[:count], np.array([0.3, -1, 2, 0, 1e-3])
+    assert_same_bits(ensemble.predict(rows, n_jobs=n_jobs), want)
+    assert_same_bits(ensemble.predict_sum(rows, weights=weights, n_jobs=n_jobs), in_order(want, weights))
+    assert_same_bits(ensemble.predict_mean(rows, n_jobs=n_jobs), in_order(want, [1] * 5) / 5)
+    choices = np.random.default_rng(count).integers(5, size=count)
+    keys = np.array(ensemble.names)[choices]
+    for spelling in (keys, keys.tolist(), pd.Series(keys, dtype="category")):
+        assert_same_bits(ensemble.predict_routed(rows, spelling, n_jobs=n_jobs), want[np.arange(count), choices])
+
+
+def test_weights_by_name(ensemble, frame, want):
+    weights = {name: number + 1.0 for number, name in reversed(list(enumerate(ensemble.names)))}
+    assert_same_bits(ensemble.predict_mean(frame, weights=weights), in_order(want, range(1, 6)) / 15)
+
+
+def test_several_outputs_and_many_tiles():
+    made = [RandomModel(Recipe(seed, outputs=3, features=40)) for seed in range(4)]
+    sources = [each.lightgbm_text() for each in made[:2]] + [each.xgboost_json() for each in made[2:]]
+    ensemble, rows, keys = treecomp.compile_many(sources), made[0].rows(5000), np.arange(5000) % 4
+    for data in (rows, scipy.sparse.csr_array(rows)):
+        want = np.stack([treecomp.compile(source).predict(data, raw_score=True) for source in sources], axis=1)
+        assert_same_bits(ensemble.predict(data, raw_score=True), want)
+        assert_same_bits(ensemble.predict_sum(data, raw_score=True), in_order(want, [1] * 4))
+        assert_same_bits(ensemble.predict_routed(data, keys, raw_score=True), want[np.arange(5000), keys])
+
+
+def test_a_mean_does_not_hold_every_members_scores():
+    made = RandomModel(Recipe(0))
+    ensemble, rows = treecomp.compile_many([made.lightgbm_text()] * 20), made.rows(200_000)
+    ensemble.predict(rows[:1])
+    tracemalloc.start()
+    result = ensemble.predict_mean(rows, n_jobs=1)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 2 * result.nbytes
+
+
+def test_it_travels_like_a_model(ensemble, frame, want, tmp_path):
+    ensemble.save(tmp_path / "all.tcm")
+    for arrived in (treecomp.load(tmp_path / "all.tcm", jit=False), pickle.loads(pickle.dumps(ensemble))):
+        assert (arrived.names, arrived.origin) == (ensemble.names, "artifact")
+        assert_same_bits(arrived.predict(frame), want)
+        assert_same_bits(arrived.member("few").predict(frame), want[:, 1])
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda e, x: e.predict(x.drop(columns="c")), "Member 'all'.*'c'"),
+        (lambda e, x: e.predict_sum(x, weights=[1, 2]), "5 members"),
+        (lambda e, x: e.predict_sum(x, weights={"all": 1}), "'few'"),
+        (lambda e, x: e.predict_sum(x, weights=[1, np.nan, 1, 1, 1]), "'few' is not finite"),
+        (lambda e, x: e.predict_mean(x, weights=[0] * 5), "add up to zero"),
+        (lambda e, x: e.predict_routed(x, ["all"]), "2500 rows"),
+        (lambda e, x: e.predict_routed(x[:2], ["all", "most"]), "'most'"),
+        (lambda e, x: e.predict_routed(x[:2], ["all", None]), "None"),
+        (lambda e, x: treecomp.compile_many([]), "no models"),
+        (lambda e, x: treecomp.compile_many("model.txt"), "a list of models"),
+    ],
+)
+def test_bad_arguments_are_named(ensemble, frame, call, message):
+    with pytest.raises(treecomp.InputError, match=message):
+        call(ensemble, frame)
+
+
+def test_unequal_widths_are_refused():
+    sources = {name: RandomModel(Recipe(0, outputs=n)).lightgbm_text() for name, n in (("one", 1), ("three", 3))}
+    with pytest.raises(treecomp.ModelError, match=r"'three' gives 3 .* 'one' gives 1"):
+        treecomp.compile_many(sources)
+
+
+@pytest.fixture
+def folder(tmp_path):
+    (folder := tmp_path / "models").mkdir()
+    for seed in range(60):
+        (folder / f"{seed:02}.txt").write_text(RandomModel(Recipe(seed)).lightgbm_text())
+    return folder
+
+
+def test_every_bad_file_is_named_and_only_changed_ones_are_compiled_again(folder, tmp_path):
+    for name in ("07.txt", "58.txt"):
+        (folder / name).write_text((folder / name).read_text()[:900])
+    with pytest.raises(treecomp.ModelError, match=r"(?s)2 of 60 .*07\.txt.*58\.txt"):
+        treecomp.compile_many(folder, cache=tmp_path / "cache", n_jobs=2)
+    (folder / "07.txt").unlink()
+    (folder / "58.txt").write_text(RandomModel(Recipe(99)).lightgbm_text())
+    ensemble = treecomp.compile_many(folder, cache=tmp_path / "cache")
+    assert [name for name in ensemble.names if ensemble.member(name).origin != "cache"] == ["58"]
+
+
+def test_processes_share_the_work_of_a_script_with_no_main_guard(folder, tmp_path):
+    (script := tmp_path / "script.py").write_text(
+        "import sys, time, treecomp\n"
+        "from treecomp import workers\n"
+        "here = workers._compile\n"
+        "done_here = []\n"
+        "workers._compile = lambda *job: done_here.append(time.sleep(0.2)) or here(*job)\n"
+        "treecomp.compile_many(sys.argv[1], cache=False, n_jobs=2).save(sys.argv[2])\n"
+        "print(len(done_here))\n"
+    )
+    done = subprocess.run([sys.executable, script, folder, tmp_path / "a.tcm"], capture_output=True, check=True)
+    assert int(done.stdout) < 60
+    treecomp.compile_many(folder, n_jobs=1).save(tmp_path / "b.tcm")
+    assert (tmp_path / "a.tcm").read_bytes() == (tmp_path / "b.tcm").read_bytes()
+
+
+def test_the_build_goes_on_when_processes_die(folder, monkeypatch):
+    monkeypatch.setattr(sys, "executable", "false")
+    assert len(treecomp.compile_many(folder, cache=False, n_jobs=3)) == 60
+
+
+@pytest.mark.parametrize("n_jobs", [1, 2])
+def test_ctrl_c_stops_a_call_that_would_take_an_hour(folder, n_jobs):
+    script = (
+        "import numpy, sys, treecomp\n"
+        "ensemble = treecomp.compile_many([sys.argv[1] + '/00.txt'] * 2000)\n"
+        "ensemble.predict(numpy.ones(4))\n"
+        "rows = numpy.broadcast_to(numpy.ones(4), (10**8, 4))\n"
+        "print(flush=True)\n"
+        f"ensemble.predict_sum(rows, n_jobs={n_jobs})\n"
+    )
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    with subprocess.Popen(
+        [sys.executable, "-c", script, folder],
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+        **pipes,
+    ) as child:
+        try:
+            child.stdout.readline()
+            with pytest.raises(subprocess.TimeoutExpired):
+                child.wait(0.5)
+            os.kill(child.pid, signal.SIGINT)
+            assert b"KeyboardInterrupt" in child.communicate(timeout=30)[1]
+        finally:
+            child.kill()

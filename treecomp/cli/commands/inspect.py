@@ -1,0 +1,117 @@
+"""`treecomp inspect`: what a model, a folder of models or an artifact holds."""
+
+import json
+from collections.abc import Iterator
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated, Any
+
+import numpy as np
+import typer
+
+from treecomp import load, pipeline
+from treecomp.bundle import Build
+from treecomp.ensemble import files_by_name
+from treecomp.forest import Forest, SplitKind
+from treecomp.importers import import_forest, read_source
+from treecomp.store.sizes import format_size
+from treecomp.targets import Target, shortfall
+
+Facts = dict[str, Any]
+
+_MOST_LISTED = 12
+
+
+def command(
+    model: Annotated[Path, typer.Argument(help="A model file, a folder of them, or an artifact.")],
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON, with every name and member.")] = False,
+) -> None:
+    """Describe a model, and the code that an artifact carries. Nothing is compiled."""
+    report = _describe(model)
+    if as_json:
+        print(json.dumps(report, indent=2))
+    else:
+        for label, text in _lines(report):
+            print(f"{label:<11} {text}")
+
+
+def _describe(path: Path) -> Facts:
+    if not pipeline.is_artifact(path):
+        if not path.is_dir():
+            return _forest(import_forest(read_source(path)))
+        files = files_by_name([path])
+        return {"members": [{"name": name} | _describe(file) for name, file in files.items()]}
+    loaded = load(path)
+    forests = [_forest(bundle.forest) for bundle in loaded._bundles]
+    builds = [build for bundle in loaded._bundles for build in bundle.builds]
+    targets = {"targets": [_target(target, builds) for target in loaded._targets]}
+    if loaded._names is None:
+        return forests[0] | targets
+    return {"members": [{"name": name} | each for name, each in zip(loaded._names, forests, strict=True)]} | targets
+
+
+def _forest(forest: Forest) -> Facts:
+    return {
+        "library": forest.schema.library,
+        "objective": forest.objective,
+        "link": forest.link,
+        "precision": forest.precision,
+        "outputs": forest.output_count,
+        "iterations": forest.iteration_count,
+        "trees": forest.tree_count,
+        "splits": len(forest.kind),
+        "categorical_splits": int((forest.kind == SplitKind.CATEGORICAL).sum()),
+        "most_leaves": int(np.diff(forest.leaf_start).max(initial=0)),
+        "most_depth": len(forest.levels),
+        "linear_leaves": forest.is_linear,
+        "features": forest.schema.feature_count,
+        "used_features": len(forest.used_features),
+        "feature_names": forest.schema.feature_names,
+    }
+
+
+def _target(target: Target, builds: list[Build]) -> Facts:
+    own = [build for build in builds if build.target == target]
+    return {
+        "name": target.name,
+        "fingerprint": target.fingerprint,
+        **target.to_json(),
+        "runs_here": target.runs_on(Target.host()),
+        "needs": shortfall(target, Target.host()),
+        "code_bytes": sum(map(len, {each.code for build in own for each in build.code.values()})),
+        "table_bytes": sum(build.plan.tables.size for build in own),
+        "shapes": [asdict(shape) for shape in dict.fromkeys(build.plan.shape for build in own)],
+    }
+
+
+def _listed(names: Any) -> str:
+    return ", ".join(map(str, names[:_MOST_LISTED])) + ", ..." * (len(names) > _MOST_LISTED)
+
+
+def _lines(report: Facts) -> Iterator[tuple[str, str]]:
+    models = report.get("members", [report])
+
+    def span(key: str) -> str:
+        least, most = (pick(model[key] for model in models) for pick in (min, max))
+        return f"{most:,}" if least == most else f"{least:,} to {most:,}"
+
+    def total(key: str) -> str:
+        return f"{sum(model[key] for model in models):,}"
+
+    if "members" in report:
+        yield "members", f"{len(models):,}: {_listed([model['name'] for model in models])}"
+    for key in ("library", "objective", "link", "precision"):
+        yield key, _listed(sorted({model[key] or "custom" for model in models}))
+    yield "outputs", span("outputs")
+    yield "iterations", span("iterations")
+    linear = ", with linear leaves" * any(model["linear_leaves"] for model in models)
+    yield "trees", f"{total('trees')}; at most {span('most_leaves')} leaves and depth {span('most_depth')}{linear}"
+    yield "splits", f"{total('splits')}, of which {total('categorical_splits')} categorical"
+    yield "features", f"{span('features')}, of which {span('used_features')} used"
+    names = list(dict.fromkeys(name for model in models for name in model["feature_names"] or ()))
+    yield "names", _listed(names) or "none: columns go by position"
+    for target in report.get("targets", []):
+        runs = "runs here" if target["runs_here"] else f"does not run here, as it needs {target['needs']}"
+        sizes = f"{format_size(target['code_bytes'])} of code, {format_size(target['table_bytes'])} of tables"
+        explains = "; explains" * any(shape["task"] == "explain" for shape in target["shapes"])
+        yield "target", f"{target['name']}: {runs}; {sizes}{explains}"
