@@ -8,7 +8,13 @@ nox.options.reuse_venv = "yes"
 
 PYTEST = ("pytest", "--numprocesses=auto", "--maxprocesses=4", "--dist=loadfile", "-rsfE")
 # The tests of the layers that call llvmlite, or that rely on NumPy's layout in memory.
-CORE_TESTS = ("tests/codegen", "tests/runtime", "tests/store/test_container.py", "tests/test_model.py")
+CORE_TESTS = (
+    "tests/test_corpus.py",
+    "tests/runtime",
+    "tests/store/test_container.py",
+    "tests/store/test_cached_models.py",
+    "--ignore=tests/runtime/test_limits.py",  # It starts Ray, and uses neither.
+)
 
 
 @nox.session

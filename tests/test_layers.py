@@ -11,9 +11,11 @@ PACKAGE = Path(treecomp.__file__).parent
 # A layer imports only from itself and from those before it. `__init__` is the public surface.
 LAYERS = (
     *("errors", "schema", "forest", "targets", "importers", "plan", "codegen", "store", "inputs", "runtime"),
-    *("bundle", "pipeline", "engine", "portable", "model", "ensemble", "__init__"),
+    *("bundle", "pipeline", "workers", "engine", "portable", "model", "ensemble", "loading", "__init__"),
     *("sklearn", "ray", "cli", "__main__"),
 )
+# So that `treecomp.ray` and `treecomp.sklearn` need no import of their own.
+ON_FIRST_USE = {("__init__", "ray"), ("__init__", "sklearn")}
 HEAVY = {"cpuinfo", "filelock", "lightgbm", "llvmlite", "pandas", "platformdirs", "polars", "pyarrow"}
 HEAVY |= {"ray", "rich", "scipy", "sklearn", "typer", "xgboost"}
 
@@ -36,12 +38,13 @@ def imported_layers(path):
 
 def test_imports_flow_one_way():
     layers = {path: Path(path.relative_to(PACKAGE).parts[0]).stem for path in PACKAGE.rglob("*.py")}
-    assert not set(layers.values()) - set(LAYERS), "give each new module its place in LAYERS"
+    unplaced = set(layers.values()) - set(LAYERS)
+    assert not unplaced, "give each new module its place in LAYERS"
     backwards = [
         f"{path.relative_to(PACKAGE)} imports {imported}"
         for path, layer in layers.items()
         for imported in imported_layers(path)
-        if LAYERS.index(imported) > LAYERS.index(layer)
+        if LAYERS.index(imported) > LAYERS.index(layer) and (layer, imported) not in ON_FIRST_USE
     ]
     assert not backwards
 

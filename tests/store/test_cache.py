@@ -90,6 +90,7 @@ DAMAGE = {
     "cut": lambda path, other: path.write_bytes(path.read_bytes()[:-1]),
     "flipped": lambda path, other: path.write_bytes(path.read_bytes()[:-1] + b"\x03"),
     "swapped": lambda path, other: shutil.copy(other, path),
+    "linked": lambda path, other: (path.unlink(), path.symlink_to(other)),
     "deleted": lambda path, other: path.unlink(),
 }
 

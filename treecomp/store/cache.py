@@ -100,8 +100,10 @@ class Cache:
             return  # It would push out everything else, and then itself.
         try:
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)  # It may have been deleted meanwhile.
+            path = folder / (entry.label + files.ENTRY_SUFFIX)
+            path.unlink(missing_ok=True)  # Whatever is there was no use, so inherit nothing from it.
             # Not durable: what a power cut damages fails its checksum.
-            with atomic_write(folder / (entry.label + files.ENTRY_SUFFIX), mode=mode, durable=False) as file:
+            with atomic_write(path, mode=mode, durable=False) as file:
                 file.write(entry.data.data)
             files.account(folder, entry.data.size, self.max_size, mode)
         except OSError as error:
