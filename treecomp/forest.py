@@ -51,6 +51,7 @@ class Link(StrEnum):
     SIGMOID = "sigmoid"  # 1 / (1 + exp(-link_scale * s)); float32 caps the exponent at 88.7
     SOFTMAX = "softmax"  # The exponentials are summed in float64.
     EXP = "exp"
+    WIDE_EXP = "wide_exp"  # Computed in float64, and then rounded.
     SOFTPLUS = "softplus"  # log1p(exp(s))
     ARGMAX = "argmax"  # One output: the index of the first maximum.
     HINGE = "hinge"  # 1 if s > 0, else 0

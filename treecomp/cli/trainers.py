@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from treecomp.errors import MissingDependencyError, UnsupportedModelError
-from treecomp.forest import Array, Forest, Link
+from treecomp.forest import Array, Forest
 from treecomp.importers import Source
 from treecomp.importers.formats import Format, identify, unpack
 
@@ -27,10 +27,8 @@ class Trainer:
         self._version = tuple(map(int, re.findall(r"\d+", self._module.__version__)[:2]))
         self.name = f"{'LightGBM' if self._is_lightgbm else 'XGBoost'} {self._module.__version__}"
         self.caveat = ""  # What to add when the answers differ.
-        if forest.link is Link.SORT and self._version < (3, 4):
-            self.caveat = "\n  From 3.4, XGBoost sorts the quantiles of each row, and treecomp follows it."
-        elif not self._is_lightgbm and self._version < (3, 3):
-            self.caveat = "\n  If a later XGBoost saved this file, verify with that: this one may misread it."
+        if not self._is_lightgbm:
+            self.caveat = "\n  If another release of XGBoost saved this file, verify with that: they differ."
         data = unpack(source.data)
         try:
             self._booster = self._lightgbm(data) if self._is_lightgbm else self._xgboost(data, forest)

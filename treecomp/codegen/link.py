@@ -60,6 +60,8 @@ def _of_one_score(f: Function, link: Link, s: Value, scale: Value) -> Value:
             return s.like(1) / (_libm(f, "exp", exponent) + 1)
         case Link.EXP:
             return _libm(f, "exp", s)
+        case Link.WIDE_EXP:
+            return _libm(f, "exp", s.to(F64)).to(s.type)
         case Link.SOFTPLUS:
             return _libm(f, "log1p", _libm(f, "exp", s))
         case Link.HINGE:

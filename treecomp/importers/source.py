@@ -21,7 +21,6 @@ class Source:
 
     best_iteration_count  where the object's own `predict` stops
     sigmoid               a LightGBM booster's slope, of which its text keeps six digits
-    live                  the XGBoost that wrote `data` is the one whose answers count
     in_place              an XGBoost wrapper, which predicts through `inplace_predict`
     missing               the `missing=` of that wrapper
     """
@@ -135,7 +134,7 @@ def _from_xgboost(booster: Any, name: str, **options: Any) -> Source:
     except ValueError as error:
         cause = str(error).partition("\n")[0]
         raise ModelError(f"XGBoost cannot save this {name} ({cause}). Train or load it first.") from None
-    return Source(bytes(data), name, {"live": True, **options})
+    return Source(bytes(data), name, options)
 
 
 def _fitted_name(wrapper: Any) -> str:

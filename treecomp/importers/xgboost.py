@@ -42,17 +42,13 @@ _UNSIGNED_LABEL_BITS = {10: 8, 12: 16, 14: 32, 16: 64}
 def to_forest(document: Fields, options: Fields) -> Forest:
     document = get(document, "Model", dict) if "Model" in document else document  # A training checkpoint.
     saved_by = _version(document)
-    # Where releases disagree, a live object must match its own, and a file follows the newest.
-    behaves_as = saved_by if options.get("live") else NEWEST
     learner = _section(document, "learner")
     sizes = _section(learner, "learner_model_param")
     outputs = max(1, *(get_count(sizes, key, 1, limit=MAX_OUTPUTS) for key in ("num_class", "num_target")))
     model, tree_weight = _tree_model(learner)
     objective = get(get(learner, "objective", dict), "name", str)
-    link = xgboost_objectives.link(objective, behaves_as)
-    base_margin = xgboost_objectives.base_margin(
-        objective, get(sizes, "base_score", str), outputs, behaves_as
-    )
+    link = xgboost_objectives.link(objective, saved_by)
+    base_margin = xgboost_objectives.base_margin(objective, get(sizes, "base_score", str), outputs, saved_by)
 
     trees = get_list(model, "trees", dict)
     tree_output = numbers(model.get("tree_info"), "tree_info")

@@ -18,7 +18,8 @@ _LINKS = {
     **dict.fromkeys((f"reg:{loss}" for loss in _LOSSES), Link.IDENTITY),
     **dict.fromkeys(("binary:logitraw", "rank:pairwise", "rank:ndcg", "rank:map"), Link.IDENTITY),
     **dict.fromkeys(("binary:logistic", "reg:logistic"), Link.SIGMOID),
-    **dict.fromkeys(("count:poisson", "reg:gamma", "reg:tweedie", "survival:cox", "survival:aft"), Link.EXP),
+    **dict.fromkeys(("count:poisson", "reg:gamma", "reg:tweedie", "survival:cox"), Link.EXP),
+    "survival:aft": Link.WIDE_EXP,
     "multi:softprob": Link.SOFTMAX,
     "multi:softmax": Link.ARGMAX,
     "binary:hinge": Link.HINGE,
@@ -46,7 +47,7 @@ def base_margin(objective: str, base_score: str, outputs: int, version: tuple[in
                 if version >= (3, 2):
                     score = score.clip(_EPSILON, 1 - _EPSILON)
                 return -_apply("logf", 1 / score - 1)
-            case Link.EXP:
+            case Link.EXP | Link.WIDE_EXP:
                 require((score >= 0).all(), "its base_score has no logarithm")
                 return _apply("logf", score)
             case Link.EXPECTILES:
