@@ -21,13 +21,13 @@ from llvmlite import ir
 
 from treecomp.codegen.bits import mask_type
 from treecomp.codegen.function import Function, Tables
-from treecomp.codegen.values import I8, U8, U64, Pointer, Record, Type, Value
+from treecomp.codegen.values import U8, U64, Pointer, Record, Type, Value
 from treecomp.plan import Shape
 from treecomp.plan.explain import POINTS_AT_ONCE, VISIT_BITS, Visit
 from treecomp.plan.layout import ALIGNMENT
 
-STRIP_REGISTERS = 4  # A strip of rows fills this many, so that two values a row stay in x86's sixteen.
-TILE_STRIPS = 2  # Strips that share a visit. More would push a tree's slots out of the first-level cache.
+STRIP_VECTORS = 4  # A strip of rows fills this many, so that two values a row stay in x86's registers.
+TILE_BYTES = 1024  # One value of each row that shares a visit. More would overflow the first-level cache.
 
 
 def workspace_size(shape: Shape, header: Record) -> Value:
@@ -36,9 +36,13 @@ def workspace_size(shape: Shape, header: Record) -> Value:
     return sum(sizes[1:], sizes[0])
 
 
-def _strip(shape: Shape) -> Type:
-    real = Type.of(shape.precision)
-    return real * (STRIP_REGISTERS * shape.mask_bytes // real.itemsize)
+def _lanes(shape: Shape) -> int:
+    """Reals in a vector, which is as wide as a mask."""
+    return shape.block // Type.of(shape.precision).bits
+
+
+def _tile_rows(shape: Shape) -> int:
+    return TILE_BYTES // Type.of(shape.precision).itemsize
 
 
 def _pitch(shape: Shape) -> int:
@@ -50,8 +54,8 @@ def _sizes(shape: Shape, header: Record) -> list[Value]:
     """Of the sums, the slots, the edges' masks and the forks' rates. Each keeps the next one aligned."""
     return [
         header.column_count * _pitch(shape),
-        header.slot_count * (header.most_points + 1) * TILE_STRIPS * _strip(shape).lanes,
-        (header.most_forks + 1) * (2 * shape.mask_bytes // Type.of(shape.precision).itemsize),
+        header.slot_count * (header.most_points + 1) * _tile_rows(shape),
+        (header.most_forks + 1) * 2 * _lanes(shape),
         header.most_forks * 2 * header.most_points.rounded_up(POINTS_AT_ONCE),
     ]
 
@@ -89,38 +93,45 @@ class _Explainer:
         self, f: Function, shape: Shape, tables: Tables, masks: Pointer, rows: Value, workspace: Pointer
     ) -> None:
         self.f, self.shape, self.tables, self.masks, self.rows = f, shape, tables, masks, rows
-        self.real, self.strip = Type.of(shape.precision), _strip(shape)
+        self.real, self.lanes = Type.of(shape.precision), _lanes(shape)
+        self.strip_rows = STRIP_VECTORS * self.lanes
         sums, slots, edges, _ = _sizes(shape, tables.header)
         self.sums = workspace
-        self.slots = (workspace + sums).cast(self.strip)
+        self.slots = (workspace + sums).lanes(self.lanes)
         # The rows that agree with every split of an edge's feature down to that edge. The first has all rows.
         self.edges = (workspace + sums + slots).cast(mask_type(shape))
         self.rates = workspace + sums + slots + edges  # Per fork: `known` at each point, then its slopes.
         self.edges[0] = -1
 
     def clear(self) -> None:
-        with self.f.range(0, self.tables.header.column_count) as column, self._strips(0, self.rows) as row:
-            self._sum(column, row)[0] = 0
+        with (
+            self.f.range(0, self.tables.header.column_count) as column,
+            self.f.range(0, self.rows, self.strip_rows) as row,
+        ):
+            (self.sums + column * _pitch(self.shape) + row).lanes(self.strip_rows)[0] = 0
 
     def add(self, tree: Record) -> None:
-        f, tile_rows = self.f, TILE_STRIPS * self.strip.lanes
-        self.forks, self.point_count = self.tables["forks"] + tree.first_fork, tree.point_count
-        self.padded_count = self.point_count.rounded_up(POINTS_AT_ONCE)
-        weights, visits = self.tables["weights"] + tree.first_point, self.tables["visits"]
+        f, tile_rows = self.f, _tile_rows(self.shape)
+        self.forks = self.tables["forks"] + tree.first_fork
+        self.point_count = tree.point_count.at_least(1)  # It is, and so LLVM drops the tests for empty loops.
+        self.strip_size = (self.point_count + 1) * STRIP_VECTORS
+        points, weights = (self.tables[name] + tree.first_point for name in ("points", "weights"))
+        visits = self.tables["visits"]
         with f.range(0, tree.fork_count) as number:
-            self._prepare(number, self.tables["points"] + tree.first_point)
-        with f.range(0, self.rows, tile_rows) as tile:
-            end = (tile + tile_rows).at_most(self.rows)
-            with self._strips(tile, end) as row, f.range(0, self.point_count) as point:
-                self._slot(f.constant(0), row)[point] = weights[point].to(self.real)
+            self._prepare(number, points)
+        with f.range(0, self.rows, tile_rows) as self.first_row:
+            self.end_row = (self.first_row + tile_rows).at_most(self.rows)
+            with self._strips(f.constant(0)) as (_, root, _, _), f.range(0, self.point_count) as point:
+                root.cast(self.real * self.strip_rows)[point] = weights[point].to(self.real)
             with f.range(tree.first_visit, tree.end_visit) as place:
                 visit = visits[place].to(U64)
+                number = visit >> VISIT_BITS
                 for kind in f.cases(visit & (1 << VISIT_BITS) - 1, Visit):
-                    with self._strips(tile, end) as row:
-                        self._visit(kind, visit >> VISIT_BITS, row)
+                    entering = kind in (Visit.ENTER_STEM, Visit.ENTER_CROTCH)
+                    (self._enter if entering else self._leave)(kind, number)
 
     def _prepare(self, number: Value, points: Pointer) -> None:
-        """What a fork needs for the whole block. Rates are not stored in the tables, which they would swell."""
+        """What a fork needs for the whole block. Stored rates would make the tables several times larger."""
         fork = self.forks.at(number)
         agree = self.edges[fork.earlier]
         goes_second = self.masks.bytes_on(fork.mask).cast(agree.type)[0] ^ -fork.swapped
@@ -132,69 +143,85 @@ class _Explainer:
             (known + point).lanes(POINTS_AT_ONCE)[0] = (t * inverse).to(self.real)
             (slopes + point).lanes(POINTS_AT_ONCE)[0] = (inverse * inverse * kept).to(self.real)
 
-    def _visit(self, kind: Visit, number: Value, row: Value) -> None:
-        f, fork = self.f, self.forks.at(number)
-        share, (known, slopes) = fork.share.to(self.real), self._rates(number)
-        own, first, second = (self._slot(slot, row) for slot in (fork.slot, *_below(fork.slot)))
-        if kind in (Visit.ENTER_STEM, Visit.ENTER_CROTCH):
-            own[-1] = pull = self._pull(number, share, row)
-            with f.range(0, self.point_count) as point:
-                reach = own[point]
-                first[point] = going_first = reach * _multiply_add(pull, known[point], share)
-                if kind is Visit.ENTER_CROTCH:
-                    second[point] = reach - going_first
-            return
+    def _enter(self, kind: Visit, number: Value) -> None:
+        fork, (known, _) = self.forks.at(number), self._rates(number)
+        share = self._filled(fork.share)
+        amounts = share.like(1) - share, -share
+        with self._strips(fork.slot) as (row, own, first, second):
+            pulls = self._pulls(number, row, *amounts)
+            for vector, pull in enumerate(pulls):
+                own[vector - STRIP_VECTORS] = pull
+            with self.f.range(0, self.point_count) as point:
+                chance = self._filled(known[point])
+                for vector, pull in enumerate(pulls):
+                    at = point * STRIP_VECTORS + vector
+                    reach = own[at]
+                    first[at] = going_first = reach * _multiply_add(pull, chance, share)
+                    if kind is Visit.ENTER_CROTCH:
+                        second[at] = reach - going_first
 
-        total, leaf = f.variable(f.constant(0, self.strip)), fork.second_value.to(self.real)
-        if kind is Visit.TWIG:  # The gap is the same at every point.
-            gap = fork.first_value.to(self.real) - leaf
-            pull, mean = self._pull(number, share, row) * gap, share * gap + leaf
+    def _leave(self, kind: Visit, number: Value) -> None:
+        f, fork, (known, slopes) = self.f, self.forks.at(number), self._rates(number)
+        share, leaf = self._filled(fork.share), self._filled(fork.second_value)
+        sums = self.sums + fork.column * _pitch(self.shape)
+        if kind is Visit.TWIG:  # The gap is the same at every point, so it goes into the pull.
+            gap = self._filled(fork.first_value) - leaf
+            amounts, mean = ((share.like(1) - share) * gap, -share * gap), share * gap + leaf
+        with self._strips(fork.slot) as (row, own, first, second):
+            if kind is Visit.TWIG:
+                pulls = self._pulls(number, row, *amounts)
+            else:
+                pulls = [own[vector - STRIP_VECTORS] for vector in range(STRIP_VECTORS)]
+            totals = [f.variable(share.like(0)) for _ in pulls]
             with f.range(0, self.point_count) as point:
-                total.value = _multiply_add(own[point], slopes[point], total.value)
-                own[point] = _multiply_add(pull, known[point], mean)
-        else:
-            pull = own[-1]
-            with f.range(0, self.point_count) as point:
-                other = second[point] if kind is Visit.LEAVE_CROTCH else leaf
-                gap = first[point] - other
-                total.value = _multiply_add(own[point] * gap, slopes[point], total.value)
-                own[point] = _multiply_add(gap, _multiply_add(pull, known[point], share), other)
-        sums = self._sum(fork.column, row)
-        sums[0] = _multiply_add(total.value, pull, sums[0])
+                chance, slope = self._filled(known[point]), self._filled(slopes[point])
+                for vector, (pull, total) in enumerate(zip(pulls, totals, strict=True)):
+                    at = point * STRIP_VECTORS + vector
+                    if kind is Visit.TWIG:
+                        total.value = _multiply_add(own[at], slope, total.value)
+                        own[at] = _multiply_add(pull, chance, mean)
+                    else:
+                        other = second[at] if kind is Visit.LEAVE_CROTCH else leaf
+                        gap = first[at] - other
+                        total.value = _multiply_add(own[at] * gap, slope, total.value)
+                        own[at] = _multiply_add(gap, _multiply_add(pull, chance, share), other)
+            gains = (sums + row).lanes(self.lanes)
+            for vector, (pull, total) in enumerate(zip(pulls, totals, strict=True)):
+                gains[vector] = _multiply_add(total.value, pull, gains[vector])
 
-    def _pull(self, number: Value, share: Value, row: Value) -> Value:
-        lanes, width, row = self.strip.lanes, self.shape.mask_bytes, row.to(U64)
-        pull = self.f.constant(0, self.strip)
-        for side, amount in ((1, share.like(1) - share), (2, -share)):
-            words = (
-                (self.edges + number * 2 + side).cast(U8).bytes_on(row & width - 1).cast(U64 * (lanes // 8))
-            )
-            signs = (words[0] << (row / width ^ 7)).view(I8 * lanes)
-            pull = (signs < 0).select(pull.like(amount), pull)
-        return pull
+    def _pulls(self, number: Value, row: Value, first: Value, second: Value) -> list[Value]:
+        """For a strip: `first` or `second` in the rows that agree with that edge of the fork, else 0."""
+        width, whole, row = self.shape.mask_bytes, Type("i", self.real.bits), row.to(U64)
+        to_sign = (row / width ^ self.real.bits - 1).to(whole)
+        pulls = [first.like(0)] * STRIP_VECTORS
+        for side, amount in enumerate((first, second), 1):
+            bytes_ = (self.edges + number * 2 + side).bytes_on(row & width - 1).cast(U8 * self.lanes)
+            pulls = [
+                (bytes_[vector].to(whole) << to_sign < 0).select(amount, pull)
+                for vector, pull in enumerate(pulls)
+            ]
+        return pulls
 
     @contextmanager
-    def _strips(self, start: Value | int, end: Value) -> Iterator[Value]:
-        with self.f.range(start, end, self.strip.lanes) as row:
-            yield row
+    def _strips(self, slot: Value) -> Iterator[tuple[Value, Pointer, Pointer, Pointer]]:
+        """Loop over a tile's strips: the first row, and the values in `slot` and in its children's slots."""
+        below = (slot | 1) + 1  # Each depth has a pair of slots.
+        slot_size = self.strip_size * (_tile_rows(self.shape) // self.strip_rows)
+        starts = [self.slots + each * slot_size for each in (slot, below, below + 1)]
+        offset = self.f.variable(STRIP_VECTORS)
+        with self.f.range(self.first_row, self.end_row, self.strip_rows) as row:
+            own, first, second = (start + offset.value for start in starts)
+            yield row, own, first, second
+            offset.value += self.strip_size
 
     def _rates(self, number: Value) -> tuple[Pointer, Pointer]:
-        known = self.rates + number * 2 * self.padded_count
-        return known, known + self.padded_count
+        padded = self.point_count.rounded_up(POINTS_AT_ONCE)
+        return self.rates + number * 2 * padded, self.rates + (number * 2 + 1) * padded
 
-    def _slot(self, slot: Value, row: Value) -> Pointer:
-        strip = row.to(U64) / self.strip.lanes & TILE_STRIPS - 1
-        return self.slots + ((slot * TILE_STRIPS + strip) * (self.point_count + 1) + 1)
-
-    def _sum(self, column: Value, row: Value) -> Pointer:
-        return (self.sums + column * _pitch(self.shape) + row).cast(self.strip)
-
-
-def _below(slot: Value) -> tuple[Value, Value]:
-    """Each depth has a pair of slots."""
-    return (slot | 1) + 1, (slot | 1) + 2
+    def _filled(self, scalar: Value) -> Value:
+        return self.f.constant(0, self.real * self.lanes).like(scalar.to(self.real))
 
 
 def _multiply_add(value: Value, factor: Value, term: Value) -> Value:
     """Fused where the target can: the trainers' own SHAP values are not reproduced to the bit."""
-    return value.intrinsic("fmuladd", value.like(factor), value.like(term))
+    return value.intrinsic("fmuladd", factor, term)

@@ -20,7 +20,7 @@ from treecomp.plan.shape import Shape
 
 POINTS_AT_ONCE = 4  # Each rule is padded to a multiple of this.
 VISIT_BITS = 3  # A visit is its fork's number within the tree, and then this many bits of `Visit`.
-POINT_CYCLES = 0.6  # Per row, split and point.
+POINT_CYCLES = {"float64": 1.0, "float32": 0.5}  # Per row, split and point.
 # How far a cover may be from the sum of its children's, relatively: LightGBM counts, and XGBoost rounds.
 COVER_SLACK = {"float64": 1e-12, "float32": 1e-5}
 
@@ -93,7 +93,7 @@ def plan_explain(forest: Forest, shape: Shape, column: Array, mask: Array) -> tu
         "most_points": point_count.max(initial=0),
         "slot_count": slot.max(initial=1) + 1,
     }
-    return parts, POINT_CYCLES * point_count[tree_of].sum()
+    return parts, POINT_CYCLES[forest.precision] * point_count[tree_of].sum()
 
 
 def _refuse(cause: str, remedy: str) -> NoReturn:
@@ -118,8 +118,9 @@ def _shares(forest: Forest, children: Array) -> Array:
         sound = abs(total - forest.split_cover) <= COVER_SLACK[forest.precision] * total
     sound &= (covers >= 0).all(axis=1) & np.isfinite(total)
     if not sound.all():
+        tree = forest.split_tree[sound.argmin()]
         _refuse(
-            f"in tree {forest.split_tree[sound.argmin()]} a cover is negative or not the sum of its children's",
+            f"in tree {tree} a cover is negative or is not the sum of its children's",
             "Save it again from its trainer.",
         )
     shares: Array = np.divide(
