@@ -1,0 +1,47 @@
+"""What a deployment runs on the nodes. Unpickling a model finds it linked already, if it has been here."""
+
+from __future__ import annotations
+
+import time
+from typing import Any, NamedTuple
+
+import ray
+
+from treecomp.bundle import Origin
+from treecomp.plan import Task
+from treecomp.portable import Portable
+from treecomp.targets import Target
+
+
+class Code(NamedTuple):
+    """What a node runs, and where it got it."""
+
+    node: str
+    target: Target
+    origin: Origin
+
+
+class Answer(NamedTuple):
+    values: Any
+    seconds: float
+    code: Code
+
+
+def costliest(origins: set[Origin]) -> Origin:
+    return "compiled" if "compiled" in origins else "cache" if "cache" in origins else "artifact"
+
+
+def _prepare(model: Portable, task: Task) -> Code:
+    builds = [engine.build(task) for engine in model._engines]
+    node = ray.get_runtime_context().get_node_id()
+    return Code(node, builds[0].target, costliest({build.origin for build in builds}))
+
+
+def _score(model: Portable, task: Task, method: str, rows: Any, options: dict[str, Any]) -> Answer:
+    code, start = _prepare(model, task), time.perf_counter()
+    values = getattr(model, method)(rows, n_jobs=1, **options)
+    return Answer(values, time.perf_counter() - start, code)
+
+
+prepare: Any = ray.remote(_prepare)
+score: Any = ray.remote(_score)
