@@ -28,6 +28,7 @@ from treecomp.plan.layout import ALIGNMENT
 
 STRIP_VECTORS = 4  # A strip of rows fills this many, so that two values a row stay in x86's registers.
 TILE_BYTES = 1024  # One value of each row that shares a visit. More would overflow the first-level cache.
+BATCH_FORKS = 128  # Per column, summed apart: one long float32 sum would round the late, small gains away.
 
 
 def workspace_size(shape: Shape, header: Record) -> Value:
@@ -70,19 +71,34 @@ def emit_explain(module: ir.Module, name: str, shape: Shape) -> None:
     tables, real = Tables(start), Type.of(shape.precision)
     explainer = _Explainer(f, shape, tables, masks, rows, workspace.cast(real))
     columns, outputs = tables.header.column_count, tables.header.output_count
+
+    def results(row: Value, output: Value) -> Pointer:
+        own: Pointer = out.cast(real) + ((first + row) * outputs + output) * (columns + 1)
+        return own
+
     with f.range(0, outputs) as number:
         output = tables["explained_outputs"].at(number)
-        explainer.clear()
-        with f.each(tables["explained_trees"], output.first_tree, output.end_tree) as tree:
-            explainer.add(tree)
         with f.range(0, rows) as row:
-            place = (first + row) * outputs + number
-            own = out.cast(real) + place * (columns + 1)
+            own = results(row, number)
             with f.range(0, columns) as column:
-                own[column] = explainer.sums[column * _pitch(shape) + row]
+                own[column] = 0
             own[columns] = (output.base + output.mean).to(real)
             with f.when(initial.address() != 0):
-                own[columns] = initial.cast(real)[place] + output.mean.to(real)
+                own[columns] = initial.cast(real)[(first + row) * outputs + number] + output.mean.to(real)
+        trees, tree, end = tables["explained_trees"], f.variable(output.first_tree), output.end_tree
+        with f.forever() as batches:
+            batches.go_on_if(tree.value < end)
+            explainer.clear()
+            forks = f.variable(0)
+            with f.forever() as batch:
+                explainer.add(trees.at(tree.value))
+                forks.value += trees.at(tree.value).fork_count
+                tree.value += 1
+                batch.go_on_if((tree.value < end) & (forks.value < columns * BATCH_FORKS))
+            with f.range(0, rows) as row:
+                own = results(row, number)
+                with f.range(0, columns) as column:
+                    own[column] += explainer.sums[column * _pitch(shape) + row]
     f.finish()
 
 
