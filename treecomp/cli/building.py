@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import sys
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,7 +12,7 @@ from treecomp import pipeline
 from treecomp.bundle import Bundle
 from treecomp.engine import Engine
 from treecomp.ensemble import Ensemble, files_by_name
-from treecomp.errors import FileError, InputError, ModelError, TreecompError
+from treecomp.errors import ClusterError, FileError, InputError, ModelError, TreecompError
 from treecomp.loading import load
 from treecomp.model import Model
 from treecomp.plan import Plan
@@ -42,11 +43,21 @@ def parse_march(names: Sequence[str] | None) -> tuple[Target, ...] | None:
     if not names:
         return None
     targets = [Target.parse(name) for name in names if name != "cluster"]
-    if "cluster" in names:
-        from treecomp.ray import survey
+    return pipeline.parse_targets([*targets, *(_cluster_targets() if "cluster" in names else ())])
 
-        targets += survey().targets
-    return pipeline.parse_targets(targets)
+
+def _cluster_targets() -> tuple[Target, ...]:
+    """Says whom it asked, since Ray starts a cluster of one if it finds none."""
+    from treecomp.ray import survey
+
+    found = survey()
+    print(f"Ray nodes asked: {len(found.nodes):,}.", file=sys.stderr)
+    for node in found.nodes:
+        if node.target is None:
+            print(f"warning: no code is built for node {node.id[:8]}: {node.problem}", file=sys.stderr)
+    if not found.targets:
+        raise ClusterError("No node could say what it runs. Install treecomp on them, or name the targets.")
+    return found.targets
 
 
 def input_files(paths: Sequence[Path]) -> list[Path]:

@@ -9,6 +9,7 @@ from string import Template
 from treecomp.cli.building import Module
 from treecomp.codegen.driver import OUT_OF_MEMORY
 from treecomp.codegen.standalone import UNSUPPORTED_CPU
+from treecomp.inputs.categories import known_labels
 from treecomp.schema import Label, Schema
 
 _HEADER = Template("""\
@@ -102,7 +103,8 @@ def _notes(schema: Schema) -> Iterator[str]:
     also = "" if schema.missing_value is None else f", or {schema.missing_value!r},"
     yield f"Pass NaN{also} for a missing value."
     yield "The columns are those of the training data, in order."
-    labels, unplaced = _labels_by_column(schema)
+    known = known_labels(schema)
+    labels, unplaced = ({}, schema.category_labels or ()) if known is None else (known, ())
     categorical = {*schema.categorical_features, *labels}
     for column in range(schema.feature_count) if schema.feature_names else sorted(categorical):
         name = f" {_quoted(schema.feature_names[column])}" if schema.feature_names else ""
@@ -115,17 +117,7 @@ def _notes(schema: Schema) -> Iterator[str]:
             yield f"  [{column}]{name}"
     for number, own in enumerate(unplaced, 1):
         yield f"The training frame's category column {number} of {len(unplaced)} takes these codes, else NaN:"
-        yield from _codes(own)
-
-
-def _labels_by_column(schema: Schema) -> tuple[dict[int, tuple[Label, ...]], list[tuple[Label, ...]]]:
-    """Also return the lists whose column the model does not record."""
-    lists = schema.category_labels or ()
-    if schema.library == "xgboost":
-        return {column: labels for column, labels in enumerate(lists) if labels}, []
-    # LightGBM lists the frame's category columns. Ordered ones are not categorical features, and integer
-    # columns may be, so even equal counts would not prove which list belongs to which column.
-    return {}, [labels or () for labels in lists]
+        yield from _codes(own or ())
 
 
 def _codes(labels: tuple[Label, ...]) -> Iterator[str]:
@@ -134,4 +126,5 @@ def _codes(labels: tuple[Label, ...]) -> Iterator[str]:
 
 def _quoted(label: Label) -> str:
     """As JSON, with nothing that could open or end a comment, or make a trigraph."""
-    return json.dumps(label).replace("*", "\\u002a").replace("??", "?\\u003f")
+    text = json.dumps(label, ensure_ascii=not str(label).isprintable())
+    return text.replace("*", "\\u002a").replace("??", "?\\u003f")

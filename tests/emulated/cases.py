@@ -1,0 +1,122 @@
+"""Models of every shape, with rows that trouble them and their trainers' answers."""
+
+import functools
+from dataclasses import dataclass, replace
+
+import lightgbm
+import numpy as np
+import xgboost
+
+from tests.forests import RandomModel, Recipe
+
+BOUND_COUNTS = (1, 2, 3, 4, 7, 8, 15, 16, 31, 32, 63, 64, 127, 128, 254, 255, 256, 600)
+ODD_CATEGORIES = (np.nan, np.inf, -np.inf, -0.5, -1, 2.0**31, -(2.0**31), 2.0**32, 1e30, -1e30)
+BLOCK = 512
+
+
+class EvenModel(RandomModel):
+    """Every leaf is as likely as any other, so that the plan slices whole trees."""
+
+    def _tree(self, number):
+        return _evenly_counted(super()._tree(number))
+
+
+class LopsidedModel(RandomModel):
+    """Hardly a training row went left, so the plan slices little of each tree. Our rows go anywhere."""
+
+    def _tree(self, number):
+        nodes = super()._tree(number)
+        for node in nodes:
+            if "children" in node:
+                left, right = (nodes[child] for child in node["children"])
+                left["count"] = node["count"] // 1000
+                right["count"] = node["count"] - left["count"]
+        return nodes
+
+
+class BoundsModel(RandomModel):
+    """Feature i has just BOUND_COUNTS[i] thresholds, in search trees that let a row meet each of them."""
+
+    def __init__(self, recipe):
+        super().__init__(replace(recipe, features=len(BOUND_COUNTS), trees=0))
+        self.pools = [np.sort(self.random.normal(size=count)) for count in BOUND_COUNTS]
+        parts = [(n, part) for n, pool in enumerate(self.pools) for part in np.split(pool, [200, 400])]
+        self.trees = [self._search_tree(feature, part) for feature, part in parts if len(part)]
+        self.recipe = replace(self.recipe, trees=len(self.trees))
+
+    def _search_tree(self, feature, thresholds):
+        nodes = [{"within": thresholds}]
+        for node in nodes:
+            node["value"] = float(self.random.normal())
+            if len(within := node.pop("within")):
+                half = len(within) // 2
+                node |= {"feature": feature, "threshold": float(within[half]), "missing": 2}
+                node |= {"default_left": half % 2, "children": [len(nodes), len(nodes) + 1]}
+                nodes += [{"within": within[:half]}, {"within": within[half + 1 :]}]
+        return _evenly_counted(nodes)
+
+
+def _evenly_counted(nodes):
+    for node in reversed(nodes):
+        node["count"] = sum(nodes[child]["count"] for child in node.get("children", ())) or 1
+    return nodes
+
+
+_MODELS = {
+    **{f"{n}-leaves": (EvenModel, Recipe(seed=n, leaves=n, trees=18)) for n in (8, 16, 32, 64, 128, 256)},
+    "bounds": (BoundsModel, Recipe(seed=1)),
+    "multiclass": (RandomModel, Recipe(seed=2, outputs=3, features=11, thresholds=300)),
+    "categorical": (RandomModel, Recipe(seed=3, trees=18, categories=100)),
+    "lopsided": (LopsidedModel, Recipe(seed=4, leaves=300, trees=18)),
+    "deep": (EvenModel, Recipe(seed=5, leaves=700, trees=3, features=9, categories=20)),
+    "linear": (RandomModel, Recipe(seed=6, features=11, categories=5, linear=True)),
+    "deep-linear": (EvenModel, Recipe(seed=7, leaves=300, trees=2, linear=True)),
+}
+NAMES = [f"lightgbm-{name}" for name in _MODELS]
+NAMES += [f"xgboost-{name}" for name, (_, recipe) in _MODELS.items() if not recipe.linear]
+
+
+@dataclass(frozen=True)
+class Case:
+    source: str | bytes
+    rows: np.ndarray
+    booster: object
+
+    def scores(self, rows, *, raw):
+        if isinstance(self.booster, lightgbm.Booster):
+            return self.booster.predict(rows, raw_score=raw, num_threads=1)
+        return self.booster.inplace_predict(rows, predict_type="margin" if raw else "value")
+
+    def leaves(self, rows):
+        """XGBoost takes no infinities here."""
+        if isinstance(self.booster, lightgbm.Booster):
+            return self.booster.predict(rows, pred_leaf=True, num_threads=1)
+        return self.booster.predict(xgboost.DMatrix(rows, nthread=1), pred_leaf=True)
+
+
+@functools.cache
+def case(name):
+    library, _, model = name.partition("-")
+    kind, recipe = _MODELS[model]
+    made = kind(recipe)
+    if library == "lightgbm":
+        return Case(text := made.lightgbm_text(), _rows(made), lightgbm.Booster(model_str=text))
+    data = made.xgboost_json()
+    return Case(data, _rows(made), xgboost.Booster({"nthread": 1}, model_file=bytearray(data)))
+
+
+def _rows(made):
+    """One float32 tie with a threshold sends a whole block to a second search, which would hide the first.
+
+    So the first block is full of ties, the second has none, the third has one row of them, and so on.
+    """
+    rows = made.rows(8 * BLOCK if isinstance(made, BoundsModel) else 3 * BLOCK + 70)
+    if made.recipe.categories:
+        rows[: len(ODD_CATEGORIES), -1] = ODD_CATEGORIES
+    calm = np.arange(len(rows)) // BLOCK % 3 > 0
+    calm[3 * BLOCK - 3] = False
+    with np.errstate(over="ignore"):
+        for column, pool in zip(rows.T, made.pools, strict=True):
+            tied = np.isin(column.astype("f4"), np.append(pool, np.inf).astype("f4"))
+            column[tied & calm] = made.random.choice(column[~tied], (tied & calm).sum())
+    return rows

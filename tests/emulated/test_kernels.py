@@ -1,0 +1,155 @@
+"""The objects that artifacts hold, run on CPUs that this machine may lack, against the trainers.
+
+qemu has no AVX-512, so Bochs runs that code. Each machine starts once, and runs every case.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pytest
+
+import treecomp
+from tests import test_corpus as corpus
+from tests.emulated import cases
+from tests.emulated.programs import Program
+from tests.explaining import assert_close
+from tests.requirements import emulated_python
+from treecomp import Target, pipeline
+from treecomp.cli.building import Module
+from treecomp.codegen import backend
+from treecomp.plan.layout import COLUMN_TYPES
+from treecomp.store.cache import Cache
+
+MACHINES = {
+    "bochs": ("x86-64-v4", Program.run_on_bochs),
+    "aarch64": ("neoverse-n1", Program.run_on_aarch64),
+    "sse2": ("x86-64", lambda program: program.run_natively(*emulated_python("qemu64,-pni")[:-1])),
+}
+if Target.parse("x86-64-v4@linux").runs_on(Target.host()):
+    MACHINES["this-cpu"] = ("x86-64-v4", Program.run_natively)
+ROW_COUNTS = (0, 1, 3, 63, 65, 511, 512, 513)
+EXPLAINED = ("lightgbm-16-leaves", "lightgbm-deep", "xgboost-categorical", "xgboost-multiclass")
+EXPORTED = ("lightgbm-categorical", "xgboost-multiclass")
+
+
+@dataclass(frozen=True)
+class Check:
+    what: str
+    status: str
+    result: str
+    answers: list  # Any one of them passes.
+    kind: str = "exact"  # Or "final", after another library's `exp`; or "explain", which may be fused.
+
+
+class Suite:
+    """One program for all the cases, and what each case must find in its results."""
+
+    def __init__(self, folder, target):
+        self.program, self.target = Program(folder, target), target
+        self.checks, self.shapes = {}, set()
+
+    def add_random(self, name):
+        case = cases.case(name)
+        bundle, rows = treecomp.compile(case.source, target=self.target)._bundle, case.rows
+        (scores,) = bundle.builds
+        with np.errstate(over="ignore"):
+            narrow, whole = rows[:600].astype("f4"), np.nan_to_num(rows[:600]).clip(-1e6, 1e6).astype("i4")
+        batches = [rows, *(rows[:count] for count in ROW_COUNTS), narrow, np.asfortranarray(rows[:600])]
+        for batch in [*batches, np.asfortranarray(narrow), whole, np.asfortranarray(whole, "i8")]:
+            self._call(name, scores, batch, [case.scores(batch, raw=True)] if len(batch) else [np.zeros(0)])
+        self._call(name, scores, narrow, [case.scores(narrow, raw=False)], raw=False)
+        leaves = pipeline.compile_bundle(bundle, self.target, "leaves", Cache.open(True))
+        for batch in (rows[:1].clip(-3e38, 3e38), rows[:1100].clip(-3e38, 3e38)):
+            self._call(name, leaves, batch, [case.leaves(batch)])
+        if name in EXPLAINED:
+            values = pipeline.compile_bundle(bundle, self.target, "explain", Cache.open(True))
+            for batch in (rows[:1], rows[:530]):
+                self._call(name, values, batch, [explained_here(case, batch, values.plan.features)])
+        if name in EXPORTED:
+            self._call_export(name, Module(name.replace("-", "_"), scores.plan, bundle.schema, self.target))
+
+    def add_stored(self, name):
+        path, rows, answers = corpus.load(name)
+        rows = rows if rows.dtype.kind == "f" else rows.astype(np.float32)  # As both trainers read integers.
+        (scores,) = treecomp.compile(path, target=self.target)._bundle.builds
+        self._call(name, scores, rows, [raw for raw, _ in answers])
+        self._call(name, scores, rows[:2], [raw[:2] for raw, _ in answers])
+        if "expectile" not in name:  # Its running sums magnify an ulp of `exp`.
+            self._call(name, scores, rows, [final for _, final in answers], raw=False)
+
+    def _call(self, name, build, rows, answers, *, raw=True):
+        program, plan = self.program, build.plan
+        self.shapes.add(plan.shape)
+        for stage, (_, code) in build.code.items():
+            if stage != "entry":  # Only Python calls it.
+                program.link(code)
+        by_columns = not rows.flags.c_contiguous
+        dtype = plan.shape.precision if plan.shape.task != "leaves" else answers[0].dtype
+        result = program.result((len(rows), plan.width(raw=raw)), dtype)
+        matrix = program.address(rows.T if by_columns else rows), len(rows), *rows.strides
+        status = program.call(
+            f"{build.code['driver'].name}_matrix",
+            *(program.address(plan.tables), *matrix, COLUMN_TYPES.index(rows.dtype.str), result, int(raw)),
+        )
+        what = f"{plan.shape.task} of {len(rows)} rows of {rows.dtype}, {by_columns=}, {raw=}"
+        kind = "explain" if plan.shape.task == "explain" else "exact" if raw else "final"
+        self.checks.setdefault(name, []).append(Check(what, status, result, answers, kind))
+
+    def _call_export(self, name, module):
+        program, case = self.program, cases.case(name)
+        program.link(backend.to_object(module.to_llvm(), self.target))
+        result = program.result((len(case.rows), module.plan.width(raw=True)), np.float64)
+        status = program.call(f"{module.name}_predict", program.address(case.rows), len(case.rows), 1, result)
+        self.checks[name].append(Check("the C entry", status, result, [case.scores(case.rows, raw=True)]))
+
+
+def explained_here(case, rows, features):
+    """This machine's SHAP values, which other tests compare with the trainers'."""
+    values = treecomp.compile(case.source).explain(rows).reshape(len(rows), -1, rows.shape[1] + 1)
+    return values[..., [*features, -1]]
+
+
+@pytest.fixture(scope="module", params=MACHINES)
+def finished(request, tmp_path_factory):
+    name, run = MACHINES[request.param]
+    suite = Suite(tmp_path_factory.mktemp(request.param), Target.parse(name))
+    for name in cases.NAMES:
+        suite.add_random(name)
+    for name in corpus.WITH_ARRAYS:
+        suite.add_stored(name)
+    return suite, run(suite.program)
+
+
+@pytest.mark.parametrize("name", [*cases.NAMES, *corpus.WITH_ARRAYS])
+def test_answers(finished, name):
+    suite, results = finished
+    for check in suite.checks[name]:
+        assert results[check.status] == 0, check.what
+        got = results[check.result].reshape(check.answers[0].shape)
+        answers = [answer.astype(got.dtype) for answer in check.answers]
+        if check.kind == "explain":
+            assert_close(got, answers[0], answers[0].sum(axis=-1))
+        elif check.kind == "final":
+            assert any(corpus.agree(got, answer, corpus.LINK_ULPS) for answer in answers), check.what
+        else:
+            wrong = min((wrong_rows(got, answer) for answer in answers), key=len)
+            assert not wrong, f"{check.what}: rows {wrong[:20]} differ"
+
+
+def wrong_rows(got, wanted):
+    """NaNs may differ in sign and payload; nothing else may."""
+    bits = f"u{got.itemsize}"
+    same = (got.view(bits) == wanted.view(bits)) | (np.isnan(got) & np.isnan(wanted))
+    return np.unique(np.nonzero(~same)[0]).tolist()
+
+
+@pytest.mark.parametrize("precision", ["float32", "float64"])
+@pytest.mark.parametrize("task", ["scores", "leaves"])
+def test_the_cases_reach_every_shape(finished, task, precision):
+    """The planner chooses the shapes, so a change to its costs could leave a kernel untested."""
+    shapes = [shape for shape in finished[0].shapes if (shape.task, shape.precision) == (task, precision)]
+    assert {shape.slots for shape in shapes if not shape.deep} >= {8, 16, 32, 64, 128, 256}
+    assert {shape.slots == 256 for shape in shapes if shape.deep} == {False, True}
+    assert {shape.deep for shape in shapes if shape.categorical} == {False, True}
+    if (task, precision) == ("scores", "float64"):
+        assert {shape.deep for shape in shapes if shape.linear} == {False, True}
