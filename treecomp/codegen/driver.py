@@ -88,10 +88,10 @@ class _Driver:
                     self._run("sum", *chunk, sums + number * block, staged)
             self._link(sums, block, first, rows)
 
-        words = walk.scratch_words(self.tables.header)
+        size = walk.scratch_bytes(self.tables.header)
         with (
             f.when(sliced < self.rows),
-            scratch(f, (self.real, self.width), (I64, words)) as (sums, memory),
+            scratch(f, (self.real, self.width), (U8, size)) as (sums, memory),
             f.range(sliced, self.rows) as row,
         ):
             self._start_sums(sums, 1, row, f.constant(1))

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from llvmlite import ir
 
 from treecomp.codegen import permutes
 from treecomp.codegen.bits import at_least, mask_type, transposed
 from treecomp.codegen.function import Function, Tables
 from treecomp.codegen.gather import pitch
-from treecomp.codegen.values import BOOL, F32, F64, I32, I64, U8, Pointer, Record, Type, Value, joined
+from treecomp.codegen.values import BOOL, F32, F64, I32, I64, U8, U64, Pointer, Record, Type, Value, joined
 from treecomp.forest import ZERO_BAND
 from treecomp.plan import Shape
 from treecomp.plan.layout import NIBBLE_MASKS
@@ -46,8 +48,9 @@ def _emit_masks(
     f: Function, tables: Tables, channel: Record, planes: list[Value], missing: Value, masks: Pointer
 ) -> None:
     """bin > rank, when its high nibble is greater, or is no less and its low nibble is greater."""
+    planes = [plane & ~missing for plane in planes]
     high, low = at_least(planes[4:]), at_least(planes[:4])
-    missing_left = [missing.like(0), ~missing, *high[1:]]  # A missing value is in bin 0.
+    missing_left = [missing.like(0), ~missing, *high[1:]]
     missing_right = [mask | missing for mask in missing_left]
     nibbles = f.stack(missing.type, 2 * NIBBLE_MASKS + 16)
     for number, mask in enumerate(missing_left + missing_right + low[1:]):
@@ -59,18 +62,34 @@ def _emit_masks(
         masks[place + 1] = pair[1] | (pair[0] & nibbles.bytes_on(condition.low)[0])
 
 
+class Grid:
+    """A channel's search: a monotone map finds a cell, a table the bounds below it, and halvings the rest."""
+
+    def __init__(self, tables: Tables, channel: Record) -> None:
+        self._map = channel.origin, channel.scale, channel.least, channel.most
+        self._below = tables["cells"] + channel.cell_zero
+        self._bounds = tables["bounds"] + channel.first_bound
+
+    def cell(self, narrow: Value) -> Value:
+        """For a float32, or a vector of them. NaN goes to the lowest cell."""
+        origin, scale, least, most = self._map
+        place = ((narrow - origin) * scale).at_least(least).at_most(most)
+        return place.to(I32) + (place.view(I32 * place.type.lanes) >> 31)
+
+    def bounds_below(self, cell: Value) -> Value:
+        return self._below[cell].to(I64)
+
+    def halved(self, found: Value, x: Value, power: Value | int) -> Value:
+        """Move on by 2 ** power bounds if x exceeds them. So does NaN: that way x86 can add its carry flag."""
+        probe = self._bounds + ((found.like(1) << power) - 1)
+        return found + ((~(probe[found] >= x)).to(I64) << power)
+
+
 class _Binner:
-    """Ways to store each value's bin. Each returns the mask of the missing values, as bytes."""
+    """Ways to store each value's bin. Each returns the mask of the missing values, whose bins are arbitrary."""
 
     def __init__(
-        self,
-        f: Function,
-        shape: Shape,
-        tables: Tables,
-        channel: Record,
-        values: Pointer,
-        rows: Value,
-        bins: Pointer,
+        self, f: Function, shape: Shape, tables: Tables, channel: Record, values: Pointer, rows: Value, bins: Pointer
     ) -> None:
         self.f, self.tables, self.channel = f, tables, channel
         self.values, self.rows, self.bins = values, rows, bins
@@ -81,69 +100,59 @@ class _Binner:
         return [(self.values + row).lanes(lanes)[number].to(F32) for number in range(self.width // lanes)]
 
     def _missing_bits(self, narrow: list[Value], row: Value) -> Value:
-        bit = (row.like(1) << (row / self.width)).to(U8)
-        is_nan = joined([x.is_nan().to(I32) for x in narrow]) != 0
-        return is_nan.view(Type("i", 1, self.width)).to(U8) & bit
+        bit = (row.like(1) << (row.to(U64) / self.width)).to(U8)
+        is_nan = joined(narrow).is_nan()
+        return is_nan.select(self.f.constant(0, U8 * self.width).like(bit), 0)
 
     def by_grid(self) -> Value:
-        """A monotone map finds a cell, a table the bounds below it, and a short search the rest."""
-        f, channel = self.f, self.channel
+        f, grid = self.f, Grid(self.tables, self.channel)
         cells, missing = f.stack(I32, self.block), f.variable(f.constant(0, U8 * self.width))
-        origin, scale, least, most = channel.origin, channel.scale, channel.least, channel.most
         with f.range(0, self.rows, self.width) as row:
             narrow = self._narrow(row, 8)
             for number, x in enumerate(narrow):
-                place = ((x - origin) * scale).at_least(least).at_most(most)
-                (cells + row).lanes(8)[number] = place.to(I32) + (place.view(I32 * 8) >> 31)
+                (cells + row).lanes(8)[number] = grid.cell(x)
             missing.value |= self._missing_bits(narrow, row)
-        steps = channel.steps
-        for known in (1, 2):
-            with f.when(steps == known):
-                self._search(cells, known)
-        with f.when(steps > 2):
-            self._search(cells, steps)
-        return missing.value
 
-    def _search(self, cells: Pointer, steps: Value | int) -> None:
-        f = self.f
-        below = self.tables["cells"] + self.channel.cell_zero
-        bounds = self.tables["bounds"] + self.channel.first_bound
-        with f.range(0, self.rows, ROWS_IN_STEP) as row:
-            values, own_cells, bins = self.values + row, cells + row, self.bins + row
-
-            def halved(lane: int, found: Value, power: Value | int) -> Value:
-                probe = bounds + ((found.like(1) << power) - 1)
-                return found + ((values[lane] > probe[found]).to(I64) << power)
-
-            if isinstance(steps, int):
+        def search(powers: Sequence[Value | int]) -> None:
+            with f.range(0, self.rows, ROWS_IN_STEP) as row:
                 for lane in range(ROWS_IN_STEP):
-                    found = below[own_cells[lane]].to(I64)
-                    for power in reversed(range(steps)):
-                        found = halved(lane, found, power)
-                    bins[lane] = found.to(U8)
-            else:
-                searches = [f.variable(below[own_cells[lane]].to(I64)) for lane in range(ROWS_IN_STEP)]
-                with f.range(1, steps + 1) as step:
-                    for lane, search in enumerate(searches):
-                        search.value = halved(lane, search.value, steps - step)
-                for lane, search in enumerate(searches):
-                    bins[lane] = search.value.to(U8)
+                    found = grid.bounds_below((cells + row)[lane])
+                    for power in powers:
+                        found = grid.halved(found, (self.values + row)[lane], power)
+                    (self.bins + row)[lane] = found.to(U8)
+
+        steps = self.channel.steps
+        with f.when(steps == 1):
+            search([0])
+        with f.when(steps > 1):
+            with f.either(steps == 2) as (short, long):
+                with short:
+                    search([1, 0])
+                with long:
+                    search([steps - 1])
+                    with f.range(2, steps + 1) as step, f.range(0, self.rows, ROWS_IN_STEP) as row:
+                        for lane in range(ROWS_IN_STEP):
+                            bin_, x = self.bins + row + lane, (self.values + row)[lane]
+                            bin_[0] = grid.halved(bin_[0].to(I64), x, steps - step).to(U8)
+        return missing.value
 
     def by_permutes(self) -> Value:
         """Search in float32. Rounding keeps order, so only a value that equals a pivot is in doubt."""
         f, lanes = self.f, permutes.LANES
         pivots, levels = self.tables["pivots"] + self.channel.first_pivot, self.channel.levels
-        missing, tied = f.variable(f.constant(0, U8 * self.width)), f.variable(f.constant(0, BOOL * lanes))
+        missing, tied = f.variable(f.constant(0, U8 * self.width)), f.variable(f.constant(0, BOOL * self.width))
         top = permutes.load_table(pivots, 32)  # The first five levels.
+        one = levels.at_most(1).to(I32)  # Not a constant, of which LLVM would make three instructions.
         with f.range(0, self.rows, self.width) as row:
             narrow = self._narrow(row, lanes)
             places = [f.variable(f.constant(1, I32 * lanes)) for _ in narrow]
+            ceilings = [f.variable(x.like(float("nan"))) for x in narrow]  # The least pivot not exceeded.
 
             def descend(table: list[Value]) -> None:
-                for x, place in zip(narrow, places, strict=True):
+                for x, place, ceiling in zip(narrow, places, ceilings, strict=True):
                     pivot, twice = permutes.look_up(table, place.value), place.value + place.value
-                    place.value = (x > pivot).select(twice + 1, twice)
-                    tied.value |= x == pivot
+                    place.value = (x > pivot).select(twice + one, twice)
+                    ceiling.value = (x > pivot).select(ceiling.value, pivot)
 
             with f.range(0, levels.at_most(5)):
                 descend(top)
@@ -153,8 +162,9 @@ class _Binner:
             first_leaf = (levels.like(1) << levels).to(I32)
             for number, place in enumerate(places):
                 (self.bins + row).lanes(lanes)[number] = (place.value - first_leaf).to(U8)
+            tied.value |= joined(narrow) == joined([ceiling.value for ceiling in ceilings])
             missing.value |= self._missing_bits(narrow, row)
         # A model that rounds its input to float32 has no doubt: the tie goes left.
-        with f.when((tied.value.view(Type("u", lanes)) != 0) & (self.tables.header.rounds_input == 0)):
+        with f.when((tied.value.view(Type("u", self.width)) != 0) & (self.tables.header.rounds_input == 0)):
             self.by_grid()
         return missing.value

@@ -28,7 +28,7 @@ class Type:
 
     @property
     def itemsize(self) -> int:
-        return self.bits // 8 * max(self.lanes, 1)
+        return -(-self.bits * max(self.lanes, 1) // 8)
 
     @property
     def llvm(self) -> ir.Type:

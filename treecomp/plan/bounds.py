@@ -6,8 +6,6 @@ import numpy as np
 
 from treecomp.forest import ZERO_BAND, Array, Forest
 
-LEAST_KEY, GREATEST_KEY = np.iinfo(np.int64).min, np.iinfo(np.int64).max
-
 
 def exact_bounds(forest: Forest) -> Array:
     """Per split, the greatest float64 that goes left; NaN if none does."""
@@ -17,13 +15,7 @@ def exact_bounds(forest: Forest) -> Array:
     if forest.flushes_zeros:
         edge = np.where(bounds < 0, np.nextafter(-ZERO_BAND, -np.inf), ZERO_BAND)
         bounds = np.where(np.abs(bounds) <= ZERO_BAND, edge, bounds)
-    return bounds + 0.0  # Makes -0.0 positive, as it must be to order like an integer.
-
-
-def ordered_keys(bounds: Array) -> Array:
-    """Return integers that are ordered like the floats, with NaN below all."""
-    bits = bounds.view(np.int64)
-    return np.where(np.isnan(bounds), LEAST_KEY, bits ^ ((bits >> 63) & GREATEST_KEY))
+    return bounds + 0.0  # Makes -0.0 positive, since the grid tells the two apart.
 
 
 @np.errstate(over="ignore", invalid="ignore")

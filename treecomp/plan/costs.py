@@ -2,11 +2,16 @@
 
 from __future__ import annotations
 
+import math
+from typing import NamedTuple
+
 import numpy as np
 
 from treecomp.forest import Array, Forest
+from treecomp.plan.layout import Parts
 
 ROUTE_SPLIT = 2.7  # Per block.
+ROUTE_TREE = 40.0  # Per block.
 MAKE_MASK = 3.0  # Per block.
 NIBBLE_TABLES = 150.0  # Per channel and block.
 BIN_VALUE = 3.5
@@ -14,11 +19,32 @@ SUM_LEAF = 0.7
 DESCEND_SPLIT = 5.0  # Per row that reaches a split below the sliced top.
 OPEN_TREE = 0.6  # Per row and tree, in a model with any such split.
 WALK_LEVEL = 2.2  # Per level of a row's mean depth: trees in step wait for the deepest.
+WALK_CHANNEL = 15.0
 WALK_TREE = 5.0
 LINK = 10.0
 LINEAR_TREE = 30.0
 CALL = 200.0
 CYCLES_PER_SECOND = 3e9
+
+
+class Cost(NamedTuple):
+    block: float  # For a block, however few its rows.
+    row: float  # For each row of a block.
+    walk: float  # For a row that is walked.
+
+    @property
+    def walk_below(self) -> int:
+        return math.ceil(self.block / max(self.walk - self.row, CALL))
+
+
+def estimate(forest: Forest, parts: Parts, share: Array, sliced: Array) -> Cost:
+    channels = parts["channel_count"] + parts["category_count"]
+    either = LINK * forest.output_count + LINEAR_TREE * forest.tree_count * forest.is_linear
+    return Cost(
+        block=ROUTE_SPLIT * sliced.sum() + ROUTE_TREE * forest.tree_count + MAKE_MASK * parts["mask_count"] + NIBBLE_TABLES * channels,
+        row=either + BIN_VALUE * channels + SUM_LEAF * forest.tree_count + DESCEND_SPLIT * share[~sliced].sum(),
+        walk=either + CALL + WALK_CHANNEL * channels + WALK_LEVEL * share.sum() + WALK_TREE * forest.tree_count,
+    )
 
 
 def seconds(cycles: float) -> float:

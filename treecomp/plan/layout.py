@@ -6,7 +6,7 @@ A model's tables are one buffer: a `HEADER`, then each array of `TABLES`, aligne
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -66,12 +66,15 @@ STEP = record(parent="<u4", mask="<u4")
 TREE = record(first_step="<u4", octets="<u4", first_leaf="<u4", first_open="<u4", end_open="<u4")
 # A split below the sliced top. A child is a place in `leaves`, or ~(a place in `branches`).
 BRANCH = record(mask="<u4", left="<i4", right="<i4")
-OUTPUT = record(base="<f8", first_tree="<u4", end_tree="<u4", first_root="<u4", end_root="<u4")
+OUTPUT = record(base="<f8", first_tree="<u4", end_tree="<u4", first_team="<u4", end_team="<u4")
 
-# The walk compares integers that are ordered like the floats. Key 0 is the least, and only leaves use it.
-KEY = record(missing="<i8", band="<f8", column="<u4")
-# The next node is left + (keys[key] > bound). A leaf is its own left, and its bound holds its value.
-NODE = record(bound="<i8", key="<u4", left="<u4")
+# The walk reads a row as bytes, its keys. The first CHANNEL_KEYS are zero. Each channel then has as many: its
+# bin, with 0 for a missing value; the same with 255; whether the value is present; and 1. Last, each
+# category set has one, which is 1 for a row that goes right.
+CHANNEL_KEYS = 4
+# The next node of the team is (next + keys[key]) >> 8: a key that exceeds the split's rank carries over from
+# the low byte, and so picks the right child. A leaf has key 0, and is its own next node.
+NODE = record(next="<u4", key="<u4")
 
 LINEAR_LEAF = record(constant="<f8", fallback="<f8", first_term="<u4", end_term="<u4")
 TERM = record(coefficient="<f8", column="<u4")
@@ -98,9 +101,9 @@ EXPLAINED_OUTPUT = record(base="<f8", mean="<f8", first_tree="<u4", end_tree="<u
 TABLES: dict[str, np.dtype[Any]] = {
     "features": np.dtype("<u4"),
     "outputs": OUTPUT,
-    "keys": KEY,
-    "roots": np.dtype("<u4"),
+    "teams": np.dtype("<u4"),  # Where each team's nodes start.
     "nodes": NODE,
+    "node_values": np.dtype("u1"),  # Values of the shape's own type.
     "group_channels": np.dtype("<u4"),
     "channels": CHANNEL,
     "cells": np.dtype("u1"),
@@ -130,6 +133,7 @@ HEADER = record(
     output_count="<i8",
     tree_count="<i8",
     key_count="<i8",
+    channel_count="<i8",
     category_count="<i8",
     mask_count="<i8",
     walk_below="<i8",  # Fewer rows than this are walked.
@@ -167,6 +171,14 @@ NUMPY_ARRAY = record(
 NUMPY_DTYPE = record(head=("<i8", 3), kind="u1", letter="u1", byte_order="u1", flags="u1", number="<i4")
 
 Parts = dict[str, Any]  # Header fields and tables, by name.
+
+
+class Tests(NamedTuple):
+    """Per split, how the kernels tell that a row goes right."""
+
+    mask: Array  # In a block: the number of the mask that holds those rows.
+    key: Array  # In a walk: the key that then exceeds `rank`.
+    rank: Array
 
 
 def records(dtype: np.dtype[Any], count: int, **fields: Any) -> Array:

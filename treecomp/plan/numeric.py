@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from treecomp.forest import Array, Forest, SplitKind
-from treecomp.plan.bounds import ordered_keys
-from treecomp.plan.layout import CHANNEL, CONDITION, NIBBLE_MASKS, Parts, records, starts
+from treecomp.plan.bounds import exact_bounds
+from treecomp.plan.layout import CHANNEL, CHANNEL_KEYS, CONDITION, NIBBLE_MASKS, Parts, Tests, records, starts
 from treecomp.plan.shape import GROUP_COLUMNS, Shape
 
 CHANNEL_BOUNDS = 255  # A bin is one byte.
@@ -16,32 +16,36 @@ MAX_CELLS = 2048  # A finer grid costs more in cache misses than the search step
 PIVOT_VECTOR = 32  # Pivots that one permute chooses from.
 
 
-def plan_numeric(forest: Forest, shape: Shape, column: Array, bounds: Array, mask: Array) -> Parts:
-    """Fill in `mask` for the numeric splits. Mask 0 is empty, and condition c makes mask c + 1."""
+def plan_numeric(forest: Forest, shape: Shape, column: Array, tests: Tests) -> Parts:
+    """Fill in `tests` for the numeric splits. Mask 0 is empty, and condition c makes mask c + 1."""
     splits = np.flatnonzero(forest.kind != SplitKind.CATEGORICAL)
     reading = 2 * column[splits] + (forest.kind[splits] == SplitKind.ZERO_MISSING)
     missing_right = ~forest.default_left[splits]
-    keys = ordered_keys(bounds[splits])
-    order = np.lexsort((missing_right, keys, reading))
-    splits, reading, missing_right, keys = (a[order] for a in (splits, reading, missing_right, keys))
+    bounds = exact_bounds(forest)[splits]
+    real = ~np.isnan(bounds)  # A NaN bound sorts first and gets rank -1, which every number exceeds.
+    bounds[~real] = 0
+    order = np.lexsort((missing_right, bounds, real, reading))
+    splits, reading, missing_right, bounds, real = (a[order] for a in (splits, reading, missing_right, bounds, real))
 
     new_reading = _changes(reading)
-    new_bound = new_reading | _changes(keys)
+    new_bound = new_reading | _changes(real) | _changes(bounds)
     new_condition = new_bound | _changes(missing_right)
-    mask[splits] = np.cumsum(new_condition)
+    tests.mask[splits] = np.cumsum(new_condition)
 
-    # A NaN bound sorts first and gets rank -1, which every number exceeds.
-    counted = new_bound & ~np.isnan(bounds[splits])
+    counted = new_bound & real
     total = np.cumsum(counted)
     rank = total - (total - counted)[new_reading][np.cumsum(new_reading) - 1] - 1
     part = np.maximum(rank, 0) // CHANNEL_BOUNDS
     rank -= part * CHANNEL_BOUNDS
-    first = np.flatnonzero(new_reading | _changes(part))
+    new_channel = new_reading | _changes(part)
+    first = np.flatnonzero(new_channel)
+    tests.key[splits] = CHANNEL_KEYS * np.cumsum(new_channel) + missing_right + 2 * ~real
+    tests.rank[splits] = np.maximum(rank, 0)
 
     high = (rank >> 4) + 1 + NIBBLE_MASKS * missing_right
     low = (rank & 15) + 2 * NIBBLE_MASKS
-    condition_start = np.append(mask[splits[first]] - 1, new_condition.sum())
-    channel_bounds = np.split(bounds[splits[counted]], (total - counted)[first])[1:]
+    condition_start = np.append(tests.mask[splits[first]] - 1, new_condition.sum())
+    channel_bounds = np.split(bounds[counted], (total - counted)[first])[1:]
     channels = records(
         CHANNEL,
         len(first),
@@ -52,6 +56,7 @@ def plan_numeric(forest: Forest, shape: Shape, column: Array, bounds: Array, mas
     )
     return {
         "channels": channels,
+        "channel_count": len(channels),
         "group_channels": group_starts(channels["column"], forest),
         "conditions": records(
             CONDITION,

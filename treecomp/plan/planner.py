@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-import math
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from treecomp.forest import ZERO_BAND, Array, Forest, Link, SplitKind
 from treecomp.plan import costs
-from treecomp.plan.bounds import exact_bounds
 from treecomp.plan.categorical import plan_categorical
 from treecomp.plan.explain import plan_explain
-from treecomp.plan.layout import LINEAR_LEAF, OUTPUT, TERM, Parts, assemble, records, require_room, starts
+from treecomp.plan.layout import LINEAR_LEAF, OUTPUT, TERM, Parts, Tests, assemble, records, require_room, starts
 from treecomp.plan.numeric import plan_numeric
 from treecomp.plan.shape import MAX_SLOTS, Shape, Task
 from treecomp.plan.slicing import plan_slices, sliced_splits
@@ -39,56 +37,35 @@ def make_plan(forest: Forest, shape: Shape) -> Plan:
     if shape.task != "leaves":
         forest = _with_scalar_leaves(forest)
     share = costs.traffic(forest)
-    sliced = (
-        sliced_splits(forest, share, shape.block, shape.slots) if shape.deep else np.ones(len(share), bool)
-    )
+    sliced = sliced_splits(forest, share, shape.block, shape.slots) if shape.deep else np.ones(len(share), bool)
 
     column = np.searchsorted(forest.used_features, forest.feature)
-    bounds = exact_bounds(forest)
-    mask, answer = np.zeros((2, len(forest.kind)), np.int64)
-    parts = _plan_header(forest) | plan_numeric(forest, shape, column, bounds, mask)
-    parts |= plan_categorical(forest, column, 1 + len(parts["conditions"]), mask, answer)
+    tests = Tests(*np.zeros((3, len(forest.kind)), np.int64))
+    parts = _plan_header(forest) | plan_numeric(forest, shape, column, tests)
+    parts |= plan_categorical(forest, column, tests, parts)
     require_room(parts["mask_count"] * shape.mask_bytes)
 
-    block_cycles = (
-        costs.ROUTE_SPLIT * sliced.sum()
-        + costs.MAKE_MASK * parts["mask_count"]
-        + costs.NIBBLE_TABLES * len(parts["channels"])
-    )
-    row_cycles = (
-        costs.BIN_VALUE * (1 + len(parts["channels"]) + len(parts["category_channels"]))
-        + costs.SUM_LEAF * forest.tree_count
-        + costs.DESCEND_SPLIT * share[~sliced].sum()
-    )
-    walk_cycles = costs.CALL + costs.WALK_LEVEL * share.sum() + costs.WALK_TREE * forest.tree_count
-    if shape.task == "leaves":
+    cost = costs.estimate(forest, parts, share, sliced)
+    row_cycles, output_count = cost.row + cost.block / shape.block, forest.output_count
+    if shape.task == "scores":
+        parts["walk_below"] = min(shape.block, cost.walk_below)
+        parts |= _plan_scores(forest, shape, tests, share, sliced)
+    elif shape.task == "leaves":
         ids = forest.leaf_id.astype("<f4" if forest.schema.library == "xgboost" else "<i4")
-        parts |= plan_slices(forest, shape, sliced, mask, ids, np.arange(forest.tree_count))
-        parts["output_count"] = forest.tree_count
-    elif shape.task == "explain":
-        explained, explain_cycles = plan_explain(forest, shape, column, mask)
+        parts |= plan_slices(forest, shape, sliced, tests.mask, ids, np.arange(forest.tree_count))
+        parts["output_count"] = output_count = forest.tree_count
+    else:
+        explained, explain_cycles = plan_explain(forest, shape, column, tests.mask)
         parts |= explained
         row_cycles += explain_cycles
-    else:
-        order = np.argsort(forest.tree_output, kind="stable")
-        # A linear leaf's "value" is its place in `linear_leaves`.
-        values = 1 + np.arange(len(forest.leaf_id)) if shape.linear else forest.leaf_value[:, 0]
-        summed = values if shape.linear else values.astype(forest.precision)
-        parts |= plan_slices(forest, shape, sliced, mask, summed, order)
-        parts |= plan_walk(forest, column, bounds, answer, np.ascontiguousarray(values), order)
-        parts["outputs"] = _plan_outputs(forest, parts.pop("root_start"))
-        parts |= _plan_linear(forest) if shape.linear else {}
-        parts["walk_below"] = min(
-            shape.block, 1 + math.ceil(block_cycles / max(walk_cycles - row_cycles, costs.CALL))
-        )
-        row_cycles += costs.LINK * forest.output_count + costs.LINEAR_TREE * forest.tree_count * shape.linear
+        output_count *= len(forest.used_features) + 1
     return Plan(
         shape=shape,
         tables=assemble(parts),
         features=tuple(forest.used_features.tolist()),
-        output_count=parts["output_count"] * (parts["column_count"] + 1 if shape.task == "explain" else 1),
-        row_seconds=costs.seconds(row_cycles + block_cycles / shape.block),
-        walk_seconds=costs.seconds(walk_cycles),
+        output_count=output_count,
+        row_seconds=costs.seconds(row_cycles),
+        walk_seconds=costs.seconds(cost.walk),
     )
 
 
@@ -156,21 +133,29 @@ def _plan_header(forest: Forest) -> Parts:
     }
 
 
-def _plan_outputs(forest: Forest, root_start: Array) -> Array:
-    tree_start = starts(np.bincount(forest.tree_output, minlength=forest.output_count))
-    return records(
+def _plan_scores(forest: Forest, shape: Shape, tests: Tests, share: Array, sliced: Array) -> Parts:
+    order = np.argsort(forest.tree_output, kind="stable")
+    if shape.linear:  # A leaf's "value" is its place in `linear_leaves`.
+        parts, values, nothing = _plan_linear(forest), 1 + np.arange(len(forest.leaf_id)), 0.0
+    else:
+        parts, values, nothing = {}, forest.leaf_value[:, 0].astype(forest.precision), -0.0
+    parts |= plan_slices(forest, shape, sliced, tests.mask, values, order)
+    parts |= plan_walk(forest, tests, share, values, nothing, order)
+    trees, teams = starts(np.bincount(forest.tree_output, minlength=forest.output_count)), parts.pop("output_teams")
+    parts["outputs"] = records(
         OUTPUT,
         forest.output_count,
         base=forest.base_margin,
-        first_tree=tree_start[:-1],
-        end_tree=tree_start[1:],
-        first_root=root_start[:-1],
-        end_root=root_start[1:],
+        first_tree=trees[:-1],
+        end_tree=trees[1:],
+        first_team=teams[:-1],
+        end_team=teams[1:],
     )
+    return parts
 
 
 def _plan_linear(forest: Forest) -> Parts:
-    """The first leaf adds nothing: it pads the walk's groups of trees."""
+    """The first leaf adds nothing: it fills the walk's teams."""
     column = np.searchsorted(forest.used_features, forest.term_feature)
     return {
         "linear_leaves": records(

@@ -11,7 +11,7 @@ Task = Literal["scores", "leaves", "explain"]
 
 MAX_SLOTS = 256  # A slot's number is one byte.
 GROUP_COLUMNS = 8  # Gathered together: one cache line of a float64 row.
-WALK_LANES = 8  # Trees walked in step. More would not fit in x86's registers.
+WALK_LANES = 10  # Trees walked in step. More would not fit in x86's registers.
 CHUNK_TREES = 16  # Routed and then summed together; their leaf numbers stay in the first-level cache.
 SET_WORD = 64  # Category sets answered by one lookup.
 

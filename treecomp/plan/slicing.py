@@ -16,10 +16,14 @@ def level_order(forest: Forest) -> Array:
     return splits[np.argsort(forest.split_tree[splits], kind="stable")]
 
 
+def busiest_first(forest: Forest, share: Array) -> Array:
+    """All splits, tree by tree. The sort is stable, and parents come before their children."""
+    return np.lexsort((-share, forest.split_tree))
+
+
 def sliced_splits(forest: Forest, share: Array, block: int, slots: int = MAX_SLOTS) -> Array:
     """Per split, whether a step for the whole block is cheaper than one for each row that reaches it."""
-    order = level_order(forest)
-    order = order[np.lexsort((-share[order], forest.split_tree))]  # Stable, so parents stay first.
+    order = busiest_first(forest, share)
     fits = np.empty(len(order), bool)
     fits[order] = np.arange(len(order)) - forest.tree_start[forest.split_tree] < slots - 1
     return fits & (share * block * costs.DESCEND_SPLIT > costs.ROUTE_SPLIT)
