@@ -89,7 +89,9 @@ class RandomModel:
     def _lightgbm_tree(self, nodes):
         splits = [node for node in nodes if "children" in node]
         leaves = [node for node in nodes if "children" not in node]
-        place = {id(node): n for n, node in enumerate(splits)} | {id(node): ~n for n, node in enumerate(leaves)}
+        place = {id(node): n for n, node in enumerate(splits)} | {
+            id(node): ~n for n, node in enumerate(leaves)
+        }
         sets = [node for node in splits if "set" in node]
         words = [_bit_words(node["set"]) for node in sets]
         set_number = {id(node): n for n, node in enumerate(sets)}

@@ -76,7 +76,9 @@ def test_each_method_has_the_trainers_bits(ensemble, frame, want, count, n_jobs)
     choices = np.random.default_rng(count).integers(5, size=count)
     keys = np.array(ensemble.names)[choices]
     for spelling in (keys, keys.tolist(), pd.Series(keys, dtype="category")):
-        assert_same_bits(ensemble.predict_routed(rows, spelling, n_jobs=n_jobs), want[np.arange(count), choices])
+        assert_same_bits(
+            ensemble.predict_routed(rows, spelling, n_jobs=n_jobs), want[np.arange(count), choices]
+        )
 
 
 def test_weights_by_name(ensemble, frame, want):
@@ -89,7 +91,9 @@ def test_several_outputs_and_many_tiles():
     sources = [each.lightgbm_text() for each in made[:2]] + [each.xgboost_json() for each in made[2:]]
     ensemble, rows, keys = treecomp.compile_many(sources), made[0].rows(5000), np.arange(5000) % 4
     for data in (rows, scipy.sparse.csr_array(rows)):
-        want = np.stack([treecomp.compile(source).predict(data, raw_score=True) for source in sources], axis=1)
+        want = np.stack(
+            [treecomp.compile(source).predict(data, raw_score=True) for source in sources], axis=1
+        )
         assert_same_bits(ensemble.predict(data, raw_score=True), want)
         assert_same_bits(ensemble.predict_sum(data, raw_score=True), in_order(want, [1] * 4))
         assert_same_bits(ensemble.predict_routed(data, keys, raw_score=True), want[np.arange(5000), keys])
@@ -135,7 +139,9 @@ def test_bad_arguments_are_named(ensemble, frame, call, message):
 
 
 def test_unequal_widths_are_refused():
-    sources = {name: RandomModel(Recipe(0, outputs=n)).lightgbm_text() for name, n in (("one", 1), ("three", 3))}
+    sources = {
+        name: RandomModel(Recipe(0, outputs=n)).lightgbm_text() for name, n in (("one", 1), ("three", 3))
+    }
     with pytest.raises(treecomp.ModelError, match=r"'three' gives 3 .* 'one' gives 1"):
         treecomp.compile_many(sources)
 
@@ -169,7 +175,9 @@ def test_processes_share_the_work_of_a_script_with_no_main_guard(folder, tmp_pat
         "treecomp.compile_many(sys.argv[1], cache=False, n_jobs=2).save(sys.argv[2])\n"
         "print(len(done_here))\n"
     )
-    done = subprocess.run([sys.executable, script, folder, tmp_path / "a.tcm"], capture_output=True, check=True)
+    done = subprocess.run(
+        [sys.executable, script, folder, tmp_path / "a.tcm"], capture_output=True, check=True
+    )
     assert int(done.stdout) < 60
     treecomp.compile_many(folder, n_jobs=1).save(tmp_path / "b.tcm")
     assert (tmp_path / "a.tcm").read_bytes() == (tmp_path / "b.tcm").read_bytes()

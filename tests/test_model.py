@@ -108,7 +108,15 @@ def test_the_native_entry_takes_only_what_it_can_read(model):
     model.predict(ROWS[:1])
     entry, row = model._final_entry, ROWS[:1]
     assert_same_bits(entry(row), model.predict(row, columns="position"))
-    others = [row.astype(">f8"), np.ones((1, 11), int), np.ma.array(row), row[None], np.zeros(()), [0] * 11, None]
+    others = [
+        row.astype(">f8"),
+        np.ones((1, 11), int),
+        np.ma.array(row),
+        row[None],
+        np.zeros(()),
+        [0] * 11,
+        None,
+    ]
     assert all(entry(other) is None for other in others)
 
 

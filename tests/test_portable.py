@@ -23,7 +23,9 @@ MADE = RandomModel(Recipe(seed=4, trees=12, categories=9))
 TEXT, ROWS = MADE.lightgbm_text(), MADE.rows(600)
 WANT = lightgbm.Booster(model_str=TEXT).predict(ROWS, raw_score=True)
 FOREIGN = "neoverse-n1" if Target.parse("x86-64").runs_on("native") else "haswell"
-on_x86 = pytest.mark.skipif(not Target.parse("haswell").runs_on("native"), reason="needs an x86 CPU with AVX2")
+on_x86 = pytest.mark.skipif(
+    not Target.parse("haswell").runs_on("native"), reason="needs an x86 CPU with AVX2"
+)
 
 
 def check(model):
@@ -160,7 +162,9 @@ def test_a_model_survives_pickling(way, target, monkeypatch):
 
 def test_a_model_that_arrives_again_is_not_linked_again(monkeypatch):
     monkeypatch.setattr(treecomp.portable, "_MOST_ARRIVED", 2)
-    first, *others = (pickle.dumps(treecomp.compile(RandomModel(Recipe(n)).lightgbm_text())) for n in range(3))
+    first, *others = (
+        pickle.dumps(treecomp.compile(RandomModel(Recipe(n)).lightgbm_text())) for n in range(3)
+    )
     kept = pickle.loads(first)
     assert pickle.loads(first) is kept
     for other in others:

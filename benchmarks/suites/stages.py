@@ -45,7 +45,9 @@ def run(options: Options) -> Iterator[str]:
             for stage in STAGES
         }
         calls["link"] = partial(calls["link"], raw=False)
-        seconds = best_seconds(calls | {"read": partial(np.bitwise_or.reduce, matrix.ravel().view(np.uint64))})
+        seconds = best_seconds(
+            calls | {"read": partial(np.bitwise_or.reduce, matrix.ravel().view(np.uint64))}
+        )
         read, *totals = (seconds[name] / ROWS * 1e9 for name in ("read", *STAGES))
         cycles = seconds["link"] / ROWS * hertz / len(model._bundle.forest.kind)
         figures = [*np.diff(totals, prepend=0).clip(0), totals[-1], read]
@@ -70,6 +72,7 @@ def _up_to(last: str, build: Build) -> Program:
 
 def _clock_rate() -> float:
     """Time a chain of dependent steps of two cycles each: virtual machines seldom offer cycle counters."""
+
     def emit(module: object) -> None:
         f = Function(module, "chain", "iii", I64)
         first, second, third = f.parameters

@@ -14,7 +14,12 @@ def test_a_model_file(tmp_path):
     (path := tmp_path / "model.json").write_bytes(made.xgboost_json())
     report = json.loads(run("inspect", path, "--json"))
     nodes = [node for tree in made.trees for node in tree]
-    assert [report[key] for key in ("library", "iterations", "trees", "most_leaves")] == ["xgboost", 4, 12, 20]
+    assert [report[key] for key in ("library", "iterations", "trees", "most_leaves")] == [
+        "xgboost",
+        4,
+        12,
+        20,
+    ]
     assert report["splits"] == sum("children" in node for node in nodes)
     assert report["categorical_splits"] == sum("set" in node for node in nodes)
     assert "multi:softprob" in run("inspect", path)
@@ -24,7 +29,9 @@ def test_a_folder_and_its_artifact(tmp_path):
     for name, trees in (("north", 2), ("south", 5)):
         (tmp_path / f"{name}.txt").write_text(RandomModel(Recipe(0, trees=trees)).lightgbm_text())
     treecomp.compile_many(tmp_path, target=["x86-64", "aarch64"]).save(tmp_path / "all.tcm")
-    folder, artifact = (json.loads(run("inspect", path, "--json")) for path in (tmp_path, tmp_path / "all.tcm"))
+    folder, artifact = (
+        json.loads(run("inspect", path, "--json")) for path in (tmp_path, tmp_path / "all.tcm")
+    )
     assert [(each["name"], each["trees"]) for each in folder["members"]] == [("north", 2), ("south", 5)]
     assert artifact["members"] == folder["members"]
     assert sorted(target["runs_here"] for target in artifact["targets"]) == [False, True]

@@ -50,7 +50,9 @@ def test_random_lightgbm_models(target, recipe, linear, dtype):
     made = RandomModel(replace(recipe, linear=linear))
     text, rows = made.lightgbm_text(), made.rows(max(ROW_COUNTS), dtype)
     booster = lightgbm.Booster(model_str=text)
-    answers = (booster.predict(rows, num_threads=1, **o) for o in ({"raw_score": True}, {}, {"pred_leaf": True}))
+    answers = (
+        booster.predict(rows, num_threads=1, **o) for o in ({"raw_score": True}, {}, {"pred_leaf": True})
+    )
     check(treecomp.compile(text, target=target), rows, *answers)
 
 
@@ -63,10 +65,16 @@ def test_random_xgboost_models(target, recipe, dtype):
     booster = xgboost.Booster({"nthread": 1}, model_file=bytearray(data))
     model = treecomp.compile(data, target=target)
     # Only `inplace_predict` takes infinities, and only `predict` gives leaves.
-    assert_same_bits(model.predict(rows, raw_score=True), booster.inplace_predict(rows, predict_type="margin"))
+    assert_same_bits(
+        model.predict(rows, raw_score=True), booster.inplace_predict(rows, predict_type="margin")
+    )
     rows = rows.clip(-3e38, 3e38)
     matrix = xgboost.DMatrix(rows, nthread=1)
-    check(model, rows, *(booster.predict(matrix, **o) for o in ({"output_margin": True}, {}, {"pred_leaf": True})))
+    check(
+        model,
+        rows,
+        *(booster.predict(matrix, **o) for o in ({"output_margin": True}, {}, {"pred_leaf": True})),
+    )
 
 
 @pytest.mark.parametrize(

@@ -89,7 +89,14 @@ class _Binner:
     """Ways to store each value's bin. Each returns the mask of the missing values, whose bins are arbitrary."""
 
     def __init__(
-        self, f: Function, shape: Shape, tables: Tables, channel: Record, values: Pointer, rows: Value, bins: Pointer
+        self,
+        f: Function,
+        shape: Shape,
+        tables: Tables,
+        channel: Record,
+        values: Pointer,
+        rows: Value,
+        bins: Pointer,
     ) -> None:
         self.f, self.tables, self.channel = f, tables, channel
         self.values, self.rows, self.bins = values, rows, bins
@@ -140,7 +147,10 @@ class _Binner:
         """Search in float32. Rounding keeps order, so only a value that equals a pivot is in doubt."""
         f, lanes = self.f, permutes.LANES
         pivots, levels = self.tables["pivots"] + self.channel.first_pivot, self.channel.levels
-        missing, tied = f.variable(f.constant(0, U8 * self.width)), f.variable(f.constant(0, BOOL * self.width))
+        missing, tied = (
+            f.variable(f.constant(0, U8 * self.width)),
+            f.variable(f.constant(0, BOOL * self.width)),
+        )
         top = permutes.load_table(pivots, 32)  # The first five levels.
         one = levels.at_most(1).to(I32)  # Not a constant, of which LLVM would make three instructions.
         with f.range(0, self.rows, self.width) as row:

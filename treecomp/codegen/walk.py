@@ -44,7 +44,9 @@ def emit_walk(module: ir.Module, name: str, shape: Shape) -> None:
             first = tables["teams"][team]
             leaves = tables["node_values"].cast(I64 if shape.linear else real) + first
             for place in _walk_team(f, tables["nodes"] + first, keys):
-                total.value += linear_value(f, tables, leaves[place], values, 1) if shape.linear else leaves[place]
+                total.value += (
+                    linear_value(f, tables, leaves[place], values, 1) if shape.linear else leaves[place]
+                )
         sums[number] = total.value
     f.finish()
 

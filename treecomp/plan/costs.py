@@ -41,9 +41,19 @@ def estimate(forest: Forest, parts: Parts, share: Array, sliced: Array) -> Cost:
     channels = parts["channel_count"] + parts["category_count"]
     either = LINK * forest.output_count + LINEAR_TREE * forest.tree_count * forest.is_linear
     return Cost(
-        block=ROUTE_SPLIT * sliced.sum() + ROUTE_TREE * forest.tree_count + MAKE_MASK * parts["mask_count"] + NIBBLE_TABLES * channels,
-        row=either + BIN_VALUE * channels + SUM_LEAF * forest.tree_count + DESCEND_SPLIT * share[~sliced].sum(),
-        walk=either + CALL + WALK_CHANNEL * channels + WALK_LEVEL * share.sum() + WALK_TREE * forest.tree_count,
+        block=ROUTE_SPLIT * sliced.sum()
+        + ROUTE_TREE * forest.tree_count
+        + MAKE_MASK * parts["mask_count"]
+        + NIBBLE_TABLES * channels,
+        row=either
+        + BIN_VALUE * channels
+        + SUM_LEAF * forest.tree_count
+        + DESCEND_SPLIT * share[~sliced].sum(),
+        walk=either
+        + CALL
+        + WALK_CHANNEL * channels
+        + WALK_LEVEL * share.sum()
+        + WALK_TREE * forest.tree_count,
     )
 
 

@@ -25,7 +25,9 @@ def plan_numeric(forest: Forest, shape: Shape, column: Array, tests: Tests) -> P
     real = ~np.isnan(bounds)  # A NaN bound sorts first and gets rank -1, which every number exceeds.
     bounds[~real] = 0
     order = np.lexsort((missing_right, bounds, real, reading))
-    splits, reading, missing_right, bounds, real = (a[order] for a in (splits, reading, missing_right, bounds, real))
+    splits, reading, missing_right, bounds, real = (
+        a[order] for a in (splits, reading, missing_right, bounds, real)
+    )
 
     new_reading = _changes(reading)
     new_bound = new_reading | _changes(real) | _changes(bounds)

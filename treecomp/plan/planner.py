@@ -10,7 +10,17 @@ from treecomp.forest import ZERO_BAND, Array, Forest, Link, SplitKind
 from treecomp.plan import costs
 from treecomp.plan.categorical import plan_categorical
 from treecomp.plan.explain import plan_explain
-from treecomp.plan.layout import LINEAR_LEAF, OUTPUT, TERM, Parts, Tests, assemble, records, require_room, starts
+from treecomp.plan.layout import (
+    LINEAR_LEAF,
+    OUTPUT,
+    TERM,
+    Parts,
+    Tests,
+    assemble,
+    records,
+    require_room,
+    starts,
+)
 from treecomp.plan.numeric import plan_numeric
 from treecomp.plan.shape import MAX_SLOTS, Shape, Task
 from treecomp.plan.slicing import plan_slices, sliced_splits
@@ -37,7 +47,9 @@ def make_plan(forest: Forest, shape: Shape) -> Plan:
     if shape.task != "leaves":
         forest = _with_scalar_leaves(forest)
     share = costs.traffic(forest)
-    sliced = sliced_splits(forest, share, shape.block, shape.slots) if shape.deep else np.ones(len(share), bool)
+    sliced = (
+        sliced_splits(forest, share, shape.block, shape.slots) if shape.deep else np.ones(len(share), bool)
+    )
 
     column = np.searchsorted(forest.used_features, forest.feature)
     tests = Tests(*np.zeros((3, len(forest.kind)), np.int64))
@@ -141,7 +153,10 @@ def _plan_scores(forest: Forest, shape: Shape, tests: Tests, share: Array, slice
         parts, values, nothing = {}, forest.leaf_value[:, 0].astype(forest.precision), -0.0
     parts |= plan_slices(forest, shape, sliced, tests.mask, values, order)
     parts |= plan_walk(forest, tests, share, values, nothing, order)
-    trees, teams = starts(np.bincount(forest.tree_output, minlength=forest.output_count)), parts.pop("output_teams")
+    trees, teams = (
+        starts(np.bincount(forest.tree_output, minlength=forest.output_count)),
+        parts.pop("output_teams"),
+    )
     parts["outputs"] = records(
         OUTPUT,
         forest.output_count,

@@ -12,7 +12,9 @@ from treecomp.plan.slicing import busiest_first
 MAX_TEAM_NODES = 1 << 24  # A node has three bytes for its child.
 
 
-def plan_walk(forest: Forest, tests: Tests, share: Array, values: Array, nothing: float, order: Array) -> Parts:
+def plan_walk(
+    forest: Forest, tests: Tests, share: Array, values: Array, nothing: float, order: Array
+) -> Parts:
     """`values` has one per leaf, `nothing` is a value that adds nothing, and `order` lists the trees by output.
 
     Trees are walked in teams of WALK_LANES. A team's nodes are its roots, and then each split's two
@@ -22,7 +24,9 @@ def plan_walk(forest: Forest, tests: Tests, share: Array, values: Array, nothing
     tree_counts = np.bincount(forest.tree_output, minlength=forest.output_count)
     output_teams = starts(-(-tree_counts // WALK_LANES))
     seat = np.empty(forest.tree_count, np.int64)
-    seat[order] = np.arange(forest.tree_count) + np.repeat((output_teams * WALK_LANES - starts(tree_counts))[:-1], tree_counts)
+    seat[order] = np.arange(forest.tree_count) + np.repeat(
+        (output_teams * WALK_LANES - starts(tree_counts))[:-1], tree_counts
+    )
     team, lane = np.divmod(seat, WALK_LANES)
 
     splits = busiest_first(forest, share)
@@ -34,7 +38,10 @@ def plan_walk(forest: Forest, tests: Tests, share: Array, values: Array, nothing
     first_node = starts(sizes)
     place = np.empty(split_count + len(values), np.int64)
     place[forest.roots] = first_node[team] + lane
-    place[forest.children[splits]] = (2 * np.arange(split_count) + (split_team + 1) * WALK_LANES)[:, None] + [0, 1]
+    place[forest.children[splits]] = (2 * np.arange(split_count) + (split_team + 1) * WALK_LANES)[:, None] + [
+        0,
+        1,
+    ]
 
     # Every node starts as a leaf that adds nothing, which is what fills an output's last team.
     own = np.arange(first_node[-1]) - np.repeat(first_node[:-1], sizes)

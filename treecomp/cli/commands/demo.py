@@ -19,7 +19,9 @@ def command() -> None:
     try:
         import lightgbm
     except (ImportError, OSError) as error:
-        raise MissingDependencyError(f"The demo needs LightGBM ({error}). Run: pip install lightgbm") from None
+        raise MissingDependencyError(
+            f"The demo needs LightGBM ({error}). Run: pip install lightgbm"
+        ) from None
 
     random = np.random.default_rng(0)
     train, rows = random.normal(size=(2, _ROWS, _FEATURES))
@@ -51,4 +53,6 @@ def command() -> None:
 
 
 def _seconds(predict: Any, batches: list[Any]) -> float:
-    return min(timeit.repeat(lambda: [predict(batch) for batch in batches], number=1, repeat=7)) / len(batches)
+    return min(timeit.repeat(lambda: [predict(batch) for batch in batches], number=1, repeat=7)) / len(
+        batches
+    )

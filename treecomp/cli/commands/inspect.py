@@ -47,7 +47,9 @@ def _describe(path: Path) -> Facts:
     targets = {"targets": [_target(target, builds) for target in loaded._targets]}
     if loaded._names is None:
         return forests[0] | targets
-    return {"members": [{"name": name} | each for name, each in zip(loaded._names, forests, strict=True)]} | targets
+    return {
+        "members": [{"name": name} | each for name, each in zip(loaded._names, forests, strict=True)]
+    } | targets
 
 
 def _forest(forest: Forest) -> Facts:
@@ -105,7 +107,10 @@ def _lines(report: Facts) -> Iterator[tuple[str, str]]:
     yield "outputs", span("outputs")
     yield "iterations", span("iterations")
     linear = ", with linear leaves" * any(model["linear_leaves"] for model in models)
-    yield "trees", f"{total('trees')}; at most {span('most_leaves')} leaves and depth {span('most_depth')}{linear}"
+    yield (
+        "trees",
+        f"{total('trees')}; at most {span('most_leaves')} leaves and depth {span('most_depth')}{linear}",
+    )
     yield "splits", f"{total('splits')}, of which {total('categorical_splits')} categorical"
     yield "features", f"{span('features')}, of which {span('used_features')} used"
     names = list(dict.fromkeys(name for model in models for name in model["feature_names"] or ()))
