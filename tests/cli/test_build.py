@@ -121,6 +121,7 @@ def test_every_bad_file_is_named_and_nothing_is_written(build, folder, output):
         ("-o models/a.txt models/b.txt models/c.txt", "is not an artifact"),
         ("--emit llvm -o models/a.txt models/b.txt", "End it with .ll"),
         ("models/a.txt --emit object -o new.tcm", "End it with .o"),
+        ("models/a.txt --emit asm -o a.o", "End it with .s"),
         ("models/a.txt -o a.o", "--emit object"),
         ("models/a.txt -o models", "must name the artifact's file"),
         ("models/a.txt -o absent/a.tcm", "folder does not exist"),

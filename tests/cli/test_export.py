@@ -145,6 +145,29 @@ def test_models_and_targets_link_into_one_program(export, folder):
     assert compile_and_run("main.c", *(f"{name}.o" for name in names)) == [0, first, *wide, 0, second]
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="needs the GNU linker's --wrap")
+def test_whichever_allocation_fails_the_status_says_so_and_nothing_leaks(export, folder):
+    export("model.txt", "-o", ".")
+    (folder / "main.c").write_text("""
+        #include <stdio.h>
+        #include "model.h"
+        void *__real_malloc(size_t), __real_free(void *);
+        static int allowed, held;
+        void *__wrap_malloc(size_t size) { return allowed-- > 0 ? (held++, __real_malloc(size)) : NULL; }
+        void __wrap_free(void *block) { held--, __real_free(block); }
+        int main(void) {
+            static double rows[513 * MODEL_FEATURES], out[513];
+            for (int limit = 0; limit < 8; limit++) {
+                allowed = limit;
+                int status = model_predict(rows, 513, 0, out);
+                printf("%d %d %d\\n", status, allowed < 0, held);
+            }
+        }
+    """)
+    printed = compile_and_run("main.c", "model.o", "-Wl,--wrap=malloc,--wrap=free")
+    assert {tuple(printed[start : start + 3]) for start in range(0, 24, 3)} == {(1, 1, 0), (0, 0, 0)}
+
+
 def test_an_ensemble_is_exported_by_member(export, folder):
     treecomp.compile_many({"a": "model.txt", "b": "model.txt"}).save("all.tcm")
     export("all.tcm", "-o", "out")

@@ -132,8 +132,10 @@ def _emit(paths: Sequence[Path], targets: tuple[Target, ...] | None, emit: Emit,
     else:
         files = [out]
     building.protect(building.input_files(paths), files)
-    if out in files and out.suffix != _SUFFIXES[emit] and (out.is_file() or out.suffix == ".tcm"):
-        raise InputError(f"{out} is not a name for --emit {emit} to replace. End it with {_SUFFIXES[emit]}.")
+    for file in files:
+        is_taken = file.is_file() or file.suffix in (".tcm", *_SUFFIXES.values())
+        if is_taken and file.suffix != _SUFFIXES[emit]:
+            raise InputError(f"{file} is a name for another kind of file. End it with {_SUFFIXES[emit]}.")
     for module, file in zip(modules, files, strict=True):
         building.write(file, _content(module, emit))
         said = f"Wrote {file}: {module.name}_predict, for {module.target}."
