@@ -33,7 +33,7 @@ _STANDARD_OUTPUT = Path("-")
 def command(
     models: Annotated[
         list[Path],
-        typer.Argument(metavar="MODEL...", help="Model files, folders of them, or .tcm artifacts."),
+        typer.Argument(metavar="MODEL", help="Model files, folders of them, or .tcm artifacts."),
     ],
     march: Annotated[
         list[str] | None,
