@@ -14,6 +14,7 @@ from tests.test_corpus import load
 from treecomp import Target, pipeline
 from treecomp.inputs import open_rows
 from treecomp.plan import choose_shape, make_plan
+from treecomp.plan.shape import Lookup
 from treecomp.runtime.program import Program
 from treecomp.store.cache import Cache
 
@@ -114,6 +115,6 @@ def _add_leaf(values, leaf, path):
 def with_block(source, task, block, rows, dtype):
     """Run the host's code for another block width. Return the kernel's own (rows, width) result."""
     forest, host, rows = treecomp.compile(source)._bundle.forest, Target.host(), open_rows(rows)
-    shape = replace(choose_shape(forest, host, task), block=block, permutes=False)
+    shape = replace(choose_shape(forest, host, task), block=block, lookup=Lookup.LOADS)
     program = Program(make_plan(forest, shape), pipeline.compile_kernels(shape, host, Cache.open(True)))
     return program.run(rows, rows.select(forest.schema, program.plan.features, "name"), dtype)

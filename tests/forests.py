@@ -18,7 +18,8 @@ class Recipe:
     features: int = 4
     thresholds: int = 40  # Per feature.
     categories: int = 0  # How many the last feature has; with none it is numeric.
-    lean: float = 0.0  # The chance that the newest leaf is the next to split: 1 makes a chain.
+    # The chance that the newest leaf is the next to split: 1 makes a chain, and None a balanced tree.
+    lean: float | None = 0.0
     linear: bool = False
 
 
@@ -47,7 +48,10 @@ class RandomModel:
         random, recipe = self.random, self.recipe
         nodes, leaves = [{"count": 10**9}], [0]
         for _ in range(recipe.leaves - 1 if number == 0 else random.integers(recipe.leaves)):
-            node = nodes[leaves.pop(-1 if random.random() < recipe.lean else random.integers(len(leaves)))]
+            chosen = 0
+            if recipe.lean is not None:
+                chosen = -1 if random.random() < recipe.lean else random.integers(len(leaves))
+            node = nodes[leaves.pop(chosen)]
             feature = int(random.integers(recipe.features))
             node |= {"feature": feature, "default_left": int(random.integers(2))}
             node |= {"children": [len(nodes), len(nodes) + 1], "missing": int(random.integers(3))}

@@ -14,6 +14,7 @@ from treecomp.errors import ArtifactError
 from treecomp.forest import Array, Forest, Link
 from treecomp.plan import Plan, Shape
 from treecomp.plan.layout import ABI
+from treecomp.plan.shape import Lookup
 from treecomp.runtime.linker import Code, Object
 from treecomp.schema import Schema
 from treecomp.store.container import Buffer, Container
@@ -92,7 +93,7 @@ def decode(container: Container, origin: Origin, name: str = "A cache entry") ->
             if number not in codes:
                 codes[number] = blobs[number].tobytes()
         changes = {
-            "shape": Shape(**shape | {"link": Link(shape["link"])}),
+            "shape": Shape(**shape | {"link": Link(shape["link"]), "lookup": Lookup(shape["lookup"])}),
             "tables": blobs[plan["tables"]],
             "features": tuple(plan["features"]),
         }

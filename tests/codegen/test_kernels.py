@@ -14,6 +14,7 @@ from tests.forests import RandomModel, Recipe, assert_same_bits
 from treecomp import Target, pipeline
 from treecomp.inputs import open_rows
 from treecomp.plan import choose_shape, make_plan
+from treecomp.plan.shape import Lookup
 from treecomp.runtime.program import Program
 from treecomp.store.cache import Cache
 
@@ -30,7 +31,7 @@ recipes = st.builds(
     features=st.sampled_from([1, 2, 8, 9, 20]),
     thresholds=st.sampled_from([1, 2, 5, 16, 40, 255, 256, 900]),
     categories=st.sampled_from([0, 0, 3, 300]),
-    lean=st.sampled_from([0.0, 0.5, 1.0]),
+    lean=st.sampled_from([0.0, 0.5, 1.0, None]),
 )
 
 
@@ -78,7 +79,13 @@ def test_random_xgboost_models(target, recipe, dtype):
 
 
 @pytest.mark.parametrize(
-    "changes", [{"block": 512}, {"deep": True, "slots": 8}, {"block": 512, "deep": True, "slots": 16}]
+    "changes",
+    [
+        {"block": 512},
+        {"twigs": True, "slots": 64},
+        {"deep": True, "slots": 8},
+        {"block": 512, "deep": True, "slots": 16},
+    ],
 )
 def test_answers_do_not_depend_on_the_shape(changes):
     made = RandomModel(Recipe(seed=1, leaves=32, trees=40, categories=50))
@@ -103,7 +110,8 @@ def test_kernels_of_one_name_have_one_text():
         "precision": "float32",
         "link": type(base.link).ARGMAX,
         "block": 256,
-        "permutes": False,
+        "lookup": Lookup.BYTES,
+        "twigs": not base.twigs,
         "slots": 64,
         "deep": True,
         "categorical": True,

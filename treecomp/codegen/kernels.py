@@ -34,19 +34,19 @@ def model_kernels(shape: Shape) -> dict[str, Kernel]:
     """By stage. A kernel calls only those before it, and the driver is the last."""
     stages = {
         "gather": _kernel(emit_gather, shape, "block"),
-        "numeric": _kernel(emit_numeric, shape, "block", "permutes"),
+        "numeric": _kernel(emit_numeric, shape, "block", "lookup"),
     }
     if shape.categorical:
         stages["categorical"] = _kernel(emit_categorical, shape, "block")
     if shape.task == "explain":
         stages["explain"] = _kernel(emit_explain, shape, "block", "precision")
     else:
-        stages["route"] = _kernel(emit_route, shape, "block", "slots", "deep")
+        stages["route"] = _kernel(emit_route, shape, "block", "slots", "deep", "twigs")
     if shape.task == "leaves":
         stages["leaf_numbers"] = _kernel(emit_leaf_numbers, shape, "block", "deep")
     elif shape.task == "scores":
-        by_permutes = ("sums_by_permutes", "slots") if shape.sums_by_permutes else ()
-        stages["sum"] = _kernel(emit_sum, shape, "block", "precision", "deep", "linear", *by_permutes)
+        fields = "block", "precision", "deep", "linear", "leaf_lookup", "table_size"
+        stages["sum"] = _kernel(emit_sum, shape, *fields)
         stages["walk"] = _kernel(emit_walk, shape, "precision", "categorical", "linear")
         stages["link"] = _kernel(emit_link, shape, "precision", "link")
     names = {stage: kernel.name for stage, kernel in stages.items()}
@@ -79,7 +79,7 @@ def _kernel(emit: Callable[..., None], shape: Shape, *depends_on: str, **callees
     words = ["treecomp", emit.__name__.removeprefix("emit_")]
     for field in depends_on:
         value = getattr(shape, field)
-        if value is not False:
+        if value:
             words.append(value if isinstance(value, str) else field if value is True else f"{field}{value}")
     name = "_".join(words)
     return Kernel(name, partial(emit, name=name, shape=shape, **callees))

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from llvmlite import ir
 
-from treecomp.codegen import permutes
+from treecomp.codegen import lookups
 from treecomp.codegen.bits import at_least, mask_type, transposed
 from treecomp.codegen.function import Function, Tables
 from treecomp.codegen.gather import pitch
@@ -14,9 +14,10 @@ from treecomp.codegen.values import BOOL, F32, F64, I32, I64, U8, U64, Pointer, 
 from treecomp.forest import ZERO_BAND
 from treecomp.plan import Shape
 from treecomp.plan.layout import NIBBLE_MASKS
-from treecomp.plan.shape import GROUP_COLUMNS
+from treecomp.plan.shape import GROUP_COLUMNS, Lookup
 
 ROWS_IN_STEP = 8
+FEW_BOUNDS = 10  # Up to here, comparing vectors with every bound beats the grid.
 
 
 def emit_numeric(module: ir.Module, name: str, shape: Shape) -> None:
@@ -38,7 +39,16 @@ def emit_numeric(module: ir.Module, name: str, shape: Shape) -> None:
         values = zero_is_missing.select(banded.address(), column.address()).pointer(F64)
 
         binner = _Binner(f, shape, tables, channel, values, padded, bins)
-        missing = binner.by_permutes() if shape.permutes else binner.by_grid()
+        if shape.lookup is Lookup.WORDS:
+            missing = binner.by_permutes()
+        else:
+            found = f.variable(f.constant(0, U8 * shape.mask_bytes))
+            with f.either(channel.bound_count <= FEW_BOUNDS) as (few, many):
+                with few:
+                    found.value = binner.by_counting()
+                with many:
+                    found.value = binner.by_grid()
+            missing = found.value
         planes = transposed([bins.cast(mask)[number] for number in range(8)])
         _emit_masks(f, tables, channel, planes, missing.view(mask), masks.cast(mask))
     f.finish()
@@ -80,13 +90,13 @@ class Grid:
         return self._below[cell].to(I64)
 
     def halved(self, found: Value, x: Value, power: Value | int) -> Value:
-        """Move on by 2 ** power bounds if x exceeds them. So does NaN: that way x86 can add its carry flag."""
+        """Move on by 2 ** power bounds if x exceeds them. NaN moves too, which lets x86 add a carry."""
         probe = self._bounds + ((found.like(1) << power) - 1)
         return found + ((~(probe[found] >= x)).to(I64) << power)
 
 
 class _Binner:
-    """Ways to store each value's bin. Each returns the mask of the missing values, whose bins are arbitrary."""
+    """Ways to store each value's bin. Each returns the mask of the missing values, which get any bin."""
 
     def __init__(
         self,
@@ -111,6 +121,18 @@ class _Binner:
         is_nan = joined(narrow).is_nan()
         return is_nan.select(self.f.constant(0, U8 * self.width).like(bit), 0)
 
+    def by_counting(self) -> Value:
+        f, missing = self.f, self.f.variable(self.f.constant(0, U8 * self.width))
+        bounds = self.tables["bounds"] + self.channel.first_bound
+        with f.range(0, self.rows, self.width) as row:
+            values = (self.values + row).lanes(self.width)[0]
+            count = f.variable(f.constant(0, I64 * self.width))
+            with f.range(0, self.channel.bound_count) as number:
+                count.value += (values > bounds[number]).to(I64)
+            (self.bins + row).lanes(self.width)[0] = (count.value & 255).to(U8)
+            missing.value |= self._missing_bits(self._narrow(row, 8), row)
+        return missing.value
+
     def by_grid(self) -> Value:
         f, grid = self.f, Grid(self.tables, self.channel)
         cells, missing = f.stack(I32, self.block), f.variable(f.constant(0, U8 * self.width))
@@ -131,27 +153,25 @@ class _Binner:
         steps = self.channel.steps
         with f.when(steps == 1):
             search([0])
-        with f.when(steps > 1):
-            with f.either(steps == 2) as (short, long):
-                with short:
-                    search([1, 0])
-                with long:
-                    search([steps - 1])
-                    with f.range(2, steps + 1) as step, f.range(0, self.rows, ROWS_IN_STEP) as row:
-                        for lane in range(ROWS_IN_STEP):
-                            bin_, x = self.bins + row + lane, (self.values + row)[lane]
-                            bin_[0] = grid.halved(bin_[0].to(I64), x, steps - step).to(U8)
+        with f.when(steps == 2):
+            search([1, 0])
+        with f.when(steps > 2):
+            search([steps - 1])
+            with f.range(2, steps + 1) as step, f.range(0, self.rows, ROWS_IN_STEP) as row:
+                for lane in range(ROWS_IN_STEP):
+                    found, x = self.bins + row + lane, (self.values + row)[lane]
+                    found[0] = grid.halved(found[0].to(I64), x, steps - step).to(U8)
         return missing.value
 
     def by_permutes(self) -> Value:
         """Search in float32. Rounding keeps order, so only a value that equals a pivot is in doubt."""
-        f, lanes = self.f, permutes.LANES
+        f, lanes = self.f, lookups.WORD_LANES
         pivots, levels = self.tables["pivots"] + self.channel.first_pivot, self.channel.levels
         missing, tied = (
             f.variable(f.constant(0, U8 * self.width)),
             f.variable(f.constant(0, BOOL * self.width)),
         )
-        top = permutes.load_table(pivots, 32)  # The first five levels.
+        top = lookups.load_words(pivots, 32)  # The first five levels.
         one = levels.at_most(1).to(I32)  # Not a constant, of which LLVM would make three instructions.
         with f.range(0, self.rows, self.width) as row:
             narrow = self._narrow(row, lanes)
@@ -160,7 +180,7 @@ class _Binner:
 
             def descend(table: list[Value]) -> None:
                 for x, place, ceiling in zip(narrow, places, ceilings, strict=True):
-                    pivot, twice = permutes.look_up(table, place.value), place.value + place.value
+                    pivot, twice = lookups.look_up_words(table, place.value), place.value + place.value
                     place.value = (x > pivot).select(twice + one, twice)
                     ceiling.value = (x > pivot).select(ceiling.value, pivot)
 
@@ -168,7 +188,7 @@ class _Binner:
                 descend(top)
             for level in (5, 6, 7):
                 with f.when(levels > level):
-                    descend(permutes.load_table(pivots + (1 << level), 1 << level))
+                    descend(lookups.load_words(pivots + (1 << level), 1 << level))
             first_leaf = (levels.like(1) << levels).to(I32)
             for number, place in enumerate(places):
                 (self.bins + row).lanes(lanes)[number] = (place.value - first_leaf).to(U8)

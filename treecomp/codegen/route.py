@@ -13,7 +13,7 @@ from treecomp.plan.shape import CHUNK_TREES
 
 
 def reached_type(shape: Shape) -> Type:
-    """What routing leaves for a row and a tree: a place in `leaves` if deep, else the slot's number."""
+    """What routing leaves for a row and a tree: a place in `leaves` if deep, else the leaf's number."""
     return U32 if shape.deep else U8
 
 
@@ -24,12 +24,15 @@ def emit_route(module: ir.Module, name: str, shape: Shape) -> None:
     tables, mask, width = Tables(start), mask_type(shape), shape.mask_bytes
     masks, reached = masks.cast(mask), reached.cast(reached_type(shape))
     slots = f.stack(mask, shape.slots + 1)
-    steps = tables["steps"]
+    steps, twigs = tables["steps"], tables["twig_masks"]
     stragglers = _Stragglers(f, shape, tables, rows) if shape.deep else None
     with f.range(0, count) as number:
         tree = trees.cast(TREE).at(number)
-        _fill_slots(f, steps + tree.first_step, tree.octets, masks, slots)
-        numbers = [part.view(U8 * width) for part in _slot_numbers(f, shape, tree.octets, slots)]
+        first, octets = tree.first_step, tree.octets
+        _fill_slots(f, steps + first, octets, masks, slots)
+        numbers = [
+            part.view(U8 * width) for part in _leaf_numbers(f, shape, octets, slots, twigs + first, masks)
+        ]
         out = reached + number * shape.block
         if stragglers is None:
             for part, bytes_ in enumerate(numbers):
@@ -57,18 +60,24 @@ def _fill_slots(f: Function, steps: Pointer, octets: Value, masks: Pointer, slot
             made[number] = arrived & goes_right  # Stored last: a padding step's parent is this slot.
 
 
-def _slot_numbers(f: Function, shape: Shape, octets: Value, slots: Pointer) -> list[Value]:
-    """Return the number of each row's slot, as eight vectors of bytes."""
-    empty = f.constant(0, mask_type(shape))
-    low = [f.variable(empty) for _ in range(3)]
-    in_octet = f.stack(empty.type, shape.slots // 8)
-    for number in range(shape.slots // 8):
+def _leaf_numbers(
+    f: Function, shape: Shape, octets: Value, slots: Pointer, twigs: Pointer, masks: Pointer
+) -> list[Value]:
+    """Return each row's slot, as eight vectors of bytes. With twigs: twice that, plus the side it takes."""
+    empty, most_octets = f.constant(0, mask_type(shape)), (shape.slots >> shape.twigs) // 8
+    low = [f.variable(empty) for _ in range(3 + shape.twigs)]
+    in_octet = f.stack(empty.type, most_octets)
+    for number in range(most_octets):
         in_octet[number] = empty
     with f.range(0, octets) as octet:
-        planes, in_octet[octet] = number_planes([(slots + octet * 8)[number] for number in range(8)])
+        own = [(slots + octet * 8)[number] for number in range(8)]
+        planes, in_octet[octet] = number_planes(own)
+        if shape.twigs:
+            offsets = twigs + octet * 8
+            planes.insert(0, union([rows & masks.bytes_on(offsets[n])[0] for n, rows in enumerate(own)]))
         for total, plane in zip(low, planes, strict=True):
             total.value |= plane
-    high, _ = number_planes([in_octet[number] for number in range(shape.slots // 8)])
+    high, _ = number_planes([in_octet[number] for number in range(most_octets)])
     return transposed(([total.value for total in low] + high + [empty] * 5)[:8])
 
 

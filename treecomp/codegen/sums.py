@@ -6,13 +6,14 @@ from collections.abc import Callable
 
 from llvmlite import ir
 
-from treecomp.codegen import permutes
+from treecomp.codegen import lookups
 from treecomp.codegen.function import Function, Tables
 from treecomp.codegen.gather import pitch
 from treecomp.codegen.route import reached_type
-from treecomp.codegen.values import BOOL, F32, F64, I32, I64, U8, U32, Pointer, Type, Value
+from treecomp.codegen.values import BOOL, F32, F64, I32, I64, U8, U32, Pointer, Type, Value, joined
 from treecomp.plan import Shape
 from treecomp.plan.layout import TREE
+from treecomp.plan.shape import Lookup
 
 ROWS_IN_STEP = 16  # As many sums as x86 has registers.
 
@@ -28,8 +29,8 @@ def emit_sum(module: ir.Module, name: str, shape: Shape) -> None:
     def own_leaves(tree: Value) -> Pointer:
         return leaves if shape.deep else leaves + trees.at(tree).first_leaf
 
-    if shape.sums_by_permutes:
-        _sum_by_permutes(f, shape, own_leaves, count, reached, rows, sums)
+    if in_registers := {Lookup.WORDS: _sum_by_words, Lookup.BYTES: _sum_by_bytes}.get(shape.leaf_lookup):
+        in_registers(f, shape, own_leaves, count, reached, rows, sums)
     elif shape.linear:
         with f.range(0, count) as tree, f.range(0, rows) as row:
             leaf = own_leaves(tree)[reached[tree * shape.block + row]]
@@ -40,13 +41,21 @@ def emit_sum(module: ir.Module, name: str, shape: Shape) -> None:
             with f.range(0, count) as tree:
                 values, own = own_leaves(tree), reached + row + tree * shape.block
                 for lane, total in enumerate(totals):
-                    total.value += values[own[lane]]
+                    import os
+
+                    k = int(os.environ.get("SUMK", 1)) if not shape.deep else 1
+                    idx = (
+                        own[lane]
+                        if k == 1
+                        else (own.cast(Type("u", 8 * k))[lane // k].to(I64) >> 8 * (lane % k)) & 255
+                    )
+                    total.value += values[idx]
             for lane, total in enumerate(totals):
                 sums[row + lane] = total.value
     f.finish()
 
 
-def _sum_by_permutes(
+def _sum_by_words(
     f: Function,
     shape: Shape,
     own_leaves: Callable[[Value], Pointer],
@@ -55,22 +64,46 @@ def _sum_by_permutes(
     rows: Value,
     sums: Pointer,
 ) -> None:
-    lanes, size, wide = permutes.LANES, max(shape.slots, 32), shape.precision == "float64"
+    lanes, size, wide = lookups.WORD_LANES, shape.table_size, shape.precision == "float64"
     with f.range(0, rows, 4 * lanes) as row:
         out = (sums + row).lanes(lanes)
         totals = [f.variable(out[number]) for number in range(4)]
         with f.range(0, count) as tree:
             words = own_leaves(tree).cast(F32)
-            halves = [permutes.load_table(words + half * size, size) for half in range(1 + wide)]
+            halves = [lookups.load_words(words + half * size, size) for half in range(1 + wide)]
             for number, total in enumerate(totals):
                 slot = (reached + row + tree * shape.block).cast(U8 * lanes)[number].to(I32)
-                value, *high = (permutes.look_up(table, slot) for table in halves)
+                value, *high = (lookups.look_up_words(table, slot) for table in halves)
                 if wide:
                     pairs = [lane + side for lane in range(lanes) for side in (0, lanes)]
                     value = value.shuffle(pairs, *high).view(F64 * lanes)
                 total.value += value
         for number, total in enumerate(totals):
             out[number] = total.value
+
+
+def _sum_by_bytes(
+    f: Function,
+    shape: Shape,
+    own_leaves: Callable[[Value], Pointer],
+    count: Value,
+    reached: Pointer,
+    rows: Value,
+    sums: Pointer,
+) -> None:
+    lanes, order = lookups.BYTE_LANES, lookups.FLOAT_ORDER
+    with f.range(0, rows, lanes) as row:
+        out = (sums + row).lanes(lanes)
+        totals = [f.variable(out[0].shuffle(order[first : first + 8])) for first in range(0, lanes, 8)]
+        with f.range(0, count) as tree:
+            slot = (reached + row + tree * shape.block).lanes(lanes)[0]
+            for total, value in zip(
+                totals, lookups.look_up_floats(own_leaves(tree), shape.table_size, slot), strict=True
+            ):
+                total.value += value
+        out[0] = joined([total.value for total in totals]).shuffle(
+            [order.index(lane) for lane in range(lanes)]
+        )
 
 
 def linear_value(f: Function, tables: Tables, number: Value, values: Pointer, stride: int) -> Value:

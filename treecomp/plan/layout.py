@@ -116,6 +116,7 @@ TABLES: dict[str, np.dtype[Any]] = {
     "set_words": np.dtype("<u8"),
     "trees": TREE,
     "steps": STEP,
+    "twig_masks": np.dtype("<u4"),  # Per slot, like `steps`: a mask's offset, or 0 for a lone leaf.
     "open_slots": np.dtype("<u4"),
     "branches": BRANCH,
     "leaves": np.dtype("u1"),  # Values of the shape's own type.

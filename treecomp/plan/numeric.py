@@ -9,7 +9,7 @@ import numpy as np
 from treecomp.forest import Array, Forest, SplitKind
 from treecomp.plan.bounds import exact_bounds
 from treecomp.plan.layout import CHANNEL, CHANNEL_KEYS, CONDITION, NIBBLE_MASKS, Parts, Tests, records, starts
-from treecomp.plan.shape import GROUP_COLUMNS, Shape
+from treecomp.plan.shape import GROUP_COLUMNS, Lookup, Shape
 
 CHANNEL_BOUNDS = 255  # A bin is one byte.
 MAX_CELLS = 2048  # A finer grid costs more in cache misses than the search step that it saves.
@@ -67,7 +67,7 @@ def plan_numeric(forest: Forest, shape: Shape, column: Array, tests: Tests) -> P
             low=low[new_condition] * shape.mask_bytes,
         ),
         **_plan_grids(channels, channel_bounds),
-        **(_plan_pivots(channels, channel_bounds) if shape.permutes else {}),
+        **(_plan_pivots(channels, channel_bounds) if shape.lookup is Lookup.WORDS else {}),
     }
 
 

@@ -22,8 +22,8 @@ from treecomp.plan.layout import (
     starts,
 )
 from treecomp.plan.numeric import plan_numeric
-from treecomp.plan.shape import MAX_SLOTS, Shape, Task
-from treecomp.plan.slicing import plan_slices, sliced_splits
+from treecomp.plan.shape import MAX_SLOTS, Lookup, Shape, Task
+from treecomp.plan.slicing import twigs, plan_slices, sliced_splits
 from treecomp.plan.walk import plan_walk
 from treecomp.targets import Target
 
@@ -82,8 +82,8 @@ def make_plan(forest: Forest, shape: Shape) -> Plan:
 
 
 def choose_shape(forest: Forest, target: Target, task: Task) -> Shape:
-    permutes = "avx512f" in target.features
-    block = 512 if permutes else 256
+    wide = "avx512f" in target.features
+    block = 512 if wide else 256
     sizes = np.diff(forest.tree_start) * (task != "explain")  # Explaining routes no rows.
     deep = sizes.max(initial=0) >= MAX_SLOTS
     if sizes.max(initial=0) >= 32:  # Below that, leaving splits out never pays for finding the rows.
@@ -92,17 +92,24 @@ def choose_shape(forest: Forest, target: Target, task: Task) -> Shape:
         saved = (costs.ROUTE_SPLIT / block - costs.DESCEND_SPLIT * share[~sliced]).sum()
         if deep := deep or saved > costs.OPEN_TREE * forest.tree_count:
             sizes = np.bincount(forest.split_tree[sliced])
+    # In balanced trees half of the splits are twigs, and leaving them out of routing halves the slots.
+    slots, above_twigs = _slots(sizes), np.bincount(forest.split_tree[~twigs(forest)])
     return Shape(
         task=task,
         precision=forest.precision,
         link=forest.link if task == "scores" else Link.IDENTITY,
         block=block,
-        permutes=permutes,
-        slots=max(8, 1 << int(sizes.max(initial=0)).bit_length()),
+        lookup=Lookup.WORDS if wide else Lookup.BYTES if "avx2" in target.features else Lookup.LOADS,
+        slots=slots,
         deep=bool(deep),
+        twigs=bool(not deep and slots > 8 and 2 * _slots(above_twigs) <= slots),
         categorical=bool((forest.kind == SplitKind.CATEGORICAL).any()),
         linear=forest.is_linear and task == "scores",
     )
+
+
+def _slots(split_counts: Array) -> int:
+    return max(8, 1 << int(split_counts.max(initial=0)).bit_length())
 
 
 def _with_scalar_leaves(forest: Forest) -> Forest:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from enum import StrEnum
 from typing import Literal
 
 from treecomp.forest import Link, Precision
@@ -16,15 +17,24 @@ CHUNK_TREES = 16  # Routed and then summed together; their leaf numbers stay in 
 SET_WORD = 64  # Category sets answered by one lookup.
 
 
+class Lookup(StrEnum):
+    """How a target can look up many entries of a small table."""
+
+    LOADS = "loads"  # One at a time.
+    BYTES = "bytes"  # 32 at once, among 16 bytes.
+    WORDS = "words"  # 16 at once, among 32 entries of 32 bits.
+
+
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Shape:
     task: Task
     precision: Precision
     link: Link
     block: int  # Rows scored together: one bit each in a mask.
-    permutes: bool  # Whether vector registers can serve as lookup tables.
+    lookup: Lookup
     slots: int  # A power of two: the most leaves that the sliced top of a tree has.
     deep: bool  # Whether some trees go on below their sliced top.
+    twigs: bool  # Whether splits with two leaves are left out of routing, so that a slot holds both.
     categorical: bool
     linear: bool
 
@@ -33,8 +43,14 @@ class Shape:
         return self.block // 8
 
     @property
-    def sums_by_permutes(self) -> bool:
-        """Past four registers' worth of blends a scalar load is quicker."""
-        return (
-            self.permutes and self.task == "scores" and self.slots <= 128 and not (self.deep or self.linear)
-        )
+    def leaf_lookup(self) -> Lookup:
+        """For larger tables, and for float64 by bytes, registers are no quicker than loads."""
+        most = {Lookup.LOADS: 0, Lookup.BYTES: 64 * (self.precision == "float32"), Lookup.WORDS: 128}
+        summed = self.task == "scores" and not (self.deep or self.linear)
+        return self.lookup if summed and self.slots <= most[self.lookup] else Lookup.LOADS
+
+    @property
+    def table_size(self) -> int:
+        """How many leaves each tree has room for; 0 where each has just its own."""
+        least = {Lookup.BYTES: 16, Lookup.WORDS: 32}.get(self.leaf_lookup)
+        return max(self.slots, least) if least else 0

@@ -7,6 +7,7 @@ import numpy as np
 from treecomp.forest import Array, Forest
 from treecomp.plan import costs
 from treecomp.plan.layout import BRANCH, STEP, TREE, Parts, records, starts
+from treecomp.plan.leaves import arranged
 from treecomp.plan.shape import MAX_SLOTS, Shape
 
 
@@ -29,13 +30,19 @@ def sliced_splits(forest: Forest, share: Array, block: int, slots: int = MAX_SLO
     return fits & (share * block * costs.DESCEND_SPLIT > costs.ROUTE_SPLIT)
 
 
+def twigs(forest: Forest) -> Array:
+    """Per split, whether both its children are leaves."""
+    return (forest.left < 0) & (forest.right < 0)
+
+
 def plan_slices(
     forest: Forest, shape: Shape, sliced: Array, mask: Array, values: Array, order: Array
 ) -> Parts:
     """`values` has one per leaf, and `order` lists the trees as the kernels take them."""
     split_count, tree_of = len(forest.kind), forest.split_tree
+    is_twig = twigs(forest) & shape.twigs
     top = level_order(forest)
-    top = top[sliced[top]]
+    top = top[sliced[top] & ~is_twig[top]]
     step_count = np.bincount(tree_of[top], minlength=forest.tree_count)
     made = np.zeros(split_count, np.int64)  # The slot that a split makes for its right child.
     made[top] = np.arange(len(top)) - starts(step_count)[tree_of[top]] + 1
@@ -43,32 +50,30 @@ def plan_slices(
     slot = np.zeros(split_count + len(values), np.int64)
     for splits in forest.levels:
         slot[forest.children[splits, 0]], slot[forest.children[splits, 1]] = slot[splits], made[splits]
+    number = slot << shape.twigs  # What the kernel calls a node that ends the top.
+    number[forest.children[is_twig]] = number[:split_count][is_twig, None] + [0, 1]
 
     octets = step_count // 8 + 1
-    first_step = _placed(8 * octets, order)
-    first_leaf = (
-        _placed(np.full_like(octets, max(shape.slots, 32)), order) if shape.sums_by_permutes else first_step
-    )
+    leaf_counts = np.full_like(octets, shape.table_size) if shape.table_size else 8 * octets << shape.twigs
+    first_step, first_leaf = _placed(8 * octets, order), _placed(leaf_counts, order)
 
     # A padding step empties the slot that it makes: its parent is that slot, and its mask is empty.
     own_slot = np.arange(8 * octets.sum()) - np.repeat(first_step[order], 8 * octets[order]) + 1
     steps = records(STEP, len(own_slot), parent=own_slot * shape.mask_bytes)
     at = first_step[tree_of[top]] + made[top] - 1
     steps["parent"][at], steps["mask"][at] = slot[top] * shape.mask_bytes, mask[top] * shape.mask_bytes
+    twig_masks = np.zeros(len(steps) * shape.twigs, np.int64)
+    twig_masks[(first_step[tree_of] + slot[:split_count])[is_twig]] = mask[is_twig] * shape.mask_bytes
 
     # Nodes that end the top take their slot's place. Those further down follow, leaves and splits apart.
     below = np.zeros(len(slot), bool)
     below[forest.children[~sliced]] = True
     node_tree = np.concatenate([tree_of, np.repeat(np.arange(forest.tree_count), np.diff(forest.leaf_start))])
-    place = first_leaf[node_tree] + slot
-    top_places = forest.tree_count * max(shape.slots, 32) if shape.sums_by_permutes else len(steps)
+    place = first_leaf[node_tree] + number
     for nodes in (slice(split_count), slice(split_count, None)):
-        place[nodes][below[nodes]] = top_places + np.arange(below[nodes].sum())
-
-    leaves = np.zeros(top_places + below[split_count:].sum(), values.dtype)
+        place[nodes][below[nodes]] = leaf_counts.sum() + np.arange(below[nodes].sum())
+    leaves = np.zeros(leaf_counts.sum() + below[split_count:].sum(), values.dtype)
     leaves[place[split_count:]] = values
-    if shape.sums_by_permutes and values.itemsize == 8:  # Permutes move 32 bits: low words, then high.
-        leaves = leaves.view("<u4").reshape(-1, max(shape.slots, 32), 2).transpose(0, 2, 1).ravel()
 
     rest = np.flatnonzero(~sliced)
     opened = rest[~below[rest]]
@@ -92,9 +97,10 @@ def plan_slices(
     return {
         "trees": trees[order],
         "steps": steps,
+        "twig_masks": twig_masks,
         "open_slots": slot[opened] * shape.mask_bytes,
         "branches": branches,
-        "leaves": leaves.view(np.uint8),
+        "leaves": arranged(leaves, shape),
     }
 
 

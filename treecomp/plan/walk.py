@@ -15,7 +15,7 @@ MAX_TEAM_NODES = 1 << 24  # A node has three bytes for its child.
 def plan_walk(
     forest: Forest, tests: Tests, share: Array, values: Array, nothing: float, order: Array
 ) -> Parts:
-    """`values` has one per leaf, `nothing` is a value that adds nothing, and `order` lists the trees by output.
+    """`values` has one per leaf, `nothing` adds nothing, and `order` lists the trees by output.
 
     Trees are walked in teams of WALK_LANES. A team's nodes are its roots, and then each split's two
     children side by side, busy ones first so that they share cache lines.
