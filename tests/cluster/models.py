@@ -20,6 +20,11 @@ def frame(count, seed=0):
     return pd.DataFrame(matrix(count, seed), columns=["a", "b b", "c", "d"]).assign(city=city)
 
 
+def codes(count):
+    """A model trained on these stores no labels."""
+    return frame(count).assign(city=lambda rows: rows["city"].cat.codes).to_numpy()
+
+
 def _labels(rows, classes):
     numbers = rows.assign(city=rows["city"].cat.codes) if "city" in getattr(rows, "columns", ()) else rows
     return pd.qcut(np.nansum(np.asarray(numbers, float), axis=1), classes, labels=False)

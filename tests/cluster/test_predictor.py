@@ -6,7 +6,7 @@ import pyarrow as pa
 import pytest
 
 import treecomp
-from tests.cluster.models import assert_same, frame, matrix, train_lightgbm, train_xgboost
+from tests.cluster.models import assert_same, codes, frame, matrix, train_lightgbm, train_xgboost
 from tests.processes import run_python
 from treecomp import InputError
 from treecomp.ray import Predictor
@@ -75,8 +75,7 @@ def test_keys_and_margins_come_from_columns(ensemble, form):
 
 @pytest.mark.parametrize("form", ["pandas", "pyarrow"])
 def test_categories_need_the_models_labels(form):
-    codes = frame(500).assign(city=lambda rows: rows["city"].cat.codes).to_numpy()
-    model = treecomp.compile(train_lightgbm(codes, categorical_feature=[4]))
+    model = treecomp.compile(train_lightgbm(codes(500), categorical_feature=[4]))
     with pytest.raises(InputError, match="'city' holds categories, and the model stores no labels"):
         Predictor(model)(FORMS[form](frame(50)))
 

@@ -1,5 +1,7 @@
 """Scoring the shards of any input gives what scoring it whole does. No cluster is started."""
 
+import pickle
+
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -8,7 +10,7 @@ import pytest
 import scipy.sparse
 
 import treecomp
-from tests.cluster.models import assert_same, frame, matrix, train_lightgbm
+from tests.cluster.models import assert_same, codes, frame, matrix, train_lightgbm
 from treecomp.ray.shards import open_input, shard_length
 
 ROWS, FRAME = matrix(100, seed=99), frame(100, seed=99)
@@ -27,7 +29,8 @@ def named():
 
 def cut(model, data, columns="name"):
     opened = open_input(data, [model._bundle.schema], columns)
-    return [opened.cut(start, min(start + 30, opened.rows)) for start in range(0, opened.rows, 30)]
+    shards = [opened.cut(start, min(start + 30, opened.rows)) for start in range(0, opened.rows, 30)]
+    return pickle.loads(pickle.dumps(shards, 5))
 
 
 def in_shards(model, data):
@@ -73,12 +76,13 @@ def test_frames_are_sent_without_their_other_columns(named, convert):
     assert {shard.shape[1] for shard in cut(named, convert(wide))} == {5}
 
 
-def test_chunks_with_their_own_dictionaries_are_numbered_as_in_the_whole():
-    codes = frame(500).assign(city=lambda rows: rows["city"].cat.codes).to_numpy()
-    model = treecomp.compile(train_lightgbm(codes, categorical_feature=[4]))  # It stores no labels.
+@pytest.mark.parametrize("text", [pa.string(), pa.string_view()])
+def test_chunks_with_their_own_dictionaries_are_numbered_as_in_the_whole(text):
+    model = treecomp.compile(train_lightgbm(codes(500), categorical_feature=[4]))
     indices = pa.array([0, 1, None, 2, 1] * 10, pa.int8())
     chunks = [
-        pa.DictionaryArray.from_arrays(indices, labels) for labels in (["p", None, "q"], ["r", "s", "p"])
+        pa.DictionaryArray.from_arrays(indices, pa.array(labels, text))
+        for labels in (["p", None, "q"], ["r", "s", "p"])
     ]
     table = pa.table(FRAME).set_column(4, "city", pa.chunked_array(chunks))
     assert (model.predict(pa.Table.from_batches(table.to_batches()[1:])) != model.predict(table)[50:]).any()

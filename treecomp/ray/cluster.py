@@ -34,6 +34,10 @@ def checked_labels(labels: Labels | None) -> dict[str, str]:
         isinstance(text, str) for text in (*labels, *labels.values())
     ):
         raise InputError(f"labels must be a dict of text, such as {{'pool': 'cpu'}}, not {labels!r}.")
+    try:
+        ray.remote(label_selector=dict(labels))(lambda: None)  # Ray checks their syntax, and starts nothing.
+    except ValueError as error:
+        raise InputError(f"Ray refuses the labels {dict(labels)}: {error}") from None
     return dict(labels)
 
 

@@ -20,12 +20,14 @@ from treecomp.ray.dispatch import reraise_own
 from treecomp.ray.nodes import Group, Node, Survey, usable
 from treecomp.ray.shards import BLOCK_ROWS, shard_length
 from treecomp.ray.strategies import shipment
+from treecomp.runtime.threads import thread_count
 from treecomp.targets import Target
 
 DRIVER = "driver"
 _SAMPLE_BYTES, _PARCEL_BYTES = 1 << 23, 1 << 24
 _TIMED_SECONDS = 0.05
 _REPEATS = 4
+_BLOCKS_PER_THREAD = 4  # With fewer rows, threads would idle and tables would be read for little.
 
 
 class Link(NamedTuple):
@@ -169,7 +171,7 @@ def _rows_per_second(model: Model | Ensemble, method: str, rows: Array, n_jobs: 
     def seconds(count: int) -> float:
         return _timed(lambda: getattr(model, method)(rows[:count], n_jobs=n_jobs))
 
-    count = BLOCK_ROWS
+    count = min(len(rows), _BLOCKS_PER_THREAD * BLOCK_ROWS * thread_count(n_jobs))
     seconds(count)  # Compiles and links.
     while count < len(rows) and seconds(count) < _TIMED_SECONDS:
         count = min(4 * count, len(rows))

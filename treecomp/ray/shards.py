@@ -44,10 +44,10 @@ def open_input(data: Any, schemas: Sequence[Schema], columns: Matching) -> Input
     count = open_rows(data).count
     if _is_a(data, "pandas", "DataFrame"):
         places = _wanted(data.columns, schemas, columns)
-        return Input(count, 8 * len(places), lambda start, stop: data.iloc[start:stop, places])
+        # In two steps: in one, pandas would first copy the whole of each column.
+        return Input(count, 8 * len(places), lambda start, stop: data.iloc[start:stop].iloc[:, places])
     if _is_a(data, "polars", "DataFrame"):
-        data = data[:, _wanted(data.columns, schemas, columns)]
-        return Input(count, 8 * data.width, lambda start, stop: data[start:stop])
+        return _open_polars(data[:, _wanted(data.columns, schemas, columns)], schemas, count)
     if _is_a(data, "pyarrow", "Table"):
         return _open_table(data.select(_wanted(data.column_names, schemas, columns)), count)
     if count <= 1:  # A single row may have one axis, which must not be cut.
@@ -88,6 +88,16 @@ def _from_stream(data: Any) -> Any:
     return pa.Table.from_arrays(stream.flatten(), [field.name for field in stream.type])
 
 
+def _open_polars(frame: Any, schemas: Sequence[Schema], count: int) -> Input:
+    has_categories = any(dtype.base_type().__name__ == "Categorical" for dtype in frame.dtypes)
+    if has_categories and not all(any(schema.category_labels or ()) for schema in schemas):
+        import pyarrow as pa
+
+        # The model takes the column's own codes, and polars would number the labels anew in each shard.
+        return _open_table(pa.table({series.name: pa.chunked_array(series) for series in frame}), count)
+    return Input(count, 8 * frame.width, lambda start, stop: frame[start:stop])
+
+
 def _open_table(table: Any, count: int) -> Input:
     import pyarrow as pa
 
@@ -95,8 +105,36 @@ def _open_table(table: Any, count: int) -> Input:
     for place, column in enumerate(table.columns):
         if pa.types.is_dictionary(column.type) and column.num_chunks > 1:
             table = table.set_column(place, table.column_names[place], _with_one_dictionary(column))
-    # Ray's serializer sends only a slice's own part of the buffers.
-    return Input(count, 8 * table.num_columns, lambda start, stop: table.slice(start, stop - start))
+    return Input(count, 8 * table.num_columns, lambda start, stop: _Parcel(table.slice(start, stop - start)))
+
+
+class _Parcel:
+    """Unpickles as its Arrow table. pickle would send a slice's whole buffers, and Ray lacks some types."""
+
+    def __init__(self, table: Any) -> None:
+        self._table = table
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        import pyarrow as pa
+
+        table = pa.Table.from_arrays(list(map(_without_views, self._table.columns)), self._table.column_names)
+        sink = pa.BufferOutputStream()
+        with pa.ipc.new_stream(sink, table.schema) as writer:
+            writer.write_table(table)
+        return _unwrap, (sink.getvalue(),)
+
+
+def _unwrap(stream: Any) -> Any:
+    import pyarrow as pa
+
+    return pa.ipc.open_stream(stream).read_all()
+
+
+def _without_views(array: Any) -> Any:
+    """A slice of string views holds on to all the text, and few of Arrow's functions take them."""
+    import pyarrow as pa
+
+    return array.cast(pa.large_string()) if array.type == pa.string_view() else array
 
 
 def _with_one_dictionary(column: Any) -> Any:
@@ -107,8 +145,9 @@ def _with_one_dictionary(column: Any) -> Any:
     chunks = [chunk for chunk in column.chunks if len(chunk)]
     if all(chunk.dictionary.equals(chunks[0].dictionary) for chunk in chunks):
         return column
-    labels = pa.concat_arrays([chunk.dictionary for chunk in chunks]).unique().drop_null()
-    codes = [pc.index_in(chunk.dictionary, labels).take(chunk.indices) for chunk in chunks]
+    own = [_without_views(chunk.dictionary) for chunk in chunks]
+    labels = pa.concat_arrays(own).unique().drop_null()
+    codes = [pc.index_in(each, labels).take(chunk.indices) for each, chunk in zip(own, chunks, strict=True)]
     return pa.chunked_array([pa.DictionaryArray.from_arrays(each, labels) for each in codes])
 
 

@@ -91,3 +91,9 @@ def test_a_node_that_joins_without_treecomp_is_dropped(cluster, deploy, model):
         while len(results) < 100 and not any(each.category is TreecompWarning for each in caught):
             results.append(deployment.predict(ROWS))
     check_complete(deployment, results, model)
+
+
+def test_a_shard_that_always_crashes_its_worker_is_given_up(cluster, deploy, model):
+    cluster.add("crashing", prelude="import treecomp; treecomp.Model.predict = lambda *_, **__: os._exit(1)")
+    with pytest.raises(ClusterError, match="Rows 0 to 10 could not be scored"):
+        deploy(model, "crashing").predict(ROWS[:10])

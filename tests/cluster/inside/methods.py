@@ -9,8 +9,9 @@ import ray
 import scipy.sparse
 
 import treecomp
-from tests.cluster.models import assert_same, frame, matrix, train_lightgbm, train_xgboost
+from tests.cluster.models import assert_same, codes, frame, matrix, train_lightgbm, train_xgboost
 from treecomp import ClusterError, InputError
+from treecomp.ray.shards import open_input
 
 ROWS, FRAME = matrix(1000, seed=99), frame(1000, seed=99)
 SPARSE = scipy.sparse.csr_matrix(np.nan_to_num(ROWS).clip(0))
@@ -27,6 +28,7 @@ def pairs(deploy):
         "lightgbm": treecomp.compile(members[0]),
         "xgboost": treecomp.compile(train_xgboost(matrix(500))),
         "named": treecomp.compile(train_xgboost(frame(500))),
+        "unlabelled": treecomp.compile(train_lightgbm(codes(500), categorical_feature=[4])),
         "ensemble": treecomp.compile_many(dict(zip(NAMES, members, strict=True))),
         "numbered": treecomp.compile_many([train_lightgbm(frame(500, seed)) for seed in range(3)]),
     }
@@ -48,6 +50,10 @@ CALLS = [
     ("named", "predict", FRAME.set_axis(list("vwxyz"), axis=1), {"columns": "position"}),
     ("named", "predict", pa.table(FRAME), {}),
     ("named", "predict", pl.from_pandas(FRAME), {}),
+    ("unlabelled", "predict", pl.from_pandas(FRAME).sort("city", descending=True), {}),
+    ("unlabelled", "predict", pa.table(FRAME.sort_values("city").reset_index(drop=True)), {}),
+    ("named", "predict", pa.table(FRAME)[:0], {}),
+    ("named", "predict", pa.table(pl.from_pandas(FRAME).cast({"city": pl.String})), {}),
     ("named", "predict_leaves", FRAME, {}),
     ("ensemble", "predict", ROWS, {"raw_score": True}),
     ("ensemble", "predict_sum", ROWS, {"weights": [1, -2, 0.5], "raw_score": True}),
@@ -105,6 +111,15 @@ def test_errors_are_the_models(pairs, name, method, rows, options):
             getattr(scorer, method)(rows, **options)
         errors.append((raised.type, str(raised.value)))
     assert errors[0] == errors[1]
+
+
+@pytest.mark.parametrize(
+    "convert", [pd.DataFrame, pa.table, pl.from_pandas, lambda rows: pa.table(pl.from_pandas(rows))]
+)
+def test_a_shard_travels_without_the_rest_of_its_frame(pairs, convert):
+    rows = frame(200_000).astype({"a": "float64[pyarrow]", "city": "string[pyarrow]"})
+    shard = ray.put(open_input(convert(rows), [pairs["named"][0]._bundle.schema], "name").cut(5000, 10_000))
+    assert 100_000 < ray.experimental.get_local_object_locations([shard])[shard]["object_size"] < 500_000
 
 
 @pytest.mark.parametrize(("n_jobs", "most"), [(None, 6), (2, 2)])
