@@ -10,6 +10,7 @@ PYTEST = ("pytest", "--numprocesses=auto", "--maxprocesses=4", "--dist=loadfile"
 # The tests of the layers that call llvmlite, or that rely on NumPy's layout in memory.
 CORE_TESTS = (
     "tests/test_corpus.py",
+    "tests/codegen",
     "tests/test_model.py",
     "tests/test_portable.py",
     "tests/runtime",

@@ -140,6 +140,11 @@ class Forest:
         return np.repeat(np.arange(self.tree_count), np.diff(self.tree_start))
 
     @cached_property
+    def node_tree(self) -> Array:
+        """Per node, numbered as in `children`: its tree."""
+        return np.append(self.split_tree, np.repeat(np.arange(self.tree_count), np.diff(self.leaf_start)))
+
+    @cached_property
     def children(self) -> Array:
         """(splits, 2): left and right as forest-wide node numbers. All splits come first, then all leaves."""
         local = np.column_stack([self.left, self.right]).astype(np.int64)

@@ -19,7 +19,7 @@ Name = str | int
 
 # Ray unpickles an argument anew for every task, so the last few that arrived are kept, ready to run.
 _MOST_ARRIVED, _MOST_ARRIVED_BYTES = 256, 1 << 30
-_arrived: dict[tuple[str, bool, Target], Any] = {}
+_arrived: dict[tuple[str, bool, Target], Portable] = {}
 
 
 class Portable:
@@ -49,7 +49,7 @@ class Portable:
     def __reduce_ex__(self, protocol: SupportsIndex) -> tuple[Any, ...]:
         data = self._packed.data
         buffer = pickle.PickleBuffer(data.data) if int(protocol) >= 5 else data.tobytes()
-        return type(self)._arrive, (buffer, self._engines[0].jit)
+        return _arrive, (type(self), buffer, self._engines[0].jit)
 
     @property
     def _bundles(self) -> list[Bundle]:
@@ -81,21 +81,23 @@ class Portable:
         unpacked._packed = packed
         return unpacked
 
-    @classmethod
-    def _arrive(cls, buffer: container.Buffer, jit: bool) -> Self:
-        """Pickles name this method, so it keeps its name and its parameters."""
-        key = container.stored_digest(buffer), jit, Target.host()
-        arrived: Self | None = _arrived.pop(key, None)
-        if arrived is None:
-            name = "The pickled model"
-            view = memoryview(buffer)  # type: ignore[arg-type]
-            # Native code trusts its tables, so memory that its owner may write again is copied.
-            own = view if memoryview(view.obj).readonly else view.tobytes()
-            arrived = cls._unpack(container.unpack(own, name=name), name, Cache.open(True), jit=jit)
-            room = _MOST_ARRIVED_BYTES - arrived._packed.data.size
-            for count, (older, kept) in enumerate(reversed(_arrived.copy().items()), 2):
-                room -= kept._packed.data.size
-                if room < 0 or count > _MOST_ARRIVED:
-                    _arrived.pop(older, None)
-        _arrived[key] = arrived
-        return arrived
+
+def _arrive(kind: type[Portable], buffer: container.Buffer, jit: bool) -> Portable:
+    """Pickles name this function, so it keeps its place and parameters.
+
+    It is no method: cloudpickle would send that by value, with a copy of `_arrived`.
+    """
+    key = container.stored_digest(buffer), jit, Target.host()
+    arrived = _arrived.pop(key, None)
+    if arrived is None:
+        name, view = "The pickled model", memoryview(buffer)  # type: ignore[arg-type]
+        # Native code trusts its tables, so memory that its owner may write again is copied.
+        own = view if memoryview(view.obj).readonly else view.tobytes()
+        arrived = kind._unpack(container.unpack(own, name=name), name, Cache.open(True), jit=jit)
+        room = _MOST_ARRIVED_BYTES - arrived._packed.data.size
+        for count, (older, kept) in enumerate(reversed(_arrived.copy().items()), 2):
+            room -= kept._packed.data.size
+            if room < 0 or count > _MOST_ARRIVED:
+                _arrived.pop(older, None)
+    _arrived[key] = arrived
+    return arrived

@@ -1,5 +1,6 @@
 """Check and time one engine on one workload. All of this runs in a process of the engine's own."""
 
+import statistics
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -34,7 +35,7 @@ def measure_treecomp(model: str, target: str, task: dict[str, Any]) -> dict[str,
 
 
 def compile_treecomp(model: str, target: str, rows_file: str) -> tuple[float, int]:
-    """Return the cost up to the first answers, on a cache that has the kernels but not the model."""
+    """Return the median cost up to the first answers, on a cache that has the kernels but not the model."""
     import treecomp
 
     rows = repeated(np.load(rows_file, mmap_mode="r"), 100)
@@ -45,10 +46,16 @@ def compile_treecomp(model: str, target: str, rows_file: str) -> tuple[float, in
         compiled.predict(rows)
         return compiled.origin
 
-    ready(Path(model).read_bytes() + b"\n")  # Other bytes make another key, with the same kernels.
-    start = cpu_seconds()
-    require(ready(model) == "compiled", "the model came from the cache")
-    return cpu_seconds() - start, peak_bytes()
+    def new_model(number: int) -> float:
+        source = (
+            Path(model).read_bytes() + b"\n" * number
+        )  # Other bytes make another key, with the same kernels.
+        start = cpu_seconds()
+        require(ready(source) == "compiled", "the model came from the cache")
+        return cpu_seconds() - start
+
+    _, *warm = map(new_model, range(6))
+    return statistics.median(warm), peak_bytes()
 
 
 def reading_seconds(rows_file: str, sizes: list[int]) -> dict[str, float]:

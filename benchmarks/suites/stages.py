@@ -50,7 +50,7 @@ def run(options: Options) -> Iterator[str]:
         )
         read, *totals = (seconds[name] / ROWS * 1e9 for name in ("read", *STAGES))
         cycles = seconds["link"] / ROWS * hertz / len(model._bundle.forest.kind)
-        figures = [*np.diff(totals, prepend=0).clip(0), totals[-1], read]
+        figures = [*np.diff(totals, prepend=0).clip(0).tolist(), totals[-1], read]
         lines.append([workload.name, *map(number, figures), f"{cycles:.3f}"])
     yield (
         f"Nanoseconds per row: one thread, {ROWS:,} rows, at a measured {hertz / 1e9:.1f} GHz. "

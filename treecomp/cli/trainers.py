@@ -1,9 +1,11 @@
-"""A model file in the hands of the installed LightGBM or XGBoost, as the oracle for `verify`."""
+"""A model file in the hands of the installed LightGBM or XGBoost, as the oracle for `verify` and `bench`."""
 
 from __future__ import annotations
 
 import importlib
 import re
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -43,6 +45,13 @@ class Trainer:
             matrix = self._module.DMatrix(np.nan_to_num(rows.astype(np.float32), nan=np.nan))
         return np.asarray(self._booster.predict(matrix, output_margin=raw_score, validate_features=False))
 
+    def fastest_call(self, threads: int) -> Callable[[Array], object]:
+        if self._is_lightgbm:
+            return partial(self._booster.predict, num_threads=threads)
+        booster = self._booster.copy()
+        booster.set_param("nthread", threads)
+        return partial(booster.inplace_predict, validate_features=False)
+
     def _lightgbm(self, data: bytes) -> Any:
         if identify(data) is not Format.LIGHTGBM_TEXT:
             raise ValueError("it does not read its own JSON dumps. Name the model's text file with --source")
@@ -60,3 +69,19 @@ class Trainer:
         if identify(data) is Format.JSON:
             data = b"{" + data.strip()[1:].lstrip()  # XGBoost tells JSON by its first two bytes.
         return self._module.Booster(model_file=bytearray(data))
+
+
+def file_batches(data: str, forest: Forest) -> Iterator[tuple[Any, Array]]:
+    """Yield each batch as it was read, and as an array of numbers and category codes for the trainer."""
+    import pyarrow as pa
+
+    from treecomp.cli.tables import read_batches
+
+    def codes(column: Any) -> Any:
+        whole = column.combine_chunks()
+        values = whole.indices if pa.types.is_dictionary(whole.type) else whole
+        return values.cast(pa.from_numpy_dtype(forest.precision), safe=False).to_numpy(zero_copy_only=False)
+
+    for rows in read_batches(data, [forest.schema]):
+        if len(rows):
+            yield rows, rows if isinstance(rows, np.ndarray) else np.column_stack([*map(codes, rows.columns)])

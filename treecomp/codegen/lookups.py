@@ -26,29 +26,30 @@ def look_up_words(table: Sequence[Value], index: Value) -> Value:
     return ((index & half * WORD_LANES) != 0).select(high, low)
 
 
-def look_up_floats(table: Pointer, size: int, index: Value) -> list[Value]:
-    """Look up BYTE_LANES float32 values, a byte at a time, in a table from `plan.leaves`.
-
-    Lane i of the four results together is for index lane FLOAT_ORDER[i].
-    """
-    runs = table.cast(U8 * 16)
-    count = size // 16
+def look_up_bytes(table: Pointer, size: int, index: Value, type: Type) -> list[Value]:
+    """Look up BYTE_LANES values, a byte at a time, in a table from `plan.leaves`. See `byte_order`."""
+    runs, count = table.cast(U8 * 16), size // 16
     indices = [index - 16 * run for run in range(count)]  # A negative index gives zero.
-    parts = [
-        reduce(
-            xor,
-            [
-                _instruction("avx2.pshuf.b", runs[byte * count + run].shuffle([*range(16)] * 2), own)
-                for run, own in enumerate(indices)
-            ],
-        )
-        for byte in range(4)
+
+    def pieces(first_byte: int, size: int) -> list[Value]:
+        """Return `size` vectors, which hold that many bytes of each value."""
+        if size == 1:
+            own = [runs[first_byte * count + run].shuffle([*range(16)] * 2) for run in range(count)]
+            return [
+                reduce(xor, [_instruction("avx2.pshuf.b", *pair) for pair in zip(own, indices, strict=True)])
+            ]
+        low, high = pieces(first_byte, size // 2), pieces(first_byte + size // 2, size // 2)
+        return [both for pair in zip(low, high, strict=True) for both in _interleaved(*pair, 4 * size)]
+
+    return [piece.view(type * (BYTE_LANES // type.itemsize)) for piece in pieces(0, type.itemsize)]
+
+
+def byte_order(type: Type) -> list[list[int]]:
+    """For each lane of each result of `look_up_bytes`, the lane of the index that it is for."""
+    lanes = 16 // type.itemsize
+    return [
+        [half + first + lane for half in (0, 16) for lane in range(lanes)] for first in range(0, 16, lanes)
     ]
-    low, high = _interleaved(parts[0], parts[1], 8), _interleaved(parts[2], parts[3], 8)
-    return [four.view(F32 * 8) for pair in zip(low, high, strict=True) for four in _interleaved(*pair, 16)]
-
-
-FLOAT_ORDER = [16 * half + 4 * part + lane for part in range(4) for half in range(2) for lane in range(4)]
 
 
 def _interleaved(first: Value, second: Value, bits: int) -> tuple[Value, Value]:

@@ -53,9 +53,9 @@ def _fill_slots(f: Function, steps: Pointer, octets: Value, masks: Pointer, slot
     with f.range(0, octets * 8, 8) as first:
         own_steps, made = steps + first, slots + first + 1
         for number in range(8):
-            step = own_steps.at(number)
-            parent = slots.bytes_on(step.parent)
-            arrived, goes_right = parent[0], masks.bytes_on(step.mask)[0]
+            step = own_steps.cast(U64)[number]  # `parent` and `mask` in one load.
+            parent = slots.bytes_on(step.to(U32))
+            arrived, goes_right = parent[0], masks.bytes_on(step >> 32)[0]
             parent[0] = arrived & ~goes_right
             made[number] = arrived & goes_right  # Stored last: a padding step's parent is this slot.
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+import numpy as np
 from llvmlite import ir
 
 from treecomp.codegen import lookups
@@ -41,18 +42,15 @@ def emit_sum(module: ir.Module, name: str, shape: Shape) -> None:
             with f.range(0, count) as tree:
                 values, own = own_leaves(tree), reached + row + tree * shape.block
                 for lane, total in enumerate(totals):
-                    import os
-
-                    k = int(os.environ.get("SUMK", 1)) if not shape.deep else 1
-                    idx = (
-                        own[lane]
-                        if k == 1
-                        else (own.cast(Type("u", 8 * k))[lane // k].to(I64) >> 8 * (lane % k)) & 255
-                    )
-                    total.value += values[idx]
+                    total.value += values[own[lane] if shape.deep else _byte(own, lane)]
             for lane, total in enumerate(totals):
                 sums[row + lane] = total.value
     f.finish()
+
+
+def _byte(bytes_: Pointer, number: int) -> Value:
+    """Load four at a time: the sums are limited by loads, and shifts are free."""
+    return (bytes_.cast(U32)[number // 4].to(I64) >> 8 * (number % 4)) & 255
 
 
 def _sum_by_words(
@@ -91,19 +89,17 @@ def _sum_by_bytes(
     rows: Value,
     sums: Pointer,
 ) -> None:
-    lanes, order = lookups.BYTE_LANES, lookups.FLOAT_ORDER
+    lanes, real = lookups.BYTE_LANES, Type.of(shape.precision)
+    order = lookups.byte_order(real)
     with f.range(0, rows, lanes) as row:
         out = (sums + row).lanes(lanes)
-        totals = [f.variable(out[0].shuffle(order[first : first + 8])) for first in range(0, lanes, 8)]
+        totals = [f.variable(out[0].shuffle(own)) for own in order]
         with f.range(0, count) as tree:
-            slot = (reached + row + tree * shape.block).lanes(lanes)[0]
-            for total, value in zip(
-                totals, lookups.look_up_floats(own_leaves(tree), shape.table_size, slot), strict=True
-            ):
+            leaf = (reached + row + tree * shape.block).lanes(lanes)[0]
+            values = lookups.look_up_bytes(own_leaves(tree), shape.table_size, leaf, real)
+            for total, value in zip(totals, values, strict=True):
                 total.value += value
-        out[0] = joined([total.value for total in totals]).shuffle(
-            [order.index(lane) for lane in range(lanes)]
-        )
+        out[0] = joined([total.value for total in totals]).shuffle(np.argsort(order, axis=None).tolist())
 
 
 def linear_value(f: Function, tables: Tables, number: Value, values: Pointer, stride: int) -> Value:

@@ -71,8 +71,10 @@ def _numeric_keys(f: Function, tables: Tables, values: Pointer, keys: Pointer) -
         channel = channels.at(number)
         x, grid = values[channel.column], Grid(tables, channel)
         found = f.variable(grid.bounds_below(grid.cell(x.to(F32))))
-        with f.range(1, channel.steps + 1) as step:
+        with f.range(1, channel.steps - 1) as step:
             found.value = grid.halved(found.value, x, channel.steps - step)
+        for power in (1, 0):  # Needed or not: a spare step costs less than a branch.
+            found.value = grid.halved(found.value, x, power)
         missing = x.is_nan() | ((abs(x) <= ZERO_BAND) & (channel.zero_is_missing != 0))
         words[number + 1] = (~missing).select(found.value * 0x0101 + 0x01010000, 0x0100FF00).to(U32)
 

@@ -10,18 +10,18 @@ import numpy as np
 from treecomp.forest import Array, Forest
 from treecomp.plan.layout import Parts
 
-ROUTE_SPLIT = 2.7  # Per block.
-ROUTE_TREE = 40.0  # Per block.
+ROUTE_SPLIT = 3.8  # Per block.
+ROUTE_TREE = 50.0  # Per block.
 MAKE_MASK = 3.0  # Per block.
 NIBBLE_TABLES = 150.0  # Per channel and block.
-BIN_VALUE = 3.5
-SUM_LEAF = 0.7
-DESCEND_SPLIT = 5.0  # Per row that reaches a split below the sliced top.
-OPEN_TREE = 0.6  # Per row and tree, in a model with any such split.
-WALK_LEVEL = 2.2  # Per level of a row's mean depth: trees in step wait for the deepest.
-WALK_CHANNEL = 15.0
-WALK_TREE = 5.0
-LINK = 10.0
+BIN_VALUE = 4.5
+SUM_LEAF = 0.9
+DESCEND_SPLIT = 9.0  # Per row that reaches a split below the sliced top.
+OPEN_TREE = 1.5  # Per row and tree, in a model with any such split.
+WALK_LEVEL = 3.5  # Per level of a row's mean depth: trees in step wait for the deepest.
+WALK_CHANNEL = 25.0
+WALK_TREE = 8.0
+LINK = 20.0
 LINEAR_TREE = 30.0
 CALL = 200.0
 CYCLES_PER_SECOND = 3e9

@@ -100,7 +100,7 @@ def _plan_grids(channels: Array, channel_bounds: list[Array]) -> Parts:
         crowd = np.bincount(cell, minlength=cell_zero + int(most) + 1)
         steps = max(1, int(crowd.max()).bit_length())
         all_cells.append(np.cumsum(crowd) - crowd)
-        all_bounds.append(np.append(bounds, np.full((1 << steps) - 1, np.inf)))
+        all_bounds.append(np.append(bounds, np.full((1 << max(steps, 2)) - 1, np.inf)))
         grids.append((origin, scale, least, most, cell_zero, steps, len(bounds)))
     fields = ("origin", "scale", "least", "most", "cell_zero", "steps", "bound_count")
     for name, values in zip(fields, zip(*grids, strict=True), strict=False):

@@ -23,7 +23,7 @@ from treecomp.plan.layout import (
 )
 from treecomp.plan.numeric import plan_numeric
 from treecomp.plan.shape import MAX_SLOTS, Lookup, Shape, Task
-from treecomp.plan.slicing import twigs, plan_slices, sliced_splits
+from treecomp.plan.slicing import plan_slices, sliced_splits, twigs
 from treecomp.plan.walk import plan_walk
 from treecomp.targets import Target
 

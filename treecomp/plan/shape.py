@@ -44,8 +44,8 @@ class Shape:
 
     @property
     def leaf_lookup(self) -> Lookup:
-        """For larger tables, and for float64 by bytes, registers are no quicker than loads."""
-        most = {Lookup.LOADS: 0, Lookup.BYTES: 64 * (self.precision == "float32"), Lookup.WORDS: 128}
+        """For larger tables, registers are no quicker than loads."""
+        most = {Lookup.LOADS: 0, Lookup.BYTES: 64 if self.precision == "float32" else 16, Lookup.WORDS: 128}
         summed = self.task == "scores" and not (self.deep or self.linear)
         return self.lookup if summed and self.slots <= most[self.lookup] else Lookup.LOADS
 

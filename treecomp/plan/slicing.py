@@ -19,7 +19,8 @@ def level_order(forest: Forest) -> Array:
 
 def busiest_first(forest: Forest, share: Array) -> Array:
     """All splits, tree by tree. The sort is stable, and parents come before their children."""
-    return np.lexsort((-share, forest.split_tree))
+    order: Array = np.lexsort((-share, forest.split_tree))
+    return order
 
 
 def sliced_splits(forest: Forest, share: Array, block: int, slots: int = MAX_SLOTS) -> Array:
@@ -27,7 +28,8 @@ def sliced_splits(forest: Forest, share: Array, block: int, slots: int = MAX_SLO
     order = busiest_first(forest, share)
     fits = np.empty(len(order), bool)
     fits[order] = np.arange(len(order)) - forest.tree_start[forest.split_tree] < slots - 1
-    return fits & (share * block * costs.DESCEND_SPLIT > costs.ROUTE_SPLIT)
+    busy: Array = share * block * costs.DESCEND_SPLIT > costs.ROUTE_SPLIT
+    return fits & busy
 
 
 def twigs(forest: Forest) -> Array:
@@ -68,8 +70,7 @@ def plan_slices(
     # Nodes that end the top take their slot's place. Those further down follow, leaves and splits apart.
     below = np.zeros(len(slot), bool)
     below[forest.children[~sliced]] = True
-    node_tree = np.concatenate([tree_of, np.repeat(np.arange(forest.tree_count), np.diff(forest.leaf_start))])
-    place = first_leaf[node_tree] + number
+    place = first_leaf[forest.node_tree] + number
     for nodes in (slice(split_count), slice(split_count, None)):
         place[nodes][below[nodes]] = leaf_counts.sum() + np.arange(below[nodes].sum())
     leaves = np.zeros(leaf_counts.sum() + below[split_count:].sum(), values.dtype)

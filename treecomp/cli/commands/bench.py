@@ -12,7 +12,7 @@ from typing import Annotated, NamedTuple
 import numpy as np
 import typer
 
-from treecomp.cli.trainers import Trainer
+from treecomp.cli.trainers import Trainer, file_batches
 from treecomp.errors import IncompatibleTargetError, InputError, MissingDependencyError, UnsupportedModelError
 from treecomp.forest import Array, Forest, SplitKind
 from treecomp.importers import read_source
@@ -32,15 +32,6 @@ class _Contender(NamedTuple):
     name: str
     threads: int
     predict: Callable[[Array], object]
-
-
-class _ThreadedTrainer(Trainer):
-    def fastest_call(self, threads: int) -> Callable[[Array], object]:
-        if self._is_lightgbm:
-            return partial(self._booster.predict, num_threads=threads)
-        booster = self._booster.copy()
-        booster.set_param("nthread", threads)
-        return partial(booster.inplace_predict, validate_features=False)
 
 
 def command(
@@ -102,12 +93,12 @@ def _open(path: Path, target: Target) -> Model:
     return opened
 
 
-def _trainer(path: Path, forest: Forest) -> _ThreadedTrainer | None:
+def _trainer(path: Path, forest: Forest) -> Trainer | None:
     if is_artifact(path):
         reason = "it cannot load an artifact. Give the model file to time both."
     else:
         try:
-            return _ThreadedTrainer(read_source(path), forest)
+            return Trainer(read_source(path), forest)
         except MissingDependencyError:
             reason = f"{forest.schema.library} is not installed."
         except UnsupportedModelError as error:
@@ -136,10 +127,8 @@ def drawn_rows(forest: Forest, count: int) -> Array:
 
 def _read_rows(data: str, forest: Forest, most: int) -> Array:
     """Both sides get an array of numbers and category codes, so that neither is timed on converting."""
-    from treecomp.cli.commands.verify import _file_batches
-
     parts: list[Array] = []
-    for _, codes in _file_batches(data, forest):
+    for _, codes in file_batches(data, forest):
         parts.append(codes)
         if sum(map(len, parts)) >= most:
             break

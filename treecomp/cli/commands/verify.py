@@ -13,7 +13,7 @@ import typer
 
 from treecomp.cli.opening import open_model
 from treecomp.cli.probes import probe_rows
-from treecomp.cli.trainers import Trainer
+from treecomp.cli.trainers import Trainer, file_batches
 from treecomp.ensemble import files_by_name
 from treecomp.errors import InputError, ModelError
 from treecomp.forest import Array, Forest, Link
@@ -87,7 +87,7 @@ def _verify(pair: _Pair, data: str | None) -> bool:
     if (ours.library, ours.feature_count) != (forest.schema.library, forest.schema.feature_count):
         raise ModelError(f"{pair.name} was not built from {pair.source}: the library or the features differ.")
     trainer, done = Trainer(source, forest), 0
-    for rows, codes in _file_batches(data, forest) if data else _probe_batches(forest):
+    for rows, codes in file_batches(data, forest) if data else _probe_batches(forest):
         if difference := _first_difference(pair.model, trainer, forest, rows, codes, done):
             print(f"{pair.name}: DIFFERS from {trainer.name}. {difference}{trainer.caveat}")
             return False
@@ -103,22 +103,6 @@ def _probe_batches(forest: Forest) -> Iterator[tuple[Array, Array]]:
         with np.errstate(over="ignore"):
             narrow = rows.astype(np.float32)
         yield from ((rows, rows), (narrow, narrow))
-
-
-def _file_batches(data: str, forest: Forest) -> Iterator[tuple[Any, Array]]:
-    """Yield each batch as it was read, and as an array of numbers and category codes for the trainer."""
-    import pyarrow as pa
-
-    from treecomp.cli.tables import read_batches
-
-    def codes(column: Any) -> Any:
-        whole = column.combine_chunks()
-        values = whole.indices if pa.types.is_dictionary(whole.type) else whole
-        return values.cast(pa.from_numpy_dtype(forest.precision), safe=False).to_numpy(zero_copy_only=False)
-
-    for rows in read_batches(data, [forest.schema]):
-        if len(rows):
-            yield rows, rows if isinstance(rows, np.ndarray) else np.column_stack([*map(codes, rows.columns)])
 
 
 def _first_difference(
