@@ -190,5 +190,9 @@ def test_what_format_1_stored_still_opens(name):
     for model in (stored, stored.for_target("native")):
         assert_same_bits(model.predict(answers["rows"], raw_score=True), answers[name.partition(".")[0]])
     single = stored if isinstance(stored, treecomp.Model) else stored.member("lightgbm")
+    # New tables on the stored code: this fails if their layout changes and `ABI` does not.
+    for count in (1, len(answers["rows"])):
+        early = single.predict(answers["rows"][:count], raw_score=True, num_iteration=2)
+        assert_same_bits(early, answers["two_iterations"][:count])
     assert_same_bits(single.predict_leaves(answers["rows"]), answers["leaves"])
     np.testing.assert_allclose(single.explain(answers["rows"]), answers["contributions"], rtol=0, atol=1e-9)

@@ -32,8 +32,8 @@ def _emit_stage(f: Function, shape: Shape, gather: str) -> None:
 
 def _emit_members(f: Function) -> None:
     """Member m's float64 results go to `out + m * out_pitch`. With `adds`, they are weighted and added."""
-    members, count, picks, staged, column_count, total, width, out, out_pitch, raw, adds = f.parameters
-    with scratch(f, (COLUMN, column_count), (F64, total * width)) as (columns, results):
+    members, count, picks, staged, most_columns, total, width, out, out_pitch, raw, adds = f.parameters
+    with scratch(f, (COLUMN, most_columns), (F64, total * width)) as (columns, results):
         status = f.variable(0)
         with f.range(0, count) as number:
             member = members.cast(MEMBER).at(number)

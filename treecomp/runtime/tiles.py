@@ -26,6 +26,7 @@ class Tiles:
         distinct: dict[Request, int] = {}
         picks = [distinct.setdefault(request, len(distinct)) for own in wanted for request in own]
         self._picks, self._requests = np.array(picks, np.int64), tuple(distinct)
+        self._most_columns = max(map(len, wanted))
         self._members = records(
             MEMBER,
             len(programs),
@@ -93,8 +94,9 @@ class Tiles:
     def _run(
         self, members: Array, staged: Array, out: Array, call: Call, pitch: int = 0, adds: bool = False
     ) -> None:
-        inputs = members.ctypes.data, len(members), self._picks.ctypes.data, staged.ctypes.data, *staged.shape
-        check(self._score(*inputs, call.width, out.ctypes.data, pitch, call.raw, adds))
+        models = members.ctypes.data, len(members), self._picks.ctypes.data
+        tile = staged.ctypes.data, self._most_columns, staged.shape[1]
+        check(self._score(*models, *tile, call.width, out.ctypes.data, pitch, call.raw, adds))
 
 
 class Call(NamedTuple):
