@@ -152,7 +152,8 @@ class RandomModel:
         parents = {child: n for n, node in enumerate(nodes) for child in node.get("children", [])}
         sets = {n: node["set"] for n, node in enumerate(nodes) if "set" in node}
         sizes = [len(members) for members in sets.values()]
-        numbers = np.clip([node.get("threshold", node["value"]) for node in nodes], -3e38, 3e38)
+        with np.errstate(over="ignore"):
+            numbers = np.float32([node.get("threshold", node["value"]) for node in nodes])
         return {
             "id": number,
             "tree_param": {
@@ -165,7 +166,7 @@ class RandomModel:
             "right_children": [node.get("children", [-1, -1])[1] for node in nodes],
             "parents": [parents.get(n, 2**31 - 1) for n in range(len(nodes))],
             "split_indices": [node.get("feature", 0) for node in nodes],
-            "split_conditions": [float(str(number)) for number in numbers.astype("f4")],
+            "split_conditions": [float(str(number)) for number in numbers],
             "split_type": [int("set" in node) for node in nodes],
             "default_left": [node.get("default_left", 0) for node in nodes],
             "sum_hessian": [float(node["count"]) for node in nodes],

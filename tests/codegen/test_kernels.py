@@ -78,6 +78,19 @@ def test_random_xgboost_models(target, recipe, dtype):
     )
 
 
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("others", [0, 30])
+def test_a_threshold_that_no_number_is_below(target, others):
+    made = RandomModel(Recipe(seed=0, trees=20))
+    made.pools = [np.append([-np.inf] * 5, np.arange(others))] * 4
+    made.trees = [made._tree(0) for _ in made.trees]
+    data, rows = made.xgboost_json(), made.rows(600)
+    want = xgboost.Booster(model_file=bytearray(data)).inplace_predict(rows, predict_type="margin")
+    model = treecomp.compile(data, target=target)
+    assert_same_bits(model.predict(rows, raw_score=True), want)
+    assert_same_bits(np.concatenate([model.predict(row, raw_score=True) for row in rows]), want)
+
+
 @pytest.mark.parametrize(
     "changes",
     [
