@@ -46,7 +46,7 @@ class Type:
 
 
 BOOL, U8, U16, U32, U64 = (Type("u", bits) for bits in (1, 8, 16, 32, 64))
-I8, I16, I32, I64 = (Type("i", bits) for bits in (8, 16, 32, 64))
+I16, I32, I64 = (Type("i", bits) for bits in (16, 32, 64))
 F32, F64 = Type("f", 32), Type("f", 64)
 POINTER = ir.PointerType()
 
