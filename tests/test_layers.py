@@ -50,4 +50,4 @@ def test_imports_flow_one_way():
 
 
 def test_importing_the_package_loads_nothing_heavy():
-    assert not HEAVY & set(run_python("import sys, treecomp; print(*sys.modules)").split())
+    assert not HEAVY & set(run_python("import sys; from treecomp import *; print(*sys.modules)").split())

@@ -16,7 +16,7 @@ import pytest
 import treecomp
 from tests.forests import RandomModel, Recipe, assert_same_bits
 from tests.processes import run_python
-from treecomp import Target, pipeline
+from treecomp import Target, pipeline, portable
 from treecomp.store import container
 
 MADE = RandomModel(Recipe(seed=4, trees=12, categories=9))
@@ -152,7 +152,7 @@ WAYS = {
 @pytest.mark.parametrize("way", WAYS)
 @pytest.mark.parametrize("target", ["native", FOREIGN])
 def test_a_model_survives_pickling(way, target, monkeypatch):
-    monkeypatch.setattr(treecomp.portable, "_arrived", {})
+    monkeypatch.setattr(portable, "_arrived", {})
     model = treecomp.compile(TEXT, target=target)
     check(model)
     arrived = WAYS[way](model)
@@ -161,7 +161,7 @@ def test_a_model_survives_pickling(way, target, monkeypatch):
 
 
 def test_a_model_that_arrives_again_is_not_linked_again(monkeypatch):
-    monkeypatch.setattr(treecomp.portable, "_MOST_ARRIVED", 2)
+    monkeypatch.setattr(portable, "_MOST_ARRIVED", 2)
     first, *others = (
         pickle.dumps(treecomp.compile(RandomModel(Recipe(n)).lightgbm_text())) for n in range(3)
     )

@@ -3,7 +3,6 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from treecomp.ensemble import Ensemble, compile_many
 from treecomp.errors import (
     ArtifactError,
     ClusterError,
@@ -18,9 +17,6 @@ from treecomp.errors import (
     TreecompWarning,
     UnsupportedModelError,
 )
-from treecomp.loading import load
-from treecomp.model import Model, compile
-from treecomp.targets import Target
 
 __version__ = "0.1.0"
 __all__ = [
@@ -44,13 +40,32 @@ __all__ = [
     "load",
 ]
 
+# Imported when first used: a program that never predicts pays nothing, and the last two need other libraries.
+_MODULES = {
+    **dict.fromkeys(("Model", "compile"), "model"),
+    **dict.fromkeys(("Ensemble", "compile_many"), "ensemble"),
+    "load": "loading",
+    "Target": "targets",
+    "ray": "ray",
+    "sklearn": "sklearn",
+}
+
 if TYPE_CHECKING:
     from treecomp import ray as ray
     from treecomp import sklearn as sklearn
+    from treecomp.ensemble import Ensemble, compile_many
+    from treecomp.loading import load
+    from treecomp.model import Model, compile
+    from treecomp.targets import Target
 else:
 
     def __getattr__(name: str) -> Any:
-        """`treecomp.ray` and `treecomp.sklearn` need their libraries, so they load when first used."""
-        if name in ("ray", "sklearn"):
-            return importlib.import_module(f"treecomp.{name}")
-        raise AttributeError(f"module 'treecomp' has no attribute {name!r}")
+        if name not in _MODULES:
+            raise AttributeError(f"module 'treecomp' has no attribute {name!r}")
+        module = importlib.import_module(f"treecomp.{_MODULES[name]}")
+        globals()[name] = getattr(module, name) if name in __all__ else module
+        return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

@@ -1,5 +1,6 @@
 """Compile times on an empty cache and on a warm one, and the time to import."""
 
+import os
 import statistics
 import subprocess
 import sys
@@ -19,7 +20,7 @@ from benchmarks.suites import Options
 from benchmarks.timing import timed
 from benchmarks.workloads import HUGE, SMALL, ensemble_files
 
-_IMPORT = "import numpy, time; t = time.perf_counter(); import treecomp; print(time.perf_counter() - t)"
+_IMPORT = "import numpy, time; t = time.perf_counter(); {}; print(time.perf_counter() - t)"
 
 
 def run(options: Options) -> Iterator[str]:
@@ -36,16 +37,25 @@ def run(options: Options) -> Iterator[str]:
         compile_all = partial(in_fresh_process, environment={"TREECOMP_CACHE_DIR": cache})
         further = compile_all(later_compiles, paths, options.target, "compiled")
         hit = compile_all(later_compiles, paths, options.target, "cache")
-    imports = [float(subprocess.check_output([sys.executable, "-c", _IMPORT])) for _ in range(5)]
+        imports = {
+            line: _import_seconds(line, cache) for line in ("import treecomp", "from treecomp import *")
+        }
     yield f"From a path to the first answers, for models the size of {SMALL.name} (median of nine)."
     yield table(
         ["step", "time"],
         [
             ["a further model", duration(further)],
             ["a cache hit, in a process that has not seen the model", duration(hit)],
-            ["`import treecomp` after NumPy (best of five)", duration(min(imports))],
+            *([f"`{line}` after NumPy (best of five)", duration(best)] for line, best in imports.items()),
         ],
     )
+
+
+def _import_seconds(line: str, folder: str) -> float:
+    """With bytecode, as an installed package has it. The first run writes that."""
+    settings = os.environ | {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": folder}
+    command = [sys.executable, "-c", _IMPORT.format(line)]
+    return min(float(subprocess.check_output(command, env=settings)) for _ in range(6))
 
 
 def _answer(model: treecomp.Model, rows: np.ndarray) -> treecomp.Model:

@@ -11,19 +11,20 @@ from treecomp.forest import Array, Forest
 from treecomp.plan.layout import Parts
 
 ROUTE_SPLIT = 3.8  # Per block.
-ROUTE_TREE = 50.0  # Per block.
+ROUTE_TREE = 60.0  # Per block.
 MAKE_MASK = 3.0  # Per block.
 NIBBLE_TABLES = 150.0  # Per channel and block.
 BIN_VALUE = 4.5
 SUM_LEAF = 0.9
 DESCEND_SPLIT = 9.0  # Per row that reaches a split below the sliced top.
 OPEN_TREE = 1.5  # Per row and tree, in a model with any such split.
-WALK_LEVEL = 3.5  # Per level of a row's mean depth: trees in step wait for the deepest.
+WALK_LEVEL = 2.0  # Per tree and level of a row's mean depth.
+WALK_WAIT = 1.2  # Per tree and level of the deepest: trees in step wait for one another.
 WALK_CHANNEL = 25.0
-WALK_TREE = 8.0
 LINK = 20.0
 LINEAR_TREE = 30.0
 CALL = 200.0
+PADDED_ROWS = 16  # What a short block wastes, as it is filled up to a whole vector.
 CYCLES_PER_SECOND = 3e9
 
 
@@ -34,7 +35,7 @@ class Cost(NamedTuple):
 
     @property
     def walk_below(self) -> int:
-        return math.ceil(self.block / max(self.walk - self.row, CALL))
+        return math.ceil((self.block + PADDED_ROWS * self.row) / max(self.walk - self.row, CALL))
 
 
 def estimate(forest: Forest, parts: Parts, share: Array, sliced: Array) -> Cost:
@@ -53,7 +54,7 @@ def estimate(forest: Forest, parts: Parts, share: Array, sliced: Array) -> Cost:
         + CALL
         + WALK_CHANNEL * channels
         + WALK_LEVEL * share.sum()
-        + WALK_TREE * forest.tree_count,
+        + WALK_WAIT * len(forest.levels) * forest.tree_count,
     )
 
 
