@@ -30,7 +30,8 @@ def _arguments() -> argparse.Namespace:
     add("-t", "--target", action="append", help="may be repeated; default: native and haswell")
     add("-r", "--rows", action="append", type=int, help=f"a batch size; may be repeated; default: {SIZES}")
     add("-o", "--output", type=Path, default=Path("build/benchmarks"), help="default: %(default)s")
-    add("--limit", type=float, default=3, help="skip a large batch that would take longer; default: 3 s")
+    add("--limit", type=float, default=5, help="skip a large batch that would take longer; default: 5 s")
+    add("--passes", type=int, default=2, help="engines run in turn, so each keeps its best pass; default: 2")
     add(
         "--cap", type=float, help=f"CPU seconds per compile; default: {MAIN_CAP}, further kinds {FURTHER_CAP}"
     )
@@ -84,14 +85,17 @@ def _race(arguments: argparse.Namespace) -> Race | None:
         setting=report.setting(),
         sizes=sorted(set(arguments.rows or SIZES)),
         limit_seconds=arguments.limit,
+        passes=max(1, arguments.passes),
         peers={peer.name: _described(peer) for peer in peers},
         ours=dict.fromkeys(targets, "compile time is up to the first answers, on a warm kernel cache"),
     )
-    with tempfile.TemporaryDirectory() as cache:
-        for name, built in builds.items():
-            print(f"racing on {name}", file=sys.stderr, flush=True)
-            race.heats[name] = run_heat(race, workloads.BY_NAME[name], built, targets, cache)
-            race.save(arguments.output / "peers.json")  # An interrupted race keeps its finished heats.
+    for _ in range(race.passes):
+        with tempfile.TemporaryDirectory() as cache:
+            for name, built in builds.items():
+                print(f"racing on {name}", file=sys.stderr, flush=True)
+                heat = run_heat(race, workloads.BY_NAME[name], built, targets, cache)
+                race.heats[name] = heat.best(race.heats.get(name, heat))
+                race.save(arguments.output / "peers.json")  # An interrupted race keeps its finished heats.
     return race
 
 

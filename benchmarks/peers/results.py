@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
 NOT_BUILT = "not built"  # In place of a failure, for a peer that has not had its chance.
@@ -19,6 +19,23 @@ class Result:
     compile_peak_bytes: int | None = None
     predict_peak_bytes: int | None = None
     seconds: dict[str, float] = field(default_factory=dict)  # Per call, by batch size; absent if not run.
+
+    def best(self, other: Result) -> Result:
+        """The better times of two passes. A failure or a wrong answer in either one stands."""
+        compiles = [
+            each for each in (self.compile_cpu_seconds, other.compile_cpu_seconds) if each is not None
+        ]
+        return replace(
+            self,
+            failure=self.failure or other.failure,
+            wrong_share=max(self.wrong_share, other.wrong_share),
+            compile_cpu_seconds=min(compiles, default=None),
+            seconds=_least(self.seconds, other.seconds),
+        )
+
+
+def _least(first: dict[str, float], second: dict[str, float]) -> dict[str, float]:
+    return first | {size: min(seconds, first.get(size, seconds)) for size, seconds in second.items()}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,6 +53,13 @@ class Heat:
     @property
     def is_complete(self) -> bool:
         return all(result.failure != NOT_BUILT for result in self.peers.values())
+
+    def best(self, other: Heat) -> Heat:
+        return Heat(
+            peers={name: result.best(other.peers[name]) for name, result in self.peers.items()},
+            ours={name: result.best(other.ours[name]) for name, result in self.ours.items()},
+            reading_seconds=_least(self.reading_seconds, other.reading_seconds),
+        )
 
     def fastest_peer(self, size: int) -> tuple[str, float] | None:
         """The name and seconds of the fastest peer with no wrong answer."""
@@ -56,6 +80,7 @@ class Race:
     setting: str
     sizes: list[int]
     limit_seconds: float
+    passes: int
     peers: dict[str, str]  # Each engine's versions and settings.
     ours: dict[str, str]
     heats: dict[str, Heat] = field(default_factory=dict)

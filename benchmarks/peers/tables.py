@@ -18,7 +18,7 @@ def _blocks(race: Race) -> Iterator[str]:
     yield race.setting
     yield "\n".join(f"- **{name}**: {settings}" for name, settings in (race.peers | race.ours).items())
     yield (
-        "One thread, final predictions. "
+        f"One thread, final predictions, each engine's best of {race.passes} passes. "
         f"Each engine is checked against the trainer on {CHECKED_ROWS:,} rows, to within {TOLERANCE:g}. "
         "A time in brackets comes with wrong answers, and does not count. The lead "
         "is over the fastest correct peer, which is in bold. A dash: the engine does not read this format. "
