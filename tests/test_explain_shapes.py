@@ -89,7 +89,7 @@ def test_long_paths_against_the_trainers(library, length, features):
 def test_long_paths_against_the_formula(library, length, features):
     made, rows = chain(length, features)
     model = treecomp.compile(written(made, library)[0])
-    assert (len(model._bundle.forest.levels), len(model._bundle.features)) == (length, features)
+    assert (len(model._bundle.forest.levels), len(model._bundle.forest.used_features)) == (length, features)
     check_values(model, rows, shapley_values(model._bundle.forest, rows))
 
 

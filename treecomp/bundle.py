@@ -34,14 +34,13 @@ class Build:
 @dataclass(frozen=True, eq=False)
 class Bundle:
     schema: Schema
-    features: tuple[int, ...]  # Those that some tree uses.
     packed_forest: Array = field(repr=False)  # Compressed: predicting does not need it.
     builds: tuple[Build, ...] = ()
 
     @classmethod
     def of(cls, forest: Forest) -> Bundle:
         packed = np.frombuffer(zlib.compress(forest.to_bytes(), 1), np.uint8)
-        return cls(forest.schema, tuple(forest.used_features.tolist()), packed)
+        return cls(forest.schema, packed)
 
     @cached_property
     def forest(self) -> Forest:
@@ -74,7 +73,6 @@ def encode(bundles: Iterable[Bundle], **header: Any) -> tuple[dict[str, Any], li
     models = [
         {
             "schema": bundle.schema.to_json(),
-            "features": bundle.features,
             "forest": stored(bundle.packed_forest),
             "builds": [encode_build(build) for build in bundle.builds],
         }
@@ -104,7 +102,6 @@ def decode(container: Container, origin: Origin, name: str = "A cache entry") ->
         return [
             Bundle(
                 Schema.from_json(model["schema"]),
-                tuple(model["features"]),
                 blobs[model["forest"]],
                 tuple(decode_build(build) for build in model["builds"] if build["abi"] == ABI),
             )

@@ -31,6 +31,8 @@ MAX_SPLITS = 1 << 25
 MAX_DEPTH = 10_000
 MAX_CATEGORY = 1 << 26
 
+PER_SPLIT = ("kind", "feature", "threshold", "default_left", "left", "right", "split_cover")
+
 
 class SplitKind(IntEnum):
     """When a row goes left. A missing value always takes the side given by `default_left`."""
@@ -175,9 +177,8 @@ class Forest:
         first, end = self.iteration_start[[start, stop]]
         splits = slice(*self.tree_start[[first, end]])
         leaves = slice(*self.leaf_start[[first, end]])
-        per_split = ("kind", "feature", "threshold", "default_left", "left", "right", "split_cover")
         per_leaf = ("leaf_value", "leaf_id", "leaf_cover", "leaf_constant")
-        parts = {name: getattr(self, name)[splits] for name in per_split}
+        parts = {name: getattr(self, name)[splits] for name in PER_SPLIT}
         parts |= {name: getattr(self, name)[leaves] for name in per_leaf}
         if self.is_linear:
             starts = self.term_start[leaves.start : leaves.stop + 1]

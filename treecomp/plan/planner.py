@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from treecomp.forest import ZERO_BAND, Array, Forest, Link, SplitKind
+from treecomp.forest import PER_SPLIT, ZERO_BAND, Array, Forest, Link, SplitKind
 from treecomp.plan import costs
 from treecomp.plan.categorical import plan_categorical
 from treecomp.plan.explain import plan_explain
@@ -117,17 +117,7 @@ def _with_scalar_leaves(forest: Forest) -> Forest:
     width = forest.leaf_value.shape[1]
     if width == 1:
         return forest
-    copied = (
-        "kind",
-        "feature",
-        "threshold",
-        "default_left",
-        "left",
-        "right",
-        "split_cover",
-        "leaf_id",
-        "leaf_cover",
-    )
+    copied = (*PER_SPLIT, "leaf_id", "leaf_cover")
     return replace(
         forest,
         tree_start=starts(np.tile(np.diff(forest.tree_start), width)),
