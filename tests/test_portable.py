@@ -189,6 +189,9 @@ def test_what_format_1_stored_still_opens(name):
     answers = np.load(folder / "answers.npz")
     for model in (stored, stored.for_target("native")):
         assert_same_bits(model.predict(answers["rows"], raw_score=True), answers[name.partition(".")[0]])
+    if any(target.runs_on("native") for target in stored._targets):
+        assert stored.origin == "artifact"
+        assert stored.for_target(stored._targets).origin != "artifact"
     single = stored if isinstance(stored, treecomp.Model) else stored.member("lightgbm")
     # New tables on the stored code: this fails if their layout changes and `ABI` does not.
     for count in (1, len(answers["rows"])):

@@ -13,7 +13,7 @@ import numpy as np
 from treecomp.errors import ArtifactError
 from treecomp.forest import Array, Forest, Link
 from treecomp.plan import Plan, Shape
-from treecomp.plan.layout import ABI
+from treecomp.plan.layout import ABI, OLDEST_ABI
 from treecomp.plan.shape import Lookup
 from treecomp.runtime.linker import Code, Object
 from treecomp.schema import Schema
@@ -29,6 +29,7 @@ class Build:
     plan: Plan
     code: Code = field(repr=False)
     origin: Origin
+    abi: int = ABI
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,7 +65,7 @@ def encode(bundles: Iterable[Bundle], **header: Any) -> tuple[dict[str, Any], li
     def encode_build(build: Build) -> dict[str, Any]:
         plan = {each.name: getattr(build.plan, each.name) for each in fields(Plan)}
         return {
-            "abi": ABI,
+            "abi": build.abi,
             "target": build.target.to_json(),
             "plan": plan | {"shape": asdict(build.plan.shape), "tables": stored(build.plan.tables)},
             "code": [(stage, name, stored_once(code)) for stage, (name, code) in build.code.items()],
@@ -82,7 +83,7 @@ def encode(bundles: Iterable[Bundle], **header: Any) -> tuple[dict[str, Any], li
 
 
 def decode(container: Container, origin: Origin, name: str = "A cache entry") -> list[Bundle]:
-    """Code of another calling convention is left out; the forest can be compiled again."""
+    """Code that this release cannot call is left out; the forest can be compiled again."""
     blobs, codes = container.blobs, {}
 
     def decode_build(build: dict[str, Any]) -> Build:
@@ -96,14 +97,14 @@ def decode(container: Container, origin: Origin, name: str = "A cache entry") ->
             "features": tuple(plan["features"]),
         }
         code = {stage: Object(symbol, codes[number]) for stage, symbol, number in build["code"]}
-        return Build(Target.from_json(build["target"]), Plan(**plan | changes), code, origin)
+        return Build(Target.from_json(build["target"]), Plan(**plan | changes), code, origin, build["abi"])
 
     try:
         return [
             Bundle(
                 Schema.from_json(model["schema"]),
                 blobs[model["forest"]],
-                tuple(decode_build(build) for build in model["builds"] if build["abi"] == ABI),
+                tuple(decode_build(build) for build in model["builds"] if OLDEST_ABI <= build["abi"] <= ABI),
             )
             for model in container.header["models"]
         ]

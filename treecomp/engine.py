@@ -10,6 +10,7 @@ from treecomp.bundle import Build, Bundle
 from treecomp.errors import IncompatibleTargetError, InputError
 from treecomp.inputs import Rows
 from treecomp.plan import Task, make_plan
+from treecomp.plan.layout import ABI
 from treecomp.runtime.program import Program
 from treecomp.store.cache import Cache
 from treecomp.targets import Target, best_for, shortfall
@@ -40,16 +41,22 @@ class Engine:
         if (variant := self._variants.get(key)) is None:
             forest = self.bundle.forest.iterations(start, stop)
             forest = replace(forest, flushes_zeros=False) if unflushed else forest
-            variant = Program(make_plan(forest, build.plan.shape), build.code)
+            variant = Program(make_plan(forest, build.plan.shape, walks=build.abi == ABI), build.code)
             self._variants = dict([*self._variants.items(), (key, variant)][-_MOST_VARIANTS:])
         return variant
 
-    def retargeted(self, targets: tuple[Target, ...], tasks: tuple[Task, ...] | None = None) -> Engine:
-        """The same model with code for exactly these targets, and by default the tasks that it has now."""
+    def retargeted(
+        self, targets: tuple[Target, ...], tasks: tuple[Task, ...] | None = None, *, renews: bool = False
+    ) -> Engine:
+        """The same model with code for exactly these targets, and by default the tasks that it has now.
+
+        `renews` replaces code of an older calling convention.
+        """
         own = {(build.target, build.plan.shape.task): build for build in self.bundle.builds}
         tasks = tasks or tuple(dict.fromkeys(["scores", *(task for _, task in own)]))
+        current = {key: build for key, build in own.items() if build.abi == ABI or not renews}
         builds = tuple(
-            own.get((target, task)) or pipeline.compile_bundle(self.bundle, target, task, self.cache)
+            current.get((target, task)) or pipeline.compile_bundle(self.bundle, target, task, self.cache)
             for target in targets
             for task in tasks
         )

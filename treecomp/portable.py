@@ -40,7 +40,7 @@ class Portable:
     def for_target(self, target: pipeline.Targets) -> Self:
         """Return the same model with code for another target, or for a list of them."""
         targets = pipeline.parse_targets(target)
-        return type(self)([engine.retargeted(targets) for engine in self._engines], self._names)
+        return type(self)([engine.retargeted(targets, renews=True) for engine in self._engines], self._names)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write an artifact that `treecomp.load` opens on any machine."""

@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 
 import treecomp
 from tests.forests import RandomModel, Recipe, assert_same_bits
+from tests.plans import always_walked, header_of
 from treecomp import Target, pipeline
 from treecomp.inputs import open_rows
 from treecomp.plan import choose_shape, make_plan
@@ -33,6 +34,12 @@ recipes = st.builds(
     categories=st.sampled_from([0, 0, 3, 300]),
     lean=st.sampled_from([0.0, 0.5, 1.0, None]),
 )
+
+
+def run(plan, target, forest, rows):
+    program = Program(plan, pipeline.compile_kernels(plan.shape, target, Cache.open(True)))
+    opened = open_rows(rows)
+    return program.run(opened, opened.select(forest.schema, plan.features, "name"), "float64")
 
 
 def check(model, rows, raw, final, leaves):
@@ -105,10 +112,38 @@ def test_answers_do_not_depend_on_the_shape(changes):
     text, rows, host = made.lightgbm_text(), made.rows(1300), Target.host()
     forest = treecomp.compile(text)._bundle.forest
     shape = replace(choose_shape(forest, host, "scores"), **changes)
-    program = Program(make_plan(forest, shape), pipeline.compile_kernels(shape, host, Cache.open(True)))
-    opened = open_rows(rows)
-    got = program.run(opened, opened.select(forest.schema, program.plan.features, "name"), "float64")
+    got = run(make_plan(forest, shape), host, forest, rows)
     assert_same_bits(got[:, 0], lightgbm.Booster(model_str=text).predict(rows, raw_score=True))
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("octets", [0, 1, 3, 16])
+@pytest.mark.parametrize(
+    "recipe",
+    [
+        Recipe(seed=1, leaves=200, trees=33, thresholds=600, categories=40),
+        Recipe(seed=2, leaves=20, trees=22, outputs=3, features=140),
+        Recipe(seed=3, leaves=150, trees=3, features=1, categories=70, lean=1.0),
+        Recipe(seed=4, leaves=30, trees=10, linear=True),
+    ],
+)
+def test_answers_do_not_depend_on_how_much_is_swept(target, octets, recipe, monkeypatch):
+    made, target = RandomModel(recipe), Target.parse(target)
+    text, rows = made.lightgbm_text(), made.rows(200)
+    forest = treecomp.compile(text, target=target)._bundle.forest
+    shape = choose_shape(forest, target, "scores")
+    monkeypatch.setattr("treecomp.plan.walk.choose_octets", lambda *_: (octets * bool(shape.run_keys), 1.0))
+    got = run(always_walked(make_plan(forest, shape)), target, forest, rows)
+    assert_same_bits(got, lightgbm.Booster(model_str=text).predict(rows, raw_score=True).reshape(got.shape))
+
+
+def test_a_model_with_too_many_nodes_to_walk_scores_one_row_as_a_block(monkeypatch):
+    monkeypatch.setattr("treecomp.plan.walk.MAX_NODES", 10)
+    made = RandomModel(Recipe(seed=5))
+    text, row = made.lightgbm_text(), made.rows(1)
+    model = treecomp.compile(text, cache=False)
+    assert header_of(model._engine.build().plan)["walk_below"] == 0
+    assert_same_bits(model.predict(row), lightgbm.Booster(model_str=text).predict(row))
 
 
 def test_kernels_of_one_name_have_one_text():

@@ -3,7 +3,7 @@
 qemu has no AVX-512, so Bochs runs that code. Each machine starts once, and runs every case.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pytest
@@ -13,6 +13,7 @@ from tests import test_corpus as corpus
 from tests.emulated import cases
 from tests.emulated.programs import Program
 from tests.explaining import assert_close
+from tests.plans import always_walked, walk_of
 from tests.requirements import emulated_python
 from treecomp import Target, pipeline
 from treecomp.cli.building import Module
@@ -46,17 +47,20 @@ class Suite:
 
     def __init__(self, folder, target):
         self.program, self.target = Program(folder, target), target
-        self.checks, self.shapes = {}, set()
+        self.checks, self.shapes, self.walks = {}, set(), []
 
     def add_random(self, name):
         case = cases.case(name)
         bundle, rows = treecomp.compile(case.source, target=self.target)._bundle, case.rows
         (scores,) = bundle.builds
+        self.walks.append((scores.plan.shape, walk_of(scores.plan)))
         with np.errstate(over="ignore"):
             narrow, whole = rows[:600].astype("f4"), np.nan_to_num(rows[:600]).clip(-1e6, 1e6).astype("i4")
         batches = [rows, *(rows[:count] for count in ROW_COUNTS), narrow, np.asfortranarray(rows[:600])]
         for batch in [*batches, np.asfortranarray(narrow), whole, np.asfortranarray(whole, "i8")]:
             self._call(name, scores, batch, [case.scores(batch, raw=True)] if len(batch) else [np.zeros(0)])
+        walked = replace(scores, plan=always_walked(scores.plan))
+        self._call(name, walked, rows[:100], [case.scores(rows[:100], raw=True)])
         self._call(name, scores, narrow, [case.scores(narrow, raw=False)], raw=False)
         leaves = pipeline.compile_bundle(bundle, self.target, "leaves", Cache.open(True))
         for batch in (rows[:1].clip(-3e38, 3e38), rows[:1100].clip(-3e38, 3e38)):
@@ -154,3 +158,12 @@ def test_the_cases_reach_every_shape(finished, task, precision):
     assert {shape.deep for shape in shapes if shape.categorical} == {False, True}
     if (task, precision) == ("scores", "float64"):
         assert {shape.deep for shape in shapes if shape.linear} == {False, True}
+
+
+def test_the_cases_reach_every_part_of_the_walk(finished):
+    walks = finished[0].walks
+    assert any(walk["descends"] and not walk["octets"] for _, walk in walks)
+    if walks[0][0].run_keys:
+        swept = [(shape.categorical, walk) for shape, walk in walks if walk["octets"]]
+        assert len({(categorical, walk["descends"]) for categorical, walk in swept}) == 4
+        assert any(walk["page_count"] > 1 and walk["team_count"] > 1 for _, walk in swept)

@@ -10,7 +10,8 @@ from collections.abc import Sequence
 from functools import reduce
 from operator import or_
 
-from treecomp.codegen.values import U64, Type, Value
+from treecomp.codegen.function import Function
+from treecomp.codegen.values import BOOL, I64, U64, Pointer, Type, Value
 from treecomp.plan import Shape
 
 
@@ -35,6 +36,23 @@ def transposed(vectors: Sequence[Value], unit: int = 1) -> list[Value]:
                 result[low + distance] ^ swapped,
             )
     return result
+
+
+def list_bits(f: Function, word: Value, first: Value, out: Pointer, count: Value) -> Value:
+    """Append `first` plus the place of each set bit to `count` entries, and return the new count.
+
+    It writes eight at a time, wanted or not, since their number is hard to predict.
+    """
+    assert isinstance(out.element, Type)
+    rest, end = f.variable(word), f.variable(count)
+    with f.forever() as loop:
+        for lane in range(8):
+            lowest = rest.value.intrinsic("cttz", f.constant(0, BOOL))
+            (out + end.value)[lane] = (first + lowest.to(I64)).to(out.element)
+            rest.value &= rest.value - 1
+        end.value += 8
+        loop.go_on_if(rest.value != 0)
+    return count + word.intrinsic("ctpop").to(I64)
 
 
 def at_least(planes: Sequence[Value]) -> list[Value]:

@@ -19,21 +19,26 @@ from treecomp.plan.layout import ALIGNMENT, COLUMN
 from treecomp.plan.shape import CHUNK_TREES, GROUP_COLUMNS
 
 OUT_OF_MEMORY = 1
+STACK_BYTES = 8192  # Less is not allocated: that would be a tenth of the time for one row.
 
 
 @contextmanager
 def scratch(f: Function, *parts: tuple[Element, Value]) -> Iterator[list[Pointer]]:
     """Allocate aligned arrays for this call alone, which makes it safe from any thread and after a fork."""
     sizes = [(count * element.itemsize).rounded_up(ALIGNMENT) for element, count in parts]
-    allocated = f.call("malloc", I64, sum(sizes, f.constant(ALIGNMENT)))
-    with f.when(allocated == 0):
-        f.finish(OUT_OF_MEMORY)
-    address, arrays = allocated.rounded_up(ALIGNMENT), []
+    total, allocated = sum(sizes, f.constant(ALIGNMENT)), f.variable(0)
+    with f.when(total > STACK_BYTES):
+        allocated.value = f.call("malloc", I64, total)
+        with f.when(allocated.value == 0):
+            f.finish(OUT_OF_MEMORY)
+    on_heap, arrays = allocated.value != 0, []
+    address = on_heap.select(allocated.value.rounded_up(ALIGNMENT), f.stack(U8, STACK_BYTES).address())
     for (element, _), size in zip(parts, sizes, strict=True):
         arrays.append(address.pointer(element))
         address += size
     yield arrays
-    f.run("free", allocated)
+    with f.when(on_heap):
+        f.run("free", allocated.value)
 
 
 def emit_driver(module: ir.Module, name: str, shape: Shape, kernels: Mapping[str, str]) -> None:
@@ -88,14 +93,13 @@ class _Driver:
                     self._run("sum", *chunk, sums + number * block, staged)
             self._link(sums, block, first, rows)
 
-        size = walk.scratch_bytes(self.tables.header)
         with (
             f.when(sliced < self.rows),
-            scratch(f, (self.real, self.width), (U8, size)) as (sums, memory),
+            scratch(f, (self.real, self.width), *walk.workspace(self.tables.header)) as (sums, *memory),
             f.range(sliced, self.rows) as row,
         ):
             self._start_sums(sums, 1, row, f.constant(1))
-            self._run("walk", self.columns, row, sums, memory)
+            self._run("walk", self.columns, row, sums, *memory)
             self._link(sums, 1, row, f.constant(1))
 
     def leaves(self) -> None:

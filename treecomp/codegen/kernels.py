@@ -47,7 +47,7 @@ def model_kernels(shape: Shape) -> dict[str, Kernel]:
     elif shape.task == "scores":
         fields = "block", "precision", "deep", "linear", "leaf_lookup", "table_size"
         stages["sum"] = _kernel(emit_sum, shape, *fields)
-        stages["walk"] = _kernel(emit_walk, shape, "precision", "categorical", "linear")
+        stages["walk"] = _kernel(emit_walk, shape, "precision", "lookup", "categorical", "linear")
         stages["link"] = _kernel(emit_link, shape, "precision", "link")
     names = {stage: kernel.name for stage, kernel in stages.items()}
     return stages | {"driver": _kernel(emit_driver, shape, *shape.__slots__, kernels=names)}

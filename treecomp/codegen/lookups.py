@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from functools import reduce
 from operator import xor
 
-from treecomp.codegen.values import F32, U8, Pointer, Type, Value, call
+from treecomp.codegen.values import F32, U8, Pointer, Type, Value, call, joined
+from treecomp.plan.shape import Lookup
 
 WORD_LANES = 16  # AVX-512
 BYTE_LANES = 32  # AVX2, whose byte shuffles stay within each half of a register.
@@ -20,24 +21,37 @@ def load_words(entries: Pointer, size: int) -> list[Value]:
 def look_up_words(table: Sequence[Value], index: Value) -> Value:
     """Return table[index] in each lane. Index bits past the table's size are ignored."""
     if len(table) == 2:
-        return _instruction("avx512.vpermi2var.ps.512", table[0], index, table[1])
+        return _instruction("x86.avx512.vpermi2var.ps.512", table[0], index, table[1])
     half = len(table) // 2
     low, high = look_up_words(table[:half], index), look_up_words(table[half:], index)
     return ((index & half * WORD_LANES) != 0).select(high, low)
 
 
+def shuffle_bytes(lookup: Lookup, run: Value, index: Value) -> Value:
+    """Return run[index] in each of BYTE_LANES lanes, and zero for a negative index. See `wraps_around`."""
+    if lookup in (Lookup.BYTES, Lookup.WORDS):
+        return _instruction("x86.avx2.pshuf.b", run.shuffle([*range(16)] * 2), index)
+    name = "x86.ssse3.pshuf.b.128"
+    if lookup is Lookup.TABLES:
+        name = f"aarch64.neon.tbl{run.type.lanes // 16}.v16i8"
+    return joined([_instruction(name, *_sixteens(run), half) for half in _sixteens(index)])
+
+
+def wraps_around(lookup: Lookup) -> bool:
+    """Whether an index past the run's end picks by its low bits. If not, it gives zero."""
+    return lookup is not Lookup.TABLES
+
+
 def look_up_bytes(table: Pointer, size: int, index: Value, type: Type) -> list[Value]:
     """Look up BYTE_LANES values, a byte at a time, in a table from `plan.leaves`. See `byte_order`."""
     runs, count = table.cast(U8 * 16), size // 16
-    indices = [index - 16 * run for run in range(count)]  # A negative index gives zero.
+    indices = [index - 16 * run for run in range(count)]
 
     def pieces(first_byte: int, size: int) -> list[Value]:
         """Return `size` vectors, which hold that many bytes of each value."""
         if size == 1:
-            own = [runs[first_byte * count + run].shuffle([*range(16)] * 2) for run in range(count)]
-            return [
-                reduce(xor, [_instruction("avx2.pshuf.b", *pair) for pair in zip(own, indices, strict=True)])
-            ]
+            own = zip((runs[first_byte * count + run] for run in range(count)), indices, strict=True)
+            return [reduce(xor, [shuffle_bytes(Lookup.BYTES, *pair) for pair in own])]
         low, high = pieces(first_byte, size // 2), pieces(first_byte + size // 2, size // 2)
         return [both for pair in zip(low, high, strict=True) for both in _interleaved(*pair, 4 * size)]
 
@@ -66,8 +80,10 @@ def _interleaved(first: Value, second: Value, bits: int) -> tuple[Value, Value]:
     return first.shuffle(picks, second), first.shuffle([pick + quarter for pick in picks], second)
 
 
+def _sixteens(bytes_: Value) -> list[Value]:
+    return [bytes_.shuffle(range(first, first + 16)) for first in range(0, bytes_.type.lanes, 16)]
+
+
 def _instruction(name: str, first: Value, *others: Value) -> Value:
     arguments = [value.raw for value in (first, *others)]
-    return Value(
-        first.builder, call(first.builder, f"llvm.x86.{name}", first.type.llvm, arguments), first.type
-    )
+    return Value(first.builder, call(first.builder, f"llvm.{name}", first.type.llvm, arguments), first.type)

@@ -72,27 +72,16 @@ def _emit_masks(
         masks[place + 1] = pair[1] | (pair[0] & nibbles.bytes_on(condition.low)[0])
 
 
-class Grid:
-    """A channel's search: a monotone map finds a cell, a table the bounds below it, and halvings the rest."""
+def grid_cell(narrow: Value, origin: Value, scale: Value, least: Value, most: Value) -> Value:
+    """A channel's monotone map from float32 to cells. NaN goes to the lowest."""
+    place = ((narrow - origin) * scale).at_least(least).at_most(most)
+    return place.to(I32) + (place.view(I32 * place.type.lanes) >> 31)
 
-    def __init__(self, tables: Tables, channel: Record) -> None:
-        self._map = channel.origin, channel.scale, channel.least, channel.most
-        self._below = tables["cells"] + channel.cell_zero
-        self._bounds = tables["bounds"] + channel.first_bound
 
-    def cell(self, narrow: Value) -> Value:
-        """For a float32, or a vector of them. NaN goes to the lowest cell."""
-        origin, scale, least, most = self._map
-        place = ((narrow - origin) * scale).at_least(least).at_most(most)
-        return place.to(I32) + (place.view(I32 * place.type.lanes) >> 31)
-
-    def bounds_below(self, cell: Value) -> Value:
-        return self._below[cell].to(I64)
-
-    def halved(self, found: Value, x: Value, power: Value | int) -> Value:
-        """Move on by 2 ** power bounds if x exceeds them. NaN moves too, which lets x86 add a carry."""
-        probe = self._bounds + ((found.like(1) << power) - 1)
-        return found + ((~(probe[found] >= x)).to(I64) << power)
+def halved(bounds: Pointer, found: Value, x: Value, power: Value | int) -> Value:
+    """Move on by 2 ** power bounds if x exceeds them. NaN moves too, which lets x86 add a carry."""
+    probe = bounds + ((found.like(1) << power) - 1)
+    return found + ((~(probe[found] >= x)).to(I64) << power)
 
 
 class _Binner:
@@ -134,20 +123,23 @@ class _Binner:
         return missing.value
 
     def by_grid(self) -> Value:
-        f, grid = self.f, Grid(self.tables, self.channel)
+        """A monotone map finds a cell, a table the bounds below it, and halvings the rest."""
+        f, channel = self.f, self.channel
+        grid = channel.origin, channel.scale, channel.least, channel.most
+        below, bounds = self.tables["cells"] + channel.cell_zero, self.tables["bounds"] + channel.first_bound
         cells, missing = f.stack(I32, self.block), f.variable(f.constant(0, U8 * self.width))
         with f.range(0, self.rows, self.width) as row:
             narrow = self._narrow(row, 8)
             for number, x in enumerate(narrow):
-                (cells + row).lanes(8)[number] = grid.cell(x)
+                (cells + row).lanes(8)[number] = grid_cell(x, *grid)
             missing.value |= self._missing_bits(narrow, row)
 
         def search(powers: Sequence[Value | int]) -> None:
             with f.range(0, self.rows, ROWS_IN_STEP) as row:
                 for lane in range(ROWS_IN_STEP):
-                    found = grid.bounds_below((cells + row)[lane])
+                    found = below[(cells + row)[lane]].to(I64)
                     for power in powers:
-                        found = grid.halved(found, (self.values + row)[lane], power)
+                        found = halved(bounds, found, (self.values + row)[lane], power)
                     (self.bins + row)[lane] = found.to(U8)
 
         steps = self.channel.steps
@@ -160,7 +152,7 @@ class _Binner:
             with f.range(2, steps + 1) as step, f.range(0, self.rows, ROWS_IN_STEP) as row:
                 for lane in range(ROWS_IN_STEP):
                     found, x = self.bins + row + lane, (self.values + row)[lane]
-                    found[0] = grid.halved(found[0].to(I64), x, steps - step).to(U8)
+                    found[0] = halved(bounds, found[0].to(I64), x, steps - step).to(U8)
         return missing.value
 
     def by_permutes(self) -> Value:

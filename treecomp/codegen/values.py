@@ -21,7 +21,8 @@ class Type:
 
     @classmethod
     def of(cls, dtype: Any) -> Type:
-        return cls(np.dtype(dtype).kind, 8 * np.dtype(dtype).itemsize)
+        dtype = np.dtype(dtype)
+        return cls(dtype.base.kind, 8 * dtype.base.itemsize, *dtype.shape)
 
     def __mul__(self, lanes: int) -> Type:
         return replace(self, lanes=lanes)
@@ -46,7 +47,7 @@ class Type:
 
 
 BOOL, U8, U16, U32, U64 = (Type("u", bits) for bits in (1, 8, 16, 32, 64))
-I16, I32, I64 = (Type("i", bits) for bits in (16, 32, 64))
+I8, I16, I32, I64 = (Type("i", bits) for bits in (8, 16, 32, 64))
 F32, F64 = Type("f", 32), Type("f", 64)
 POINTER = ir.PointerType()
 
@@ -287,10 +288,10 @@ class Pointer:
 
 @dataclass(frozen=True, slots=True)
 class Record:
-    """Reading an attribute loads that field; integers come as I64."""
+    """Reading an attribute loads that field; single integers come as I64."""
 
     pointer: Pointer
 
     def __getattr__(self, name: str) -> Value:
         value = self.pointer.field(name)[0]
-        return value if value.type.kind == "f" else value.to(I64)
+        return value if value.type.kind == "f" or value.type.lanes else value.to(I64)

@@ -1,90 +1,106 @@
-"""The walk: one row down several trees in step, with no branch on the data but the loop's end."""
+"""The walk scores one row: it makes the keys, sweeps the trees' tops, and descends where the row goes on."""
 
 from __future__ import annotations
 
 from llvmlite import ir
 
-from treecomp.codegen.bits import union
-from treecomp.codegen.categorical import code_finder
+from treecomp.codegen.bits import list_bits, union
 from treecomp.codegen.function import Function, Tables
-from treecomp.codegen.gather import each_type
-from treecomp.codegen.numeric import Grid
+from treecomp.codegen.gather import TYPES
+from treecomp.codegen.keys import category_codes, category_keys, numeric_keys
 from treecomp.codegen.sums import linear_value
-from treecomp.codegen.values import BOOL, F32, F64, I64, U8, U32, Pointer, Record, Type, Value
-from treecomp.forest import ZERO_BAND
+from treecomp.codegen.sweep import Sweep
+from treecomp.codegen.values import F64, I64, U8, U32, Element, Pointer, Record, Type, Value
 from treecomp.plan import Shape
-from treecomp.plan.layout import CHANNEL_KEYS, COLUMN
-from treecomp.plan.shape import SET_WORD, WALK_LANES
+from treecomp.plan.layout import COLUMN, PAGE_KEYS, TEAM
+
+TREES_IN_STEP = 10  # More would not fit in x86's registers.
 
 
-def scratch_bytes(header: Record) -> Value:
-    """A row's values, and then its keys."""
-    return header.column_count * F64.itemsize + header.key_count
+def workspace(header: Record) -> list[tuple[Element, Value]]:
+    """A row's values, category codes, keys and runs; each tree's node; and the trees not yet at a leaf."""
+    keys, trees = header.key_count + PAGE_KEYS, header.tree_count + 2 * TEAM
+    row = (F64, header.column_count), (U32, header.category_count), (U8, keys), (U8, keys * 2)
+    return [*row, (U32, trees), (U32, trees)]
 
 
 def emit_walk(module: ir.Module, name: str, shape: Shape) -> None:
     """Add one row's leaves to its sums, which are side by side."""
-    f = Function(module, name, "ppipp")
-    start, columns, row, sums, scratch = f.parameters
+    f = Function(module, name, "ppip" + 6 * "p")
+    start, columns, row, sums, *memory = f.parameters
     tables, real = Tables(start), Type.of(shape.precision)
-    sums, values = sums.cast(real), scratch.cast(F64)
-    keys = (values + tables.header.column_count).cast(U8)
-    with f.range(0, tables.header.column_count) as number:
-        column = columns.cast(COLUMN).at(number)
-        address = column.address + row * column.stride
-        for type in each_type(f, column):
-            values[number] = address.pointer(type)[0].to(F64)
-    _numeric_keys(f, tables, values, keys)
+    header, walk, sums = tables.header, tables["walk"].at(0), sums.cast(real)
+    values, codes, keys, runs, places, waiting = (
+        part.cast(element) for part, (element, _) in zip(memory, workspace(header), strict=True)
+    )
+    _read_row(f, columns.cast(COLUMN), header.column_count, row, values)
+    numeric_keys(f, tables, walk.group_count, values, keys)
     if shape.categorical:
-        _category_keys(f, tables, values, keys)
+        category_codes(f, tables, values, codes)
 
-    with f.range(0, tables.header.output_count) as number:
+    count, pitch, lane = f.variable(0), walk.slots.to(U32), f.constant(range(TEAM), U32 * TEAM)
+    if shape.run_keys:
+        sweep, first_team = Sweep(f, shape, tables, keys, codes, runs), lane * pitch + 1
+        with f.range(0, walk.team_count) as team:
+            slot, is_open = sweep.slots(team)
+            places.lanes(TEAM)[team] = first_team + team.to(U32) * TEAM * pitch + slot
+            with f.when(walk.descends != 0):
+                count.value = list_bits(f, is_open.view(U32), team * TEAM, waiting, count.value)
+    else:
+        with f.range(0, walk.team_count) as team:
+            waiting.lanes(TEAM)[team] = trees = lane + team.to(U32) * TEAM
+            places.lanes(TEAM)[team] = trees + 1
+        count.value = header.tree_count * walk.descends
+
+    leaves = tables["node_values"].cast(I64 if shape.linear else real)
+    with f.when(count.value > 0):
+        if shape.categorical:
+            category_keys(f, tables, codes, keys)
+        _descend(f, tables, keys, places, waiting, count.value, leaves)
+
+    with f.range(0, header.output_count) as number:
         output, total = tables["outputs"].at(number), f.variable(sums[number])
-        with f.range(output.first_team, output.end_team) as team:
-            first = tables["teams"][team]
-            leaves = tables["node_values"].cast(I64 if shape.linear else real) + first
-            for place in _walk_team(f, tables["nodes"] + first, keys):
-                total.value += (
-                    linear_value(f, tables, leaves[place], values, 1) if shape.linear else leaves[place]
-                )
+        with f.range(output.first_tree, output.end_tree) as tree:
+            leaf = leaves[places[tree]]
+            total.value += linear_value(f, tables, leaf, values, 1) if shape.linear else leaf
         sums[number] = total.value
     f.finish()
 
 
-def _walk_team(f: Function, nodes: Pointer, keys: Pointer) -> list[Value]:
-    """Return the leaf that each of a team's trees ends in."""
-    places = [f.variable(lane) for lane in range(WALK_LANES)]
-    with f.forever() as loop:
-        for _ in range(2):
-            for place in places:
+def _read_row(f: Function, columns: Pointer, count: Value, row: Value, values: Pointer) -> None:
+    """One loop for each run of columns of the same type."""
+    number = f.variable(0)
+    with f.forever() as runs:
+        for code, type in enumerate(TYPES):
+            with f.forever() as run:
+                runs.go_on_if(number.value < count)
+                column = columns.at(number.value)
+                run.go_on_if(column.type == code)
+                values[number.value] = (column.address + row * column.stride).pointer(type)[0].to(F64)
+                number.value += 1
+
+
+def _descend(
+    f: Function,
+    tables: Tables,
+    keys: Pointer,
+    places: Pointer,
+    waiting: Pointer,
+    count: Value,
+    leaves: Pointer,
+) -> None:
+    """Take the waiting trees to their leaves, several in step. A spare one, at node 0, is the padding."""
+    nodes, spare = tables["nodes"], tables.header.tree_count
+    places[spare] = 0
+    for lane in range(TREES_IN_STEP):
+        waiting[count + lane] = spare.to(U32)
+    with f.range(0, count, TREES_IN_STEP) as first:
+        own = [f.variable(places[(waiting + first)[lane]].to(I64)) for lane in range(TREES_IN_STEP)]
+        with f.forever() as loop:
+            for place in 2 * own:
                 node = nodes + place.value
                 place.value = ((keys[node.field("key")[0]].to(U32) + node.field("next")[0]) >> 8).to(I64)
-        loop.go_on_if(union([(nodes + place.value).field("key")[0] for place in places]) != 0)
-    return [place.value for place in places]
-
-
-def _numeric_keys(f: Function, tables: Tables, values: Pointer, keys: Pointer) -> None:
-    """Write the CHANNEL_KEYS bytes of each channel as one word."""
-    words, channels = keys.cast(Type("u", 8 * CHANNEL_KEYS)), tables["channels"]
-    words[0] = 0
-    with f.range(0, tables.header.channel_count) as number:
-        channel = channels.at(number)
-        x, grid = values[channel.column], Grid(tables, channel)
-        found = f.variable(grid.bounds_below(grid.cell(x.to(F32))))
-        with f.range(1, channel.steps - 1) as step:
-            found.value = grid.halved(found.value, x, channel.steps - step)
-        for power in (1, 0):  # Needed or not: a spare step costs less than a branch.
-            found.value = grid.halved(found.value, x, power)
-        missing = x.is_nan() | ((abs(x) <= ZERO_BAND) & (channel.zero_is_missing != 0))
-        words[number + 1] = (~missing).select(found.value * 0x0101 + 0x01010000, 0x0100FF00).to(U32)
-
-
-def _category_keys(f: Function, tables: Tables, values: Pointer, keys: Pointer) -> None:
-    """Spread the answers for each column's category to one byte per set."""
-    header = tables.header
-    with f.each(tables["category_channels"], 0, header.category_count) as channel:
-        code = tables["codes"][code_finder(tables, channel)(values[channel.column])]
-        answers, stride = tables["set_words"] + channel.first_word + code, channel.code_count
-        own = (keys + (header.key_count - header.mask_count + channel.first_mask)).lanes(SET_WORD)
-        with f.range(0, channel.word_count) as word:
-            own[word] = answers[word * stride].view(BOOL * SET_WORD).to(U8)
+            loop.go_on_if(union([(nodes + place.value).field("next").cast(U8)[0] for place in own]) != 0)
+        for lane, place in enumerate(own):
+            places[(waiting + first)[lane]] = place.value.to(U32)
+            (leaves + place.value).prefetch()

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from treecomp.forest import Array, Forest, SplitKind
-from treecomp.plan.layout import CATEGORY_CHANNEL, CHANNEL_KEYS, Parts, Tests, require_room
+from treecomp.plan.layout import CATEGORY_CHANNEL, Parts, Tests, require_room
 from treecomp.plan.numeric import group_starts
 from treecomp.plan.shape import SET_WORD
 
@@ -13,14 +13,14 @@ OTHER, MISSING = 0, 1  # The codes of values that are in no set. Those of known 
 
 
 def plan_categorical(forest: Forest, column: Array, tests: Tests, numeric: Parts) -> Parts:
-    """Fill in `tests` for the categorical splits. Their masks and keys follow the numeric ones."""
+    """Fill in `tests` for the categorical splits. Their masks follow the numeric ones."""
     splits = np.flatnonzero(forest.kind == SplitKind.CATEGORICAL)
     splits = splits[np.argsort(column[splits], kind="stable")]
     columns, first = np.unique(column[splits], return_index=True)
-    channels, all_codes, all_words = [], [np.zeros(0, np.uint32)], [np.zeros(0, np.uint64)]
+    channels: list[tuple[int, ...]] = []
+    all_codes, all_words = [np.zeros(0, np.uint32)], [np.zeros(0, np.uint64)]
     first_code = first_word = 0
     first_mask = 1 + len(numeric["conditions"])
-    mask_to_key = CHANNEL_KEYS * (1 + numeric["channel_count"]) - first_mask
     for own_column, own in zip(columns, np.split(splits, first)[1:], strict=True):
         number, sets, missing_left = _distinct_sets(forest, own)
         known, member_code = np.unique(np.concatenate(sets), return_inverse=True)
@@ -36,8 +36,7 @@ def plan_categorical(forest: Forest, column: Array, tests: Tests, numeric: Parts
             bit = np.uint64(1) << (which % SET_WORD).astype(np.uint64)
             np.bitwise_or.at(sends_left.ravel(), which // SET_WORD * code_count + code, bit)
 
-        tests.mask[own] = first_mask + number
-        tests.key[own] = first_mask + number + mask_to_key
+        tests.mask[own], tests.channel[own] = first_mask + number, len(channels)
         channels.append((own_column, size, first_code, code_count, first_word, word_count, first_mask))
         all_codes.append(codes)
         all_words.append(~sends_left.ravel())
@@ -50,7 +49,6 @@ def plan_categorical(forest: Forest, column: Array, tests: Tests, numeric: Parts
         "codes": np.concatenate(all_codes),
         "set_words": np.concatenate(all_words),
         "mask_count": first_mask,
-        "key_count": first_mask + mask_to_key,
     }
 
 

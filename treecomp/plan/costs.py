@@ -18,9 +18,13 @@ BIN_VALUE = 4.5
 SUM_LEAF = 0.9
 DESCEND_SPLIT = 9.0  # Per row that reaches a split below the sliced top.
 OPEN_TREE = 1.5  # Per row and tree, in a model with any such split.
-WALK_LEVEL = 2.0  # Per tree and level of a row's mean depth.
-WALK_WAIT = 1.2  # Per tree and level of the deepest: trees in step wait for one another.
-WALK_CHANNEL = 25.0
+WALK_KEY = 13.0
+WALK_TREE = 4.0
+WALK_SPLIT = 4.0  # Per split that the row reaches below the sweep.
+WALK_WAIT = 12.0  # Trees in step wait for one another: per tree, times the root of their mean depth there.
+SWEEP_OCTET = 20.0  # Per vector of trees.
+SWEEP_RUN = 8.0  # The same, for each run of keys.
+SWEEP_COLUMN = 6.0  # The same, for each category column.
 LINK = 20.0
 LINEAR_TREE = 30.0
 CALL = 200.0
@@ -31,11 +35,10 @@ CYCLES_PER_SECOND = 3e9
 class Cost(NamedTuple):
     block: float  # For a block, however few its rows.
     row: float  # For each row of a block.
-    walk: float  # For a row that is walked.
+    fixed: float  # For a row that is walked, besides its keys and trees.
 
-    @property
-    def walk_below(self) -> int:
-        return math.ceil((self.block + PADDED_ROWS * self.row) / max(self.walk - self.row, CALL))
+    def walk_below(self, walk: float) -> int:
+        return math.ceil((self.block + PADDED_ROWS * self.row) / max(self.fixed + walk - self.row, CALL))
 
 
 def estimate(forest: Forest, parts: Parts, share: Array, sliced: Array) -> Cost:
@@ -50,11 +53,7 @@ def estimate(forest: Forest, parts: Parts, share: Array, sliced: Array) -> Cost:
         + BIN_VALUE * channels
         + SUM_LEAF * forest.tree_count
         + DESCEND_SPLIT * share[~sliced].sum(),
-        walk=either
-        + CALL
-        + WALK_CHANNEL * channels
-        + WALK_LEVEL * share.sum()
-        + WALK_WAIT * len(forest.levels) * forest.tree_count,
+        fixed=either + CALL,
     )
 
 

@@ -13,7 +13,10 @@ import numpy as np
 from treecomp.errors import UnsupportedModelError
 from treecomp.forest import Array
 
-ABI = 1  # Stored code is run only by releases with the same number; others rebuild it from the forest.
+ABI = 2
+# Stored code from this number on still runs, on its own tables and on new ones without the walk. So the other
+# records keep their layout, and the header grows only at its end. Older code is rebuilt from its forest.
+OLDEST_ABI = 1
 ALIGNMENT = 64
 MAX_TABLE_BYTES = 1 << 31  # Records hold 32-bit offsets.
 
@@ -66,14 +69,28 @@ STEP = record(parent="<u4", mask="<u4")
 TREE = record(first_step="<u4", octets="<u4", first_leaf="<u4", first_open="<u4", end_open="<u4")
 # A split below the sliced top. A child is a place in `leaves`, or ~(a place in `branches`).
 BRANCH = record(mask="<u4", left="<i4", right="<i4")
-OUTPUT = record(base="<f8", first_tree="<u4", end_tree="<u4", first_team="<u4", end_team="<u4")
+OUTPUT = record(base="<f8", first_tree="<u4", end_tree="<u4", spare="<u8")
 
-# The walk reads a row as bytes, its keys. The first CHANNEL_KEYS are zero. Each channel then has as many: its
-# bin, with 0 for a missing value; the same with 255; whether the value is present; and 1. Last, each
-# category set has one, which is 1 for a row that goes right.
-CHANNEL_KEYS = 4
-# The next node of the team is (next + keys[key]) >> 8: a key that exceeds the split's rank carries over from
-# the low byte, and so picks the right child. A leaf has key 0, and is its own next node.
+# The walk reads a row as bytes, its keys. A numeric key is a channel's bin ORed with `floor`, or `missing`.
+# After their last group each category set has one, which is 1 for a row that goes right.
+KEYS_AT_ONCE = 8
+KEY_GROUP = record(
+    **dict.fromkeys(("column", "zero_is_missing", "first_bound", "end_bound"), ("<u4", KEYS_AT_ONCE)),
+    **dict.fromkeys(("origin", "scale", "least", "most"), ("<f4", KEYS_AT_ONCE)),
+    cell_zero=("<i4", KEYS_AT_ONCE),
+    **dict.fromkeys(("missing", "floor"), ("<u4", KEYS_AT_ONCE)),
+    steps="<u4",
+)
+# `sweeps` has vectors with a byte for each tree of a team, by team and then by octet of steps: eight of the
+# steps' slots, eight of their ranks less 128, and for each page of keys eight of their places in it.
+TEAM, PAGE_KEYS = 32, 128
+WALK = record(
+    **dict.fromkeys(
+        ("group_count", "run_count", "page_count", "team_count", "octets", "slots", "descends"), "<i8"
+    )
+)
+# The node that follows is (next + keys[key]) >> 8: a key that exceeds the split's rank carries over from the
+# low byte, and so picks the right child. A leaf is its own next node, with a low byte of 0.
 NODE = record(next="<u4", key="<u4")
 
 LINEAR_LEAF = record(constant="<f8", fallback="<f8", first_term="<u4", end_term="<u4")
@@ -101,7 +118,7 @@ EXPLAINED_OUTPUT = record(base="<f8", mean="<f8", first_tree="<u4", end_tree="<u
 TABLES: dict[str, np.dtype[Any]] = {
     "features": np.dtype("<u4"),
     "outputs": OUTPUT,
-    "teams": np.dtype("<u4"),  # Where each team's nodes start.
+    "key_groups": KEY_GROUP,
     "nodes": NODE,
     "node_values": np.dtype("u1"),  # Values of the shape's own type.
     "group_channels": np.dtype("<u4"),
@@ -128,6 +145,10 @@ TABLES: dict[str, np.dtype[Any]] = {
     "visits": np.dtype("<u4"),
     "points": np.dtype("<f8"),
     "weights": np.dtype("<f8"),
+    "walk": WALK,
+    "sweeps": np.dtype("u1"),
+    "open_bits": np.dtype("u1"),  # By team and octet of slots, a byte for each tree: which hold a split.
+    "swept_answers": np.dtype("u1"),  # By category column, code, team and octet: a byte for each tree.
 }
 HEADER = record(
     column_count="<i8",
@@ -178,8 +199,8 @@ class Tests(NamedTuple):
     """Per split, how the kernels tell that a row goes right."""
 
     mask: Array  # In a block: the number of the mask that holds those rows.
-    key: Array  # In a walk: the key that then exceeds `rank`.
-    rank: Array
+    channel: Array  # Among the numeric or the categorical ones.
+    rank: Array  # The bin that its value then exceeds; -1 if every number does.
 
 
 def records(dtype: np.dtype[Any], count: int, **fields: Any) -> Array:

@@ -8,7 +8,7 @@ import numpy as np
 
 from treecomp.forest import Array, Forest, SplitKind
 from treecomp.plan.bounds import exact_bounds
-from treecomp.plan.layout import CHANNEL, CHANNEL_KEYS, CONDITION, NIBBLE_MASKS, Parts, Tests, records, starts
+from treecomp.plan.layout import CHANNEL, CONDITION, NIBBLE_MASKS, Parts, Tests, records, starts
 from treecomp.plan.shape import GROUP_COLUMNS, Lookup, Shape
 
 CHANNEL_BOUNDS = 255  # A bin is one byte.
@@ -41,8 +41,7 @@ def plan_numeric(forest: Forest, shape: Shape, column: Array, tests: Tests) -> P
     rank -= part * CHANNEL_BOUNDS
     new_channel = new_reading | _changes(part)
     first = np.flatnonzero(new_channel)
-    tests.key[splits] = CHANNEL_KEYS * np.cumsum(new_channel) + missing_right + 2 * ~real
-    tests.rank[splits] = np.maximum(rank, 0)
+    tests.channel[splits], tests.rank[splits] = np.cumsum(new_channel) - 1, rank
 
     high = (rank >> 4) + 1 + NIBBLE_MASKS * missing_right
     low = (rank & 15) + 2 * NIBBLE_MASKS

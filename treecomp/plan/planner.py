@@ -27,6 +27,8 @@ from treecomp.plan.slicing import plan_slices, sliced_splits, twigs
 from treecomp.plan.walk import plan_walk
 from treecomp.targets import Target
 
+_LOOKUPS = {"avx512f": Lookup.WORDS, "avx2": Lookup.BYTES, "ssse3": Lookup.HALVES, "neon": Lookup.TABLES}
+
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Plan:
@@ -42,8 +44,11 @@ class Plan:
         return 1 if self.shape.link is Link.ARGMAX and not raw else self.output_count
 
 
-def make_plan(forest: Forest, shape: Shape) -> Plan:
-    """Make the tables for the code of `shape`, which was chosen for this forest or one that it is part of."""
+def make_plan(forest: Forest, shape: Shape, *, walks: bool = True) -> Plan:
+    """Make the tables for the code of `shape`, which was chosen for this forest or one that it is part of.
+
+    Without `walks`, even one row is scored as a block.
+    """
     if shape.task != "leaves":
         forest = _with_scalar_leaves(forest)
     share = costs.traffic(forest)
@@ -59,9 +64,15 @@ def make_plan(forest: Forest, shape: Shape) -> Plan:
 
     cost = costs.estimate(forest, parts, share, sliced)
     row_cycles, output_count = cost.row + cost.block / shape.block, forest.output_count
+    lone_row_cycles = cost.fixed + cost.block
     if shape.task == "scores":
-        parts["walk_below"] = min(shape.block, cost.walk_below)
-        parts |= _plan_scores(forest, shape, tests, share, sliced)
+        order = np.argsort(forest.tree_output, kind="stable")
+        scores, values = _plan_scores(forest, shape)
+        parts |= scores | plan_slices(forest, shape, sliced, tests.mask, values, order)
+        if walks and (walk := plan_walk(forest, shape, tests, parts, share, values, order)):
+            tables, cycles = walk
+            parts |= tables | {"walk_below": min(shape.block, cost.walk_below(cycles))}
+            lone_row_cycles = cost.fixed + cycles
     elif shape.task == "leaves":
         ids = forest.leaf_id.astype("<f4" if forest.schema.library == "xgboost" else "<i4")
         parts |= plan_slices(forest, shape, sliced, tests.mask, ids, np.arange(forest.tree_count))
@@ -77,13 +88,13 @@ def make_plan(forest: Forest, shape: Shape) -> Plan:
         features=tuple(forest.used_features.tolist()),
         output_count=output_count,
         row_seconds=costs.seconds(row_cycles),
-        walk_seconds=costs.seconds(cost.walk),
+        walk_seconds=costs.seconds(lone_row_cycles),
     )
 
 
 def choose_shape(forest: Forest, target: Target, task: Task) -> Shape:
-    wide = "avx512f" in target.features
-    block = 512 if wide else 256
+    lookup = next((way for feature, way in _LOOKUPS.items() if feature in target.features), Lookup.LOADS)
+    block = 512 if lookup is Lookup.WORDS else 256
     sizes = np.diff(forest.tree_start) * (task != "explain")  # Explaining routes no rows.
     deep = sizes.max(initial=0) >= MAX_SLOTS
     if sizes.max(initial=0) >= 32:  # Below that, leaving splits out never pays for finding the rows.
@@ -99,7 +110,7 @@ def choose_shape(forest: Forest, target: Target, task: Task) -> Shape:
         precision=forest.precision,
         link=forest.link if task == "scores" else Link.IDENTITY,
         block=block,
-        lookup=Lookup.WORDS if wide else Lookup.BYTES if "avx2" in target.features else Lookup.LOADS,
+        lookup=lookup,
         slots=slots,
         deep=bool(deep),
         twigs=bool(not deep and slots > 8 and 2 * _slots(above_twigs) <= slots),
@@ -142,41 +153,27 @@ def _plan_header(forest: Forest) -> Parts:
     }
 
 
-def _plan_scores(forest: Forest, shape: Shape, tests: Tests, share: Array, sliced: Array) -> Parts:
-    order = np.argsort(forest.tree_output, kind="stable")
+def _plan_scores(forest: Forest, shape: Shape) -> tuple[Parts, Array]:
+    """Also return what the kernels find in each leaf."""
+    trees = starts(np.bincount(forest.tree_output, minlength=forest.output_count))
+    outputs = records(
+        OUTPUT, forest.output_count, base=forest.base_margin, first_tree=trees[:-1], end_tree=trees[1:]
+    )
     if shape.linear:  # A leaf's "value" is its place in `linear_leaves`.
-        parts, values, nothing = _plan_linear(forest), 1 + np.arange(len(forest.leaf_id)), 0.0
-    else:
-        parts, values, nothing = {}, forest.leaf_value[:, 0].astype(forest.precision), -0.0
-    parts |= plan_slices(forest, shape, sliced, tests.mask, values, order)
-    parts |= plan_walk(forest, tests, share, values, nothing, order)
-    trees, teams = (
-        starts(np.bincount(forest.tree_output, minlength=forest.output_count)),
-        parts.pop("output_teams"),
-    )
-    parts["outputs"] = records(
-        OUTPUT,
-        forest.output_count,
-        base=forest.base_margin,
-        first_tree=trees[:-1],
-        end_tree=trees[1:],
-        first_team=teams[:-1],
-        end_team=teams[1:],
-    )
-    return parts
+        return {"outputs": outputs} | _plan_linear(forest), np.arange(len(forest.leaf_id))
+    return {"outputs": outputs}, forest.leaf_value[:, 0].astype(forest.precision)
 
 
 def _plan_linear(forest: Forest) -> Parts:
-    """The first leaf adds nothing: it fills the walk's teams."""
     column = np.searchsorted(forest.used_features, forest.term_feature)
     return {
         "linear_leaves": records(
             LINEAR_LEAF,
-            1 + len(forest.leaf_id),
-            constant=np.append(-0.0, forest.leaf_constant),
-            fallback=np.append(-0.0, forest.leaf_value),
-            first_term=np.append(0, forest.term_start[:-1]),
-            end_term=forest.term_start,
+            len(forest.leaf_id),
+            constant=forest.leaf_constant,
+            fallback=forest.leaf_value[:, 0],
+            first_term=forest.term_start[:-1],
+            end_term=forest.term_start[1:],
         ),
         "terms": records(TERM, len(column), coefficient=forest.term_coefficient, column=column),
     }

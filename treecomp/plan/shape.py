@@ -12,7 +12,6 @@ Task = Literal["scores", "leaves", "explain"]
 
 MAX_SLOTS = 256  # A slot's number is one byte.
 GROUP_COLUMNS = 8  # Gathered together: one cache line of a float64 row.
-WALK_LANES = 10  # Trees walked in step. More would not fit in x86's registers.
 CHUNK_TREES = 16  # Routed and then summed together; their leaf numbers stay in the first-level cache.
 SET_WORD = 64  # Category sets answered by one lookup.
 
@@ -21,6 +20,8 @@ class Lookup(StrEnum):
     """How a target can look up many entries of a small table."""
 
     LOADS = "loads"  # One at a time.
+    HALVES = "halves"  # 16 at once, among 16 bytes.
+    TABLES = "tables"  # 16 at once, among 64 bytes.
     BYTES = "bytes"  # 32 at once, among 16 bytes.
     WORDS = "words"  # 16 at once, among 32 entries of 32 bits.
 
@@ -43,11 +44,16 @@ class Shape:
         return self.block // 8
 
     @property
+    def run_keys(self) -> int:
+        """How many of a row's keys one lookup chooses from; 0 where a row is not swept."""
+        return {Lookup.LOADS: 0, Lookup.TABLES: 64}.get(self.lookup, 16)
+
+    @property
     def leaf_lookup(self) -> Lookup:
         """For larger tables, registers are no quicker than loads."""
-        most = {Lookup.LOADS: 0, Lookup.BYTES: 64 if self.precision == "float32" else 16, Lookup.WORDS: 128}
+        most = {Lookup.BYTES: 64 if self.precision == "float32" else 16, Lookup.WORDS: 128}
         summed = self.task == "scores" and not (self.deep or self.linear)
-        return self.lookup if summed and self.slots <= most[self.lookup] else Lookup.LOADS
+        return self.lookup if summed and self.slots <= most.get(self.lookup, 0) else Lookup.LOADS
 
     @property
     def table_size(self) -> int:

@@ -49,9 +49,7 @@ def plan_slices(
     made = np.zeros(split_count, np.int64)  # The slot that a split makes for its right child.
     made[top] = np.arange(len(top)) - starts(step_count)[tree_of[top]] + 1
 
-    slot = np.zeros(split_count + len(values), np.int64)
-    for splits in forest.levels:
-        slot[forest.children[splits, 0]], slot[forest.children[splits, 1]] = slot[splits], made[splits]
+    slot = forest.slots(made)
     number = slot << shape.twigs  # What the kernel calls a node that ends the top.
     number[forest.children[is_twig]] = number[:split_count][is_twig, None] + [0, 1]
 

@@ -1,58 +1,89 @@
-"""Tables for the walk, which takes one row down several trees in step."""
+"""Tables for the walk, which scores one row: a sweep of each tree's top, and nodes for what lies below."""
 
 from __future__ import annotations
 
 import numpy as np
 
 from treecomp.forest import Array, Forest
-from treecomp.plan.layout import NODE, Parts, Tests, starts
-from treecomp.plan.shape import WALK_LANES
+from treecomp.plan import costs
+from treecomp.plan.keys import plan_keys
+from treecomp.plan.layout import KEYS_AT_ONCE, NODE, TEAM, WALK, Parts, Tests, records
+from treecomp.plan.shape import Shape
 from treecomp.plan.slicing import busiest_first
+from treecomp.plan.sweep import choose_octets, plan_sweep
 
-MAX_TEAM_NODES = 1 << 24  # A node has three bytes for its child.
+MAX_NODES = 1 << 24  # A node has three bytes for its child.
 
 
 def plan_walk(
-    forest: Forest, tests: Tests, share: Array, values: Array, nothing: float, order: Array
-) -> Parts:
-    """`values` has one per leaf, `nothing` adds nothing, and `order` lists the trees by output.
+    forest: Forest, shape: Shape, tests: Tests, parts: Parts, share: Array, values: Array, order: Array
+) -> tuple[Parts, float] | None:
+    """Return the tables and a row's cycles; None for a model with too many nodes.
 
-    Trees are walked in teams of WALK_LANES. A team's nodes are its roots, and then each split's two
-    children side by side, busy ones first so that they share cache lines.
+    `values` has one per leaf, and `order` lists the trees as the kernels take them.
     """
-    split_count = len(forest.kind)
-    tree_counts = np.bincount(forest.tree_output, minlength=forest.output_count)
-    output_teams = starts(-(-tree_counts // WALK_LANES))
-    seat = np.empty(forest.tree_count, np.int64)
-    seat[order] = np.arange(forest.tree_count) + np.repeat(
-        (output_teams * WALK_LANES - starts(tree_counts))[:-1], tree_counts
-    )
-    team, lane = np.divmod(seat, WALK_LANES)
+    keys, split_count, trees = plan_keys(forest, tests, parts), len(forest.kind), forest.tree_count
+    step = np.empty(split_count, np.int64)
+    step[busiest_first(forest, share)] = np.arange(split_count) - forest.tree_start[forest.split_tree]
+    octets, cycles = choose_octets(forest, shape, keys, parts, share, step)
+    swept = step < 8 * octets
+    rest = np.zeros(0, np.int64) if swept.all() else _depth_first(forest, share, ~swept)
 
-    splits = busiest_first(forest, share)
-    splits = splits[np.argsort(seat[forest.split_tree[splits]], kind="stable")]
-    split_team = team[forest.split_tree[splits]]
-    sizes = WALK_LANES + 2 * np.bincount(split_team, minlength=output_teams[-1])
-    if sizes.max(initial=0) > MAX_TEAM_NODES:
-        return {"output_teams": np.zeros_like(output_teams), "walk_below": 0}
-    first_node = starts(sizes)
-    place = np.empty(split_count + len(values), np.int64)
-    place[forest.roots] = first_node[team] + lane
-    place[forest.children[splits]] = (2 * np.arange(split_count) + (split_team + 1) * WALK_LANES)[:, None] + [
-        0,
-        1,
-    ]
-
-    # Every node starts as a leaf that adds nothing, which is what fills an output's last team.
-    own = np.arange(first_node[-1]) - np.repeat(first_node[:-1], sizes)
-    nodes, node_values = np.zeros(len(own), NODE), np.full(len(own), nothing, values.dtype)
-    nodes["next"] = own << 8
-    nodes["next"][place[:split_count]] = own[place[forest.children[:, 0]]] << 8 | 255 - tests.rank
-    nodes["key"][place[:split_count]] = tests.key
+    # After a spare leaf, each tree has a node per slot. Then come the children of the splits not swept.
+    slots = 2 + step[swept].max(initial=-1)
+    first_child, node_count = 1 + trees * slots + 2 * np.arange(len(rest)), 1 + trees * slots + 2 * len(rest)
+    if node_count > MAX_NODES:
+        return None
+    slot, seat = forest.slots(step + 1), np.argsort(order)[forest.node_tree]
+    place = 1 + seat * slots + slot
+    opened = rest[np.isin(rest, forest.children[rest], invert=True, kind="table")]
+    place[forest.children[rest]] = first_child[:, None] + [0, 1]
+    nodes, node_values = np.zeros(node_count if len(rest) else 0, NODE), np.zeros(node_count, values.dtype)
+    nodes["next"] = np.arange(len(nodes)) << 8
+    nodes["next"][place[rest]] = first_child << 8 | 255 - keys.rank[rest]
+    nodes["key"][place[rest]] = keys.key[rest]
     node_values[place[split_count:]] = values
-    return {
-        "output_teams": output_teams,
-        "teams": first_node[:-1],
+
+    teams, numeric_keys = -(-trees // TEAM), len(keys.groups) * KEYS_AT_ONCE
+    is_open = np.zeros((teams * TEAM, 8 * octets + 8), bool)
+    is_open[seat[opened], slot[opened]] = True
+    open_bits = np.packbits(is_open, axis=1, bitorder="little").reshape(teams, TEAM, octets + 1)
+    tables = {
+        "walk": records(
+            WALK,
+            1,
+            group_count=len(keys.groups),
+            run_count=keys.pieces(shape.run_keys or 1),
+            page_count=keys.pages,
+            team_count=teams,
+            octets=octets,
+            slots=slots,
+            descends=len(rest) > 0,
+        ),
+        "key_groups": keys.groups,
+        "key_count": numeric_keys + parts["mask_count"] - 1 - len(parts["conditions"]),
         "nodes": nodes,
         "node_values": node_values.view(np.uint8),
+        "open_bits": open_bits.transpose(0, 2, 1).ravel(),
     }
+    if octets:
+        tables |= plan_sweep(forest, tests, keys, parts, octets, seat, step, slot)
+    return tables, cycles + costs.WALK_KEY * numeric_keys + costs.WALK_TREE * trees
+
+
+def _depth_first(forest: Forest, share: Array, chosen: Array) -> Array:
+    """The chosen splits, by subtree and with the busier side first, so that a row meets few cache lines."""
+    leaves = np.zeros(len(forest.leaf_id), np.int64)
+    size, busy = np.append(np.ones(len(share), np.int64), leaves), np.append(share, leaves)
+    left, right = forest.children.T
+    first, second = np.where(busy[left] >= busy[right], (left, right), (right, left))
+    for splits in reversed(forest.levels):
+        size[splits] += size[first[splits]] + size[second[splits]]
+    place = np.zeros_like(size)
+    place[forest.roots] = forest.tree_start[:-1]
+    for splits in forest.levels:
+        place[first[splits]] = after = place[splits] + 1
+        place[second[splits]] = after + size[first[splits]]
+    order = np.empty(len(share), np.int64)
+    order[place[: len(share)]] = np.arange(len(share))
+    return order[chosen[order]]
