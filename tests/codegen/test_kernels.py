@@ -105,6 +105,8 @@ def test_a_threshold_that_no_number_is_below(target, others):
         {"twigs": True, "slots": 64},
         {"deep": True, "slots": 8},
         {"block": 512, "deep": True, "slots": 16},
+        {"deep": True, "crowded": True, "slots": 8},
+        {"block": 512, "deep": True, "crowded": True, "slots": 16},
     ],
 )
 def test_answers_do_not_depend_on_the_shape(changes):
@@ -162,11 +164,14 @@ def test_kernels_of_one_name_have_one_text():
         "twigs": not base.twigs,
         "slots": 64,
         "deep": True,
+        "crowded": True,
         "categorical": True,
         "linear": True,
     }
     texts = {}
-    for shape in (base, *(replace(base, **{field: value}) for field, value in others.items())):
+    bases = [base, replace(base, deep=True), replace(base, slots=2, block=256, lookup=Lookup.BYTES)]
+    changes = [{}, {"lookup": Lookup.HALVES}, *({field: value} for field, value in others.items())]
+    for shape in {replace(each, **change) for each in bases for change in changes}:
         for kernel in all_kernels(shape).values():
             text = render([kernel.emit], target)
             assert texts.setdefault(kernel.name, text) == text, kernel.name

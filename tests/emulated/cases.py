@@ -63,7 +63,7 @@ def _evenly_counted(nodes):
 
 
 _MODELS = {
-    **{f"{n}-leaves": (EvenModel, Recipe(seed=n, leaves=n, trees=18)) for n in (8, 16, 32, 64, 128, 256)},
+    **{f"{n}-leaves": (EvenModel, Recipe(seed=n, leaves=n, trees=18)) for n in (2, 8, 16, 32, 64, 128, 256)},
     "bounds": (BoundsModel, Recipe(seed=1)),
     "multiclass": (RandomModel, Recipe(seed=2, outputs=3, features=11, thresholds=300)),
     "categorical": (RandomModel, Recipe(seed=3, trees=18, categories=100)),
@@ -72,6 +72,7 @@ _MODELS = {
     "many-categories": (RandomModel, Recipe(seed=9, trees=12, categories=600)),
     "lopsided": (LopsidedModel, Recipe(seed=4, leaves=300, trees=18)),
     "deep": (EvenModel, Recipe(seed=5, leaves=700, trees=3, features=9, categories=20)),
+    "crowded": (EvenModel, Recipe(seed=11, leaves=4000, trees=1, lean=None)),
     "linear": (RandomModel, Recipe(seed=6, features=11, categories=5, linear=True)),
     "deep-linear": (EvenModel, Recipe(seed=7, leaves=300, trees=2, linear=True)),
 }

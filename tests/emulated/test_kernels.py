@@ -152,7 +152,8 @@ def wrong_rows(got, wanted):
 def test_the_cases_reach_every_shape(finished, task, precision):
     """The planner chooses the shapes, so a change to its costs could leave a kernel untested."""
     shapes = [shape for shape in finished[0].shapes if (shape.task, shape.precision) == (task, precision)]
-    assert {shape.slots for shape in shapes if not shape.deep} >= {8, 16, 32, 64, 128, 256}
+    assert {shape.slots for shape in shapes if not shape.deep} >= {2, 8, 16, 32, 64, 128, 256}
+    assert {shape.crowded for shape in shapes if shape.deep} == {False, True}
     assert {shape.twigs for shape in shapes} == {False, True}
     assert {shape.slots == 256 for shape in shapes if shape.deep} == {False, True}
     assert {shape.deep for shape in shapes if shape.categorical} == {False, True}

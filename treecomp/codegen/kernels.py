@@ -41,7 +41,7 @@ def model_kernels(shape: Shape) -> dict[str, Kernel]:
     if shape.task == "explain":
         stages["explain"] = _kernel(emit_explain, shape, "block", "precision")
     else:
-        stages["route"] = _kernel(emit_route, shape, "block", "slots", "deep", "twigs")
+        stages["route"] = _kernel(emit_route, shape, "block", "slots", "deep", "crowded", "twigs")
     if shape.task == "leaves":
         stages["leaf_numbers"] = _kernel(emit_leaf_numbers, shape, "block", "deep")
     elif shape.task == "scores":

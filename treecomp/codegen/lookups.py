@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from functools import reduce
 from operator import xor
 
-from treecomp.codegen.values import F32, U8, Pointer, Type, Value, call, joined
+from treecomp.codegen.values import F32, U8, Pointer, Type, Value, call, constant, joined
 from treecomp.plan.shape import Lookup
 
 WORD_LANES = 16  # AVX-512
@@ -64,6 +64,19 @@ def byte_order(type: Type) -> list[list[int]]:
     return [
         [half + first + lane for half in (0, 16) for lane in range(lanes)] for first in range(0, 16, lanes)
     ]
+
+
+def choose(pair: Pointer, index: Value, type: Type) -> list[Value]:
+    """Pick one of two values for each of BYTE_LANES indices. See `choice_order`."""
+    lanes = BYTE_LANES // type.itemsize
+    wide, zeros = index.view(Type("i", type.bits, lanes)), constant(index.builder, type * lanes, 0)
+    first, second = zeros.like(pair[0]), zeros.like(pair[1])
+    return [(wide << type.bits - 1 - 8 * byte < 0).select(second, first) for byte in range(type.itemsize)]
+
+
+def choice_order(type: Type) -> list[list[int]]:
+    """For each lane of each result of `choose`, the lane of the index that it is for."""
+    return [list(range(byte, BYTE_LANES, type.itemsize)) for byte in range(type.itemsize)]
 
 
 def _interleaved(first: Value, second: Value, bits: int) -> tuple[Value, Value]:

@@ -30,7 +30,8 @@ def emit_sum(module: ir.Module, name: str, shape: Shape) -> None:
     def own_leaves(tree: Value) -> Pointer:
         return leaves if shape.deep else leaves + trees.at(tree).first_leaf
 
-    if in_registers := {Lookup.WORDS: _sum_by_words, Lookup.BYTES: _sum_by_bytes}.get(shape.leaf_lookup):
+    ways = {Lookup.WORDS: _sum_by_words, Lookup.BYTES: _sum_by_bytes, Lookup.CHOICE: _sum_by_bytes}
+    if in_registers := ways.get(shape.leaf_lookup):
         in_registers(f, shape, own_leaves, count, reached, rows, sums)
     elif shape.linear:
         with f.range(0, count) as tree, f.range(0, rows) as row:
@@ -90,13 +91,17 @@ def _sum_by_bytes(
     sums: Pointer,
 ) -> None:
     lanes, real = lookups.BYTE_LANES, Type.of(shape.precision)
-    order = lookups.byte_order(real)
+    chooses = shape.leaf_lookup is Lookup.CHOICE
+    order = lookups.choice_order(real) if chooses else lookups.byte_order(real)
     with f.range(0, rows, lanes) as row:
         out = (sums + row).lanes(lanes)
         totals = [f.variable(out[0].shuffle(own)) for own in order]
         with f.range(0, count) as tree:
             leaf = (reached + row + tree * shape.block).lanes(lanes)[0]
-            values = lookups.look_up_bytes(own_leaves(tree), shape.table_size, leaf, real)
+            if chooses:
+                values = lookups.choose(own_leaves(tree), leaf, real)
+            else:
+                values = lookups.look_up_bytes(own_leaves(tree), shape.table_size, leaf, real)
             for total, value in zip(totals, values, strict=True):
                 total.value += value
         out[0] = joined([total.value for total in totals]).shuffle(np.argsort(order, axis=None).tolist())

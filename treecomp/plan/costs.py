@@ -9,6 +9,7 @@ import numpy as np
 
 from treecomp.forest import Array, Forest
 from treecomp.plan.layout import Parts
+from treecomp.plan.shape import CROWD_ROWS
 
 ROUTE_SPLIT = 3.8  # Per block.
 ROUTE_TREE = 60.0  # Per block.
@@ -17,6 +18,7 @@ NIBBLE_TABLES = 150.0  # Per channel and block.
 BIN_VALUE = 4.5
 SUM_LEAF = 0.9
 DESCEND_SPLIT = 9.0  # Per row that reaches a split below the sliced top.
+CROWD_LEVEL = 3.0  # Per row, for each level that the deepest of its crowd descends.
 OPEN_TREE = 1.5  # Per row and tree, in a model with any such split.
 WALK_KEY = 13.0
 WALK_TREE = 4.0
@@ -55,6 +57,16 @@ def estimate(forest: Forest, parts: Parts, share: Array, sliced: Array) -> Cost:
         + DESCEND_SPLIT * share[~sliced].sum(),
         fixed=either + CALL,
     )
+
+
+def crowds_pay(forest: Forest, share: Array, sliced: Array) -> bool:
+    """Whether it is quicker for all rows to descend in step than for those that go on to be picked out."""
+    depth = np.zeros(len(forest.node_tree), np.int64)
+    for splits in forest.levels:
+        depth[forest.children[splits]] = (depth[splits] + ~sliced[splits])[:, None]
+    reaching = np.bincount(depth[: len(share)][~sliced], share[~sliced]) / forest.tree_count
+    deepest = (1 - (1 - reaching) ** CROWD_ROWS).sum()
+    return bool(CROWD_LEVEL * (deepest + 2) < DESCEND_SPLIT * reaching.sum())
 
 
 def seconds(cycles: float) -> float:

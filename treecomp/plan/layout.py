@@ -69,6 +69,9 @@ STEP = record(parent="<u4", mask="<u4")
 TREE = record(first_step="<u4", octets="<u4", first_leaf="<u4", first_open="<u4", end_open="<u4")
 # A split below the sliced top. A child is a place in `leaves`, or ~(a place in `branches`).
 BRANCH = record(mask="<u4", left="<i4", right="<i4")
+# In a crowded model, these replace branches, place for place with `leaves`. A right child follows the left.
+# A leaf has the empty mask, and is its own left child.
+LIMB = record(mask="<u4", left="<u4")
 OUTPUT = record(base="<f8", first_tree="<u4", end_tree="<u4", spare="<u8")
 
 # The walk reads a row as bytes, its keys. A numeric key is a channel's bin ORed with `floor`, or `missing`.
@@ -145,6 +148,7 @@ TABLES: dict[str, np.dtype[Any]] = {
     "visits": np.dtype("<u4"),
     "points": np.dtype("<f8"),
     "weights": np.dtype("<f8"),
+    "limbs": LIMB,
     "walk": WALK,
     "sweeps": np.dtype("u1"),
     "open_bits": np.dtype("u1"),  # By team and octet of slots, a byte for each tree: which hold a split.

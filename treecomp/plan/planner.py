@@ -68,14 +68,14 @@ def make_plan(forest: Forest, shape: Shape, *, walks: bool = True) -> Plan:
     if shape.task == "scores":
         order = np.argsort(forest.tree_output, kind="stable")
         scores, values = _plan_scores(forest, shape)
-        parts |= scores | plan_slices(forest, shape, sliced, tests.mask, values, order)
+        parts |= scores | plan_slices(forest, shape, share, sliced, tests.mask, values, order)
         if walks and (walk := plan_walk(forest, shape, tests, parts, share, values, order)):
             tables, cycles = walk
             parts |= tables | {"walk_below": min(shape.block, cost.walk_below(cycles))}
             lone_row_cycles = cost.fixed + cycles
     elif shape.task == "leaves":
         ids = forest.leaf_id.astype("<f4" if forest.schema.library == "xgboost" else "<i4")
-        parts |= plan_slices(forest, shape, sliced, tests.mask, ids, np.arange(forest.tree_count))
+        parts |= plan_slices(forest, shape, share, sliced, tests.mask, ids, np.arange(forest.tree_count))
         parts["output_count"] = output_count = forest.tree_count
     else:
         explained, explain_cycles = plan_explain(forest, shape, column, tests.mask)
@@ -96,13 +96,13 @@ def choose_shape(forest: Forest, target: Target, task: Task) -> Shape:
     lookup = next((way for feature, way in _LOOKUPS.items() if feature in target.features), Lookup.LOADS)
     block = 512 if lookup is Lookup.WORDS else 256
     sizes = np.diff(forest.tree_start) * (task != "explain")  # Explaining routes no rows.
-    deep = sizes.max(initial=0) >= MAX_SLOTS
+    deep, crowded = sizes.max(initial=0) >= MAX_SLOTS, False
     if sizes.max(initial=0) >= 32:  # Below that, leaving splits out never pays for finding the rows.
         share = costs.traffic(forest)
         sliced = sliced_splits(forest, share, block)
         saved = (costs.ROUTE_SPLIT / block - costs.DESCEND_SPLIT * share[~sliced]).sum()
         if deep := deep or saved > costs.OPEN_TREE * forest.tree_count:
-            sizes = np.bincount(forest.split_tree[sliced])
+            sizes, crowded = np.bincount(forest.split_tree[sliced]), costs.crowds_pay(forest, share, sliced)
     # In balanced trees half of the splits are twigs, and leaving them out of routing halves the slots.
     slots, above_twigs = _slots(sizes), np.bincount(forest.split_tree[~twigs(forest)])
     return Shape(
@@ -111,8 +111,9 @@ def choose_shape(forest: Forest, target: Target, task: Task) -> Shape:
         link=forest.link if task == "scores" else Link.IDENTITY,
         block=block,
         lookup=lookup,
-        slots=slots,
+        slots=slots if deep or sizes.max(initial=0) > 1 else 2,
         deep=bool(deep),
+        crowded=crowded,
         twigs=bool(not deep and slots > 8 and 2 * _slots(above_twigs) <= slots),
         categorical=bool((forest.kind == SplitKind.CATEGORICAL).any()),
         linear=forest.is_linear and task == "scores",

@@ -13,6 +13,7 @@ Task = Literal["scores", "leaves", "explain"]
 MAX_SLOTS = 256  # A slot's number is one byte.
 GROUP_COLUMNS = 8  # Gathered together: one cache line of a float64 row.
 CHUNK_TREES = 16  # Routed and then summed together; their leaf numbers stay in the first-level cache.
+CROWD_ROWS = 16  # Descend a tree in step.
 SET_WORD = 64  # Category sets answered by one lookup.
 
 
@@ -20,6 +21,7 @@ class Lookup(StrEnum):
     """How a target can look up many entries of a small table."""
 
     LOADS = "loads"  # One at a time.
+    CHOICE = "choice"  # A vector at once, between two values.
     HALVES = "halves"  # 16 at once, among 16 bytes.
     TABLES = "tables"  # 16 at once, among 64 bytes.
     BYTES = "bytes"  # 32 at once, among 16 bytes.
@@ -38,6 +40,7 @@ class Shape:
     twigs: bool  # Whether splits with two leaves are left out of routing, so that a slot holds both.
     categorical: bool
     linear: bool
+    crowded: bool = False  # Whether so many rows go below the top that all of them descend.
 
     @property
     def mask_bytes(self) -> int:
@@ -53,6 +56,8 @@ class Shape:
         """For larger tables, registers are no quicker than loads."""
         most = {Lookup.BYTES: 64 if self.precision == "float32" else 16, Lookup.WORDS: 128}
         summed = self.task == "scores" and not (self.deep or self.linear)
+        if summed and self.slots == 2 and self.lookup is Lookup.BYTES:
+            return Lookup.CHOICE
         return self.lookup if summed and self.slots <= most.get(self.lookup, 0) else Lookup.LOADS
 
     @property

@@ -6,7 +6,7 @@ import numpy as np
 
 from treecomp.forest import Array, Forest
 from treecomp.plan import costs
-from treecomp.plan.layout import BRANCH, STEP, TREE, Parts, records, starts
+from treecomp.plan.layout import BRANCH, LIMB, STEP, TREE, Parts, records, starts
 from treecomp.plan.leaves import arranged
 from treecomp.plan.shape import MAX_SLOTS, Shape
 
@@ -21,6 +21,26 @@ def busiest_first(forest: Forest, share: Array) -> Array:
     """All splits, tree by tree. The sort is stable, and parents come before their children."""
     order: Array = np.lexsort((-share, forest.split_tree))
     return order
+
+
+def depth_first(forest: Forest, share: Array, chosen: Array) -> Array:
+    """The chosen splits, by subtree and with the busier side first, so that a row meets few cache lines."""
+    if not chosen.any():
+        return np.zeros(0, np.int64)
+    leaves = np.zeros(len(forest.leaf_id), np.int64)
+    size, busy = np.append(np.ones(len(share), np.int64), leaves), np.append(share, leaves)
+    left, right = forest.children.T
+    first, second = np.where(busy[left] >= busy[right], (left, right), (right, left))
+    for splits in reversed(forest.levels):
+        size[splits] += size[first[splits]] + size[second[splits]]
+    place = np.zeros_like(size)
+    place[forest.roots] = forest.tree_start[:-1]
+    for splits in forest.levels:
+        place[first[splits]] = after = place[splits] + 1
+        place[second[splits]] = after + size[first[splits]]
+    order = np.empty(len(share), np.int64)
+    order[place[: len(share)]] = np.arange(len(share))
+    return order[chosen[order]]
 
 
 def sliced_splits(forest: Forest, share: Array, block: int, slots: int = MAX_SLOTS) -> Array:
@@ -38,7 +58,7 @@ def twigs(forest: Forest) -> Array:
 
 
 def plan_slices(
-    forest: Forest, shape: Shape, sliced: Array, mask: Array, values: Array, order: Array
+    forest: Forest, shape: Shape, share: Array, sliced: Array, mask: Array, values: Array, order: Array
 ) -> Parts:
     """`values` has one per leaf, and `order` lists the trees as the kernels take them."""
     split_count, tree_of = len(forest.kind), forest.split_tree
@@ -65,24 +85,18 @@ def plan_slices(
     twig_masks = np.zeros(len(steps) * shape.twigs, np.int64)
     twig_masks[(first_step[tree_of] + slot[:split_count])[is_twig]] = mask[is_twig] * shape.mask_bytes
 
-    # Nodes that end the top take their slot's place. Those further down follow, leaves and splits apart.
-    below = np.zeros(len(slot), bool)
-    below[forest.children[~sliced]] = True
-    place = first_leaf[forest.node_tree] + number
-    for nodes in (slice(split_count), slice(split_count, None)):
-        place[nodes][below[nodes]] = leaf_counts.sum() + np.arange(below[nodes].sum())
-    leaves = np.zeros(leaf_counts.sum() + below[split_count:].sum(), values.dtype)
+    # Nodes that end the top take their slot's place. Those further down follow.
+    place, top_size = first_leaf[forest.node_tree] + number, leaf_counts.sum()
+    if shape.crowded:
+        rest = depth_first(forest, share, ~sliced)
+        below = {"limbs": _limbs(forest, rest, mask * shape.mask_bytes, place, top_size)}
+    else:
+        rest = np.flatnonzero(~sliced)
+        below = {"branches": _branches(forest, rest, mask * shape.mask_bytes, place, top_size)}
+    leaves = np.zeros(max(top_size, place.max(initial=-1) + 1), values.dtype)
     leaves[place[split_count:]] = values
-
-    rest = np.flatnonzero(~sliced)
-    opened = rest[~below[rest]]
+    opened = rest[place[rest] < top_size]
     open_start = starts(np.bincount(tree_of[opened], minlength=forest.tree_count))
-    branches = np.zeros(place[rest].max(initial=-1) + 1, BRANCH)
-    children = forest.children[rest]
-    left, right = np.where(children < split_count, ~place[children], place[children]).T
-    branches[place[rest]] = records(
-        BRANCH, len(rest), mask=mask[rest] * shape.mask_bytes, left=left, right=right
-    )
 
     trees = records(
         TREE,
@@ -98,9 +112,30 @@ def plan_slices(
         "steps": steps,
         "twig_masks": twig_masks,
         "open_slots": slot[opened] * shape.mask_bytes,
-        "branches": branches,
+        **below,
         "leaves": arranged(leaves, shape),
     }
+
+
+def _branches(forest: Forest, rest: Array, mask: Array, place: Array, top_size: int) -> Array:
+    """Give the children of the splits in `rest` their `place`, leaves and splits apart."""
+    children = forest.children[rest]
+    is_split = children < len(forest.kind)
+    for nodes in (children[is_split], children[~is_split]):
+        place[nodes] = top_size + np.arange(len(nodes))
+    left, right = np.where(is_split, ~place[children], place[children]).T
+    branches = np.zeros(place[rest].max(initial=-1) + 1, BRANCH)
+    branches[place[rest]] = records(BRANCH, len(rest), mask=mask[rest], left=left, right=right)
+    return branches
+
+
+def _limbs(forest: Forest, rest: Array, mask: Array, place: Array, top_size: int) -> Array:
+    """Give the children of the splits in `rest` their `place`, in pairs."""
+    left, size = top_size + 2 * np.arange(len(rest)), top_size + 2 * len(rest)
+    place[forest.children[rest]] = left[:, None] + [0, 1]
+    limbs = records(LIMB, size, left=np.arange(size))
+    limbs[place[rest]] = records(LIMB, len(rest), mask=mask[rest], left=left)
+    return limbs
 
 
 def _placed(sizes: Array, order: Array) -> Array:

@@ -9,7 +9,7 @@ from treecomp.plan import costs
 from treecomp.plan.keys import plan_keys
 from treecomp.plan.layout import KEYS_AT_ONCE, NODE, TEAM, WALK, Parts, Tests, records
 from treecomp.plan.shape import Shape
-from treecomp.plan.slicing import busiest_first
+from treecomp.plan.slicing import busiest_first, depth_first
 from treecomp.plan.sweep import choose_octets, plan_sweep
 
 MAX_NODES = 1 << 24  # A node has three bytes for its child.
@@ -27,7 +27,7 @@ def plan_walk(
     step[busiest_first(forest, share)] = np.arange(split_count) - forest.tree_start[forest.split_tree]
     octets, cycles = choose_octets(forest, shape, keys, parts, share, step)
     swept = step < 8 * octets
-    rest = np.zeros(0, np.int64) if swept.all() else _depth_first(forest, share, ~swept)
+    rest = depth_first(forest, share, ~swept)
 
     # After a spare leaf, each tree has a node per slot. Then come the children of the splits not swept.
     slots = 2 + step[swept].max(initial=-1)
@@ -69,21 +69,3 @@ def plan_walk(
     if octets:
         tables |= plan_sweep(forest, tests, keys, parts, octets, seat, step, slot)
     return tables, cycles + costs.WALK_KEY * numeric_keys + costs.WALK_TREE * trees
-
-
-def _depth_first(forest: Forest, share: Array, chosen: Array) -> Array:
-    """The chosen splits, by subtree and with the busier side first, so that a row meets few cache lines."""
-    leaves = np.zeros(len(forest.leaf_id), np.int64)
-    size, busy = np.append(np.ones(len(share), np.int64), leaves), np.append(share, leaves)
-    left, right = forest.children.T
-    first, second = np.where(busy[left] >= busy[right], (left, right), (right, left))
-    for splits in reversed(forest.levels):
-        size[splits] += size[first[splits]] + size[second[splits]]
-    place = np.zeros_like(size)
-    place[forest.roots] = forest.tree_start[:-1]
-    for splits in forest.levels:
-        place[first[splits]] = after = place[splits] + 1
-        place[second[splits]] = after + size[first[splits]]
-    order = np.empty(len(share), np.int64)
-    order[place[: len(share)]] = np.arange(len(share))
-    return order[chosen[order]]
