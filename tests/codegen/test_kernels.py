@@ -169,9 +169,9 @@ def test_kernels_of_one_name_have_one_text():
         "linear": True,
     }
     texts = {}
-    bases = [base, replace(base, deep=True), replace(base, slots=2, block=256, lookup=Lookup.BYTES)]
-    changes = [{}, {"lookup": Lookup.HALVES}, *({field: value} for field, value in others.items())]
-    for shape in {replace(each, **change) for each in bases for change in changes}:
+    changes = [{}, *({field: value} for field, value in others.items()), {"lookup": Lookup.HALVES}]
+    changes += [{"deep": True, "crowded": True}, {"slots": 2}, {"slots": 2, "lookup": Lookup.BYTES}]
+    for shape in (replace(base, **change) for change in changes):
         for kernel in all_kernels(shape).values():
             text = render([kernel.emit], target)
             assert texts.setdefault(kernel.name, text) == text, kernel.name

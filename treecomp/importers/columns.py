@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from treecomp.forest import Array
-from treecomp.importers.fields import MAX_COUNT, Fields, damaged, require
+from treecomp.importers.fields import MAX_COUNT, Fields, damaged, get_count, require
 
 # Follows each tree's numbers, so that one parse also shows where every tree ends.
 _END = -7_000_000_007
@@ -32,11 +32,20 @@ def column(trees: Sequence[Fields], key: str, sizes: Array, dtype: type[np.gener
     """Return the numbers under `key`, of which tree t must have `sizes[t]`. An absent key holds none."""
     require(((sizes >= 0) & (sizes <= MAX_COUNT)).all(), f"the size given for {key} is out of range")
     rows = [tree.get(key, b"") for tree in trees]
-    if all(isinstance(row, bytes | memoryview) for row in rows):
+    if set(map(type, rows)) <= {bytes, memoryview}:
         return _from_text(rows, key, sizes, dtype)
     arrays = [numbers(row, key, dtype) for row in rows]
     _check_sizes([len(array) for array in arrays], key, sizes)
     return np.concatenate(arrays)
+
+
+def counts(trees: Sequence[Fields], key: str, default: int | None = None, *, limit: int = MAX_COUNT) -> Array:
+    """Return each tree's `get_count`. Most trees have the same text for it, so each text is read once."""
+    rows = [tree.get(key) for tree in trees]
+    if set(map(type, rows)) != {bytes}:
+        return np.array([get_count(tree, key, default, limit=limit) for tree in trees], np.int64)
+    read = {text: get_count({key: text}, key, limit=limit) for text in dict.fromkeys(rows)}
+    return np.array([read[text] for text in rows], np.int64)
 
 
 def numbers(row: Any, key: str, dtype: type[np.generic] = np.int64) -> Array:

@@ -55,9 +55,10 @@ def get_count(fields: Fields, key: str, default: int | None = None, *, limit: in
     """Return a whole number from 0 to `limit`, which both trainers often write as text."""
     value = fields.get(key, default)
     require(value is not None, f"{key} is missing")
-    if isinstance(value, str | bytes) and value.isascii() and value.isdigit() and len(value) < 100:
+    if isinstance(value, bytes):
+        value = value.strip(b" \r\n").decode(errors="replace")
+    if isinstance(value, str) and value.isascii() and value.isdigit() and len(value) < 100:
         value = int(value)
     if type(value) is not int or not 0 <= value <= limit:
-        shown = value.decode(errors="replace") if isinstance(value, bytes) else value
-        raise damaged(f"{key} is {quoted(shown)}, and treecomp takes whole numbers from 0 to {limit:,}")
+        raise damaged(f"{key} is {quoted(value)}, and treecomp takes whole numbers from 0 to {limit:,}")
     return value

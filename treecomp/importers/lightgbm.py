@@ -10,7 +10,7 @@ import numpy as np
 
 from treecomp.errors import UnsupportedModelError
 from treecomp.forest import MAX_FEATURES, MAX_OUTPUTS, MAX_SPLITS, Array, Forest, Link, SplitKind
-from treecomp.importers.columns import column, positions, starts
+from treecomp.importers.columns import column, counts, positions, starts
 from treecomp.importers.fields import Fields, damaged, get, get_count, quoted, require, unknown
 from treecomp.schema import Schema
 
@@ -45,7 +45,7 @@ def to_forest(model: LightgbmModel, options: Fields) -> Forest:
     outputs = get_count(header, "num_tree_per_iteration", limit=MAX_OUTPUTS)
     require(0 < outputs == get_count(header, "num_class"), "num_class and num_tree_per_iteration disagree")
     require(len(trees) % outputs == 0, f"its {len(trees)} trees are not {outputs} for each iteration")
-    leaves = np.array([get_count(tree, "num_leaves", limit=MAX_SPLITS) for tree in trees], np.int64)
+    leaves = counts(trees, "num_leaves", limit=MAX_SPLITS)
     require(leaves.all(), "a tree has no leaves")
     leaf_value = column(trees, "leaf_value", leaves, np.float64)
     splits = _splits(trees, leaves - 1)
@@ -136,7 +136,7 @@ def _splits(trees: list[dict[str, Any]], sizes: Array) -> dict[str, Any]:
     nan_is_zero = missing == MISSING_TYPES.index("None")
     default_left = np.where(nan_is_zero, threshold >= 0, decision & DEFAULT_LEFT_BIT != 0)
 
-    set_counts = np.array([get_count(tree, "num_cat") for tree in trees], np.int64)
+    set_counts = counts(trees, "num_cat")
     categorical = np.flatnonzero(decision & CATEGORICAL_BIT)
     owner, own_set = np.searchsorted(starts(sizes), categorical, "right") - 1, threshold[categorical]
     require(((own_set >= 0) & (own_set < set_counts[owner])).all(), "a split's category set does not exist")
@@ -178,7 +178,7 @@ def _category_sets(trees: list[dict[str, Any]], set_counts: Array) -> dict[str, 
 
 def _covers(trees: list[dict[str, Any]], leaves: Array) -> dict[str, Any]:
     grown = leaves > 1  # A lone leaf may lack its count, and any positive one serves.
-    counted = [tree if is_grown else {} for tree, is_grown in zip(trees, grown, strict=True)]
+    counted = [tree if is_grown else {} for tree, is_grown in zip(trees, grown.tolist(), strict=True)]
     if not all("leaf_count" in tree and "internal_count" in tree for tree in counted if tree):
         return {}
     leaf_cover = np.ones(leaves.sum())
@@ -187,7 +187,7 @@ def _covers(trees: list[dict[str, Any]], leaves: Array) -> dict[str, Any]:
 
 
 def _linear_leaves(trees: list[dict[str, Any]], leaves: Array, leaf_value: Array) -> dict[str, Any]:
-    linear = np.array([get_count(tree, "is_linear", 0, limit=1) for tree in trees], bool)
+    linear = counts(trees, "is_linear", 0, limit=1) > 0
     if not linear.any():
         require(not any("leaf_coeff" in tree for tree in trees), "it has leaf_coeff but no linear tree")
         return {}

@@ -31,7 +31,9 @@ def read(data: bytes) -> LightgbmModel:
     require(b"\nend of trees" in data, "it is cut short, before the line 'end of trees'")
     lines = io.BytesIO(data)
     first, *trees = _blocks(lines)
-    header: dict[str, Any] = {key: value.decode(errors="replace") for key, value in first.items()}
+    header: dict[str, Any] = {
+        key: value.strip(b" \r\n").decode(errors="replace") for key, value in first.items()
+    }
     header["average_output"] = "average_output" in header
     if "tree_sizes" in header:
         listed = len(header["tree_sizes"].split())
@@ -49,24 +51,36 @@ def read(data: bytes) -> LightgbmModel:
 
 def _blocks(lines: io.BytesIO) -> list[dict[str, bytes]]:
     """Return the header and then each tree, and leave `lines` after the last."""
-    blocks: list[dict[str, bytes]] = [{}]
-    known = _HEADER_KEYS
+    block: dict[str, bytes] = {}
+    blocks, known = [block], _HEADER_KEYS
+    seen: dict[bytes, str] = {}  # What each spelling of a name has turned out to be: a key, or "" if idle.
     for line in lines:
         name, _, value = line.partition(b"=")
-        key = name.strip().decode(errors="replace")
+        if (key := seen.get(name)) is None:
+            key = seen[name] = _key(line, known)
+        if not key:
+            continue
         if key in known:
-            if key in blocks[-1]:
+            if key in block:
                 raise damaged(f"{key} is given twice")
-            blocks[-1][key] = value.strip(b" \r\n")
+            block[key] = value
         elif key == "Tree":
-            blocks.append({})
-            known = _TREE_KEYS
-        elif key == "end of trees":
+            blocks.append(block := {})
+            if known is _HEADER_KEYS:
+                known, seen = _TREE_KEYS, {}
+        else:
             break
-        elif line.strip() and key not in _IDLE_TREE_KEYS:
-            require(key.isidentifier(), f"it has a stray line that starts with {line[:30].strip()!r}")
-            refuse_unknown([key], known)
     return blocks
+
+
+def _key(line: bytes, known: set[str]) -> str:
+    key = line.partition(b"=")[0].strip().decode(errors="replace")
+    if not line.strip() or key in _IDLE_TREE_KEYS:
+        return ""
+    if key not in ("Tree", "end of trees"):
+        require(key.isidentifier(), f"it has a stray line that starts with {line[:30].strip()!r}")
+        refuse_unknown([key], known)
+    return key
 
 
 def _categorical_features(feature_infos: str, notes: str) -> set[int]:
