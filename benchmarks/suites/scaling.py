@@ -1,9 +1,11 @@
 """What ten times the rows, the trees or the models costs."""
 
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
+
+import numpy as np
 
 import treecomp
 from benchmarks.boosters import LightGBM
@@ -11,44 +13,46 @@ from benchmarks.checks import check_models, require, same_bits
 from benchmarks.processes import in_fresh_process, peak_bytes, reset_peak, resident_bytes
 from benchmarks.report import duration, megabytes, table, times
 from benchmarks.suites import Options
-from benchmarks.timing import best_seconds, timed
+from benchmarks.timing import timed
 from benchmarks.workloads import HUGE, SMALL, ensemble_files
 
 ROW_COUNTS = (100_000, 1_000_000, 10_000_000)
 ROWS = 5120
+PREDICT_ROUNDS, COMPILE_ROUNDS = 15, 3
+
+Call = Callable[[], object]
+Costs = dict[str, list[float]]
 
 
 def run(options: Options) -> Iterator[str]:
-    by_rows = {count: in_fresh_process(score_rows, count, options.target) for count in ROW_COUNTS}
-    lines = [
-        _line(f"predict: {count // 10:,} to {count:,} rows", by_rows[count // 10][0], by_rows[count][0])
-        for count in ROW_COUNTS[1:]
-    ]
-    with tempfile.TemporaryDirectory() as folder:
-        tenth = Path(folder, "tenth.txt")
-        LightGBM(HUGE.model_file()).booster.save_model(tenth, num_iteration=HUGE.rounds // 10)
-        step = f"{HUGE.rounds // 10:,} to {HUGE.rounds:,} trees"
-        lines += _compare(step, score_trees, tenth, HUGE.model_file(), options.target)
-    paths = ensemble_files(options.models or 1000)
-    few = paths[: len(paths) // 10]
-    lines += _compare(f"{len(few):,} to {len(paths):,} models", score_models, few, paths, options.target)
-    yield f"Target {options.target}. Predictions take one thread, and {ROWS:,} rows unless stated."
-    yield table(["step", "before", "after", "ratio"], lines)
+    target, models = options.target, options.models or 1000
+    steps = {f"{n // 10:,} to {n:,} rows": (scale_rows, n) for n in ROW_COUNTS[1:]}
+    steps[f"{HUGE.rounds // 10:,} to {HUGE.rounds:,} trees"] = scale_trees, str(HUGE.model_file())
+    steps[f"{models // 10:,} to {models:,} models"] = scale_models, ensemble_files(models)
+    lines, all_cores = [], {"TREECOMP_NUM_THREADS": None}
+    for step, (scale, whole) in steps.items():
+        costs = in_fresh_process(scale, whole, target, environment=all_cores)
+        for stage, (tenth, all_at_once, *ratios) in costs.items():
+            lines.append([f"{stage}: {step}", duration(tenth), duration(all_at_once), *map(times, ratios)])
+    yield (
+        f"Target {target}. Predictions take one thread, and {ROWS:,} rows unless stated. "
+        "The whole takes turns with its ten tenths, and figures are medians. A repeated tenth stays in cache."
+    )
+    yield table(["step", "a tenth", "the whole", "ratio", "to a repeated tenth"], lines)
     yield f"Peak memory of a call to {SMALL.name}, beyond its input and output."
-    yield table(["rows", "memory"], [[f"{count:,}", megabytes(cost[1])] for count, cost in by_rows.items()])
+    memory = [[f"{n:,}", megabytes(in_fresh_process(extra_memory, n, target))] for n in ROW_COUNTS]
+    yield table(["rows", "memory"], memory)
 
 
-def _line(step: str, before: float, after: float) -> list[str]:
-    return [step, duration(before), duration(after), times(after / before)]
+def _compared(whole: Call, tenths: Sequence[Call], rounds: int) -> list[float]:
+    """Return the seconds of a tenth and of the whole, and the whole's ratio to each kind of tenth."""
 
+    def mean_seconds(calls: Sequence[Call]) -> float:
+        return sum(timed(call)[1] for call in calls) / len(calls)
 
-def _compare(
-    step: str, score: Callable[..., object], few: object, many: object, target: str
-) -> list[list[str]]:
-    all_cores = {"TREECOMP_NUM_THREADS": None}
-    before, after = (in_fresh_process(score, source, target, environment=all_cores) for source in (few, many))
-    stages = zip(("compile", "predict"), before, after, strict=True)
-    return [_line(f"{stage}: {step}", *seconds) for stage, *seconds in stages]
+    turns = tenths, [whole], [tenths[0]] * len(tenths)
+    tenth, all_at_once, repeated = np.array([list(map(mean_seconds, turns)) for _ in range(rounds)]).T
+    return np.median([tenth, all_at_once, all_at_once / tenth, all_at_once / repeated], axis=1).tolist()
 
 
 def _warm_model(target: str) -> treecomp.Model:
@@ -58,11 +62,7 @@ def _warm_model(target: str) -> treecomp.Model:
     return model
 
 
-def _predict_seconds(model: treecomp.Model | treecomp.Ensemble, rows: object) -> float:
-    return best_seconds({"predict": partial(model.predict, rows, n_jobs=1)})["predict"]
-
-
-def score_rows(count: int, target: str) -> tuple[float, int]:
+def extra_memory(count: int, target: str) -> int:
     model, rows = _warm_model(target), SMALL.rows(count)
     reset_peak()
     before = resident_bytes()
@@ -70,20 +70,44 @@ def score_rows(count: int, target: str) -> tuple[float, int]:
     extra = max(0, peak_bytes() - before - answers.nbytes)
     expected = LightGBM(SMALL.model_file()).predict(rows[-ROWS:])
     require(same_bits(answers[-ROWS:], expected), f"answers for {count:,} rows differ from LightGBM's")
-    return _predict_seconds(model, rows), extra
+    return extra
 
 
-def score_trees(path: str, target: str) -> tuple[float, float]:
-    _warm_model(target)
-    model, compiling = timed(partial(treecomp.compile, path, target=target))
-    check_models({target: model}, LightGBM(Path(path)), HUGE.rows(600), path)
-    return compiling, _predict_seconds(model, HUGE.rows(ROWS))
+def scale_rows(count: int, target: str) -> Costs:
+    model, rows = _warm_model(target), SMALL.rows(count)
+    whole, *tenths = (partial(model.predict, part, n_jobs=1) for part in (rows, *np.split(rows, 10)))
+    return {"predict": _compared(whole, tenths, PREDICT_ROUNDS)}
 
 
-def score_models(paths: list[str], target: str) -> tuple[float, float]:
-    _warm_model(target)
-    ensemble, compiling = timed(partial(treecomp.compile_many, paths, target=target))
-    rows = SMALL.rows(ROWS)
+def scale_trees(path: str, target: str) -> Costs:
+    booster, size, rows = LightGBM(Path(path)).booster, HUGE.rounds // 10, HUGE.rows(ROWS)
+    texts = [booster.model_to_string(size, first) for first in range(0, HUGE.rounds, size)]
+    sources = [Path(path).read_bytes(), *(text.encode() for text in texts)]
+    model, costs = _scale(treecomp.compile, sources, rows, target)
+    check_models({target: model}, LightGBM(Path(path)), rows[:600], path)
+    return costs
+
+
+def scale_models(paths: list[str], target: str) -> Costs:
+    rows, tenths = SMALL.rows(ROWS), [part.tolist() for part in np.array_split(paths, 10)]
+    ensemble, costs = _scale(treecomp.compile_many, [paths, *tenths], rows, target)
     last = ensemble.predict(rows)[:, -1]
     require(same_bits(last, LightGBM(Path(paths[-1])).predict(rows)), "the last member differs from LightGBM")
-    return compiling, _predict_seconds(ensemble, rows)
+    return costs
+
+
+def _scale(compile: Callable[..., object], sources: Sequence[object], rows: object, target: str) -> tuple:
+    """`sources` has the whole and then its tenths. Return the whole, compiled, and the costs."""
+
+    def on_an_empty_cache(source: object) -> object:
+        with tempfile.TemporaryDirectory() as cache:
+            return compile(source, target=target, cache=cache)
+
+    _warm_model(target)
+    compiling = [partial(on_an_empty_cache, source) for source in sources]
+    compiled = [call() for call in compiling]
+    predicting = [partial(each.predict, rows, n_jobs=1) for each in compiled]
+    return compiled[0], {
+        "compile": _compared(compiling[0], compiling[1:], COMPILE_ROUNDS),
+        "predict": _compared(predicting[0], predicting[1:], PREDICT_ROUNDS),
+    }
