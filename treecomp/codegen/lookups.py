@@ -10,7 +10,7 @@ from treecomp.codegen.values import F32, U8, Pointer, Type, Value, call, constan
 from treecomp.plan.shape import Lookup
 
 WORD_LANES = 16  # AVX-512
-BYTE_LANES = 32  # AVX2, whose byte shuffles stay within each half of a register.
+BYTE_LANES = 32  # Two halves of 16, and no shuffle crosses between them.
 
 
 def load_words(entries: Pointer, size: int) -> list[Value]:
@@ -42,16 +42,17 @@ def wraps_around(lookup: Lookup) -> bool:
     return lookup is not Lookup.TABLES
 
 
-def look_up_bytes(table: Pointer, size: int, index: Value, type: Type) -> list[Value]:
+def look_up_bytes(lookup: Lookup, table: Pointer, size: int, index: Value, type: Type) -> list[Value]:
     """Look up BYTE_LANES values, a byte at a time, in a table from `plan.leaves`. See `byte_order`."""
-    runs, count = table.cast(U8 * 16), size // 16
+    count = size // 16 if wraps_around(lookup) else 1
+    runs = table.cast(U8 * (size // count))
     indices = [index - 16 * run for run in range(count)]
 
     def pieces(first_byte: int, size: int) -> list[Value]:
         """Return `size` vectors, which hold that many bytes of each value."""
         if size == 1:
             own = zip((runs[first_byte * count + run] for run in range(count)), indices, strict=True)
-            return [reduce(xor, [shuffle_bytes(Lookup.BYTES, *pair) for pair in own])]
+            return [reduce(xor, [shuffle_bytes(lookup, *pair) for pair in own])]
         low, high = pieces(first_byte, size // 2), pieces(first_byte + size // 2, size // 2)
         return [both for pair in zip(low, high, strict=True) for both in _interleaved(*pair, 4 * size)]
 

@@ -30,8 +30,8 @@ def emit_sum(module: ir.Module, name: str, shape: Shape) -> None:
     def own_leaves(tree: Value) -> Pointer:
         return leaves if shape.deep else leaves + trees.at(tree).first_leaf
 
-    ways = {Lookup.WORDS: _sum_by_words, Lookup.BYTES: _sum_by_bytes, Lookup.CHOICE: _sum_by_bytes}
-    if in_registers := ways.get(shape.leaf_lookup):
+    if shape.leaf_lookup is not Lookup.LOADS:
+        in_registers = _sum_by_words if shape.leaf_lookup is Lookup.WORDS else _sum_by_bytes
         in_registers(f, shape, own_leaves, count, reached, rows, sums)
     elif shape.linear:
         with f.range(0, count) as tree, f.range(0, rows) as row:
@@ -101,7 +101,7 @@ def _sum_by_bytes(
             if chooses:
                 values = lookups.choose(own_leaves(tree), leaf, real)
             else:
-                values = lookups.look_up_bytes(own_leaves(tree), shape.table_size, leaf, real)
+                values = lookups.look_up_bytes(shape.lookup, own_leaves(tree), shape.table_size, leaf, real)
             for total, value in zip(totals, values, strict=True):
                 total.value += value
         out[0] = joined([total.value for total in totals]).shuffle(np.argsort(order, axis=None).tolist())

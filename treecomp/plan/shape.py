@@ -54,7 +54,9 @@ class Shape:
     @property
     def leaf_lookup(self) -> Lookup:
         """For larger tables, registers are no quicker than loads."""
-        most = {Lookup.BYTES: 64 if self.precision == "float32" else 16, Lookup.WORDS: 128}
+        most = {Lookup.BYTES: 16, Lookup.WORDS: 128}
+        if self.precision == "float32":
+            most |= {Lookup.BYTES: 64, Lookup.TABLES: 64}
         summed = self.task == "scores" and not (self.deep or self.linear)
         if summed and self.slots == 2 and self.lookup is Lookup.BYTES:
             return Lookup.CHOICE
@@ -63,5 +65,5 @@ class Shape:
     @property
     def table_size(self) -> int:
         """How many leaves each tree has room for; 0 where each has just its own."""
-        least = {Lookup.BYTES: 16, Lookup.WORDS: 32}.get(self.leaf_lookup)
+        least = {Lookup.TABLES: 16, Lookup.BYTES: 16, Lookup.WORDS: 32}.get(self.leaf_lookup)
         return max(self.slots, least) if least else 0
