@@ -9,10 +9,11 @@ import numpy as np
 
 from treecomp.forest import Array, Forest
 from treecomp.plan.layout import Parts
-from treecomp.plan.shape import CROWD_ROWS
+from treecomp.plan.shape import CROWD_ROWS, Shape
 
 ROUTE_SPLIT = 3.8  # Per block.
 ROUTE_TREE = 60.0  # Per block.
+ROUTE_STUMP = 12.0  # In its place, where all trees are stumps.
 MAKE_MASK = 3.0  # Per block.
 NIBBLE_TABLES = 150.0  # Per channel and block.
 BIN_VALUE = 4.5
@@ -22,8 +23,8 @@ CROWD_LEVEL = 3.0  # Per row, for each level that the deepest of its crowd desce
 OPEN_TREE = 1.5  # Per row and tree, in a model with any such split.
 WALK_KEY = 13.0
 WALK_TREE = 4.0
-WALK_SPLIT = 4.0  # Per split that the row reaches below the sweep.
-WALK_WAIT = 12.0  # Trees in step wait for one another: per tree, times the root of their mean depth there.
+WALK_SPLIT = 1.0  # Per split that the row reaches below the sweep.
+WALK_WAIT = 14.0  # Trees in step wait for one another: per tree, times the root of their mean depth there.
 SWEEP_OCTET = 20.0  # Per vector of trees.
 SWEEP_RUN = 8.0  # The same, for each run of keys.
 SWEEP_COLUMN = 6.0  # The same, for each category column.
@@ -43,12 +44,12 @@ class Cost(NamedTuple):
         return math.ceil((self.block + PADDED_ROWS * self.row) / max(self.fixed + walk - self.row, CALL))
 
 
-def estimate(forest: Forest, parts: Parts, share: Array, sliced: Array) -> Cost:
+def estimate(forest: Forest, shape: Shape, parts: Parts, share: Array, sliced: Array) -> Cost:
     channels = parts["channel_count"] + parts["category_count"]
     either = LINK * forest.output_count + LINEAR_TREE * forest.tree_count * forest.is_linear
     return Cost(
         block=ROUTE_SPLIT * sliced.sum()
-        + ROUTE_TREE * forest.tree_count
+        + (ROUTE_STUMP if shape.slots == 2 else ROUTE_TREE) * forest.tree_count
         + MAKE_MASK * parts["mask_count"]
         + NIBBLE_TABLES * channels,
         row=either

@@ -72,7 +72,7 @@ BRANCH = record(mask="<u4", left="<i4", right="<i4")
 # In a crowded model, these replace branches, place for place with `leaves`. A right child follows the left.
 # A leaf has the empty mask, and is its own left child.
 LIMB = record(mask="<u4", left="<u4")
-OUTPUT = record(base="<f8", first_tree="<u4", end_tree="<u4", spare="<u8")
+OUTPUT = record(base="<f8", first_tree="<u4", end_tree="<u4", spare="<u8")  # The size that ABI 1 reads.
 
 # The walk reads a row as bytes, its keys. A numeric key is a channel's bin ORed with `floor`, or `missing`.
 # After their last group each category set has one, which is 1 for a row that goes right.
@@ -88,9 +88,13 @@ KEY_GROUP = record(
 # steps' slots, eight of their ranks less 128, and for each page of keys eight of their places in it.
 TEAM, PAGE_KEYS = 32, 128
 WALK = record(
-    **dict.fromkeys(
-        ("group_count", "run_count", "page_count", "team_count", "octets", "slots", "descends"), "<i8"
-    )
+    group_count="<i8",
+    run_count="<i8",
+    page_count="<i8",
+    team_count="<i8",
+    octets="<i8",  # Of swept steps, the same for every team.
+    slots="<i8",  # Nodes of each tree's swept top.
+    descends="<i8",  # Whether any tree goes on below it.
 )
 # The node that follows is (next + keys[key]) >> 8: a key that exceeds the split's rank carries over from the
 # low byte, and so picks the right child. A leaf is its own next node, with a low byte of 0.

@@ -62,7 +62,7 @@ def make_plan(forest: Forest, shape: Shape, *, walks: bool = True) -> Plan:
     parts |= plan_categorical(forest, column, tests, parts)
     require_room(parts["mask_count"] * shape.mask_bytes)
 
-    cost = costs.estimate(forest, parts, share, sliced)
+    cost = costs.estimate(forest, shape, parts, share, sliced)
     row_cycles, output_count = cost.row + cost.block / shape.block, forest.output_count
     lone_row_cycles = cost.fixed + cost.block
     if shape.task == "scores":
