@@ -19,20 +19,23 @@ from treecomp.plan.layout import ALIGNMENT, COLUMN
 from treecomp.plan.shape import CHUNK_TREES, GROUP_COLUMNS
 
 OUT_OF_MEMORY = 1
-STACK_BYTES = 8192  # Less is not allocated: that would be a tenth of the time for one row.
+ROW_STACK = 8192  # Bytes. On the way of a single row, `malloc` would be a noticeable part.
 
 
 @contextmanager
-def scratch(f: Function, *parts: tuple[Element, Value]) -> Iterator[list[Pointer]]:
-    """Allocate aligned arrays for this call alone, which makes it safe from any thread and after a fork."""
+def scratch(f: Function, *parts: tuple[Element, Value], stack: int = 0) -> Iterator[list[Pointer]]:
+    """Allocate aligned arrays for this call alone, which makes it safe from any thread and after a fork.
+
+    Arrays that fit in `stack` bytes are put there.
+    """
     sizes = [(count * element.itemsize).rounded_up(ALIGNMENT) for element, count in parts]
     total, allocated = sum(sizes, f.constant(ALIGNMENT)), f.variable(0)
-    with f.when(total > STACK_BYTES):
+    with f.when(total > stack):
         allocated.value = f.call("malloc", I64, total)
         with f.when(allocated.value == 0):
             f.finish(OUT_OF_MEMORY)
     on_heap, arrays = allocated.value != 0, []
-    address = on_heap.select(allocated.value.rounded_up(ALIGNMENT), f.stack(U8, STACK_BYTES).address())
+    address = on_heap.select(allocated.value.rounded_up(ALIGNMENT), f.stack(U8, stack).address())
     for (element, _), size in zip(parts, sizes, strict=True):
         arrays.append(address.pointer(element))
         address += size
@@ -57,7 +60,7 @@ def _emit_matrix_entry(module: ir.Module, driver: str) -> None:
     start, address, rows, row_stride, column_stride, type, out, raw = f.parameters
     tables = Tables(start)
     features, count = tables["features"], tables.header.column_count
-    with scratch(f, (COLUMN, count)) as (columns,):
+    with scratch(f, (COLUMN, count), stack=ROW_STACK) as (columns,):
         with f.range(0, count) as number:
             (columns + number).field("address")[0] = address + features[number].to(I64) * column_stride
             (columns + number).field("stride")[0] = row_stride
@@ -93,9 +96,10 @@ class _Driver:
                     self._run("sum", *chunk, sums + number * block, staged)
             self._link(sums, block, first, rows)
 
+        parts = (self.real, self.width), *walk.workspace(self.tables.header)
         with (
             f.when(sliced < self.rows),
-            scratch(f, (self.real, self.width), *walk.workspace(self.tables.header)) as (sums, *memory),
+            scratch(f, *parts, stack=ROW_STACK) as (sums, *memory),
             f.range(sliced, self.rows) as row,
         ):
             self._start_sums(sums, 1, row, f.constant(1))
