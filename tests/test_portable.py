@@ -17,6 +17,7 @@ import treecomp
 from tests.forests import RandomModel, Recipe, assert_same_bits
 from tests.processes import run_python
 from treecomp import Target, pipeline, portable
+from treecomp.plan.layout import ABI
 from treecomp.store import container
 
 MADE = RandomModel(Recipe(seed=4, trees=12, categories=9))
@@ -111,6 +112,26 @@ def test_code_of_another_calling_convention_is_rebuilt(path):
         treecomp.load(path, jit=False)
 
 
+def test_code_of_a_later_calling_convention_is_rebuilt(path):
+    treecomp.compile(TEXT).save(path)
+    packed = container.read(path)
+    packed.header["models"][0]["builds"][0]["abi"] = ABI + 1
+    container.write(path, container.pack(packed.header, packed.blobs))
+    assert treecomp.load(path).origin != "artifact"
+
+
+@on_x86
+def test_code_of_the_first_calling_convention_serves_without_compiling(path):
+    folder = Path(__file__).with_name("fixtures") / "format-1"
+    answers = np.load(folder / "answers.npz")
+    treecomp.load(folder / "model.tcm").save(path)
+    model = pickle.loads(pickle.dumps(treecomp.load(path, jit=False)))
+    assert model._engine.build().abi == 1
+    row = answers["rows"][:1]
+    assert_same_bits(model.predict(row, raw_score=True), answers["model"][:1])
+    assert_same_bits(model.predict(row, raw_score=True, num_iteration=2), answers["two_iterations"][:1])
+
+
 def test_what_is_no_artifact_is_refused(path):
     with pytest.raises(FileNotFoundError, match=r"model\.tcm"):
         treecomp.load(path)
@@ -181,7 +202,9 @@ def test_multiprocessing(method):
             assert_same_bits(pool.submit(model.predict, ROWS, raw_score=True).result(120), WANT)
 
 
-@pytest.mark.parametrize("name", ["model.tcm", "ensemble.tcm", "model.pickle", "ensemble.pickle"])
+@pytest.mark.parametrize(
+    "name", ["model.tcm", "model.abi2.tcm", "ensemble.tcm", "model.pickle", "ensemble.pickle"]
+)
 def test_what_format_1_stored_still_opens(name):
     """Never rebuild these files: they stand for what users have saved."""
     folder = Path(__file__).with_name("fixtures") / "format-1"
@@ -191,7 +214,8 @@ def test_what_format_1_stored_still_opens(name):
         assert_same_bits(model.predict(answers["rows"], raw_score=True), answers[name.partition(".")[0]])
     if any(target.runs_on("native") for target in stored._targets):
         assert stored.origin == "artifact"
-        assert stored.for_target(stored._targets).origin != "artifact"
+    renewed = stored.for_target(stored._targets)
+    assert {build.abi for bundle in renewed._bundles for build in bundle.builds} == {ABI}
     single = stored if isinstance(stored, treecomp.Model) else stored.member("lightgbm")
     # New tables on the stored code: this fails if their layout changes and `ABI` does not.
     for count in (1, len(answers["rows"])):
