@@ -60,7 +60,8 @@ class Suite:
         for batch in [*batches, np.asfortranarray(narrow), whole, np.asfortranarray(whole, "i8")]:
             self._call(name, scores, batch, [case.scores(batch, raw=True)] if len(batch) else [np.zeros(0)])
         walked = replace(scores, plan=always_walked(scores.plan))
-        self._call(name, walked, rows[:100], [case.scores(rows[:100], raw=True)])
+        for batch in (rows[:100], narrow[:5], whole[:5], np.asfortranarray(whole[:5], "i8")):
+            self._call(name, walked, batch, [case.scores(batch, raw=True)])
         self._call(name, scores, narrow, [case.scores(narrow, raw=False)], raw=False)
         leaves = pipeline.compile_bundle(bundle, self.target, "leaves", Cache.open(True))
         for batch in (rows[:1].clip(-3e38, 3e38), rows[:1100].clip(-3e38, 3e38)):

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import dataclass
 
 from llvmlite import ir
 
 from treecomp.codegen import explain, walk
 from treecomp.codegen.bits import mask_type
 from treecomp.codegen.function import Function, Tables
-from treecomp.codegen.gather import pitch
+from treecomp.codegen.gather import pitch, read_matrix_row, read_row
 from treecomp.codegen.route import reached_type
 from treecomp.codegen.values import F64, I64, U8, U32, Element, Pointer, Type, Value
 from treecomp.forest import Link
@@ -49,45 +50,61 @@ def emit_driver(module: ir.Module, name: str, shape: Shape, kernels: Mapping[str
 
     `initial` is null, or replaces the base margins: it is laid out like the raw scores.
     """
-    driver = _Driver(Function(module, name, "ppippi", I64), shape, kernels)
-    {"scores": driver.scores, "leaves": driver.leaves, "explain": driver.explain}[shape.task]()
-    driver.f.finish(0)
-    _emit_matrix_entry(module, name)
+    f = Function(module, name, "ppippi", I64)
+    start, columns, rows, initial, out, raw = f.parameters
+    driver = _Driver(f, shape, kernels, Tables(start), rows, initial, out, raw)
+    tasks = {"scores": driver.scores, "leaves": driver.leaves, "explain": driver.explain}
+    tasks[shape.task](columns.cast(COLUMN))
+    f.finish(0)
+    _emit_matrix_entry(module, name, shape, kernels)
 
 
-def _emit_matrix_entry(module: ir.Module, driver: str) -> None:
+def _emit_matrix_entry(module: ir.Module, driver: str, shape: Shape, kernels: Mapping[str, str]) -> None:
     f = Function(module, f"{driver}_matrix", "piiiiipi", I64)
     start, address, rows, row_stride, column_stride, type, out, raw = f.parameters
-    tables = Tables(start)
+    tables, no_margins = Tables(start), f.constant(0).pointer(U8)
     features, count = tables["features"], tables.header.column_count
-    with scratch(f, (COLUMN, count), stack=ROW_STACK) as (columns,):
+    if shape.task == "scores":
+        # For a wide row, describing its columns would take longer than reading them.
+        with f.when(rows < tables.header.walk_below):
+            with _Driver(f, shape, kernels, tables, rows, no_margins, out, raw).walked(0) as (row, values):
+                read_matrix_row(f, address + row * row_stride, column_stride, type, features, count, values)
+            f.finish(0)
+    with scratch(f, (COLUMN, count)) as (columns,):
         with f.range(0, count) as number:
             (columns + number).field("address")[0] = address + features[number].to(I64) * column_stride
             (columns + number).field("stride")[0] = row_stride
             (columns + number).field("type")[0] = type
-        status = f.call(driver, I64, start, columns, rows, f.constant(0).pointer(U8), out, raw)
+        status = f.call(driver, I64, start, columns, rows, no_margins, out, raw)
     f.finish(status)
 
 
+@dataclass
 class _Driver:
-    def __init__(self, f: Function, shape: Shape, kernels: Mapping[str, str]) -> None:
-        self.f, self.shape, self.kernels = f, shape, kernels
-        start, columns, self.rows, initial, self.out, self.raw = f.parameters
-        self.tables, self.real = Tables(start), Type.of(shape.precision)
-        self.columns, self.initial = columns.cast(COLUMN), initial.cast(self.real)
-        self.width = self.tables.header.output_count
+    f: Function
+    shape: Shape
+    kernels: Mapping[str, str]
+    tables: Tables
+    rows: Value
+    initial: Pointer
+    out: Pointer
+    raw: Value
+
+    def __post_init__(self) -> None:
+        self.real, self.width = Type.of(self.shape.precision), self.tables.header.output_count
+        self.initial = self.initial.cast(self.real)
 
     def _run(self, stage: str, *arguments: Value | Pointer | int) -> None:
         self.f.run(self.kernels[stage], self.tables.start, *arguments)
 
-    def scores(self) -> None:
+    def scores(self, columns: Pointer) -> None:
         """Whole blocks go to the block kernels. So does the rest, unless it is quicker to walk."""
         f, block = self.f, self.shape.block
         rest = self.rows & (block - 1)
         sliced = (rest < self.tables.header.walk_below).select(self.rows - rest, self.rows)
         with (
             f.when(sliced > 0),
-            self._blocks(sliced, self.width * block) as (first, rows, masks, staged, sums),
+            self._blocks(columns, sliced, self.width * block) as (first, rows, masks, staged, sums),
         ):
             self._start_sums(sums, block, first, rows)
             with f.range(0, self.width) as number:
@@ -96,31 +113,34 @@ class _Driver:
                     self._run("sum", *chunk, sums + number * block, staged)
             self._link(sums, block, first, rows)
 
-        parts = (self.real, self.width), *walk.workspace(self.tables.header)
-        with (
-            f.when(sliced < self.rows),
-            scratch(f, *parts, stack=ROW_STACK) as (sums, *memory),
-            f.range(sliced, self.rows) as row,
-        ):
+        with f.when(sliced < self.rows), self.walked(sliced) as (row, values):
+            read_row(f, columns, self.tables.header.column_count, row, values)
+
+    @contextmanager
+    def walked(self, first: Value | int) -> Iterator[tuple[Value, Pointer]]:
+        """Walk each row from `first` on, once the loop's body has stored its values."""
+        f, parts = self.f, [(self.real, self.width), *walk.workspace(self.tables.header)]
+        with scratch(f, *parts, stack=ROW_STACK) as (sums, values, *memory), f.range(first, self.rows) as row:
+            yield row, values
             self._start_sums(sums, 1, row, f.constant(1))
-            self._run("walk", self.columns, row, sums, *memory)
+            self._run("walk", sums, values, *memory)
             self._link(sums, 1, row, f.constant(1))
 
-    def leaves(self) -> None:
+    def leaves(self, columns: Pointer) -> None:
         with (
-            self._blocks(self.rows, self.f.constant(0)) as (first, rows, masks, _, _),
+            self._blocks(columns, self.rows, self.f.constant(0)) as (first, rows, masks, _, _),
             self._chunks(0, self.width, masks, rows) as (tree, chunk),
         ):
             self._run("leaf_numbers", *chunk, self.out.cast(U32) + first * self.width + tree)
 
-    def explain(self) -> None:
+    def explain(self, columns: Pointer) -> None:
         size = explain.workspace_size(self.shape, self.tables.header)
-        with self._blocks(self.rows, size) as (first, rows, masks, _, workspace):
+        with self._blocks(columns, self.rows, size) as (first, rows, masks, _, workspace):
             self._run("explain", masks, first, rows, self.initial, self.out, workspace)
 
     @contextmanager
     def _blocks(
-        self, total: Value, sum_count: Value
+        self, columns: Pointer, total: Value, sum_count: Value
     ) -> Iterator[tuple[Value, Value, Pointer, Pointer, Pointer]]:
         """Loop over blocks, with the conditions' masks made: first row, rows, masks, staged columns, sums."""
         f, shape, header = self.f, self.shape, self.tables.header
@@ -133,7 +153,7 @@ class _Driver:
             with f.range(0, header.column_count, GROUP_COLUMNS) as column:
                 count = (header.column_count - column).at_most(GROUP_COLUMNS)
                 own = staged + column * pitch(shape) if shape.linear else staged
-                f.run(self.kernels["gather"], self.columns + column, count, first, rows, own)
+                f.run(self.kernels["gather"], columns + column, count, first, rows, own)
                 for stage in ("numeric", "categorical")[: 1 + shape.categorical]:
                     self._run(stage, column / GROUP_COLUMNS, own, rows, masks)
             yield first, rows, masks, staged, sums

@@ -1,4 +1,4 @@
-"""Copy a block of up to eight columns, of any type and stride, to consecutive float64 values."""
+"""Copy input of any type and stride to consecutive float64 values: a block of eight columns, or one row."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from llvmlite import ir
 
 from treecomp.codegen.function import Function
-from treecomp.codegen.values import F64, Pointer, Record, Type, Value, vector
+from treecomp.codegen.values import F64, I64, Pointer, Record, Type, Value, vector
 from treecomp.plan import Shape
 from treecomp.plan.layout import COLUMN, COLUMN_TYPES
 from treecomp.plan.shape import GROUP_COLUMNS
@@ -27,6 +27,29 @@ def each_type(f: Function, column: Record, types: list[Type] = TYPES) -> Iterato
     for type in types:
         with f.when(number == TYPES.index(type)):
             yield type
+
+
+def read_row(f: Function, columns: Pointer, count: Value, row: Value, values: Pointer) -> None:
+    """Copy one row to float64 values, with a loop for each run of columns of the same type."""
+    number = f.variable(0)
+    with f.forever() as runs:
+        for code, type in enumerate(TYPES):
+            with f.forever() as run:
+                runs.go_on_if(number.value < count)
+                column = columns.at(number.value)
+                run.go_on_if(column.type == code)
+                values[number.value] = (column.address + row * column.stride).pointer(type)[0].to(F64)
+                number.value += 1
+
+
+def read_matrix_row(
+    f: Function, row: Value, stride: Value, code: Value, features: Pointer, count: Value, values: Pointer
+) -> None:
+    """The same for the row at an address, all of whose cells have the type with this code."""
+    for number in f.cases(code, range(len(TYPES))):
+        cells = row.pointer(TYPES[number])
+        with f.range(0, count) as column:
+            values[column] = cells.bytes_on(features[column].to(I64) * stride)[0].to(F64)
 
 
 def emit_gather(module: ir.Module, name: str, shape: Shape) -> None:

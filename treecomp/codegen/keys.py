@@ -21,7 +21,8 @@ def numeric_keys(f: Function, tables: Tables, group_count: Value, values: Pointe
         )
         own = [values[column[lane]] for lane in lanes]
         x = vector(own)
-        cell = grid_cell(x.to(F32), group.origin, group.scale, group.least, group.most) + group.cell_zero
+        narrow = x.to(F32)
+        cell = grid_cell(narrow, group.origin, group.scale, group.least, group.most) + group.cell_zero
         found = [f.variable((cells[cell.lane(lane).to(U32)].to(U32) + first[lane]).to(I64)) for lane in lanes]
         # Every lane takes the most steps that any needs. A channel's padding allows for only two spare ones.
         with f.range(1, group.steps - 1) as step:
@@ -34,8 +35,12 @@ def numeric_keys(f: Function, tables: Tables, group_count: Value, values: Pointe
                 place.value = halved(bounds, place.value, value, 1)
         places = [halved(bounds, place.value, value, 0) for place, value in zip(found, own, strict=True)]
         bins = (vector([place.to(U32) for place in places]) - group.first_bound) | group.floor
-        missing = x.is_nan() | ((abs(x) <= ZERO_BAND) & (group.zero_is_missing != 0))
-        keys.lanes(KEYS_AT_ONCE)[number] = missing.select(group.missing, bins).to(U8)
+        key = f.variable(narrow.is_nan().select(group.missing, bins))
+        with f.when((group.zero_is_missing != 0).view(U8) != 0):
+            key.value = ((abs(x) <= ZERO_BAND) & (group.zero_is_missing != 0)).select(
+                group.missing, key.value
+            )
+        keys.lanes(KEYS_AT_ONCE)[number] = key.value.to(U8)
 
 
 def category_codes(f: Function, tables: Tables, values: Pointer, codes: Pointer) -> None:

@@ -30,7 +30,7 @@ class Sweep:
         with f.range(team * octets, (team + 1) * octets) as octet:
             own = sweeps + octet * octet_size
             answers = self._answers(octet) if self.shape.categorical else None
-            for step, key in enumerate(self._keys(own + 16)):
+            for step, key in enumerate(self._keys(own + 16, self.tables["octet_runs"][octet])):
                 right = key > own[8 + step]
                 if answers is not None:
                     right |= answers < 0
@@ -53,11 +53,11 @@ class Sweep:
             if lookups.wraps_around(self.shape.lookup):
                 before.value = keys[number]
 
-    def _keys(self, wanted: Pointer) -> list[Value]:
+    def _keys(self, wanted: Pointer, run_count: Value) -> list[Value]:
         """Look up eight vectors of keys."""
         f, lookup, first = self.f, self.shape.lookup, self.runs[0]
         found = [f.variable(lookups.shuffle_bytes(lookup, first, wanted[step])) for step in range(8)]
-        with f.range(1, self.walk.run_count) as number:
+        with f.range(1, run_count) as number:
             run, offset = (
                 self.runs[number * 2],
                 self.runs[number * 2 + 1].shuffle([*range(16)] * (TEAM // 16)),

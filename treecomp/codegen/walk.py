@@ -6,13 +6,12 @@ from llvmlite import ir
 
 from treecomp.codegen.bits import list_bits, union
 from treecomp.codegen.function import Function, Tables
-from treecomp.codegen.gather import TYPES
 from treecomp.codegen.keys import category_codes, category_keys, numeric_keys
 from treecomp.codegen.sums import linear_value
 from treecomp.codegen.sweep import Sweep
 from treecomp.codegen.values import F64, I64, U8, U32, Element, Pointer, Record, Type, Value
 from treecomp.plan import Shape
-from treecomp.plan.layout import COLUMN, PAGE_KEYS, TEAM
+from treecomp.plan.layout import PAGE_KEYS, TEAM
 
 TREES_IN_STEP = 10  # More would not fit in x86's registers.
 
@@ -25,15 +24,14 @@ def workspace(header: Record) -> list[tuple[Element, Value]]:
 
 
 def emit_walk(module: ir.Module, name: str, shape: Shape) -> None:
-    """Add one row's leaves to its sums, which are side by side."""
-    f = Function(module, name, "ppip" + 6 * "p")
-    start, columns, row, sums, *memory = f.parameters
+    """Add one row's leaves to its sums, which are side by side. Its values are in the workspace."""
+    f = Function(module, name, 8 * "p")
+    start, sums, *memory = f.parameters
     tables, real = Tables(start), Type.of(shape.precision)
     header, walk, sums = tables.header, tables["walk"].at(0), sums.cast(real)
     values, codes, keys, runs, places, waiting = (
         part.cast(element) for part, (element, _) in zip(memory, workspace(header), strict=True)
     )
-    _read_row(f, columns.cast(COLUMN), header.column_count, row, values)
     numeric_keys(f, tables, walk.group_count, values, keys)
     if shape.categorical:
         category_codes(f, tables, values, codes)
@@ -65,19 +63,6 @@ def emit_walk(module: ir.Module, name: str, shape: Shape) -> None:
             total.value += linear_value(f, tables, leaf, values, 1) if shape.linear else leaf
         sums[number] = total.value
     f.finish()
-
-
-def _read_row(f: Function, columns: Pointer, count: Value, row: Value, values: Pointer) -> None:
-    """One loop for each run of columns of the same type."""
-    number = f.variable(0)
-    with f.forever() as runs:
-        for code, type in enumerate(TYPES):
-            with f.forever() as run:
-                runs.go_on_if(number.value < count)
-                column = columns.at(number.value)
-                run.go_on_if(column.type == code)
-                values[number.value] = (column.address + row * column.stride).pointer(type)[0].to(F64)
-                number.value += 1
 
 
 def _descend(

@@ -38,8 +38,10 @@ def plan_keys(forest: Forest, tests: Tests, parts: Parts) -> Keys:
     np.minimum.at(missing_bin, channel[ordinary], rank[ordinary])
     # Where that bin is too low, a second key has 255. Two more serve splits that send every number right.
     variant = np.where(rank < 0, 2 + ~left, ~left & (rank >= missing_bin[channel]))
-    used = np.bincount(4 * channel + variant, minlength=4 * len(channels)) > 0
-    own_channel, own_variant = np.divmod(np.flatnonzero(used), 4)
+    uses = np.bincount(4 * channel + variant, minlength=4 * len(channels))
+    order = np.argsort(-uses, kind="stable")  # Common keys first: most steps then look only among those.
+    count = np.count_nonzero(uses)
+    own_channel, own_variant = np.divmod(order[:count], 4)
 
     groups = np.zeros(-(-len(own_channel) // KEYS_AT_ONCE), KEY_GROUP)
     filled = np.arange(len(groups) * KEYS_AT_ONCE).clip(max=len(own_channel) - 1).reshape(-1, KEYS_AT_ONCE)
@@ -52,5 +54,5 @@ def plan_keys(forest: Forest, tests: Tests, parts: Parts) -> Keys:
     groups["floor"] = 255 * (own_variant >= 2)
 
     key = tests.mask - (1 + len(parts["conditions"])) + filled.size
-    key[is_numeric] = np.cumsum(used)[4 * channel + variant] - 1
-    return Keys(key, tests.rank.clip(0), groups, int(used.sum()))
+    key[is_numeric] = np.argsort(order)[4 * channel + variant]
+    return Keys(key, tests.rank.clip(0), groups, int(count))

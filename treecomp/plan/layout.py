@@ -155,6 +155,7 @@ TABLES: dict[str, np.dtype[Any]] = {
     "limbs": LIMB,
     "walk": WALK,
     "sweeps": np.dtype("u1"),
+    "octet_runs": np.dtype("<u4"),  # By team and octet: how many runs of keys hold all that it needs.
     "open_bits": np.dtype("u1"),  # By team and octet of slots, a byte for each tree: which hold a split.
     "swept_answers": np.dtype("u1"),  # By category column, code, team and octet: a byte for each tree.
 }

@@ -15,22 +15,28 @@ MOST_SWEPT_CODES = 512  # Each takes a bit for every swept split, categorical or
 ELSEWHERE = 0xFF  # In place of a key that is in another page.
 
 
+def needed_runs(forest: Forest, shape: Shape, keys: Keys, seat: Array, step: Array) -> Array:
+    """(teams, MOST_OCTETS): how many runs of keys each octet would look in. See `plan_sweep`."""
+    runs = np.ones((-(-forest.tree_count // TEAM), MOST_OCTETS), np.int64)
+    if shape.run_keys:
+        splits = np.flatnonzero((step < 8 * MOST_OCTETS) & (forest.kind != SplitKind.CATEGORICAL))
+        octet = seat[splits] // TEAM * MOST_OCTETS + step[splits] // 8
+        np.maximum.at(runs.ravel(), octet, keys.key[splits] // shape.run_keys + 1)
+    return runs
+
+
 def choose_octets(
-    forest: Forest, shape: Shape, keys: Keys, parts: Parts, share: Array, step: Array
+    forest: Forest, shape: Shape, runs: Array, parts: Parts, share: Array, step: Array
 ) -> tuple[int, float]:
-    """Return how many times eight splits of each tree to sweep, and a row's cycles. `step` numbers them."""
+    """Return how many times eight splits of each tree to sweep, and a row's cycles."""
     reaching = np.bincount((step // 8).clip(max=MOST_OCTETS), share, MOST_OCTETS + 1)
     descended = np.cumsum(reaching[::-1])[::-1]
     cycles = costs.WALK_SPLIT * descended + costs.WALK_WAIT * np.sqrt(descended * forest.tree_count)
     if not shape.run_keys or parts["category_channels"]["code_count"].sum() > MOST_SWEPT_CODES:
         return 0, cycles[0]
-    octet = (
-        costs.SWEEP_OCTET
-        + costs.SWEEP_RUN * keys.pieces(shape.run_keys)
-        + costs.SWEEP_COLUMN * parts["category_count"]
-    )
-    vectors = -(-forest.tree_count // TEAM) * (2 if shape.lookup in (Lookup.HALVES, Lookup.TABLES) else 1)
-    cycles += np.arange(MOST_OCTETS + 1) * octet * vectors
+    octet = costs.SWEEP_OCTET + costs.SWEEP_RUN * runs + costs.SWEEP_COLUMN * parts["category_count"]
+    vectors = 2 if shape.lookup in (Lookup.HALVES, Lookup.TABLES) else 1
+    cycles[1:] += vectors * np.cumsum(octet.sum(axis=0))
     octets = int(cycles.round().argmin())
     return octets, cycles[octets]
 

@@ -10,7 +10,7 @@ from treecomp.plan.keys import plan_keys
 from treecomp.plan.layout import KEYS_AT_ONCE, NODE, TEAM, WALK, Parts, Tests, records
 from treecomp.plan.shape import Shape
 from treecomp.plan.slicing import busiest_first, depth_first
-from treecomp.plan.sweep import choose_octets, plan_sweep
+from treecomp.plan.sweep import choose_octets, needed_runs, plan_sweep
 
 MAX_NODES = 1 << 24  # A node has three bytes for its child.
 
@@ -25,7 +25,9 @@ def plan_walk(
     keys, split_count, trees = plan_keys(forest, tests, parts), len(forest.kind), forest.tree_count
     step = np.empty(split_count, np.int64)
     step[busiest_first(forest, share)] = np.arange(split_count) - forest.tree_start[forest.split_tree]
-    octets, cycles = choose_octets(forest, shape, keys, parts, share, step)
+    seat = np.argsort(order)[forest.node_tree]
+    runs = needed_runs(forest, shape, keys, seat, step)
+    octets, cycles = choose_octets(forest, shape, runs, parts, share, step)
     swept = step < 8 * octets
     rest = depth_first(forest, share, ~swept)
 
@@ -34,7 +36,7 @@ def plan_walk(
     first_child, node_count = 1 + trees * slots + 2 * np.arange(len(rest)), 1 + trees * slots + 2 * len(rest)
     if node_count > MAX_NODES:
         return None
-    slot, seat = forest.slots(step + 1), np.argsort(order)[forest.node_tree]
+    slot = forest.slots(step + 1)
     place = 1 + seat * slots + slot
     opened = rest[np.isin(rest, forest.children[rest], invert=True, kind="table")]
     place[forest.children[rest]] = first_child[:, None] + [0, 1]
@@ -64,6 +66,7 @@ def plan_walk(
         "key_count": numeric_keys + parts["mask_count"] - 1 - len(parts["conditions"]),
         "nodes": nodes,
         "node_values": node_values.view(np.uint8),
+        "octet_runs": runs[:, :octets].ravel(),
         "open_bits": open_bits.transpose(0, 2, 1).ravel(),
     }
     if octets:
