@@ -172,14 +172,6 @@ class Forest:
             nodes = self.children[splits].ravel()
         return levels
 
-    def slots(self, made: Array) -> Array:
-        """Per node: 0 for a root, its parent's for a left child, and its parent's `made` for a right one."""
-        slot = np.zeros(len(self.node_tree), np.int64)
-        for splits in self.levels:
-            left, right = self.children[splits].T
-            slot[left], slot[right] = slot[splits], made[splits]
-        return slot
-
     def iterations(self, start: int, stop: int) -> Forest:
         """Return the forest of iterations start to stop - 1, with the same base margin."""
         first, end = self.iteration_start[[start, stop]]

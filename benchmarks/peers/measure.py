@@ -47,9 +47,8 @@ def compile_treecomp(model: str, target: str, rows_file: str) -> tuple[float, in
         return compiled.origin
 
     def new_model(number: int) -> float:
-        source = (
-            Path(model).read_bytes() + b"\n" * number
-        )  # Other bytes make another key, with the same kernels.
+        # Other bytes make another key, with the same kernels.
+        source = Path(model).read_bytes() + b"\n" * number
         start = cpu_seconds()
         require(ready(source) == "compiled", "the model came from the cache")
         return cpu_seconds() - start

@@ -30,16 +30,12 @@ def each_type(f: Function, column: Record, types: list[Type] = TYPES) -> Iterato
 
 
 def read_row(f: Function, columns: Pointer, count: Value, row: Value, values: Pointer) -> None:
-    """Copy one row to float64 values, with a loop for each run of columns of the same type."""
-    number = f.variable(0)
-    with f.forever() as runs:
-        for code, type in enumerate(TYPES):
-            with f.forever() as run:
-                runs.go_on_if(number.value < count)
-                column = columns.at(number.value)
-                run.go_on_if(column.type == code)
-                values[number.value] = (column.address + row * column.stride).pointer(type)[0].to(F64)
-                number.value += 1
+    """Copy one row to float64 values."""
+    with f.range(0, count) as number:
+        column = columns.at(number)
+        address = column.address + row * column.stride
+        for type in each_type(f, column):
+            values[number] = address.pointer(type)[0].to(F64)
 
 
 def read_matrix_row(

@@ -17,10 +17,29 @@ def level_order(forest: Forest) -> Array:
     return splits[np.argsort(forest.split_tree[splits], kind="stable")]
 
 
-def busiest_first(forest: Forest, share: Array) -> Array:
-    """All splits, tree by tree. The sort is stable, and parents come before their children."""
-    order: Array = np.lexsort((-share, forest.split_tree))
-    return order
+def busy_ranks(forest: Forest, share: Array) -> Array:
+    """Per split, its place in its tree, busiest first. The sort is stable, so parents precede children."""
+    ranks = np.empty(len(share), np.int64)
+    ranks[np.lexsort((-share, forest.split_tree))] = (
+        np.arange(len(share)) - forest.tree_start[forest.split_tree]
+    )
+    return ranks
+
+
+def node_slots(forest: Forest, made: Array) -> Array:
+    """Per node: 0 for a root, its parent's for a left child, and its parent's `made` for a right one."""
+    slot = np.zeros(len(forest.node_tree), np.int64)
+    for splits in forest.levels:
+        left, right = forest.children[splits].T
+        slot[left], slot[right] = slot[splits], made[splits]
+    return slot
+
+
+def place_in_pairs(forest: Forest, splits: Array, place: Array, first: int) -> Array:
+    """Give these splits' children their `place`, side by side from `first` on. Return the left ones'."""
+    left = first + 2 * np.arange(len(splits))
+    place[forest.children[splits]] = left[:, None] + [0, 1]
+    return left
 
 
 def depth_first(forest: Forest, share: Array, chosen: Array) -> Array:
@@ -45,9 +64,7 @@ def depth_first(forest: Forest, share: Array, chosen: Array) -> Array:
 
 def sliced_splits(forest: Forest, share: Array, block: int, slots: int = MAX_SLOTS) -> Array:
     """Per split, whether a step for the whole block is cheaper than one for each row that reaches it."""
-    order = busiest_first(forest, share)
-    fits = np.empty(len(order), bool)
-    fits[order] = np.arange(len(order)) - forest.tree_start[forest.split_tree] < slots - 1
+    fits = busy_ranks(forest, share) < slots - 1
     busy: Array = share * block * costs.DESCEND_SPLIT > costs.ROUTE_SPLIT
     return fits & busy
 
@@ -69,7 +86,7 @@ def plan_slices(
     made = np.zeros(split_count, np.int64)  # The slot that a split makes for its right child.
     made[top] = np.arange(len(top)) - starts(step_count)[tree_of[top]] + 1
 
-    slot = forest.slots(made)
+    slot = node_slots(forest, made)
     number = slot << shape.twigs  # What the kernel calls a node that ends the top.
     number[forest.children[is_twig]] = number[:split_count][is_twig, None] + [0, 1]
 
@@ -130,9 +147,8 @@ def _branches(forest: Forest, rest: Array, mask: Array, place: Array, top_size: 
 
 
 def _limbs(forest: Forest, rest: Array, mask: Array, place: Array, top_size: int) -> Array:
-    """Give the children of the splits in `rest` their `place`, in pairs."""
-    left, size = top_size + 2 * np.arange(len(rest)), top_size + 2 * len(rest)
-    place[forest.children[rest]] = left[:, None] + [0, 1]
+    """Also give the children of the splits in `rest` their `place`."""
+    left, size = place_in_pairs(forest, rest, place, top_size), top_size + 2 * len(rest)
     limbs = records(LIMB, size, left=np.arange(size))
     limbs[place[rest]] = records(LIMB, len(rest), mask=mask[rest], left=left)
     return limbs

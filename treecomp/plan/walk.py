@@ -9,7 +9,7 @@ from treecomp.plan import costs
 from treecomp.plan.keys import plan_keys
 from treecomp.plan.layout import KEYS_AT_ONCE, NODE, TEAM, WALK, Parts, Tests, records
 from treecomp.plan.shape import Shape
-from treecomp.plan.slicing import busiest_first, depth_first
+from treecomp.plan.slicing import busy_ranks, depth_first, node_slots, place_in_pairs
 from treecomp.plan.sweep import choose_octets, needed_runs, plan_sweep
 
 MAX_NODES = 1 << 24  # A node has three bytes for its child.
@@ -23,9 +23,7 @@ def plan_walk(
     `values` has one per leaf, and `order` lists the trees as the kernels take them.
     """
     keys, split_count, trees = plan_keys(forest, tests, parts), len(forest.kind), forest.tree_count
-    step = np.empty(split_count, np.int64)
-    step[busiest_first(forest, share)] = np.arange(split_count) - forest.tree_start[forest.split_tree]
-    seat = np.argsort(order)[forest.node_tree]
+    step, seat = busy_ranks(forest, share), np.argsort(order)[forest.node_tree]
     runs = needed_runs(forest, shape, keys, seat, step)
     octets, cycles = choose_octets(forest, shape, runs, parts, share, step)
     swept = step < 8 * octets
@@ -33,20 +31,21 @@ def plan_walk(
 
     # After a spare leaf, each tree has a node per slot. Then come the children of the splits not swept.
     slots = 2 + step[swept].max(initial=-1)
-    first_child, node_count = 1 + trees * slots + 2 * np.arange(len(rest)), 1 + trees * slots + 2 * len(rest)
+    top_size = 1 + trees * slots
+    node_count = top_size + 2 * len(rest)
     if node_count > MAX_NODES:
         return None
-    slot = forest.slots(step + 1)
+    slot = node_slots(forest, step + 1)
     place = 1 + seat * slots + slot
-    opened = rest[np.isin(rest, forest.children[rest], invert=True, kind="table")]
-    place[forest.children[rest]] = first_child[:, None] + [0, 1]
+    first_child = place_in_pairs(forest, rest, place, top_size)
+    opened = rest[place[rest] < top_size]
     nodes, node_values = np.zeros(node_count if len(rest) else 0, NODE), np.zeros(node_count, values.dtype)
     nodes["next"] = np.arange(len(nodes)) << 8
     nodes["next"][place[rest]] = first_child << 8 | 255 - keys.rank[rest]
     nodes["key"][place[rest]] = keys.key[rest]
     node_values[place[split_count:]] = values
 
-    teams, numeric_keys = -(-trees // TEAM), len(keys.groups) * KEYS_AT_ONCE
+    teams, numeric_keys = len(runs), len(keys.groups) * KEYS_AT_ONCE
     is_open = np.zeros((teams * TEAM, 8 * octets + 8), bool)
     is_open[seat[opened], slot[opened]] = True
     open_bits = np.packbits(is_open, axis=1, bitorder="little").reshape(teams, TEAM, octets + 1)
