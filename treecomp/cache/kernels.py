@@ -10,6 +10,7 @@ from treecomp.cache.disk import Cache
 from treecomp.cache.keys import entry_key
 from treecomp.compiler import KernelConfig
 from treecomp.compiler.objects import ObjectFile, Objects
+from treecomp.process.heap import trim_heap
 from treecomp.targets import Target
 
 if TYPE_CHECKING:
@@ -22,9 +23,13 @@ def compile_kernels(config: KernelConfig, target: Target, cache: Cache) -> Objec
     # Imported here, so that a process which only loads artifacts never loads the IR builder.
     from treecomp.compiler.kernels import all_kernels
 
-    is_first_model = not _in_memory
+    known_count = len(_in_memory)
+    is_first_model = known_count == 0
     kernels = all_kernels(config)
-    return {stage: _compile(kernel, target, cache, is_first_model) for stage, kernel in kernels.items()}
+    objects = {stage: _compile(kernel, target, cache, is_first_model) for stage, kernel in kernels.items()}
+    if len(_in_memory) > known_count:
+        trim_heap()  # LLVM leaves some megabytes free.
+    return objects
 
 
 def _compile(kernel: Kernel, target: Target, cache: Cache, is_first_model: bool) -> ObjectFile:
