@@ -1,4 +1,4 @@
-"""The checkout beside an earlier commit, in two processes that take turns on one core."""
+"""The checkout beside an earlier commit, in pairs of processes that take turns on one core."""
 
 import os
 import subprocess
@@ -10,6 +10,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from statistics import geometric_mean, median
 
+import numpy as np
+
 from benchmarks import racer
 from benchmarks.checks import require
 from benchmarks.report import number, table
@@ -18,8 +20,9 @@ from benchmarks.workloads import MAIN, Workload
 
 CHECKOUT = Path(__file__).parents[2]
 SIZES = (1, 8, 32, 100, 1000, racer.ROWS)
-TURNS = 41
-SECONDS_PER_SIZE = 3.0  # Slow workloads get fewer turns.
+PAIRS = 5  # Of processes. Where memory happens to lie changes a small call's time by a few percent.
+TURNS = 11
+SECONDS_PER_SIZE = 0.4  # Slow workloads get fewer turns.
 
 
 def run(options: Options) -> Iterator[str]:
@@ -29,11 +32,8 @@ def run(options: Options) -> Iterator[str]:
         archive = subprocess.check_output(["git", "-C", CHECKOUT, "archive", options.commit, "treecomp"])
         subprocess.run(["tar", "-x", "-C", earlier], input=archive, check=True)
         for workload in options.workloads or MAIN:
-            with (
-                _start(Path(earlier), workload, options.target) as old,
-                _start(CHECKOUT, workload, options.target) as new,
-            ):
-                seconds, ratios = zip(*(_race(old, new, size, workload) for size in SIZES), strict=True)
+            races = [_race_pair(Path(earlier), workload, options.target) for _ in range(PAIRS)]
+            seconds, ratios = np.median(races, axis=0).T.tolist()
             speed_ups.append(ratios)
             lines.append([workload.name, *map(_times, ratios), number(seconds[-1] / SIZES[-1] * 1e9)])
     means = [_times(geometric_mean(by_size)) for by_size in zip(*speed_ups, strict=True)]
@@ -43,6 +43,11 @@ def run(options: Options) -> Iterator[str]:
     )
     titles = ["workload", *(f"{size:,}" for size in SIZES), "ns a row now"]
     yield table(titles, [*lines, ["geometric mean", *means, ""]])
+
+
+def _race_pair(earlier: Path, workload: Workload, target: str) -> list[tuple[float, float]]:
+    with _start(earlier, workload, target) as old, _start(CHECKOUT, workload, target) as new:
+        return [_race(old, new, size, workload) for size in SIZES]
 
 
 @contextmanager
