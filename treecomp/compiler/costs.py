@@ -15,7 +15,10 @@ OPEN_EDGE = 0.3  # The same, for each split of a top.
 NUMERIC_MASK = 4.5
 SET_MASK = 8.0
 NIBBLE_MASKS = 130.0  # For each channel.
-WIDEST_BLOCK_FACTOR = 1.35  # On all of those. Its masks are twice the size, so fewer stay in the cache.
+# On all of those, for the widest block of a model with tails, category sets or over so many routed splits.
+# Its masks are twice the size, so fewer stay in the cache.
+WIDEST_BLOCK_FACTOR = 1.7
+MOST_CACHED_SPLITS = 28_000
 
 # The block kernel, for each row.
 BIN_VALUE = 3.5

@@ -35,11 +35,17 @@ SUM = Signature(
     tree_count=I64,
     reached=POINTER,
     row_count=I64,  # Later rows of the block may be summed too.
-    sums=POINTER,  # Of one output. With vector leaves, of all: [output][row of the block].
+    sums=POINTER,  # Of one output. With vector leaves, of all, `sums_stride` apart.
     staged=PointerTo(F64),  # All columns, for linear leaves.
 )
 
+SUMS_AT_ONCE = 16  # That are set to their base margin.
 _ROWS_AT_ONCE = 8  # Enough sums under way to hide the latency of an addition.
+
+
+def sums_stride(config: KernelConfig) -> int:
+    """Sums from one output to the next. The spare ones spread a row's over the cache's sets."""
+    return config.block_rows + SUMS_AT_ONCE
 
 
 def emit_sum(module: ir.Module, name: str, config: KernelConfig) -> None:
@@ -87,16 +93,16 @@ class _ChunkSummer:
         """A row's sums for a group of outputs are one vector, so they are transposed before and after."""
         f = self.f
         lanes = self.config.leaf_lanes
-        block_rows = self.config.block_rows
+        stride = sums_stride(self.config)
         leaf_count = TableView(self.args.tables, BlockTables).leaf_count
         output_count = TableView(self.args.tables, ModelTables).output_count
         with f.range(0, output_count, lanes) as output, f.range(0, self.args.row_count, _ROWS_AT_ONCE) as row:
-            sums = self.sums + output * block_rows + row
-            by_output = [sums.load_vector(lane * block_rows, _ROWS_AT_ONCE) for lane in range(lanes)]
+            sums = self.sums + output * stride + row
+            by_output = [sums.load_vector(lane * stride, _ROWS_AT_ONCE) for lane in range(lanes)]
             totals = [f.variable(row_sums) for row_sums in _transposed(by_output)]
             self._add_loaded_leaves((self.leaves + output * leaf_count).as_vectors(lanes), row, totals)
             for lane, output_sums in enumerate(_transposed([total.value for total in totals])):
-                sums.store_vector(lane * block_rows, output_sums)
+                sums.store_vector(lane * stride, output_sums)
 
     def _add_loaded_leaves(self, leaves: Pointer, row: Value, totals: list[Variable]) -> None:
         with self.f.range(0, self.args.tree_count) as tree:

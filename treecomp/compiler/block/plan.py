@@ -78,7 +78,8 @@ def block_cycles(
         + costs.SET_MASK * (binning.mask_count - binning.first_set_mask)
         + costs.NIBBLE_MASKS * channel_count
     )
-    if config.block_rows == WIDEST_BLOCK_ROWS:
+    outgrows_cache = config.has_tail or config.categorical or in_top.sum() > costs.MOST_CACHED_SPLITS
+    if config.block_rows == WIDEST_BLOCK_ROWS and outgrows_cache:
         per_block *= costs.WIDEST_BLOCK_FACTOR
     by_lookup = {Lookup.LOADS: costs.LOADED_LEAF, Lookup.BLEND: costs.BLENDED_LEAF}
     leaf_cycles = by_lookup.get(config.leaf_lookup, costs.SHUFFLED_LEAF)

@@ -20,7 +20,7 @@ from treecomp.compiler.binning.emit_prefetch import Prefetcher
 from treecomp.compiler.binning.tables import COLUMNS_PER_GROUP
 from treecomp.compiler.block.emit_leaf_numbers import LEAF_NUMBERS
 from treecomp.compiler.block.emit_route import ROUTE, route_scratch
-from treecomp.compiler.block.emit_sums import SUM
+from treecomp.compiler.block.emit_sums import SUM, sums_stride
 from treecomp.compiler.block.tables import BlockTables
 from treecomp.compiler.driver.emit_call import DriverCall
 from treecomp.compiler.llvm.function import Argument, Variable
@@ -48,18 +48,18 @@ class _Chunk(NamedTuple):
 
 def score_blocks(call: DriverCall, row_count: Value) -> None:
     """Score the call's first rows."""
-    block_rows = call.config.block_rows
-    arrays = {"sums": (call.sum_type, call.sum_count * block_rows), **route_scratch(call.config)}
+    stride = sums_stride(call.config)
+    arrays = {"sums": (call.sum_type, call.sum_count * stride), **route_scratch(call.config)}
     with _blocks(call, row_count, arrays) as block:
         sums = block.memory.sums
-        call.start_sums(sums, block_rows, block.first_row, block.row_count)
+        call.start_sums(sums, stride, block.first_row, block.row_count)
         with call.f.range(0, call.model.run_count) as output:
             first_tree, end_tree = tree_range(call.args.tables, output, call.iterations)
             with _routed_chunks(call, block, first_tree, end_tree) as chunk:
                 call.run(
-                    "sum", SUM, **chunk.arguments, sums=sums + output * block_rows, staged=block.memory.staged
+                    "sum", SUM, **chunk.arguments, sums=sums + output * stride, staged=block.memory.staged
                 )
-        call.store_results(sums, block_rows, block.first_row, block.row_count)
+        call.store_results(sums, stride, block.first_row, block.row_count)
 
 
 def find_leaf_numbers(call: DriverCall) -> None:

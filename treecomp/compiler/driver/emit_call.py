@@ -7,6 +7,7 @@ from typing import Any
 
 from treecomp.compiler.binning.emit_gather import GATHER
 from treecomp.compiler.binning.tables import COLUMNS_PER_GROUP
+from treecomp.compiler.block.emit_sums import SUMS_AT_ONCE
 from treecomp.compiler.config import KernelConfig
 from treecomp.compiler.interface import SPARSE_TYPE
 from treecomp.compiler.llvm.function import Argument, Function
@@ -19,8 +20,6 @@ from treecomp.compiler.scores.emit_link_functions import LINK
 from treecomp.compiler.sparse.tables import SparseTables
 from treecomp.compiler.table_view import Iterations, TableView
 from treecomp.forest import Link
-
-SUMS_AT_ONCE = 16
 
 
 class DriverCall:

@@ -10,7 +10,8 @@ from __future__ import annotations
 
 from treecomp.compiler.binning.emit_gather import staged_stride
 from treecomp.compiler.binning.tables import COLUMNS_PER_GROUP
-from treecomp.compiler.driver.emit_call import SUMS_AT_ONCE, DriverCall
+from treecomp.compiler.block.emit_sums import SUMS_AT_ONCE
+from treecomp.compiler.driver.emit_call import DriverCall
 from treecomp.compiler.llvm.pointers import Pointer
 from treecomp.compiler.llvm.scratch import Arrays, scratch
 from treecomp.compiler.llvm.types import F64, U32

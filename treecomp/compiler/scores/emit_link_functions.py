@@ -34,6 +34,7 @@ LINK = Signature(
 )
 
 _ROWS_AT_ONCE = 4
+_TRANSPOSED_ROWS = 32  # Their results stay in the first-level cache until all outputs are in.
 _MAX_FLOAT32_EXPONENT = 88.7  # XGBoost's sigmoid stops here, short of float32's overflow.
 _LEAST_EXPECTILE_GAP = 1e-6
 
@@ -48,7 +49,11 @@ def emit_link(module: ir.Module, name: str, config: KernelConfig) -> None:
     output_count = model.output_count
 
     def store_each(transform: Callable[[Value], Value]) -> None:
-        with f.range(0, output_count) as output, f.range(0, args.row_count) as row:
+        with (
+            f.range(0, args.row_count, _TRANSPOSED_ROWS) as first_row,
+            f.range(0, output_count) as output,
+            f.range(first_row, (first_row + _TRANSPOSED_ROWS).at_most(args.row_count)) as row,
+        ):
             out[row * output_count + output] = transform(sums[output * args.output_stride + row])
 
     with f.when(args.raw != 0):
