@@ -18,8 +18,8 @@ PACKAGE = Path(treecomp.__file__).parent
 ORDERS = {
     "treecomp": (
         "errors process forest targets importers compiler artifact cache inputs runtime "
-        "portable description trainer_options other_results model ensemble loading __init__ sklearn "
-        "exporting ray cli __main__"
+        "portable collecting description trainer_options other_results model ensemble loading "
+        "__init__ sklearn exporting ray cli __main__"
     ),
     "treecomp.compiler": (
         "llvm machine objects config tables model_tables interface plan table_view costs nodes tree_order "

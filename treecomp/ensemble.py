@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Mapping
-from typing import Any
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, overload
 
-from treecomp.artifact.stored_model import StoredModel
-from treecomp.cache.disk import Cache
-from treecomp.cache.sources import Name, sources_by_name
-from treecomp.cache.workers import compile_sources
+from treecomp.cache.sources import Name
+from treecomp.collecting import collect_members
 from treecomp.description import all_feature_names
-from treecomp.errors import InputError, ModelError
+from treecomp.errors import InputError
 from treecomp.forest import Array
 from treecomp.inputs import Matching, Unseen
 from treecomp.model import Model
@@ -20,8 +18,7 @@ from treecomp.process.float_mode import in_default_float_mode
 from treecomp.runtime.members import Members
 from treecomp.runtime.results import without_single_axis
 from treecomp.runtime.tile_scorers import TileScorers
-from treecomp.runtime.tiles import common_width
-from treecomp.targets import Targets, parse_targets
+from treecomp.targets import Targets
 from treecomp.trainer_options import translate_for_ensemble
 
 
@@ -35,6 +32,7 @@ class Ensemble(CompiledBase):
     def __init__(self, members: Members) -> None:
         super().__init__(members)
         self._scorers = TileScorers(members)
+        self._models: dict[int, Model] = {}
 
     @property
     def names(self) -> tuple[Name, ...]:
@@ -50,9 +48,33 @@ class Ensemble(CompiledBase):
     def __len__(self) -> int:
         return len(self.names)
 
+    def keys(self) -> tuple[Name, ...]:
+        """Return `names`. With it, `{**ensemble}` is a dict of the members."""
+        return self.names
+
+    def __iter__(self) -> Iterator[Name]:
+        return iter(self.names)
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._members.by_name
+
+    @overload
+    def __getitem__(self, names: Name) -> Model: ...
+    @overload
+    def __getitem__(self, names: Iterable[Name]) -> Model | Ensemble: ...
+    def __getitem__(self, names: Name | Iterable[Name]) -> Model | Ensemble:
+        """Return the member of that name, or for a list of names an ensemble of those, in that order."""
+        if isinstance(names, str | bytes) or not isinstance(names, Iterable):
+            return self.member(names)
+        return Ensemble(self._members.subset(self._members.by_name.distinct_numbers(names)))
+
     def member(self, name: Name) -> Model:
         """Return one member as a model of its own."""
-        return Model(self._members.single(self._members.by_name.number(name)))
+        number = self._members.by_name.number(name)
+        # A model learns the layout of its input, so it is kept for the next call.
+        if number not in self._models:
+            self._models[number] = Model(self._members.single(number))
+        return self._models[number]
 
     @in_default_float_mode
     def predict(
@@ -152,28 +174,17 @@ class Ensemble(CompiledBase):
 def compile_many(
     sources: Iterable[Any] | Mapping[Any, Any] | str | os.PathLike[str],
     *,
-    target: Targets = "native",
+    target: Targets | None = None,
     cache: bool | str | os.PathLike[str] = True,
     n_jobs: int | None = None,
     missing: float | None = None,
 ) -> Ensemble:
     """Compile many models into one `Ensemble`, in up to `n_jobs` processes.
 
-    `sources` is a list of what `treecomp.compile` takes, a dict of them by name, or a folder of model
-    files, which are named by their stems. An error names every bad source; the good ones stay cached.
+    `sources` is a list, a dict by name, an ensemble, a LightGBM `CVBooster`, or a folder of model files,
+    which are named by their stems. A source is what `treecomp.compile` takes, or a compiled `Model`, whose
+    code is reused. `target` is by default that of the compiled sources, and with none "native".
+    An error names every bad source; the good ones stay cached.
     `missing` applies to every member, as in `treecomp.compile`.
     """
-    targets = parse_targets(target)
-    opened_cache = Cache.open(cache)
-    named = sources_by_name(sources)
-    outcomes = compile_sources(list(named.values()), targets, opened_cache, n_jobs, missing)
-    models = [outcome for outcome in outcomes if isinstance(outcome, StoredModel)]
-    if len(models) < len(named):
-        faults = [
-            f"\n  member {name!r}: {outcome}"
-            for name, outcome in zip(named, outcomes, strict=True)
-            if isinstance(outcome, Exception)
-        ]
-        raise ModelError(f"{len(faults):,} of {len(named):,} models cannot be compiled:{''.join(faults)}")
-    common_width(list(named), [model.code[0].plan.width(raw=False) for model in models])
-    return Ensemble(Members.of(models, opened_cache, list(named)))
+    return Ensemble(collect_members(sources, target, cache, n_jobs, missing))

@@ -21,6 +21,12 @@ class InputError(TreecompError, ValueError):
     """The rows or options of a call do not fit the model."""
 
 
+class UnknownMemberError(InputError, KeyError):
+    """An ensemble has no member of that name."""
+
+    __str__ = Exception.__str__  # KeyError's would put the message in quotes.
+
+
 class TargetError(TreecompError, ValueError):
     """A target is misspelt, or targets cannot be combined."""
 

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+from collections import Counter
+from collections.abc import Hashable, Iterable, Sequence
 from numbers import Integral
 from typing import Any
 
@@ -10,7 +11,7 @@ import numpy as np
 
 from treecomp.cache.sources import Name
 from treecomp.compiler import Plan
-from treecomp.errors import InputError
+from treecomp.errors import InputError, UnknownMemberError
 from treecomp.forest import Array, Schema
 
 _MOST_LISTED_NAMES = 5
@@ -71,13 +72,26 @@ class MemberNames:
         self._names = names
         self._numbers = {name: number for number, name in enumerate(names)}
 
+    def __contains__(self, name: object) -> bool:
+        return isinstance(name, Hashable) and name in self._numbers
+
+    def distinct_numbers(self, names: Iterable[Any]) -> list[int]:
+        """The numbers of at least one member, each named once."""
+        numbers = [self.number(name) for name in names]
+        if not numbers:
+            raise InputError("The list of members is empty. Name at least one.")
+        [(commonest, count)] = Counter(numbers).most_common(1)
+        if count > 1:
+            raise InputError(f"The member {self._names[commonest]!r} is listed twice. Name each one once.")
+        return numbers
+
     def number(self, name: Any) -> int:
-        if isinstance(name, Hashable) and name in self._numbers:
+        if name in self:
             return self._numbers[name]
         listed = ", ".join(map(repr, self._names[:_MOST_LISTED_NAMES]))
         if len(self._names) > _MOST_LISTED_NAMES:
             listed += ", ..."
-        raise InputError(f"No member is named {name!r}. Use one of the ensemble's `names`: {listed}.")
+        raise UnknownMemberError(f"No member is named {name!r}. Use one of the ensemble's `names`: {listed}.")
 
     def numbers(self, keys: Any, row_count: int) -> Array:
         """For each row, the number of the member that its key names."""

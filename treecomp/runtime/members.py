@@ -14,7 +14,7 @@ from treecomp.cache.disk import Cache
 from treecomp.cache.sources import Name
 from treecomp.cache.workers import run_jobs
 from treecomp.compiler import Task
-from treecomp.errors import TreecompError
+from treecomp.errors import ModelError, TreecompError
 from treecomp.forest import Schema
 from treecomp.process.forks import cached_property
 from treecomp.runtime.arguments import MemberNames
@@ -89,6 +89,11 @@ class Members:
         """One member as a model of its own, which shares its linked code."""
         return Members([self.selectors[number]])
 
+    def subset(self, numbers: Sequence[int]) -> Members:
+        """Those members as an ensemble, which shares their linked code."""
+        assert self.names is not None
+        return Members([self.selectors[each] for each in numbers], [self.names[each] for each in numbers])
+
     def link(self, task: Task = "scores", n_jobs: int | None = None) -> None:
         """Make all of them ready for a task. Those without code for it are compiled side by side."""
         unlinked = [selector for selector in self.selectors if not selector.is_linked(task)]
@@ -123,6 +128,17 @@ class Members:
     def with_all_tasks(self) -> Members:
         """The same models with code for leaf numbers and SHAP values too."""
         return self.retargeted(self.targets, get_args(Task))
+
+
+def common_width(names: Sequence[Name], widths: Sequence[int]) -> int:
+    """The number of values that every member gives for a row."""
+    for name, width in zip(names, widths, strict=True):
+        if width != widths[0]:
+            raise ModelError(
+                f"Member {name!r} gives {width} values a row, and member {names[0]!r} gives {widths[0]}. "
+                "Make one ensemble for each number of outputs."
+            )
+    return widths[0]
 
 
 class _Need(NamedTuple):

@@ -12,10 +12,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from treecomp.cache.sources import Name
 from treecomp.compiler.ensemble.tables import MEMBER, SCORE_MEMBERS, STAGE_COLUMNS
 from treecomp.compiler.tables import records
-from treecomp.errors import InputError, ModelError, warn
+from treecomp.errors import InputError, warn
 from treecomp.forest import Array, starts
 from treecomp.inputs import Matching, Piece, Request, Rows, Unseen
 from treecomp.inputs.request import DEFERRED
@@ -23,7 +22,7 @@ from treecomp.inputs.rows import check_options
 from treecomp.inputs.shared_codes import conflicting_codes
 from treecomp.inputs.sparse import CsrRows
 from treecomp.runtime.linked_kernel import LinkedKernel, check_status, divide_rows, row_seconds
-from treecomp.runtime.members import Members
+from treecomp.runtime.members import Members, common_width
 from treecomp.runtime.threads import run_spans
 
 TILE_BYTES = 1 << 18  # Half of a small second-level cache.
@@ -233,17 +232,6 @@ class TileScorer:
             adds=adds,
         )
         check_status(status)
-
-
-def common_width(names: Sequence[Name], widths: Sequence[int]) -> int:
-    """The number of values that every member gives for a row."""
-    for name, width in zip(names, widths, strict=True):
-        if width != widths[0]:
-            raise ModelError(
-                f"Member {name!r} gives {width} values a row, and member {names[0]!r} gives {widths[0]}. "
-                "Make one ensemble for each number of outputs."
-            )
-    return widths[0]
 
 
 def _deferring(request: Request) -> Request:
