@@ -14,12 +14,13 @@ import numpy as np
 import treecomp
 from benchmarks.boosters import LightGBM
 from benchmarks.checks import require, same_bits
-from benchmarks.processes import in_fresh_process, resident_bytes, thread_count
+from benchmarks.processes import in_fresh_process, peak_bytes, resident_bytes, thread_count
 from benchmarks.report import megabytes, table
 from benchmarks.suites import Options
 from benchmarks.workloads import BY_NAME, SMALL, ensemble_files
 
 CHECKED_ROWS = 4
+STAT_BLOCK_BYTES = 512
 
 
 def run(options: Options) -> Iterator[str]:
@@ -37,17 +38,53 @@ def run(options: Options) -> Iterator[str]:
         for (done, live, threads), (_, flat, _) in zip(kept, dropped, strict=True)
     ]
     yield table(["models compiled", "all kept", "threads", "each dropped"], lines)
+    yield from _tiny_members(options.models or 10_000, options.target)
+
+
+def _tiny_members(total: int, target: str) -> Iterator[str]:
+    with tempfile.TemporaryDirectory() as folder:
+        models, cache, artifact = Path(folder, "models"), Path(folder, "cache"), Path(folder, "all.tcm")
+        models.mkdir()
+        expected = []
+        for number, (text, answers) in enumerate(islice(_small_models(total), total)):
+            (models / f"{number:06}.txt").write_text(text)
+            expected.append(answers)
+        np.save(Path(folder, "rows.npy"), SMALL.rows(CHECKED_ROWS))
+        np.save(Path(folder, "expected.npy"), np.transpose(expected))
+        settings = {"TREECOMP_NUM_THREADS": None, "TREECOMP_CACHE_DIR": str(cache)}
+        peaks = [
+            in_fresh_process(build_together, folder, target, environment=settings, cpu_cap=3600)
+            for _ in ("empty cache", "full cache")
+        ]
+        statuses = [path.stat() for path in cache.iterdir()]
+        sizes = [
+            artifact.stat().st_size,
+            sum(status.st_size for status in statuses),
+            sum(status.st_blocks for status in statuses) * STAT_BLOCK_BYTES,
+        ]
+    yield f"{total:,} such models as one ensemble, which is built, gives a first answer and is saved."
+    headings = ["peak, empty cache", "peak, full cache", "artifact", "cache", "cache in disk blocks"]
+    yield table(headings, [[megabytes(size) for size in (*peaks, *sizes)]])
+
+
+def build_together(folder: str, target: str) -> int:
+    """Return the peak of the largest process."""
+    ensemble = treecomp.compile_many(Path(folder, "models"), target=target)
+    found = ensemble.predict(np.load(Path(folder, "rows.npy")))
+    require(same_bits(found, np.load(Path(folder, "expected.npy"))), "a member differs from LightGBM")
+    ensemble.save(Path(folder, "all.tcm"))
+    return peak_bytes()
 
 
 def _small_models(total: int) -> Iterator[tuple[str, list[float]]]:
-    """Yield the text and the answers of the first few trees of the ensemble's members."""
+    """Yield the text and the answers of runs of one to five trees of the ensemble's members."""
     rows, paths = SMALL.rows(CHECKED_ROWS), ensemble_files(min(1000, -(-total // 5)))
     for start in count(0, 5):
         for path in paths:
             booster = LightGBM(path).booster
-            for trees in range(start + 1, start + 6):
-                answers = booster.predict(rows, num_iteration=trees, num_threads=1)
-                yield booster.model_to_string(num_iteration=trees), answers.tolist()
+            for trees in range(1, 6):
+                span = {"start_iteration": start, "num_iteration": trees}
+                yield booster.model_to_string(**span), booster.predict(rows, num_threads=1, **span).tolist()
 
 
 def compile_all(cases: str, total: int, target: str, keep: bool) -> list[tuple[int, int, int]]:

@@ -1,5 +1,6 @@
 """The cache under real models: whatever happens to it, the answers are the trainer's."""
 
+import os
 import shutil
 
 import lightgbm
@@ -53,6 +54,48 @@ def test_sixteen_processes_compile_once_and_recover_from_damage_to_every_entry(t
         entry.path.write_bytes(data)
     assert run_python(PRELUDE + "print(origin(), origin())", cwd=tmp_path) == "compiled cache"
     assert not files.damaged(tmp_path / "cache")
+
+
+def entries_of(folder, kind):
+    paths = [entry.path for entry in files.entries(folder)]
+    return [path for path in paths if files.read_entry(path).header["about"]["kind"] == kind]
+
+
+@pytest.fixture
+def work(tmp_path):
+    """A folder for PRELUDE, whose cache this process has filled."""
+    booster = train(0)
+    booster.save_model(tmp_path / "model.txt")
+    np.save(tmp_path / "rows.npy", ROWS)
+    np.save(tmp_path / "scores.npy", booster.predict(ROWS, raw_score=True))
+    treecomp.compile(booster, cache=False)  # Kernels that are already in memory must reach the folder too.
+    treecomp.compile(tmp_path / "model.txt", cache=tmp_path / "cache")
+    return tmp_path
+
+
+def test_a_models_entry_holds_no_kernels_and_a_hit_needs_no_ir_builder(work):
+    (entry,) = entries_of(work / "cache", "model")
+    assert len(files.read_entry(entry).blobs) == len(["forest", "tables", "routes"])
+    script = PRELUDE + "import sys; print(origin(), 'treecomp.compiler.kernels' in sys.modules)"
+    assert run_python(script, cwd=work) == "cache False"
+
+
+def test_a_lost_or_damaged_kernel_is_compiled_again(work):
+    *_, lost, damaged = sorted(entries_of(work / "cache", "kernel"), key=os.path.getsize, reverse=True)
+    lost.unlink()
+    damaged.write_bytes(damaged.read_bytes()[:-1])
+    assert run_python(PRELUDE + "print(origin(), origin())", cwd=work) == "compiled cache"
+    assert lost.exists() and not files.damaged(work / "cache")
+
+
+def test_a_hit_restores_its_kernels_and_keeps_them_from_eviction(work):
+    cache = work / "cache"
+    (model,), kernels = entries_of(cache, "model"), entries_of(cache, "kernel")
+    for path in kernels:
+        os.utime(path, (1, 1))
+    kernels[0].unlink()
+    assert treecomp.compile(work / "model.txt", cache=cache).origin == "cache"
+    assert min(path.stat().st_mtime_ns for path in kernels) >= model.stat().st_mtime_ns
 
 
 def test_one_models_entry_never_serves_another(tmp_path):

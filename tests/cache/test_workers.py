@@ -9,6 +9,7 @@ import pytest
 
 import treecomp
 from tests.support.forests import RandomModel, Recipe, assert_same_bits
+from tests.support.processes import run_python
 from treecomp.artifact import container
 
 # Python runs this as each process starts. It prints, and notes which processes plan a model.
@@ -47,6 +48,22 @@ def processes_that_compile(folder, script):
 def test_processes_share_the_work_whatever_they_print(folder):
     script = "treecomp.compile_many('models', cache='cache').save('shared.tcm')"
     assert processes_that_compile(folder, script) > 1
+    treecomp.compile_many(folder / "models", n_jobs=1).save(folder / "alone.tcm")
+    assert (folder / "shared.tcm").read_bytes() == (folder / "alone.tcm").read_bytes()
+
+
+def test_without_a_cache_the_processes_send_their_kernels(folder):
+    (folder / "models/50.json").write_bytes(RandomModel(Recipe(0, leaves=4)).xgboost_json())
+    script = """
+        import treecomp
+        from treecomp.compiler.kernels import Kernel
+        names, to_object = [], Kernel.to_object
+        Kernel.to_object = lambda kernel, target: names.append(kernel.name) or to_object(kernel, target)
+        treecomp.compile_many("models", cache=False, n_jobs=2).save("shared.tcm")
+        print(*names)
+    """
+    compiled_here = run_python(script, cwd=folder, env=os.environ | {"TREECOMP_NUM_THREADS": "2"})
+    assert "float64" in compiled_here and "float32" not in compiled_here
     treecomp.compile_many(folder / "models", n_jobs=1).save(folder / "alone.tcm")
     assert (folder / "shared.tcm").read_bytes() == (folder / "alone.tcm").read_bytes()
 

@@ -30,6 +30,7 @@ VERSION = 1
 
 Bytes: TypeAlias = NDArray[np.uint8]
 Buffer: TypeAlias = bytes | bytearray | memoryview | NDArray[Any]
+_Piece: TypeAlias = Any  # Bytes, or a flat array of them, which NumPy's stubs do not call a buffer.
 
 _PREAMBLE = struct.Struct("<4sII4xQQ32s")  # The fields of `_Preamble`.
 _CHECKSUM_FIELD = slice(8, 12)  # Its bytes within the preamble.
@@ -60,48 +61,71 @@ class Container:
 
 def pack(header: dict[str, Any], blobs: Sequence[Buffer], *, label: str = "") -> Container:
     """Equal arguments give equal bytes. The header keeps its order, and comes back as JSON gives it."""
-    layout = _lay_out(blobs)
-    index_fields = {"header": header, "label": label, "blobs": layout.spans}
-    index = json.dumps(index_fields, separators=(",", ":")).encode()
-    body_start = _aligned(_PREAMBLE.size + len(index))
-    data = _allocate(body_start + layout.size)
-    data[_PREAMBLE.size :][: len(index)] = _as_bytes(index)
-    for offset, blob in layout.distinct_blobs:
-        data[body_start + offset :][: blob.size] = blob
-
-    digest = hashlib.sha256(data[_PREAMBLE.size :].data).digest()
-    preamble = _Preamble(
-        ARTIFACT_MAGIC, VERSION, checksum=0, size=data.size, index_size=len(index), digest=digest
-    )
-    _PREAMBLE.pack_into(data.data, 0, *preamble)
-    # The checksum covers the rest of the preamble, so it goes in last.
-    data[_CHECKSUM_FIELD] = _as_bytes(struct.pack("<I", _checksum(data)))
+    pieces = _pieces(to_json(header), blobs, label)
+    data = _allocate(sum(map(len, pieces)))
+    position = 0
+    for piece in pieces:
+        data.data[position : position + len(piece)] = piece
+        position += len(piece)
     return unpack(data, name="A new container", verify=False)
+
+
+def write_unpacked(
+    path: str | os.PathLike[str], header_json: bytes | bytearray, blobs: Sequence[Buffer]
+) -> None:
+    """Write the bytes that `pack` would give, without a second copy of the blobs in memory."""
+    pieces = _pieces(header_json, blobs, label="")
+    with atomic_write(path) as file:
+        file.writelines(pieces)
+
+
+def to_json(value: object) -> bytes:
+    return json.dumps(value, separators=(",", ":")).encode()
+
+
+def _pieces(header_json: bytes | bytearray, blobs: Sequence[Buffer], label: str) -> list[_Piece]:
+    """A container's bytes in order. The blobs among them are not copied."""
+    layout = _lay_out(blobs)
+    index_end = b',"label":%b,"blobs":%b}' % (to_json(label), to_json(layout.spans))
+    pieces: list[_Piece] = [b'{"header":', header_json, index_end]
+    index_size = sum(map(len, pieces))
+    pieces.append(_padding(_PREAMBLE.size + index_size))
+    pieces += layout.pieces
+
+    digest = hashlib.sha256()
+    for piece in pieces:
+        digest.update(piece)
+    size = _PREAMBLE.size + sum(map(len, pieces))
+    preamble = _Preamble(ARTIFACT_MAGIC, VERSION, 0, size, index_size, digest.digest())
+    # The checksum covers the rest of the preamble, so it comes last.
+    checksum = zlib.crc32(_PREAMBLE.pack(*preamble)[_CHECKSUM_FIELD.stop :])
+    for piece in pieces:
+        checksum = zlib.crc32(piece, checksum)
+    return [_PREAMBLE.pack(*preamble._replace(checksum=checksum)), *pieces]
 
 
 class _BodyLayout(NamedTuple):
     """Where the blobs go. Offsets count from the start of the body, which follows the index."""
 
     spans: list[tuple[int, int]]  # The offset and size of each blob, in the order given.
-    distinct_blobs: list[tuple[int, Bytes]]  # What to write at each offset.
-    size: int
+    pieces: list[_Piece]  # The body: each distinct blob, after its padding.
 
 
 def _lay_out(blobs: Sequence[Buffer]) -> _BodyLayout:
     """Give each blob an aligned offset. Equal blobs are stored once."""
     offset_by_digest: dict[bytes, int] = {}
     spans = []
-    distinct_blobs = []
+    pieces: list[_Piece] = []
     end = 0
     for blob in map(_as_bytes, blobs):
         digest = hashlib.sha256(blob.data).digest()
         if digest not in offset_by_digest:
             offset = _aligned(end)
             offset_by_digest[digest] = offset
-            distinct_blobs.append((offset, blob))
+            pieces += [_padding(end), blob]
             end = offset + blob.size
         spans.append((offset_by_digest[digest], blob.size))
-    return _BodyLayout(spans, distinct_blobs, end)
+    return _BodyLayout(spans, pieces)
 
 
 def unpack(buffer: Buffer, *, name: str, verify: bool = True) -> Container:
@@ -214,6 +238,10 @@ def _as_bytes(buffer: Buffer) -> Bytes:
 
 def _aligned(offset: int) -> int:
     return offset + -offset % ALIGNMENT
+
+
+def _padding(offset: int) -> bytes:
+    return bytes(_aligned(offset) - offset)
 
 
 def _allocate(size: int) -> Bytes:

@@ -5,32 +5,54 @@ from __future__ import annotations
 import functools
 from collections.abc import Iterable
 from contextlib import suppress
-from typing import Any, get_args
+from dataclasses import replace
+from typing import Any, TypeVar, get_args
 
-from treecomp.artifact.container import Buffer, Container, aligned_copy
+from treecomp.artifact.container import Buffer, Container, aligned_copy, to_json
 from treecomp.artifact.stored_model import Origin, OutdatedCode, StoredModel, TargetCode, unpack_forest
 from treecomp.compiler import ABI, Plan, Task
-from treecomp.compiler.objects import ObjectFile
+from treecomp.compiler.objects import ObjectFile, Objects
 from treecomp.errors import ArtifactError
 from treecomp.forest import Array, Schema
 from treecomp.importers import upgraded_schema
 from treecomp.targets import Target
 
 Json = dict[str, Any]
+_ObjectList = tuple[tuple[str, str, Any], ...]  # Each object's stage, symbol, and blob or None.
+_Value = TypeVar("_Value")
 
 # What reading a field raises if it is absent, or has a form or a value that this release does not know.
 _UNREADABLE = (KeyError, IndexError, TypeError, ValueError)
 
 
-def encode(models: Iterable[StoredModel], **header: Any) -> tuple[Json, list[Buffer]]:
-    """Return a container's header and blobs. Outdated code is left out."""
-    encoder = _Encoder()
+def encode(
+    models: Iterable[StoredModel], *, with_objects: bool = True, **header: Any
+) -> tuple[Json, list[Buffer]]:
+    """Return a container's header and blobs. Outdated code is left out.
+
+    Without objects, only their symbols are stored. That is for a reader who has the kernels elsewhere.
+    """
+    encoder = _Encoder(with_objects)
     return header | {"models": [encoder.model(model) for model in models]}, encoder.blobs
 
 
-def decode(container: Container, origin: Origin, name: str = "A cache entry") -> list[StoredModel]:
-    """`name` is what errors call the container."""
-    decoder = _Decoder(container, origin)
+def encode_as_json(models: Iterable[StoredModel], names: object) -> tuple[bytearray, list[Buffer]]:
+    """As `encode` with `names`, but the header is JSON. Thousands of models take far less memory so."""
+    encoder = _Encoder(with_objects=True)
+    text = bytearray(b'{"names":%b,"models":[' % to_json(names))
+    for number, model in enumerate(models):
+        if number:
+            text += b","
+        text += to_json(encoder.model(model))
+    text += b"]}"
+    return text, encoder.blobs
+
+
+def decode(
+    container: Container, origin: Origin, name: str = "A cache entry", *, with_objects: bool = True
+) -> list[StoredModel]:
+    """`name` is what errors call the container. Without objects, each has its symbol and no content."""
+    decoder = _Decoder(container, origin, with_objects)
     try:
         return [decoder.model(fields) for fields in container.header["models"]]
     except _UNREADABLE as error:
@@ -40,9 +62,12 @@ def decode(container: Container, origin: Origin, name: str = "A cache entry") ->
 
 
 class _Encoder:
-    def __init__(self) -> None:
+    def __init__(self, with_objects: bool) -> None:
         self.blobs: list[Buffer] = []
-        self._object_blobs: dict[bytes, int] = {}  # Models share most of their objects.
+        self._with_objects = with_objects
+        # Models share most of their objects, and whole lists of them.
+        self._object_blobs: dict[bytes, int] = {}
+        self._object_lists: dict[tuple[tuple[str, ObjectFile], ...], _ObjectList] = {}
 
     def model(self, model: StoredModel) -> Json:
         return {
@@ -57,10 +82,17 @@ class _Encoder:
             "abi": ABI,
             "target": code.target.to_json(),
             "plan": code.plan.to_json() | blobs,
-            "code": [
-                (stage, file.symbol, self._add_once(file.content)) for stage, file in code.objects.items()
-            ],
+            "code": self._object_list(code.objects),
         }
+
+    def _object_list(self, objects: Objects) -> _ObjectList:
+        stages = tuple(objects.items())
+        if stages not in self._object_lists:
+            self._object_lists[stages] = tuple(
+                (stage, file.symbol, self._add_once(file.content) if self._with_objects else None)
+                for stage, file in stages
+            )
+        return self._object_lists[stages]
 
     def _add(self, blob: Buffer) -> int:
         self.blobs.append(blob)
@@ -73,10 +105,11 @@ class _Encoder:
 
 
 class _Decoder:
-    def __init__(self, container: Container, origin: Origin) -> None:
+    def __init__(self, container: Container, origin: Origin, with_objects: bool) -> None:
         self._blobs = container.blobs
         self._origin = origin
-        self._object_contents: dict[int, bytes] = {}
+        self._with_objects = with_objects
+        self._objects_by_list: dict[_ObjectList, Objects] = {}
 
     def model(self, fields: Json) -> StoredModel:
         """A build that this release cannot read is skipped: the forest can be compiled again."""
@@ -98,20 +131,24 @@ class _Decoder:
     def _code(self, build: Json) -> TargetCode:
         stored = build["plan"]
         plan = Plan.from_json(stored, self._kept(stored["tables"]), self._kept(stored["packed_routes"]))
-        objects = {stage: ObjectFile(symbol, self._content(blob)) for stage, symbol, blob in build["code"]}
-        return TargetCode(Target.from_json(build["target"]), plan, objects, self._origin)
+        plan = replace(plan, config=_shared(plan.config), features=_shared(plan.features))
+        target = _shared(Target.from_json(build["target"]))
+        return TargetCode(target, plan, self._objects(tuple(map(tuple, build["code"]))), self._origin)
 
-    def _content(self, blob: int) -> bytes:
-        if blob not in self._object_contents:
-            self._object_contents[blob] = _shared(self._blobs[blob].tobytes())
-        return self._object_contents[blob]
+    def _objects(self, listed: _ObjectList) -> Objects:
+        if listed not in self._objects_by_list:
+            self._objects_by_list[listed] = {
+                stage: ObjectFile(symbol, _shared(self._blobs[blob].tobytes()) if self._with_objects else b"")
+                for stage, symbol, blob in listed
+            }
+        return self._objects_by_list[listed]
 
     def _kept(self, blob: int) -> Array:
-        """A view of a cache entry would keep its copy of the kernels alive. An artifact has only one."""
+        """A view of a cache entry would keep its index alive, which can be as large as a small model."""
         return self._blobs[blob] if self._origin == "artifact" else aligned_copy(self._blobs[blob])
 
 
 @functools.lru_cache(maxsize=256)
-def _shared(content: bytes) -> bytes:
-    """The first of equal objects, so that the models of many containers hold one copy."""
-    return content
+def _shared(value: _Value) -> _Value:
+    """The first of equal values, so that the models of many containers hold one copy."""
+    return value

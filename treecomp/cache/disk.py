@@ -9,7 +9,7 @@ import os
 import stat
 import sys
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -64,13 +64,13 @@ class Cache:
 
     def get(self, key: dict[str, Any]) -> Container | None:
         folder = self._trusted_folder()
-        return _fetch(folder, _key_digest(key)) if folder else None
+        return _fetch(folder, key_digest(key)) if folder else None
 
     def get_or_build(self, key: dict[str, Any], build: MakeEntry) -> tuple[Container, bool]:
         """Return the entry, and whether it was a hit. Of many callers that miss at once, one builds."""
         if entry := self.get(key):
             return entry, True
-        digest = _key_digest(key)
+        digest = key_digest(key)
         mode = self._prepare(self.folder) if self.folder else None
         if not (self.folder and mode):  # There is nowhere to keep it.
             return pack(*build(), label=digest), False
@@ -80,6 +80,21 @@ class Cache:
             entry = pack(*build(), label=digest)
             self._store(self.folder, entry, mode)
         return entry, False
+
+    def renew(self, digests: Iterable[str]) -> list[str]:
+        """Count these entries as just used, without reading them. Return those that are not there."""
+        folder = self._trusted_folder()
+        if folder is None:
+            return list(digests)
+        absent = []
+        for digest in digests:
+            try:
+                os.utime(f"{folder}/{digest}{files.ENTRY_SUFFIX}")  # A `Path` would take longer to make.
+            except (FileNotFoundError, NotADirectoryError):
+                absent.append(digest)
+            except OSError:
+                pass  # It is read-only.
+        return absent
 
     def distrust(self) -> str | None:
         """Why code must not be loaded from the folder, if there is a reason."""
@@ -156,7 +171,7 @@ def _is_path(setting: object) -> bool:
     return isinstance(text, str) and text != "" and "\0" not in text
 
 
-def _key_digest(key: dict[str, Any]) -> str:
+def key_digest(key: dict[str, Any]) -> str:
     return hashlib.sha256(json.dumps(key, sort_keys=True, separators=(",", ":")).encode()).hexdigest()
 
 

@@ -12,11 +12,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from treecomp.artifact.container import Buffer
+from treecomp.artifact.container import Buffer, Container
 from treecomp.artifact.encoding import decode, encode
-from treecomp.artifact.stored_model import StoredModel, TargetCode, pack_forest, unpack_forest
+from treecomp.artifact.stored_model import Origin, StoredModel, TargetCode, pack_forest, unpack_forest
 from treecomp.cache.disk import Cache
-from treecomp.cache.kernels import compile_kernels
+from treecomp.cache.kernels import compile_kernels, renew_kernels, with_kernels
 from treecomp.cache.keys import Key, entry_key
 from treecomp.compiler import Task, choose_config, make_plan
 from treecomp.errors import UnsupportedModelError
@@ -94,7 +94,7 @@ def _source_content(source: Source) -> Key:
 
 def _look_up(content: Key, target: Target, task: Task, cache: Cache) -> StoredModel | None:
     entry = cache.get(entry_key(content, target, task))
-    return None if entry is None else decode(entry, "cache")[0]
+    return None if entry is None else _open_entry(entry, "cache", cache)
 
 
 def _look_up_or_compile(
@@ -107,10 +107,19 @@ def _look_up_or_compile(
         except UnsupportedModelError as error:
             raise UnsupportedModelError(f"{name}: {error}") from None
         model = StoredModel(forest.schema, pack_forest(forest), (code,))
-        return encode([model], about={"kind": "model", "name": name, "target": target.name})
+        about = {"kind": "model", "name": name, "target": target.name}
+        return encode([model], with_objects=False, about=about)
 
     entry, is_hit = cache.get_or_build(entry_key(content, target, task), make_entry)
-    return decode(entry, "cache" if is_hit else "compiled")[0]
+    return _open_entry(entry, "cache" if is_hit else "compiled", cache)
+
+
+def _open_entry(entry: Container, origin: Origin, cache: Cache) -> StoredModel:
+    model = with_kernels(decode(entry, origin, with_objects=False)[0], cache)
+    is_stored = origin == "cache" or not cache.renew([entry.label])
+    if is_stored:
+        renew_kernels(model.code[0], cache)
+    return model
 
 
 def _compile(forest: Forest, target: Target, task: Task, cache: Cache) -> TargetCode:

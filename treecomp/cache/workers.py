@@ -12,13 +12,14 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import contextmanager, suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 from treecomp.artifact import container
 from treecomp.artifact.encoding import decode, encode
 from treecomp.artifact.stored_model import StoredModel
 from treecomp.cache.disk import Cache
 from treecomp.cache.jobs import ForestJob, SourceJob
+from treecomp.cache.kernels import KernelFiles, adopt_kernels, kernels_of, with_kernels
 from treecomp.cache.keys import compiler_version
 from treecomp.errors import TreecompError
 from treecomp.importers import read_source
@@ -32,7 +33,18 @@ _IDLE_SECONDS = 60  # A process whose parent was killed ends after this.
 
 Job = SourceJob | ForestJob
 Outcome = StoredModel | TreecompError
-_Answer = container.Container | TreecompError | None
+
+
+class _Compiled(NamedTuple):
+    """What a process sends back for a job."""
+
+    model: container.Container  # Without its objects.
+    new_kernels: KernelFiles  # A process sends each once, and its answers are read in order.
+
+
+_Answer = _Compiled | TreecompError | None
+
+_sent_kernels: KernelFiles = {}  # In a worker process.
 
 
 def compile_sources(
@@ -73,7 +85,7 @@ def run_jobs(jobs: Sequence[Job], n_jobs: int | None) -> list[Outcome]:
     sent = {number: jobs[number] for number in missed[1:]}
     with _submitted(sent, process_count) as futures, _progress(len(missed)) as advance:
         for number in missed:
-            outcome = _received(futures.pop(number)) if number in futures else None
+            outcome = _received(futures.pop(number), jobs[number].cache) if number in futures else None
             outcomes[number] = _run(jobs[number]) if outcome is None else outcome
             advance()
     return [outcomes[number] for number in range(len(jobs))]
@@ -110,12 +122,15 @@ def _submitted(jobs: dict[int, Job], process_count: int) -> Iterator[dict[int, F
             pool.shutdown()
 
 
-def _received(future: Future[_Answer]) -> Outcome | None:
+def _received(future: Future[_Answer], cache: Cache) -> Outcome | None:
     """None if the process died, or could not do the job."""
     if future.exception() is not None:
         return None
     answer = future.result()
-    return decode(answer, "compiled")[0] if isinstance(answer, container.Container) else answer
+    if not isinstance(answer, _Compiled):
+        return answer
+    adopt_kernels(answer.new_kernels)
+    return with_kernels(decode(answer.model, "compiled", with_objects=False)[0], cache)
 
 
 def _start_worker() -> None:
@@ -127,7 +142,11 @@ def _run_in_worker(job: Job, parents_version: str) -> _Answer:
     if compiler_version() != parents_version:  # treecomp was upgraded after the parent imported it.
         return None
     outcome = _run(job)
-    return container.pack(*encode([outcome])) if isinstance(outcome, StoredModel) else outcome
+    if not isinstance(outcome, StoredModel):
+        return outcome
+    new_kernels = {name: file for name, file in kernels_of(outcome.code).items() if name not in _sent_kernels}
+    _sent_kernels.update(new_kernels)
+    return _Compiled(container.pack(*encode([outcome], with_objects=False)), new_kernels)
 
 
 @contextmanager
