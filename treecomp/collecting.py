@@ -1,17 +1,23 @@
-"""Gather the members of an ensemble from their sources."""
+"""Gather the members of an ensemble from their sources: trainers' models, and models already compiled."""
 
 from __future__ import annotations
 
 import os
-from typing import Any
+from collections.abc import Iterable, Mapping
+from typing import Any, get_args
 
 from treecomp.artifact.stored_model import StoredModel
 from treecomp.cache.disk import Cache
-from treecomp.cache.sources import sources_by_name
+from treecomp.cache.sources import Name, sources_by_name
 from treecomp.cache.workers import compile_sources
-from treecomp.errors import ModelError
+from treecomp.compiler import Task
+from treecomp.errors import InputError, ModelError
+from treecomp.forest import Schema
+from treecomp.importers.missing import missing_marker, same_marker
+from treecomp.portable import CompiledBase, members_of
 from treecomp.runtime.members import Members, common_width
-from treecomp.targets import Targets, parse_targets
+from treecomp.runtime.selector import CodeSelector
+from treecomp.targets import Target, Targets, parse_targets
 
 
 def collect_members(
@@ -20,19 +26,107 @@ def collect_members(
     cache: bool | str | os.PathLike[str],
     n_jobs: int | None,
     missing: float | None,
+    tasks: Iterable[Task] = (),
 ) -> Members:
-    """The arguments are those of `compile_many`."""
-    targets = parse_targets("native" if target is None else target)
+    """The arguments are those of `compile_many`. `tasks` are built besides those of the compiled sources."""
     opened_cache = Cache.open(cache)
-    named = sources_by_name(sources)
-    outcomes = compile_sources(list(named.values()), targets, opened_cache, n_jobs, missing)
-    models = [outcome for outcome in outcomes if isinstance(outcome, StoredModel)]
-    if len(models) < len(named):
-        faults = [
-            f"\n  member {name!r}: {outcome}"
-            for name, outcome in zip(named, outcomes, strict=True)
-            if isinstance(outcome, Exception)
-        ]
-        raise ModelError(f"{len(faults):,} of {len(named):,} models cannot be compiled:{''.join(faults)}")
-    common_width(list(named), [model.code[0].plan.width(raw=False) for model in models])
-    return Members.of(models, opened_cache, list(named))
+    named = _named_sources(sources)
+    compiled = {name: source for name, source in named.items() if isinstance(source, CodeSelector)}
+    uncompiled = {name: source for name, source in named.items() if name not in compiled}
+    kept = {name: selector.stored for name, selector in compiled.items()}
+    targets = all_targets(kept.values()) if target is None else parse_targets(target)
+
+    if missing is not None:
+        _require_marker(kept, missing)
+    new = _compile(uncompiled, targets, opened_cache, n_jobs, missing, member_count=len(named))
+    if missing is None:
+        _refuse_forgotten_marker(kept, new)
+
+    jit = all(selector.jit for selector in compiled.values())  # A refusal to compile is never lifted.
+    selectors = [
+        compiled[name].with_settings(opened_cache, jit=jit)
+        if name in compiled
+        else CodeSelector(new[name], opened_cache, jit=jit)
+        for name in named
+    ]
+    wanted_tasks = {"scores", *tasks, *(task for model in kept.values() for task in model.tasks())}
+    ordered_tasks = [task for task in get_args(Task) if task in wanted_tasks]
+    members = Members(selectors, list(named)).made_alike(targets, ordered_tasks, n_jobs)
+    common_width(list(named), [model.code[0].plan.width(raw=False) for model in members.stored])
+    return members
+
+
+def all_targets(models: Iterable[StoredModel]) -> tuple[Target, ...]:
+    """Every target that any of them was built for, and with none this machine's."""
+    return parse_targets({target for model in models for target in model.targets()} or "native")
+
+
+def _named_sources(sources: Any) -> dict[Name, Any]:
+    """A compiled model is given as its selector."""
+    if isinstance(sources, CompiledBase):
+        members = members_of(sources)
+        if members.names is None:
+            raise InputError("compile_many was given one Model. Put it in a list, or in a dict by name.")
+        return dict(zip(members.names, members.selectors, strict=True))
+    return {
+        name: _only_selector(name, members_of(source)) if isinstance(source, CompiledBase) else source
+        for name, source in sources_by_name(sources).items()
+    }
+
+
+def _only_selector(name: Name, members: Members) -> CodeSelector:
+    if members.names is not None:
+        raise InputError(
+            f"Member {name!r} is an Ensemble, and a member is one model. "
+            "To merge ensembles, give a dict of their members: {**first, **second}."
+        )
+    return members.selectors[0]
+
+
+def _compile(
+    sources: Mapping[Name, Any],
+    targets: tuple[Target, ...],
+    cache: Cache,
+    n_jobs: int | None,
+    missing: float | None,
+    member_count: int,
+) -> dict[Name, StoredModel]:
+    """One error names every bad source."""
+    outcomes = compile_sources(list(sources.values()), targets, cache, n_jobs, missing)
+    by_name = dict(zip(sources, outcomes, strict=True))
+    faults = [f"\n  member {name!r}: {each}" for name, each in by_name.items() if isinstance(each, Exception)]
+    if faults:
+        raise ModelError(f"{len(faults):,} of {member_count:,} models cannot be compiled:{''.join(faults)}")
+    return {name: each for name, each in by_name.items() if isinstance(each, StoredModel)}
+
+
+def _require_marker(kept: Mapping[Name, StoredModel], missing: float) -> None:
+    """The option applies to every member, and one that is compiled cannot change."""
+    marker = missing_marker(missing)
+    for name, model in kept.items():
+        if not same_marker(marker, model.schema.missing_value):
+            raise InputError(
+                f"Member {name!r} is already compiled, and not with missing={missing:g}. "
+                "Leave the option out, and compile the models that need it by themselves first."
+            )
+
+
+def _refuse_forgotten_marker(kept: Mapping[Name, StoredModel], new: Mapping[Name, StoredModel]) -> None:
+    """No file stores the marker, so a retrained model would silently take it for an ordinary number."""
+    schemas = [model.schema for model in kept.values()]
+    marked = {schema.library: schema for schema in schemas if schema.missing_value is not None}
+    unmarked_libraries = {schema.library for schema in schemas if schema.missing_value is None}
+    for name, model in new.items():
+        library = model.schema.library
+        if library in marked and library not in unmarked_libraries:
+            require_marker_like(marked[library], model.schema, name)
+
+
+def require_marker_like(earlier: Schema, new: Schema, name: Name) -> None:
+    """Refuse a newly compiled member without a marker for missing values, if the earlier one has it."""
+    if earlier.library == new.library and earlier.missing_value is not None and new.missing_value is None:
+        raise InputError(
+            f"Member {name!r} has no marker for missing values, and the ensemble was built with "
+            f"missing={earlier.missing_value:g}. Give that option again. If this model needs none, "
+            "compile it by itself first."
+        )

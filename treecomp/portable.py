@@ -39,7 +39,7 @@ class CompiledBase:
         A path is replaced atomically. An open binary file is written at its position, and left open.
         """
         if isinstance(path, str | os.PathLike):
-            container.write(path, self._members.pack())
+            self._members.save(path)
         elif callable(getattr(path, "write", None)):
             streams.write(path, self._members.pack())
         else:

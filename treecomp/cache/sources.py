@@ -11,7 +11,7 @@ from typing import Any
 
 from treecomp.artifact.container import is_artifact
 from treecomp.errors import FileError, InputError, ModelError
-from treecomp.importers import refuse_packaged_folder
+from treecomp.importers import models_in, refuse_packaged_folder
 
 Name = str | int  # Of a member of an ensemble.
 
@@ -19,6 +19,10 @@ Name = str | int  # Of a member of an ensemble.
 def sources_by_name(sources: Any) -> dict[Name, Any]:
     if isinstance(sources, str | os.PathLike) and os.path.isdir(sources):  # noqa: PTH112  Text may be no path.
         return files_by_name([Path(sources)])
+    if isinstance(sources, str | os.PathLike) and is_artifact(sources):
+        raise InputError(f"{sources} is an artifact. Open it with treecomp.load, and give what that returns.")
+    if not isinstance(sources, Iterable) and (models := models_in(sources)) is not None:
+        sources = models
     if isinstance(sources, str | bytes | os.PathLike) or not isinstance(sources, Iterable):
         raise InputError(
             f"compile_many takes a list of models, a dict of them or a folder, not {sources!r:.80}."

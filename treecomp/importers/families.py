@@ -53,6 +53,15 @@ def is_training_data(value: object) -> bool:
     )
 
 
+def models_in(value: object) -> list[object] | None:
+    """Return None if the value is no library's own collection of models."""
+    for family in family_table().values():
+        for (module, class_name), list_models in family.collection_classes.items():
+            if is_instance(value, module, class_name):
+                return list_models(value)
+    return None
+
+
 def upgraded_schema(schema: Schema, get_forest: Callable[[], Forest]) -> Schema:
     """Complete a schema that an earlier release of treecomp stored."""
     if not schema.category_labels:  # Every release stored all else, so most artifacts load no family.

@@ -59,6 +59,8 @@ class Family:
     # Live objects.
     model_classes: Mapping[ClassName, Callable[[Any], Saved]] = field(default_factory=dict)  # How to save it.
     wrappers: WrapperRules | None = None
+    # Objects that hold several models, and how to list those for `compile_many`.
+    collection_classes: Mapping[ClassName, Callable[[Any], list[Any]]] = field(default_factory=dict)
 
     # Lookalikes: the library's other objects and files, which users give in place of a model.
     training_data_classes: tuple[ClassName, ...] = ()

@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import NamedTuple, get_args
 
 from treecomp.artifact import container
 from treecomp.artifact.container import Container
-from treecomp.artifact.encoding import decode, encode
+from treecomp.artifact.encoding import decode, encode, encode_as_json
 from treecomp.artifact.stored_model import Origin, StoredModel, TargetCode, costliest
 from treecomp.cache.disk import Cache
 from treecomp.cache.sources import Name
 from treecomp.cache.workers import run_jobs
 from treecomp.compiler import Task
-from treecomp.errors import ModelError, TreecompError
+from treecomp.errors import ModelError, TreecompError, UnsupportedModelError
 from treecomp.forest import Schema
 from treecomp.process.forks import cached_property
 from treecomp.runtime.arguments import MemberNames
@@ -52,11 +52,20 @@ class Members:
         """Return them as an artifact. `keep` holds on to it, for those who will ask again."""
         if self._packed is not None:
             return self._packed
-        current = self.retargeted(self.targets) if self.is_outdated else self
-        packed = container.pack(*encode(current.stored, names=self.names))
+        packed = container.pack(*encode(self._up_to_date(), names=self.names))
         if keep:
             self._packed = packed
         return packed
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write what `pack` gives, without holding it."""
+        if self._packed is not None:
+            container.write(path, self._packed)
+        else:
+            container.write_unpacked(path, *encode_as_json(self._up_to_date(), self.names))
+
+    def _up_to_date(self) -> list[StoredModel]:
+        return (self.retargeted(self.targets) if self.is_outdated else self).stored
 
     @property
     def stored(self) -> list[StoredModel]:
@@ -119,10 +128,27 @@ class Members:
         new_code: dict[CodeSelector, list[TargetCode]] = {selector: [] for selector in self.selectors}
         for need, code in zip(needs, _find_or_compile(needs), strict=True):
             new_code[need.selector].append(code)
-        selectors = []
-        for old in self.selectors:
-            stored = replace(old.stored, code=tuple(new_code[old]), outdated=())
-            selectors.append(CodeSelector(stored, old.cache, jit=old.jit, name=old.name))
+        return Members([old.with_code(new_code[old]) for old in self.selectors], self.names)
+
+    def made_alike(self, targets: Sequence[Target], tasks: Sequence[Task], n_jobs: int | None) -> Members:
+        """The same models with code for exactly these targets and tasks. Those that have it stay linked.
+
+        A model that has no SHAP values goes without that code, and says why when it is asked for them.
+        """
+        wanted = [(target, task) for target in targets for task in tasks]
+        new_code: dict[CodeSelector, list[TargetCode]] = {
+            selector: []
+            for selector in self.selectors
+            if selector.stored.outdated
+            or [(code.target, code.task) for code in selector.stored.code] != wanted
+        }
+        needs = [_Need(selector, target, task) for selector in new_code for target, task in wanted]
+        for need, outcome in zip(needs, _outcomes(needs, n_jobs), strict=True):
+            if isinstance(outcome, TargetCode):
+                new_code[need.selector].append(outcome)
+            elif not (need.task == "explain" and isinstance(outcome, UnsupportedModelError)):
+                raise outcome
+        selectors = [old.with_code(new_code[old]) if old in new_code else old for old in self.selectors]
         return Members(selectors, self.names)
 
     def with_all_tasks(self) -> Members:
@@ -148,14 +174,19 @@ class _Need(NamedTuple):
 
 
 def _find_or_compile(needs: Sequence[_Need], n_jobs: int | None = None) -> list[TargetCode]:
+    all_code = []
+    for outcome in _outcomes(needs, n_jobs):
+        if isinstance(outcome, TreecompError):
+            raise outcome
+        all_code.append(outcome)
+    return all_code
+
+
+def _outcomes(needs: Sequence[_Need], n_jobs: int | None) -> list[TargetCode | TreecompError]:
     """Take each piece of code from its stored model, or else compile it from the forest."""
     found = [need.selector.stored.find(need.target, need.task) for need in needs]
     absent = [need for need, code in zip(needs, found, strict=True) if code is None]
     jobs = [need.selector.job(need.target, need.task) for need in absent]
-    compiled = []
-    for outcome in run_jobs(jobs, n_jobs) if jobs else ():
-        if isinstance(outcome, TreecompError):
-            raise outcome
-        compiled.append(outcome.code[0])
-    next_compiled = iter(compiled)
-    return [code or next(next_compiled) for code in found]
+    outcomes = run_jobs(jobs, n_jobs) if jobs else []
+    compiled = (each.code[0] if isinstance(each, StoredModel) else each for each in outcomes)
+    return [code or next(compiled) for code in found]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import replace
 
 from treecomp.artifact.stored_model import StoredModel, TargetCode
@@ -25,6 +26,20 @@ class CodeSelector:
         self.name = name
         self._linked: dict[Task, tuple[TargetCode, LinkedKernel]] = {}
         self._keeping_tiny_values: dict[Task, LinkedKernel] = {}
+
+    def with_settings(self, cache: Cache, *, jit: bool) -> CodeSelector:
+        """The same model, which shares the code linked so far unless `jit` may now refuse it."""
+        if (cache, jit) == (self.cache, self.jit):
+            return self
+        other = CodeSelector(self.stored, cache, jit=jit, name=self.name)
+        if jit == self.jit:
+            other._linked = self._linked.copy()
+        return other
+
+    def with_code(self, code: Iterable[TargetCode]) -> CodeSelector:
+        """The same model with exactly this code."""
+        stored = replace(self.stored, code=tuple(code), outdated=())
+        return CodeSelector(stored, self.cache, jit=self.jit, name=self.name)
 
     def choose_target(self, task: Task) -> Target:
         """The one place that decides what may be linked: the best that runs here, or else this host's own."""

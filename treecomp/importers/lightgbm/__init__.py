@@ -21,12 +21,14 @@ FAMILY = Family(
     document_formats=(DocumentFormat(dump.is_dump, dump.parse),),
     model_classes={("lightgbm", "Booster"): save_booster},
     wrappers=LightgbmWrappers(),
+    # `CVBooster.predict` asks each of these, and so stops at their best_iteration, and not at its own.
+    collection_classes={("lightgbm", "CVBooster"): lambda folds: list(folds.boosters)},
     training_data_classes=(("lightgbm", "Dataset"),),
     other_classes={
-        (
-            "lightgbm",
-            "CVBooster",
-        ): "It holds a model for each fold. Give its boosters to treecomp.compile_many."
+        ("lightgbm", "CVBooster"): (
+            "It holds a model for each fold. Give it alone to treecomp.compile_many, "
+            "or give each of its boosters as a model."
+        )
     },
     other_files={
         rb"______LightGBM_Binary_File_Token": not_a_model(
@@ -37,6 +39,13 @@ FAMILY = Family(
             ModelError,
             "This holds LightGBM's trees, but does not start with the line 'tree'. "
             "Give the text just as save_model writes it.",
+        ),
+    },
+    other_json={
+        rb'\s*\{\s*"boosters"\s*:': Refusal(
+            ModelError,
+            "This is a saved CVBooster, which holds a model for each fold. "
+            "Open it with lightgbm.CVBooster(model_file=...), and give that to treecomp.compile_many.",
         ),
     },
     load_oracle=LightgbmOracle,
