@@ -93,6 +93,60 @@ def test_an_artifact_is_retargeted(build, folder, given):
     assert (folder / "same.tcm").read_bytes() == (folder / "far.tcm").read_bytes()
 
 
+def check_members(path, models_by_name):
+    ensemble = treecomp.load(path, jit=False)
+    assert ensemble.names == tuple(models_by_name)
+    scores = np.column_stack([wanted(model) for model in models_by_name.values()])
+    assert_same_bits(ensemble.predict(ROWS, raw_score=True), scores)
+
+
+def test_members_are_replaced_added_and_dropped_in_place(build, folder):
+    build("models -o all.tcm")
+    (folder / "new").mkdir()
+    shutil.copy("models/c.txt", "new/a.txt")
+    build("models/b.txt -o d.tcm")
+    shutil.rmtree("models")
+    said = build("all.tcm d.tcm new --drop b -o all.tcm").splitlines()
+    assert said[:3] == ["Replaced 1: a.", "Added 1: d.", "Dropped 1: b."]
+    check_members("all.tcm", {"a": "c", "c": "c", "d": "b"})
+    build("all.tcm --drop a --drop d -o one.tcm")
+    check_members("one.tcm", {"c": "c"})
+
+
+def test_files_and_artifacts_find_numbered_members(build):
+    treecomp.compile_many(["models/a.txt", "models/b.txt", "models/c.txt"]).save("all.tcm")
+    treecomp.compile_many({"1": "models/a.txt", "x": "models/b.txt"}).save("more.tcm")
+    shutil.copy("models/c.txt", "0.txt")
+    shutil.copy("models/b.txt", "12.txt")
+    said = build("all.tcm 0.txt 12.txt more.tcm --drop 2 -o next.tcm")
+    assert said.startswith("Replaced 2: 0, 1.\nAdded 2: 12, x.\nDropped 1: 2.\n")
+    check_members("next.tcm", {0: "c", 1: "a", 12: "b", "x": "b"})
+
+
+def test_files_with_equal_stems(build):
+    build("models -o stems.tcm")
+    shutil.copy("models/b.txt", "models/a.model")
+    assert "would both replace the member 'a'" in build("stems.tcm models -o next.tcm", fails=True)
+    build("models -o all.tcm")
+    shutil.copy("models/c.txt", "b.txt")
+    build("all.tcm b.txt -o next.tcm")
+    check_members("next.tcm", {"a.model": "b", "a.txt": "a", "b.txt": "c", "c.txt": "c"})
+
+
+def test_an_update_keeps_the_targets_and_tasks_though_it_replaces_every_member(build, folder):
+    build("models -o all.tcm --march x86-64 --explain")
+    assert build("all.tcm models -o next.tcm").startswith("Replaced 3")
+    assert (folder / "next.tcm").read_bytes() == (folder / "all.tcm").read_bytes()
+
+
+def test_a_replacement_does_not_lose_the_marker_for_missing_values(build, folder):
+    (folder / "x.json").write_bytes(MADE["a"].xgboost_json())
+    treecomp.compile_many({"x": "x.json"}, missing=-999).save("all.tcm")
+    assert "missing=-999" in build("all.tcm x.json -o next.tcm", fails=True)
+    build("all.tcm x.json -o next.tcm --missing -999")
+    assert (folder / "next.tcm").read_bytes() == (folder / "all.tcm").read_bytes()
+
+
 def test_explain_adds_the_code_for_shap_values_and_leaves(build):
     build("models/a.txt -o plain.tcm")
     build("models/a.txt -o full.tcm --explain")
@@ -127,7 +181,10 @@ def test_every_bad_file_is_named_and_nothing_is_written(build, folder, output):
         ("models/a.txt -o models", "must name the artifact's file"),
         ("models/a.txt -o absent/a.tcm", "folder does not exist"),
         ("models --emit asm -o all.s", "must name a folder"),
-        ("models old.tcm -o new.tcm", "old.tcm is an artifact"),
+        ("old.tcm models -o old.tcm", "would replace old.tcm"),
+        ("old.tcm models -o new.tcm --drop z", "--drop z: no member has that name. They are old, a, b, c."),
+        ("old.tcm -o new.tcm --drop old", "leaves no members"),
+        ("models --drop a", "Give -o"),
         ("models/a.txt --emit asm --explain", "only predict"),
         ("models/a.txt --march haswel -o old.tcm", "Did you mean 'haswell'"),
         ("absent.txt -o old.tcm", "absent.txt"),

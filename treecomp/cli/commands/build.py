@@ -12,10 +12,10 @@ import typer
 
 from treecomp.artifact.container import is_artifact
 from treecomp.artifact.stored_model import StoredModel
-from treecomp.cache.sources import files_by_name
 from treecomp.cli import building, outputs
+from treecomp.cli.updating import Update
 from treecomp.compiler.llvm import backend
-from treecomp.ensemble import Ensemble, compile_many
+from treecomp.ensemble import Ensemble
 from treecomp.errors import InputError
 from treecomp.exporting.module import Module, modules_of
 from treecomp.model import Model, compile
@@ -37,7 +37,11 @@ _STANDARD_OUTPUT = Path("-")
 def command(
     models: Annotated[
         list[Path],
-        typer.Argument(metavar="MODEL", help="Model files, folders of them, or .tcm artifacts."),
+        typer.Argument(
+            metavar="MODEL",
+            help="Model files, folders of them, or .tcm artifacts. After an artifact, "
+            "each replaces the member of the same name, or is added.",
+        ),
     ],
     march: Annotated[
         list[str] | None,
@@ -56,6 +60,10 @@ def command(
             "With --emit: a file, a folder, or - for standard output.",
         ),
     ] = None,
+    drop: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME", help="A member to leave out of the ensemble. Repeatable."),
+    ] = None,
     emit: Annotated[
         Emit | None, typer.Option(help="Write a self-contained module with C entries per model and target.")
     ] = None,
@@ -70,11 +78,13 @@ def command(
     """Compile models into the cache, or with -o into one artifact that loads on any machine."""
     if emit and explain:
         raise InputError("The modules of --emit only predict. Leave out --explain, or --emit.")
+    if drop and (emit or not out):
+        raise InputError("--drop leaves members out of an artifact. Give -o, and no --emit.")
     targets = building.parse_march(march)
     if emit:
         _write_modules(models, targets, missing, emit, out)
     elif out:
-        _write_artifact(models, targets, missing, explain, out)
+        _write_artifact(models, targets, missing, explain, drop or [], out)
     else:
         _fill_cache(models, targets, missing, explain)
 
@@ -90,36 +100,31 @@ def _fill_cache(
 
 
 def _write_artifact(
-    paths: Sequence[Path], targets: tuple[Target, ...] | None, missing: float | None, explain: bool, out: Path
+    paths: Sequence[Path],
+    targets: tuple[Target, ...] | None,
+    missing: float | None,
+    explain: bool,
+    drop: Sequence[str],
+    out: Path,
 ) -> None:
-    files = building.input_files(paths)
-    outputs.protect_inputs(files, [out])
+    update = Update(paths, drop)
+    # An ensemble is read whole, and then replaced atomically, so it can be updated in place.
+    outputs.protect_inputs(update.model_files, [out])
     _check_artifact_path(out)
-    compiled = _compile_together(paths, files, targets, missing)
+    compiled: Model | Ensemble
+    if len(paths) > 1 or paths[0].is_dir() or update.has_ensemble:
+        compiled = update.build(targets, missing)
+    elif update.loaded:
+        compiled = building.open_artifact(paths[0], targets, missing)
+    else:
+        compiled = compile(paths[0], target=targets or "native", missing=missing)
     if explain:
         compiled = type(compiled)(members_of(compiled).with_all_tasks())
     compiled.save(out)
     description = _summary(members_of(compiled).stored)
     if isinstance(compiled, Ensemble):
         description = f"an ensemble of {len(compiled):,}, {description}"
-    _report_written(out, description)
-
-
-def _compile_together(
-    paths: Sequence[Path], files: Sequence[Path], targets: tuple[Target, ...] | None, missing: float | None
-) -> Model | Ensemble:
-    """One file gives what it holds. A folder or several files give an ensemble."""
-    artifacts = [file for file in files if is_artifact(file)]
-    if len(paths) == 1 and not paths[0].is_dir():
-        if artifacts:
-            return building.open_artifact(paths[0], targets, missing)
-        return compile(paths[0], target=targets or "native", missing=missing)
-    if artifacts:
-        raise InputError(
-            f"{artifacts[0]} is an artifact, and an ensemble is made from the trainers' own files. "
-            "Name those, or give the artifact alone to change its targets."
-        )
-    return compile_many(files_by_name(paths), target=targets or "native", missing=missing)
+    _report_written(out, description, update.report())
 
 
 def _check_artifact_path(out: Path) -> None:
@@ -201,7 +206,7 @@ def _render(module: Module, emit: Emit) -> bytes:
             return backend.to_object(module.to_llvm(), module.target)
 
 
-def _report_written(path: Path, description: str) -> None:
+def _report_written(path: Path, description: str, changes: Sequence[str] = ()) -> None:
     # A pipe or a device may be standard output itself, where the message would spoil the content.
     stream = sys.stdout if path.is_file() else sys.stderr
-    print(f"Wrote {path}: {description}.", file=stream)
+    print(*changes, f"Wrote {path}: {description}.", sep="\n", file=stream)

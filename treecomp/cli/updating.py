@@ -1,0 +1,139 @@
+"""Make an ensemble of `treecomp build`'s inputs, where a later one replaces the member of the same name."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+
+from treecomp.artifact.container import is_artifact
+from treecomp.artifact.stored_model import StoredModel
+from treecomp.cache.sources import Name, files_by_name
+from treecomp.collecting import all_targets, collect_members, require_marker_like
+from treecomp.ensemble import Ensemble
+from treecomp.errors import InputError
+from treecomp.loading import load
+from treecomp.model import Model
+from treecomp.portable import members_of
+from treecomp.process.float_mode import in_default_float_mode
+from treecomp.targets import Target
+
+_MOST_LISTED_NAMES = 10
+
+
+class Update:
+    """The members' sources in order, and how they differ from those of the first input."""
+
+    def __init__(self, paths: Sequence[Path], drop: Sequence[str]) -> None:
+        self.sources: dict[Name, Path | Model] = {}
+        self.replaced: list[Name] = []
+        self.added: list[Name] = []
+        self.dropped: list[Name] = []
+        # Every model that came in an artifact. One that is replaced or dropped still says what to build for.
+        self.loaded: list[tuple[Name, StoredModel]] = []
+        self.model_files: list[Path] = []  # Every input file that holds a single model.
+        self.has_ensemble = False  # Whether any input is an ensemble's artifact.
+
+        if any(map(is_artifact, paths)):
+            for path in paths:
+                self._take(path)
+        else:  # Files with equal stems are all kept, under longer names.
+            files = files_by_name(paths)
+            self.sources.update(files)
+            self.model_files += files.values()
+        for name in dict.fromkeys(drop):
+            self._drop(name)
+        if not self.sources:
+            raise InputError("--drop leaves no members. An ensemble needs at least one.")
+
+    @in_default_float_mode
+    def build(self, targets: tuple[Target, ...] | None, missing: float | None) -> Ensemble:
+        models = [model for _, model in self.loaded]
+        tasks = {task for model in models for task in model.tasks()}
+        members = collect_members(self.sources, targets or all_targets(models), True, None, missing, tasks)
+        if missing is None:
+            schemas = dict(zip(self.sources, members.schemas, strict=True))
+            for name, earlier in dict(self.loaded).items():
+                if isinstance(self.sources.get(name), Path):
+                    require_marker_like(earlier.schema, schemas[name], name)
+        return Ensemble(members)
+
+    def report(self) -> list[str]:
+        """A line for each kind of change."""
+        changes = {"Replaced": self.replaced, "Added": self.added, "Dropped": self.dropped}
+        return [f"{verb} {len(names):,}: {_listed(names)}." for verb, names in changes.items() if names]
+
+    def _take(self, path: Path) -> None:
+        is_first = not self.sources
+        artifact = load(path) if is_artifact(path) else None
+        named: Mapping[Name, Path | Model]
+        if isinstance(artifact, Ensemble):
+            self.has_ensemble = True
+            named = self._name_members(artifact)
+        else:
+            files = self._name_files(path)
+            self.model_files += files.values()
+            named = files if artifact is None else dict.fromkeys(files, artifact)
+        for name, source in named.items():
+            if isinstance(source, Model):
+                self.loaded.append((name, members_of(source).stored[0]))
+            if name in self.sources:
+                if name not in self.replaced:
+                    self.replaced.append(name)
+            elif not is_first:
+                self.added.append(name)
+            self.sources[name] = source
+
+    def _name_members(self, ensemble: Ensemble) -> dict[Name, Model]:
+        """The member "7" replaces the member 7, and the reverse, unless either side has both."""
+        known = self._names_by_text()
+        named = {}
+        for name in ensemble:
+            namesake = known.get(str(name), name)
+            is_distinct = name in self.sources or namesake in ensemble
+            named[name if is_distinct else namesake] = ensemble.member(name)
+        return named
+
+    def _name_files(self, path: Path) -> dict[Name, Path]:
+        """A file, or those of a folder, by the names of the members that they replace, or else new ones."""
+        known = self._names_by_text()
+        named: dict[Name, Path] = {}
+        all_numbered = bool(self.sources) and all(isinstance(name, int) for name in self.sources)
+        for own_name, file in files_by_name([path]).items():
+            # The ensemble may have needed more than stems to tell its files apart.
+            (stem,) = files_by_name([file])
+            spellings = [each for each in (str(file), file.name, str(stem)) if each in known]
+            name = known[spellings[0]] if spellings else _new_name(str(own_name), all_numbered)
+            if name in named:
+                raise InputError(
+                    f"{named[name]} and {file} would both replace the member {name!r}. Remove one of them."
+                )
+            named[name] = file
+        return named
+
+    def _drop(self, text: str) -> None:
+        name = self._names_by_text().get(text)
+        if name is None:
+            raise InputError(f"--drop {text}: no member has that name. They are {_listed(self.sources)}.")
+        del self.sources[name]
+        self.dropped.append(name)
+        for changes in (self.replaced, self.added):
+            if name in changes:
+                changes.remove(name)
+
+    def _names_by_text(self) -> dict[str, Name]:
+        """A command line cannot tell the member 7 from the member "7". With both, the text is meant."""
+        numbers: dict[str, Name] = {str(name): name for name in self.sources if isinstance(name, int)}
+        return numbers | {name: name for name in self.sources if isinstance(name, str)}
+
+
+def _new_name(text: str, all_numbered: bool) -> Name:
+    """Among numbered members, 12.txt is the member 12, so that a column of numbers can route to it."""
+    is_numeral = text.isdecimal() and str(int(text)) == text
+    return int(text) if all_numbered and is_numeral else text
+
+
+def _listed(names: Iterable[Name]) -> str:
+    texts = list(map(str, names))
+    shown = ", ".join(texts[:_MOST_LISTED_NAMES])
+    hidden_count = len(texts) - _MOST_LISTED_NAMES
+    return f"{shown} and {hidden_count:,} more" if hidden_count > 0 else shown
