@@ -4,6 +4,7 @@ import functools
 import json
 import re
 import shlex
+import shutil
 import socket
 import sys
 import time
@@ -29,6 +30,7 @@ ROOT = Path(__file__).parent.parent
 PAGE = (ROOT / "docs/recipes.md").read_text(encoding="utf-8")
 SECTIONS = dict(section.split("\n", 1) for section in re.split(r"^## ", PAGE, flags=re.M)[1:])
 SERVICE = "A FastAPI service"
+NIGHTLY = "Nightly retraining"
 LOOPBACK = "127.0.0.1"
 PATIENCE_SECONDS = 60  # It only turns a hang into a failure.
 
@@ -43,12 +45,12 @@ def make_frame(count=5000):
 
 
 FRAME = make_frame()
+SALES = FRAME["age"] + FRAME["income"].fillna(90) + 20 * FRAME["city"].cat.codes
 REQUESTS = FRAME[:20].astype(object).where(FRAME[:20].notna(), None).to_dict("records")
 
 
 def train(rounds, frame=FRAME):
-    target = FRAME["age"] + FRAME["income"].fillna(90) + 20 * FRAME["city"].cat.codes
-    return lightgbm.train({"verbose": -1, "num_threads": 1}, lightgbm.Dataset(frame, target), rounds)
+    return lightgbm.train({"verbose": -1, "num_threads": 1}, lightgbm.Dataset(frame, SALES), rounds)
 
 
 def code_of(section, language="python"):
@@ -60,6 +62,13 @@ def run_section(section):
     names = {}
     exec(code_of(section), names)
     return names
+
+
+def run_command(command, monkeypatch):
+    monkeypatch.setattr(sys, "argv", shlex.split(command))
+    with pytest.raises(SystemExit) as ended:
+        cli.main()
+    assert not ended.value.code
 
 
 @pytest.fixture(autouse=True)
@@ -79,7 +88,33 @@ def assert_file_has_the_scores_of(booster):
 
 
 def test_every_recipe_has_a_test():
-    assert list(SECTIONS) == [SERVICE, "polars lazy frames", "DuckDB"]
+    assert list(SECTIONS) == [SERVICE, NIGHTLY, "polars lazy frames", "DuckDB"]
+
+
+def test_nightly_retraining(booster, monkeypatch):
+    def save(folder, boosters):
+        Path(folder).mkdir()
+        for store, each in boosters.items():
+            each.save_model(f"{folder}/{store}.txt")
+
+    def check(boosters):
+        ensemble = treecomp.load("stores.tcm", jit=False)
+        assert ensemble.names == tuple(boosters)
+        expected = np.column_stack([each.predict(FRAME) for each in boosters.values()])
+        np.testing.assert_array_equal(ensemble.predict(FRAME), expected)
+
+    worse, better = train(2), train(9)
+    first_build, update = code_of(NIGHTLY, "sh").strip().split("\n\n")
+    save("stores", {"north": booster, "south": booster, "west": booster})
+    run_command(first_build, monkeypatch)
+    shutil.rmtree("stores")
+    save("retrained", {"east": worse, "north": better, "south": worse})
+    stores = np.resize(["east", "north", "south"], len(FRAME))
+    FRAME.assign(store=stores, sales=SALES).to_parquet("held_out.parquet")
+    run_section(NIGHTLY)
+    check({"north": better, "south": booster, "west": booster, "east": worse})
+    run_command(update, monkeypatch)
+    check({"north": better, "south": worse, "east": worse})
 
 
 def test_polars(booster):
@@ -102,10 +137,7 @@ def build(monkeypatch):
 
     def run(booster):
         booster.save_model("model.txt")
-        monkeypatch.setattr(sys, "argv", shlex.split(command))
-        with pytest.raises(SystemExit) as ended:
-            cli.main()
-        assert not ended.value.code
+        run_command(command, monkeypatch)
 
     return run
 
