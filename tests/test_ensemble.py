@@ -81,6 +81,39 @@ def test_each_method_has_the_trainers_bits(ensemble, frame, want, count, n_jobs)
         )
 
 
+@pytest.mark.parametrize("count", [0, 1, 2500])
+def test_quantiles_and_deviations_are_numpys(ensemble, frame, want, count):
+    rows, want = frame[:count], want[:count]
+    for quantiles in ([0.9, 0, 0.1, 0.5, 0.375, 1], [0.3], 0.3):
+        expected = np.quantile(want, quantiles, axis=1).T
+        assert_same_bits(ensemble.predict_quantiles(rows, quantiles, n_jobs=3), expected)
+    assert_same_bits(ensemble.predict_std(rows), want.std(axis=1))
+    assert_same_bits(ensemble[["few"]].predict_quantiles(rows, 0.7), want[:, 1])
+
+
+def test_the_spread_of_many_members_with_odd_scores():
+    made = [RandomModel(Recipe(seed, outputs=3, linear=True, trees=2)) for seed in range(20)]
+    ensemble, rows = treecomp.compile_many([each.lightgbm_text() for each in made]), made[0].rows(3000)
+    each = ensemble.predict(rows, raw_score=True)
+    assert np.isnan(each).any()
+    assert np.isinf(each).any()
+    with np.errstate(all="ignore"):
+        quantiles = np.quantile(each, [0.25, 0.5, 1], axis=1).swapaxes(0, 1)
+        deviations = each.swapaxes(1, 2).copy().std(axis=2)
+    for count in (len(rows), 1):
+        found = ensemble.predict_quantiles(rows[:count], [0.25, 0.5, 1], raw_score=True)
+        assert_same_bits(found, quantiles[:count])
+        assert_same_bits(ensemble.predict_std(rows[:count], raw_score=True), deviations[:count])
+
+
+def test_a_member_without_weight_reads_nothing(ensemble, frame, want):
+    weights = [0, 2, 0, 0, 1]
+    assert_same_bits(ensemble.predict_sum(frame.drop(columns="c"), weights=weights), in_order(want, weights))
+    unseen_shops = frame.assign(shop="z")
+    assert_same_bits(ensemble.predict_mean(unseen_shops, weights=[0, 0, 1, 0, 0], unseen="error"), want[:, 2])
+    assert_same_bits(ensemble.predict_sum(frame, weights=[0] * 5), np.zeros(len(frame)))
+
+
 def test_weights_by_name(ensemble, frame, want):
     weights = {name: number + 1.0 for number, name in reversed(list(enumerate(ensemble.names)))}
     assert_same_bits(ensemble.predict_mean(frame, weights=weights), in_order(want, range(1, 6)) / 15)
@@ -99,12 +132,13 @@ def test_several_outputs_and_many_tiles():
         assert_same_bits(ensemble.predict_routed(data, keys, raw_score=True), want[np.arange(5000), keys])
 
 
-def test_a_mean_does_not_hold_every_members_scores():
+@pytest.mark.parametrize("method", ["predict_mean", "predict_std", "predict_quantiles"])
+def test_combining_does_not_hold_every_members_scores(method):
     made = RandomModel(Recipe(0))
-    ensemble, rows = treecomp.compile_many([made.lightgbm_text()] * 20), made.rows(200_000)
+    ensemble, rows = treecomp.compile_many([made.lightgbm_text()] * 20), made.rows(600_000)
     ensemble.predict(rows[:1])
     tracemalloc.start()
-    result = ensemble.predict_mean(rows, n_jobs=1)
+    result = getattr(ensemble, method)(rows, *[0.5] * method.endswith("quantiles"), n_jobs=1)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 2 * result.nbytes
@@ -126,6 +160,11 @@ def test_it_travels_like_a_model(ensemble, frame, want, tmp_path):
         (lambda e, x: e.predict_sum(x, weights={"all": 1}), "'few'"),
         (lambda e, x: e.predict_sum(x, weights=[1, np.nan, 1, 1, 1]), "'few' is not finite"),
         (lambda e, x: e.predict_mean(x, weights=[0] * 5), "add up to zero"),
+        (lambda e, x: e.explain(x, weights=[0] * 5), "add up to zero"),
+        (lambda e, x: e.predict_quantiles(x, [10, 90]), r"\[10, 90\] are not quantiles.* from 0 to 1"),
+        (lambda e, x: e.predict_quantiles(x, []), "not quantiles"),
+        (lambda e, x: e.predict_quantiles(x, np.nan), "not quantiles"),
+        (lambda e, x: e.predict_quantiles(x, "median"), "not numbers"),
         (lambda e, x: e.predict_routed(x, ["all"]), "2500 rows"),
         (lambda e, x: e.predict_routed(x[:2], ["all", "most"]), "'most'"),
         (lambda e, x: e.predict_routed(x[:2], ["all", None]), "None"),

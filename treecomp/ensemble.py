@@ -4,20 +4,24 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Iterator, Mapping
+from functools import partial
 from typing import Any, overload
 
 from treecomp.cache.sources import Name
 from treecomp.collecting import collect_members
 from treecomp.description import all_feature_names
-from treecomp.errors import InputError
 from treecomp.forest import Array
 from treecomp.inputs import Matching, Unseen
 from treecomp.model import Model
 from treecomp.portable import CompiledBase
 from treecomp.process.float_mode import in_default_float_mode
+from treecomp.process.forks import cached_property
+from treecomp.runtime.ensemble import spread
+from treecomp.runtime.ensemble.layouts import TileScorers
+from treecomp.runtime.ensemble.routing import Router
+from treecomp.runtime.ensemble.shap import explain_blend
 from treecomp.runtime.members import Members
 from treecomp.runtime.results import without_single_axis
-from treecomp.runtime.tile_scorers import TileScorers
 from treecomp.targets import Targets
 from treecomp.trainer_options import translate_for_ensemble
 
@@ -64,7 +68,7 @@ class Ensemble(CompiledBase):
     def __getitem__(self, names: Iterable[Name]) -> Model | Ensemble: ...
     def __getitem__(self, names: Name | Iterable[Name]) -> Model | Ensemble:
         """Return the member of that name, or for a list of names an ensemble of those, in that order."""
-        if isinstance(names, str | bytes) or not isinstance(names, Iterable):
+        if isinstance(names, str) or not isinstance(names, Iterable):
             return self.member(names)
         return Ensemble(self._members.subset(self._members.by_name.distinct_numbers(names)))
 
@@ -131,9 +135,7 @@ class Ensemble(CompiledBase):
         **trainer_options: Any,
     ) -> Array:
         """Return `predict_sum` divided by the sum of the weights."""
-        weights = self._members.by_name.weights(weights)
-        if weights.sum() == 0:
-            raise InputError("The weights add up to zero, so they give no mean. Use predict_sum.")
+        weights = self._members.by_name.mean_weights(weights)
         if trainer_options:
             raw_score, columns, n_jobs = translate_for_ensemble(
                 trainer_options, self._members, X, raw_score, columns, n_jobs
@@ -144,11 +146,11 @@ class Ensemble(CompiledBase):
         return without_single_axis(total)
 
     @in_default_float_mode
-    def predict_routed(
+    def predict_quantiles(
         self,
         /,
         X: Any,
-        keys: Any,
+        quantiles: Any,
         *,
         raw_score: bool = False,
         columns: Matching = "name",
@@ -156,14 +158,82 @@ class Ensemble(CompiledBase):
         n_jobs: int | None = None,
         **trainer_options: Any,
     ) -> Array:
-        """Return, for each row, the prediction of the member that its key names."""
+        """Return `numpy.quantile` across the members: (rows, quantiles), or (rows,) for a single number."""
+        quantiles = spread.checked_quantiles(quantiles)
         if trainer_options:
             raw_score, columns, n_jobs = translate_for_ensemble(
                 trainer_options, self._members, X, raw_score, columns, n_jobs
             )
         rows, scorer = self._scorers.prepare(X, bool(raw_score), columns, unseen, n_jobs)
-        member_of_row = self._members.by_name.numbers(keys, rows.count)
-        return without_single_axis(scorer.routed(rows, member_of_row, n_jobs))
+        summarize = partial(spread.quantiles_of, quantiles=quantiles.reshape(-1))
+        values = scorer.summarized(rows, summarize, quantiles.size, n_jobs)
+        return without_single_axis(values if quantiles.ndim else values[:, 0])
+
+    @in_default_float_mode
+    def predict_std(
+        self,
+        /,
+        X: Any,
+        *,
+        raw_score: bool = False,
+        columns: Matching = "name",
+        unseen: Unseen = None,
+        n_jobs: int | None = None,
+        **trainer_options: Any,
+    ) -> Array:
+        """Return `numpy.std` across the members, which divides by their number."""
+        if trainer_options:
+            raw_score, columns, n_jobs = translate_for_ensemble(
+                trainer_options, self._members, X, raw_score, columns, n_jobs
+            )
+        rows, scorer = self._scorers.prepare(X, bool(raw_score), columns, unseen, n_jobs)
+        return without_single_axis(scorer.summarized(rows, spread.deviation_of, 1, n_jobs)[:, 0])
+
+    def predict_routed(
+        self,
+        /,
+        X: Any,
+        keys: Any,
+        *,
+        default: Name | float | None = None,
+        raw_score: bool = False,
+        columns: Matching = "name",
+        unseen: Unseen = None,
+        n_jobs: int | None = None,
+        **trainer_options: Any,
+    ) -> Array:
+        """Return, for each row, the prediction of the member that its key names.
+
+        `keys` has one for each row, or is the name of their column. A row with an unknown or missing key is
+        an error, unless `default` is the name of the member that takes it, or NaN.
+        """
+        if trainer_options:
+            raw_score, columns, n_jobs = translate_for_ensemble(
+                trainer_options, self._members, X, raw_score, columns, n_jobs
+            )
+        return self._router.predict(X, keys, default, raw_score, columns, unseen, n_jobs)
+
+    @in_default_float_mode
+    def explain(
+        self,
+        X: Any,
+        *,
+        weights: Any = None,
+        columns: Matching = "name",
+        unseen: Unseen = None,
+        n_jobs: int | None = None,
+    ) -> Any:
+        """Return the SHAP values of `predict_mean(X, raw_score=True)`, of shape (rows, features + 1).
+
+        The features are `feature_names`, or the columns of `X` where those are taken by position. The bias
+        comes last. The result is sparse where that of every member is.
+        """
+        weights = self._members.by_name.mean_weights(weights)
+        return explain_blend(self._members, self.feature_names, X, weights, columns, unseen, n_jobs)
+
+    @cached_property
+    def _router(self) -> Router:
+        return Router(self._members)
 
     def __repr__(self) -> str:
         targets = ", ".join(map(str, self._members.targets))

@@ -99,7 +99,8 @@ def translate_for_ensemble(
     )
     if wants_other_result:
         name = next(name for name in trainer_options if name in RESULT_OPTIONS and trainer_options[name])
-        raise InputError(f"An ensemble takes no {name}. Give it to the predict of ensemble.member(name).")
+        remedy = "Call ensemble.explain, or give" if "contrib" in name else "Give"
+        raise InputError(f"An ensemble takes no {name}. {remedy} it to the predict of ensemble.member(name).")
     if start_iteration or num_iteration:
         raise InputError(
             "An ensemble takes no iteration_range, since its members may differ in length. "

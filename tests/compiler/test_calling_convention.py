@@ -10,7 +10,7 @@ from tests.support.kinds import lightgbm_text, stump
 from tests.support.plans import forest_of, stored_of
 from treecomp import Target
 from treecomp.compiler import ABI, Plan, choose_config, interface, make_plan
-from treecomp.compiler.ensemble.tables import MEMBER
+from treecomp.compiler.ensemble import tables as ensemble
 from treecomp.compiler.kernels import all_kernels
 from treecomp.compiler.llvm.module import render
 from treecomp.compiler.python import tables as python
@@ -21,7 +21,7 @@ from treecomp.compiler.walk.tables import node_record
 # If a test here fails, raise ABI and add its hashes. Change those of a number only until it is released.
 PINNED = {
     3: {"tables": "66e459c1b4d62252", "interface": "93ef199a0116a4db"},
-    4: {"tables": "8cca7529f0a861b1", "interface": "93ef199a0116a4db"},
+    4: {"tables": "8cca7529f0a861b1", "interface": "17053b55706b57b4"},
 }
 TARGETS = [Target.parse(name) for name in ("x86-64", "x86-64-v2", "x86-64-v3", "x86-64-v4", "aarch64")]
 TASKS = ("scores", "leaves", "explain")
@@ -75,7 +75,9 @@ def test_the_interface():
     groups = sorted(TableGroup.__subclasses__(), key=lambda group: group.SECTION)
     facts = [(int(group.SECTION), group.section_record().descr) for group in groups]
     facts += [element.descr for group in groups for element in group.array_elements().values()]
-    facts += [record.descr for record in (interface.COLUMN, interface.CSR_MATRIX, MEMBER)]
+    facts += [record.descr for record in (interface.COLUMN, interface.CSR_MATRIX, interface.MASK_MAKER)]
+    facts += [record.descr for record in (ensemble.MEMBER, ensemble.SHARED_CHANNEL, ensemble.MEMBER_CHANNEL)]
+    facts += [ensemble.NIBBLE_BITS, ensemble.MOST_NIBBLES, ensemble.MASKS_PER_NIBBLE]
     facts += [record.descr for record in (python.INTERPRETER, python.ENTRY_CONTEXT, python.READER_CONTEXT)]
     facts += [python.FIELD.descr, *((each.name, each.value) for each in (*python.Storage, *python.ValueKind))]
     facts += [(column_type.name, column_type.value) for column_type in interface.ColumnType]

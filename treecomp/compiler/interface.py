@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from treecomp.compiler.llvm.signature import Signature
-from treecomp.compiler.llvm.types import I64, POINTER, PointerTo
+from treecomp.compiler.llvm.types import I64, POINTER, U8, PointerTo
 from treecomp.compiler.tables import record
 
 ABI = 4  # Stored code of any other number is never run. Its forest is compiled again.
@@ -56,6 +56,10 @@ CSR_MATRIX = record(
     entry_count="<i8",
 )
 
+# What makes the masks of a model's numeric conditions in place of its own binning, as an ensemble does.
+MASK_MAKER = record(function="<i8", context="<i8")
+MAKE_MASKS = Signature(context=POINTER, first_row=I64, masks=PointerTo(U8, no_alias=True))  # For one block.
+
 # Runs a model's task on rows, and returns 0 or OUT_OF_MEMORY. Its caller sets the default float mode.
 DRIVER = Signature(
     I64,
@@ -66,6 +70,7 @@ DRIVER = Signature(
     columns=PointerTo(COLUMN),
     row_count=I64,
     margins=POINTER,  # Null, or what replaces the base margins. It is laid out like the raw scores.
+    mask_maker=POINTER,  # Null, or a MASK_MAKER. It is only for scores, and for dense columns.
     out=POINTER,
     raw=I64,  # Whether to skip the link function.
 )

@@ -20,6 +20,8 @@ from treecomp.compiler.block.emit_sums import emit_sum
 from treecomp.compiler.config import KernelConfig
 from treecomp.compiler.driver.emit import emit_driver
 from treecomp.compiler.ensemble.emit import emit_ensemble
+from treecomp.compiler.ensemble.emit_masks import emit_shared_masks
+from treecomp.compiler.ensemble.emit_ranks import emit_shared_ranks
 from treecomp.compiler.llvm.backend import to_object
 from treecomp.compiler.llvm.module import Emitter, render
 from treecomp.compiler.python.emit_entry import emit_python_entry
@@ -95,6 +97,8 @@ def all_kernels(config: KernelConfig) -> dict[str, Kernel]:
     if config.task == "scores":
         stages["entry"] = _fixed_kernel(emit_python_entry)
         stages["readers"] = _fixed_kernel(emit_readers)
+        stages["shared_ranks"] = _kernel(config, emit_shared_ranks, ["block_rows"])
+        stages["shared_masks"] = _kernel(config, emit_shared_masks, ["block_rows"])
         stages["ensemble"] = _kernel(config, emit_ensemble, ["block_rows"], callees=_names(stages))
     return stages
 

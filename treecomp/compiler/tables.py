@@ -105,11 +105,17 @@ def assemble(groups: Iterable[TableGroup]) -> Array:
         pieces.append((group.SECTION * SECTION_BYTES, section))
     require_room(size)
 
-    unaligned = np.zeros(size + ALIGNMENT, np.uint8)
-    buffer = unaligned[-unaligned.ctypes.data % ALIGNMENT :][:size]
+    buffer = aligned_empty(size)
+    buffer[:] = 0
     for offset, piece in pieces:
         buffer[offset : offset + piece.nbytes] = piece.view(np.uint8)
     return buffer
+
+
+def aligned_empty(size: int) -> Array:
+    """So many bytes, with any content."""
+    unaligned = np.empty(size + ALIGNMENT, np.uint8)
+    return unaligned[-unaligned.ctypes.data % ALIGNMENT :][:size]
 
 
 def require_room(size: int) -> None:

@@ -41,7 +41,7 @@ class DictRows(FrameRows):
         """`columns` has a sequence of `count` values for each of the keys that a model may read."""
         self.keys = tuple(keys)
         self.columns = columns
-        opened = {key: _open_column(str(key), values) for key, values in columns.items()}
+        opened = {key: open_sequence(str(key), values) for key, values in columns.items()}
         contents = tuple(opened[key][0] if key in opened else _UNREAD for key in keys)
         super().__init__(
             count,
@@ -94,7 +94,7 @@ class DictRows(FrameRows):
 def open_dict(data: Mapping[Any, Any], schemas: Sequence[Schema]) -> DictRows:
     """One row, or a dict of columns."""
     values = {key: data[key] for key in _wanted_keys(data, schemas)}
-    lengths = {key: len(value) for key, value in values.items() if _is_column(value)}
+    lengths = {key: len(value) for key, value in values.items() if is_column(value)}
     if not lengths:
         return DictRows(1, list(data), {key: [value] for key, value in values.items()})
     first_key, count = next(iter(lengths.items()))
@@ -134,13 +134,13 @@ def _generated_names(schema: Schema) -> list[tuple[str, ...]]:
     return [tuple(f"{prefix}{number}" for number in range(schema.feature_count)) for prefix in prefixes]
 
 
-def _is_column(value: object) -> bool:
+def is_column(value: object) -> bool:
     if isinstance(value, np.ndarray):
         return value.ndim > 0
     return isinstance(value, Sized) and not isinstance(value, str | bytes | Mapping | Set)
 
 
-def _open_column(name: str, values: Any) -> tuple[Content, Column]:
+def open_sequence(name: str, values: Any) -> tuple[Content, Column]:
     if isinstance(values, np.ndarray):
         array = np.asarray(values)
         mask = np.ma.getmaskarray(values) if is_instance(values, "numpy.ma", "MaskedArray") else None

@@ -52,6 +52,19 @@ class FrameRows(Rows):
             [columns[position].read(0, self.count, reading) for position, reading in requests]
         )
 
+    def column(self, position: int) -> tuple[Content, Column]:
+        return self._contents[position], self._opened([Request(position)])[position]
+
+    def without(self, position: int) -> FrameRows:
+        """The other columns."""
+        kept = [each for each in range(len(self.names)) if each != position]
+        return FrameRows(
+            self.count,
+            tuple(self.names[each] for each in kept),
+            tuple(self._contents[each] for each in kept),
+            lambda positions: self._open_columns([kept[each] for each in positions]),
+        )
+
     def coded_columns(self, schema: Schema, columns: Matching) -> dict[Hashable, Labels]:
         return {
             self.names[request.column]: labels

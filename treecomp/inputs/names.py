@@ -34,8 +34,7 @@ def match_columns(
     for position, name in enumerate(names):
         positions_by_name.setdefault(stored_name(name, schema), []).append(position)
     if missing := [name for name in wanted if name not in positions_by_name]:
-        # A frame that was made from a bare array has the names 0, 1, 2 and so on.
-        if noun == "column" and all(name == str(position) for position, name in enumerate(names)):
+        if noun == "column" and is_numbered(names):
             check_width(len(names), schema)
             return range(len(names))
         raise InputError(_missing_message(missing, names, schema, noun))
@@ -44,6 +43,11 @@ def match_columns(
             f"The data has more than one {noun} called {listed(repeated)}. Drop or rename all but one."
         )
     return [positions_by_name[name][0] for name in wanted]
+
+
+def is_numbered(names: Sequence[str]) -> bool:
+    """A frame that was made from a bare array has the names 0, 1, 2 and so on."""
+    return all(name == str(position) for position, name in enumerate(names))
 
 
 def listed(names: Sequence[object]) -> str:

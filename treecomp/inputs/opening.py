@@ -20,7 +20,7 @@ from treecomp.inputs.objects import array_column, content_of_array
 from treecomp.inputs.request import Values
 from treecomp.inputs.rows import NoRows, Rows
 from treecomp.inputs.sparse import SparseRows
-from treecomp.process.libraries import is_arrow, is_instance
+from treecomp.process.libraries import is_arrow, is_instance, is_sparse
 
 _REMEDY = "Pass an array, a dict, a list of rows, a data frame, an Arrow table or a SciPy sparse matrix."
 # These offer Arrow's interface too, but are read by their own.
@@ -38,7 +38,7 @@ def open_rows(data: Any, schemas: Sequence[Schema] = ()) -> Rows:
     `schemas` are the models that will find their columns by name. A dict's other keys may hold anything.
     """
     # First, since a DOK matrix is also a dict.
-    if is_instance(data, "scipy.sparse", "spmatrix") or is_instance(data, "scipy.sparse", "sparray"):
+    if is_sparse(data):
         _check_numbers(data)
         # LightGBM turns every other class into CSR, even csc_array.
         return SparseRows(data, is_flushed=is_instance(data, "scipy.sparse", "csc_matrix"))

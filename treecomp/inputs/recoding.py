@@ -10,10 +10,11 @@ import numpy as np
 
 from treecomp.errors import InputError, warn
 from treecomp.inputs.labels import Codebook, Encoding, Finding, is_missing, is_number
-from treecomp.inputs.request import DEFERRED, Reading, Values
+from treecomp.inputs.request import Reading, Values
 
 MISSING_INDEX = -1  # As in pandas. It picks the last entry of a `_RecodingTable`.
 
+_FEWEST_COUNTED = 512
 _MIXED_ERROR = (
     "both text and numbers, which for these labels are codes. Make them all labels, or missing values."
 )
@@ -45,12 +46,8 @@ class Dictionary:
         table = self._tables[reading.encoding]
         codes = table.codes.take(indices)
         if table.is_reported.any():
-            is_reported = table.is_reported.take(indices)
-            if reading.defers_reports:
-                codes[is_reported] = DEFERRED
-            else:
-                reported_indices = dict.fromkeys(indices[is_reported].tolist())
-                self._report([table.findings[index] for index in reported_indices])
+            reported_indices = dict.fromkeys(indices[table.is_reported.take(indices)].tolist())
+            self._report([table.findings[index] for index in reported_indices])
         return reading.convert(codes)
 
     def _make_table(self, encoding: Encoding) -> _RecodingTable:
@@ -74,10 +71,21 @@ class Dictionary:
 
 def recode_numbers(name: str, numbers: Values, is_present: Values | None, reading: Reading) -> Values:
     """Take plain numbers or booleans as labels."""
-    distinct, indices = np.unique(numbers, return_inverse=True)
+    distinct, indices = _factorize(numbers)
     if is_present is not None:
         indices = np.where(is_present, indices, MISSING_INDEX)
     return Dictionary(name, scalars(distinct)).recode(indices, reading)
+
+
+def _factorize(numbers: Values) -> tuple[Values, Values]:
+    """Return the distinct numbers, and each one's index among them. A short range needs no sort."""
+    if numbers.dtype.kind in "iu" and numbers.dtype != np.uint64 and len(numbers) >= _FEWEST_COUNTED:
+        lowest = int(numbers.min())
+        if int(numbers.max()) - lowest < len(numbers):
+            offsets = np.subtract(numbers, lowest, dtype=np.int64)
+            occurs = np.bincount(offsets) > 0
+            return np.flatnonzero(occurs) + lowest, (np.cumsum(occurs) - 1).take(offsets)
+    return np.unique(numbers, return_inverse=True)
 
 
 def scalars(array: Values) -> list[Any]:

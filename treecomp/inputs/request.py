@@ -16,9 +16,6 @@ Values = NDArray[Any]
 
 _FLOAT64_BYTES = 8
 
-# The code of a label whose error or warning is put off, until it is known which model scores that row.
-DEFERRED = -math.inf
-
 
 class Reading(NamedTuple):
     """How stored values become a model's inputs. The default leaves them as they are."""
@@ -27,7 +24,6 @@ class Reading(NamedTuple):
     missing_value: float | None = None  # A number that becomes NaN.
     absent_is_missing: bool = False  # Of sparse input, where an absent entry is otherwise 0.
     encoding: Encoding | None = None  # Turns labels into codes.
-    defers_reports: bool = False  # See DEFERRED.
 
     @classmethod
     def for_model(

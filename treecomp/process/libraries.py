@@ -13,3 +13,7 @@ def is_instance(value: object, module: str, class_name: str) -> bool:
 def is_arrow(value: object) -> bool:
     """Whether it offers its data through Arrow's PyCapsule interface."""
     return hasattr(value, "__arrow_c_stream__") or hasattr(value, "__arrow_c_array__")
+
+
+def is_sparse(value: object) -> bool:
+    return is_instance(value, "scipy.sparse", "spmatrix") or is_instance(value, "scipy.sparse", "sparray")

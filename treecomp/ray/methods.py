@@ -17,6 +17,7 @@ from treecomp.forest import Array
 from treecomp.other_results import task_of
 from treecomp.portable import CompiledBase
 from treecomp.runtime.arguments import base_margins
+from treecomp.runtime.ensemble.keys import UNKNOWN, MemberKeys
 from treecomp.runtime.members import Members
 from treecomp.trainer_options import RESULT_OPTIONS, Options, translate, translate_for_ensemble
 
@@ -62,7 +63,7 @@ def _keys_by_row(keys: Any, members: Members, row_count: int) -> Array:
     has_mixed_types = len({type(name) for name in members.names}) > 1
     # NumPy would turn the numbers among mixed names into text.
     names = np.array(members.names, object if has_mixed_types else None)
-    return names[members.by_name.numbers(keys, row_count)]
+    return names[MemberKeys(members.names).numbers(keys, row_count, UNKNOWN)]
 
 
 # Each function checks the option against the whole input. It returns an array whose first axis is the rows,

@@ -93,20 +93,6 @@ class MemberNames:
             listed += ", ..."
         raise UnknownMemberError(f"No member is named {name!r}. Use one of the ensemble's `names`: {listed}.")
 
-    def numbers(self, keys: Any, row_count: int) -> Array:
-        """For each row, the number of the member that its key names."""
-        # By way of Python objects: NumPy would turn a null into a category, or a number into text.
-        listed = keys.to_pylist() if hasattr(keys, "to_pylist") else keys
-        array = np.asarray(listed, object if isinstance(listed, list | tuple) else None)
-        if array.shape != (row_count,):
-            raise InputError(
-                f"keys has shape {array.shape}, and there are {row_count} rows. Give one key a row."
-            )
-        if array.dtype == object:
-            return np.fromiter(map(self.number, array), np.int32, row_count)
-        distinct_keys, key_of_row = np.unique(array, return_inverse=True)
-        return np.array([self.number(key) for key in distinct_keys.tolist()], np.int32)[key_of_row]
-
     def weights(self, weights: Any) -> Array:
         """One finite float64 for each member, from None, a list, or a dict or Series by name."""
         member_count = len(self._names)
@@ -125,6 +111,13 @@ class MemberNames:
         is_finite = np.isfinite(array)
         if not is_finite.all():
             raise InputError(f"The weight of member {self._names[int(is_finite.argmin())]!r} is not finite.")
+        return array
+
+    def mean_weights(self, weights: Any) -> Array:
+        """The same, where the result is divided by their sum."""
+        array = self.weights(weights)
+        if array.sum() == 0:
+            raise InputError("The weights add up to zero, so they give no mean. Use predict_sum.")
         return array
 
     def _in_member_order(self, weights: Any) -> list[Any]:

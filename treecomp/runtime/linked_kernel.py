@@ -39,14 +39,17 @@ class LinkedKernel:
         iterations: range | None = None,
         raw: bool = True,
         margins: Array | None = None,
+        span: range | None = None,
         n_jobs: int | None = None,
     ) -> Array:
-        """Return (rows, width) results. `margins` comes from `base_margins`."""
+        """Return (rows, width) results, of all rows or those in `span`. `margins` is from `base_margins`."""
         plan = self.plan
         if iterations is None:
             iterations = range(plan.default_iteration_count)
         assert 0 <= iterations.start <= iterations.stop <= plan.iteration_count
-        out = np.empty((rows.count, plan.width(raw=raw, iterations=iterations)), plan.result_dtype)
+        first_row = 0 if span is None else span.start
+        row_count = rows.count if span is None else len(span)
+        out = np.empty((row_count, plan.width(raw=raw, iterations=iterations)), plan.result_dtype)
         out_address = out.ctypes.data
 
         def run_span(start: int, stop: int) -> None:
@@ -59,11 +62,15 @@ class LinkedKernel:
                 columns=piece.table.ctypes.data,
                 row_count=stop - start,
                 margins=0 if margins is None else margins[start:].ctypes.data,
-                out=out_address + start * out.strides[0],
+                mask_maker=0,
+                out=out_address + (start - first_row) * out.strides[0],
                 raw=raw,
             )
             check_status(status)
 
+        if span is not None:
+            run_span(span.start, span.stop)
+            return out
         threads, span_rows = divide_rows(rows.count, row_seconds(plan, rows), plan.config.block_rows, n_jobs)
         run_spans(run_span, rows.spans(requests, span_rows), threads)
         return out

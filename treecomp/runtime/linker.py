@@ -14,7 +14,7 @@ _CALLING_STAGES = {"sparse_masks", "driver", "ensemble"}  # They call earlier st
 # The further functions of a stage, whose names are its main one's plus these.
 _FURTHER_FUNCTIONS = {
     "driver": ["_matrix"],
-    "ensemble": ["_stage"],
+    "ensemble": ["_stage", "_routed"],
     "readers": ["_lists", "_arrays", "_arrow"],
 }
 _library_numbers = itertools.count()

@@ -110,6 +110,11 @@ class Members:
         for selector, code in zip(unlinked, _find_or_compile(needs, n_jobs), strict=True):
             selector.link(code)
 
+    def take_sparse_rows(self) -> bool:
+        """Whether all of them read a CSR matrix as it is."""
+        plans = [selector.kernel().plan for selector in self.selectors]
+        return all(plan.config.sparse or not plan.features for plan in plans)
+
     def target_in_use(self, task: Task = "scores") -> Target:
         return self.selectors[0].selected_code(task).target
 

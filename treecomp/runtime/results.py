@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import sys
 from typing import Any
 
 import numpy as np
 
 from treecomp.compiler import Plan
 from treecomp.forest import Array, Schema
+from treecomp.process.libraries import is_sparse
 
 
 def without_single_axis(results: Array) -> Array:
@@ -25,16 +25,8 @@ def lay_out_shap_values(values: Array, plan: Plan, schema: Schema, data: object)
     full_width = schema.feature_count + 1
     columns = np.array([*plan.features, schema.feature_count])
     values = values.reshape(row_count, plan.output_count, len(columns))
-    sparse = sys.modules.get("scipy.sparse")
-    if schema.conventions.shap_of_sparse_input_is_sparse and sparse and sparse.issparse(data):
-        matrices = []
-        for output in range(plan.output_count):
-            used = sparse.csr_matrix(values[:, output])
-            matrix = sparse.csr_matrix(
-                (used.data, columns[used.indices], used.indptr), (row_count, full_width)
-            )
-            matrices.append(matrix.tocsc() if isinstance(data, sparse.csc_matrix) else matrix)
-        return matrices if plan.output_count > 1 else matrices[0]
+    if wants_sparse_shap_values(schema, data):
+        return sparse_shap_values(values, columns, full_width, data)
     if len(columns) < full_width:
         all_values = np.zeros((row_count, plan.output_count, full_width), values.dtype)
         all_values[:, :, columns] = values
@@ -42,3 +34,21 @@ def lay_out_shap_values(values: Array, plan: Plan, schema: Schema, data: object)
     if schema.conventions.shap_has_output_axis and plan.output_count > 1:
         return values
     return values.reshape(row_count, plan.output_count * full_width)
+
+
+def wants_sparse_shap_values(schema: Schema, data: object) -> bool:
+    return schema.conventions.shap_of_sparse_input_is_sparse and is_sparse(data)
+
+
+def sparse_shap_values(values: Array, columns: Array, full_width: int, data: object) -> Any:
+    """A matrix, or a list with one for each output. `values` is (rows, outputs, those columns)."""
+    import scipy.sparse
+
+    matrices = []
+    for output_values in values.swapaxes(0, 1):
+        used = scipy.sparse.csr_matrix(output_values)
+        matrix = scipy.sparse.csr_matrix(
+            (used.data, columns[used.indices], used.indptr), (len(values), full_width)
+        )
+        matrices.append(matrix.tocsc() if isinstance(data, scipy.sparse.csc_matrix) else matrix)
+    return matrices if len(matrices) > 1 else matrices[0]

@@ -83,9 +83,19 @@ def read_row(f: Function, columns: Pointer, column_count: Value, row: Value, val
         for case in f.switch(column.type, ColumnType):
             values[index] = _widened(Pointer.from_address(address, Type.of(case.dtype))[0], case)
         with f.when(column.validity != 0):
-            bit = column.validity + row
-            is_valid = ((_byte_with(bit) >> (bit & 7)) & 1) != 0
-            values[index] = is_valid.select(values[index], math.nan)
+            values[index] = _is_set(column.validity + row).select(values[index], math.nan)
+
+
+def read_listed_rows(f: Function, column: Record, rows: Pointer, row_count: Value, values: Pointer) -> None:
+    """Copy those rows of one column to float64 `values`."""
+    address = column.address
+    stride = column.stride
+    for case in f.switch(column.type, ColumnType):
+        cells = Pointer.from_address(address, Type.of(case.dtype))
+        with f.range(0, row_count) as index:
+            values[index] = _widened(cells.plus_bytes(rows[index] * stride)[0], case)
+    with f.when(column.validity != 0), f.range(0, row_count) as index:
+        values[index] = _is_set(column.validity + rows[index]).select(values[index], math.nan)
 
 
 def read_matrix_row(
@@ -118,6 +128,10 @@ def _widened(value: Value, column_type: ColumnType) -> Value:
 
 def _byte_with(bit_address: Value) -> Value:
     return Pointer.from_address(bit_address >> 3, U8)[0].to(I64)
+
+
+def _is_set(bit_address: Value) -> Value:
+    return ((_byte_with(bit_address) >> (bit_address & 7)) & 1) != 0
 
 
 def _mark_missing(f: Function, first_bit: Value, out: Pointer) -> None:

@@ -19,14 +19,12 @@ from treecomp.compiler.binning.plan_bounds import exact_bounds
 from treecomp.compiler.binning.plan_search import plan_searches
 from treecomp.compiler.binning.tables import (
     COLUMNS_PER_GROUP,
-    CONDITION,
     FIRST_CONDITION_MASK,
-    HIGH_NIBBLE_MASKS,
     NumericTables,
     SplitConditions,
+    make_conditions,
 )
 from treecomp.compiler.config import KernelConfig
-from treecomp.compiler.tables import records
 from treecomp.forest import Array, Forest, SplitKind
 
 BOUNDS_PER_CHANNEL = 255  # A bin is one byte.
@@ -81,7 +79,9 @@ def plan_numeric(
         cells=searches.cells,
         bounds=searches.bounds,
         pivots=searches.pivots,
-        conditions=_conditions(config, rank[starts_condition], splits.missing_goes_right[starts_condition]),
+        conditions=make_conditions(
+            rank[starts_condition], splits.missing_goes_right[starts_condition], config.mask_bytes
+        ),
     )
 
     unsort = np.empty_like(order)
@@ -116,11 +116,3 @@ def _starts_run(values: Array) -> Array:
     differs = np.ones(len(values), bool)
     differs[1:] = values[1:] != values[:-1]
     return differs
-
-
-def _conditions(config: KernelConfig, rank: Array, missing_goes_right: Array) -> Array:
-    """Which nibble masks make each condition. See `CONDITION`."""
-    high_nibble, low_nibble = np.divmod(rank, 16)
-    high_mask = np.where(missing_goes_right, HIGH_NIBBLE_MASKS, 0) + 1 + high_nibble
-    low_mask = 2 * HIGH_NIBBLE_MASKS + low_nibble
-    return records(CONDITION, len(rank), high=high_mask * config.mask_bytes, low=low_mask * config.mask_bytes)

@@ -6,7 +6,9 @@ from dataclasses import dataclass
 from enum import IntEnum
 from typing import NamedTuple
 
-from treecomp.compiler.tables import Section, TableGroup, array, number, record
+import numpy as np
+
+from treecomp.compiler.tables import Section, TableGroup, array, number, record, records
 from treecomp.forest import Array
 
 COLUMNS_PER_GROUP = 8  # Gathered together: one cache line of a float64 row.
@@ -62,6 +64,22 @@ HIGH_NIBBLE_MASKS = 18
 LOW_NIBBLE_MASKS = 16
 # Byte offsets into those masks. The condition's mask is high[1] | (high[0] & low).
 CONDITION = record(high="<u2", low="<u2")
+
+
+def make_conditions(rank: Array, missing_goes_right: Array, mask_bytes: int) -> Array:
+    high_nibble, low_nibble = np.divmod(rank, 16)
+    high_mask = np.where(missing_goes_right, HIGH_NIBBLE_MASKS, 0) + 1 + high_nibble
+    low_mask = 2 * HIGH_NIBBLE_MASKS + low_nibble
+    return records(CONDITION, len(rank), high=high_mask * mask_bytes, low=low_mask * mask_bytes)
+
+
+def read_conditions(conditions: Array, mask_bytes: int) -> tuple[Array, Array]:
+    """Return what `make_conditions` was given."""
+    high_mask = conditions["high"].astype(np.int32) // mask_bytes
+    missing_goes_right = high_mask >= HIGH_NIBBLE_MASKS
+    high_nibble = high_mask - np.where(missing_goes_right, HIGH_NIBBLE_MASKS, 0) - 1
+    low_nibble = conditions["low"].astype(np.int32) // mask_bytes - 2 * HIGH_NIBBLE_MASKS
+    return 16 * high_nibble + low_nibble, missing_goes_right
 
 
 @dataclass(frozen=True, kw_only=True)

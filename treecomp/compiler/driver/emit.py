@@ -89,6 +89,7 @@ def _emit_matrix_driver(module: ir.Module, driver: str, config: KernelConfig) ->
             columns=memory.columns,
             row_count=args.row_count,
             margins=f.null(),
+            mask_maker=f.null(),
             out=args.out,
             raw=args.raw,
         )

@@ -10,20 +10,23 @@ for each block of rows:
 from __future__ import annotations
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from types import SimpleNamespace
 from typing import NamedTuple
 
+from treecomp.compiler.binning.emit_categorical import CATEGORICAL
 from treecomp.compiler.binning.emit_gather import staged_stride
 from treecomp.compiler.binning.emit_group import make_group_masks
 from treecomp.compiler.binning.emit_prefetch import Prefetcher
-from treecomp.compiler.binning.tables import COLUMNS_PER_GROUP
+from treecomp.compiler.binning.tables import COLUMNS_PER_GROUP, CategoricalTables
 from treecomp.compiler.block.emit_leaf_numbers import LEAF_NUMBERS
 from treecomp.compiler.block.emit_route import ROUTE, route_scratch
 from treecomp.compiler.block.emit_sums import SUM, sums_stride
 from treecomp.compiler.block.tables import BlockTables
 from treecomp.compiler.driver.emit_call import DriverCall
+from treecomp.compiler.interface import MAKE_MASKS, MASK_MAKER
 from treecomp.compiler.llvm.function import Argument, Variable
+from treecomp.compiler.llvm.pointers import Pointer
 from treecomp.compiler.llvm.scratch import Arrays, scratch
 from treecomp.compiler.llvm.types import F64, U32
 from treecomp.compiler.llvm.values import Value
@@ -137,12 +140,54 @@ def _make_sparse_masks(call: DriverCall, block: _Block) -> None:
 
 
 def _make_masks(call: DriverCall, block: _Block) -> None:
+    if call.config.task != "scores":
+        _bin_columns(call, block)
+        return
+    with call.f.if_else(call.args.mask_maker.address() != 0) as (given, own):
+        with given:
+            _ask_mask_maker(call, block)
+        with own:
+            _bin_columns(call, block)
+
+
+def _ask_mask_maker(call: DriverCall, block: _Block) -> None:
+    """Category sets and linear leaves still read the model's own staged columns."""
+    f = call.f
+    config = call.config
+    masks = block.memory.masks
+    maker = call.args.mask_maker.cast(MASK_MAKER).at(0)
+    context = Pointer.from_address(maker.context)
+    f.call(maker.function, MAKE_MASKS, context=context, first_row=block.first_row, masks=masks)
+    if not (config.categorical or config.linear):
+        return
+    with f.range(0, call.model.column_count, COLUMNS_PER_GROUP) as first_column:
+        group = first_column / COLUMNS_PER_GROUP
+        first_channels = TableView(call.args.tables, CategoricalTables).first_channels + group
+        with nullcontext() if config.linear else f.when(first_channels[0] < first_channels[1]):
+            staged = _stage_group(call, block, first_column)
+            if config.categorical:
+                call.run(
+                    "categorical",
+                    CATEGORICAL,
+                    staged=staged,
+                    row_count=block.row_count,
+                    column_group=group,
+                    masks=masks,
+                )
+
+
+def _stage_group(call: DriverCall, block: _Block, first_column: Value) -> Pointer:
+    staged: Pointer = block.memory.staged
+    if call.config.linear:
+        staged += first_column * staged_stride(call.config)
+    call.gather(first_column, block.first_row, block.row_count, staged)
+    return staged
+
+
+def _bin_columns(call: DriverCall, block: _Block) -> None:
     config = call.config
     with call.f.range(0, call.model.column_count, COLUMNS_PER_GROUP) as first_column:
-        staged = block.memory.staged
-        if config.linear:
-            staged += first_column * staged_stride(config)
-        call.gather(first_column, block.first_row, block.row_count, staged)
+        staged = _stage_group(call, block, first_column)
         prefetcher = Prefetcher(
             call.f,
             config,

@@ -1,4 +1,4 @@
-"""How the ensemble kernel is called. Its member table holds addresses, so the runtime makes it."""
+"""How the ensemble kernels are called. These tables are never stored: the runtime makes them."""
 
 from __future__ import annotations
 
@@ -6,6 +6,25 @@ from treecomp.compiler.interface import COLUMN
 from treecomp.compiler.llvm.signature import Signature
 from treecomp.compiler.llvm.types import F64, I64, POINTER, PointerTo
 from treecomp.compiler.tables import record
+
+NIBBLE_BITS = 4
+MOST_NIBBLES = 6  # Of a shared rank.
+# For each nibble of a shared channel's ranks, lowest first, a block has the masks of "at least 0" to
+# "at least 16". The highest nibble has them twice: without the missing values, and then with them.
+MASKS_PER_NIBBLE = 17
+
+# One way to read a staged column, with all the members' bounds on it.
+SHARED_CHANNEL = record(
+    column="<i8",
+    missing_band="<f8",  # A value is missing unless its magnitude exceeds this.
+    first_bound="<i8",  # Of a full binary tree in Eytzinger order, whose root is at 1.
+    levels="<i8",
+    nibble_count="<i8",
+    first_mask="<i8",  # Among a block's nibble masks.
+)
+# One of a member's own channels. Each of its conditions is a uint32: the least rank that goes right. If
+# missing values go right too, MASKS_PER_NIBBLE is added to its highest nibble.
+MEMBER_CHANNEL = record(first_mask="<u4", nibble_count="<u4", end_condition="<u4")
 
 MEMBER = record(
     driver="<i8",
@@ -16,12 +35,17 @@ MEMBER = record(
     first_column="<i8",  # In `column_numbers`.
     column_count="<i8",
     is_float32="<i8",  # Of its results.
-    first_row="<i8",  # The rows of the tile that it scores.
-    end_row="<i8",
     weight="<f8",
+    # With shared ranks: the addresses of its MEMBER_CHANNELs and conditions. With no channels it bins itself.
+    channels="<i8",
+    channel_count="<i8",
+    conditions="<i8",
+    # In routing: its part of `order`.
+    first_row="<i8",
+    end_row="<i8",
 )
 
-# Both functions return 0 or OUT_OF_MEMORY.
+# Those that return a number return 0 or OUT_OF_MEMORY.
 STAGE_COLUMNS = Signature(
     I64,
     columns=PointerTo(COLUMN),
@@ -29,6 +53,18 @@ STAGE_COLUMNS = Signature(
     row_count=I64,
     staged=PointerTo(F64),  # The result: [column][row].
 )
+RANK_COLUMNS = Signature(
+    channels=PointerTo(SHARED_CHANNEL),
+    channel_count=I64,
+    bounds=PointerTo(F64),
+    staged=PointerTo(F64),
+    row_count=I64,
+    masks_per_block=I64,
+    nibble_masks=POINTER,  # The result: [block][mask].
+)
+# The context of the MASK_MAKER that makes a member's masks from a tile's nibble masks.
+MEMBER_IN_TILE = record(member="<i8", nibble_masks="<i8", masks_per_block="<i8")
+
 SCORE_MEMBERS = Signature(
     I64,
     members=PointerTo(MEMBER),
@@ -37,10 +73,27 @@ SCORE_MEMBERS = Signature(
     most_columns=I64,  # Of one member.
     staged=POINTER,  # float64[column][row]; or with `is_sparse`, columns of SPARSE_TYPE.
     is_sparse=I64,  # Each member then reads just one of them.
+    nibble_masks=I64,  # The address of those from RANK_COLUMNS, if any member has channels.
+    masks_per_block=I64,
     row_count=I64,
     width=I64,  # Results for each row.
     out=PointerTo(F64),
     member_stride=I64,  # From one member's results in `out` to the next one's.
     raw=I64,
     adds=I64,  # Whether results are weighted and added to `out`, or stored there.
+)
+# Each member scores its own rows. One with many rows is listed several times.
+SCORE_ROUTED = Signature(
+    I64,
+    members=PointerTo(MEMBER),
+    member_count=I64,
+    column_numbers=PointerTo(I64),
+    most_columns=I64,
+    columns=PointerTo(COLUMN),
+    is_sparse=I64,  # The matrix then has its rows in `order` already.
+    order=PointerTo(I64),  # The rows' numbers, sorted by member.
+    most_rows=I64,  # Of one entry of `members`.
+    width=I64,
+    out=PointerTo(F64),  # [row][width]
+    raw=I64,
 )

@@ -32,10 +32,7 @@ class Function:
     def __init__(self, module: ir.Module, name: str, signature: Signature) -> None:
         self.name = name
         self.signature = signature
-        parameter_types = [_llvm_parameter_type(type) for type in signature.parameters.values()]
-        self.raw = ir.Function(
-            module, ir.FunctionType(_llvm_return_type(signature.returns), parameter_types), name
-        )
+        self.raw = ir.Function(module, _llvm_function_type(signature), name)
         self.raw.attributes.add("nounwind")
         self._entry = self.raw.append_basic_block("entry")  # Holds the stack slots.
         self.builder = ir.IRBuilder(self.raw.append_basic_block("body"))
@@ -104,6 +101,11 @@ class Function:
             function = self.builder.inttoptr(callee.raw, function_type.as_pointer())
             result = self.builder.call(function, raw_arguments)
         return None if returns is None else Value(self.builder, result, returns)
+
+    def address_of(self, name: str, signature: Signature) -> Value:
+        """That of one of our own functions in another module."""
+        function = ir.Function(self.raw.module, _llvm_function_type(signature), name)
+        return Value(self.builder, self.builder.ptrtoint(function, llvm_type(I64)), I64)
 
     def call_as_on_unix(self, address: Value, *pointers: Pointer) -> None:
         """Call machine code that follows Unix's calling convention, even where the system is Windows."""
@@ -210,6 +212,11 @@ class Loop:
 
 def add_string_attribute(function: ir.Function, key: str, value: str) -> None:
     set.add(function.attributes, f'"{key}"="{value}"')  # llvmlite's own `add` knows no such form.
+
+
+def _llvm_function_type(signature: Signature) -> ir.FunctionType:
+    parameter_types = [_llvm_parameter_type(type) for type in signature.parameters.values()]
+    return ir.FunctionType(_llvm_return_type(signature.returns), parameter_types)
 
 
 def _llvm_parameter_type(type: Type | PointerTo) -> ir.Type:

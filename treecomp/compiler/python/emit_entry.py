@@ -114,7 +114,9 @@ class _Entry:
         columns = f.stack(COLUMN, 1)
         columns.at(0).store(address=matrix.address(), stride=0, type=SPARSE_TYPE)
         with self._scoring(row_count) as (status, call):
-            status.value = f.call(context.sparse_driver, DRIVER, **call, columns=columns, margins=f.null())
+            status.value = f.call(
+                context.sparse_driver, DRIVER, **call, columns=columns, margins=f.null(), mask_maker=f.null()
+            )
 
     @contextmanager
     def _scoring(self, row_count: Value) -> Iterator[tuple[Variable, dict[str, Value | Pointer]]]:

@@ -13,9 +13,9 @@ from treecomp.inputs.matrix import MatrixRows
 from treecomp.inputs.rows import check_options
 from treecomp.inputs.sparse import SparseRows
 from treecomp.process.forks import cached_property
+from treecomp.runtime.ensemble.tiles import TileScorer
 from treecomp.runtime.members import Members
 from treecomp.runtime.readers import Field, Readers, fields_of, may_have_reader
-from treecomp.runtime.tiles import TileScorer
 
 _MOST_LAYOUTS = 8
 
@@ -69,8 +69,7 @@ class TileScorers:
 
     @cached_property
     def _all_take_sparse_rows(self) -> bool:
-        plans = [selector.kernel().plan for selector in self._members.selectors]
-        return all(plan.config.sparse or not plan.features for plan in plans)
+        return self._members.take_sparse_rows()
 
     def _learn(self, layout: _Layout, X: Any, rows: FrameRows) -> None:
         _, columns, unseen = layout.options

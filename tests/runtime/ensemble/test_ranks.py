@@ -1,0 +1,131 @@
+"""Members that share their binning give the bits that their trainers give."""
+
+import lightgbm
+import numpy as np
+import pandas as pd
+import pytest
+import scipy.sparse
+import xgboost
+
+import treecomp
+from tests.support.forests import RandomModel, Recipe, assert_same_bits
+from treecomp import Target
+from treecomp.runtime.ensemble import ranks
+
+LEVELS = ("x86-64", "x86-64-v3", "x86-64-v4", "aarch64")
+TARGETS = [name for name in LEVELS if Target.parse(name).runs_on(Target.host())]
+
+
+@pytest.fixture
+def ranked(monkeypatch):
+    """The shared channels of each tile that has been ranked."""
+    tiles = []
+    rank = ranks.TileRanker.rank
+
+    def record(self, staged):
+        tiles.append(self.channels)
+        return rank(self, staged)
+
+    monkeypatch.setattr(ranks.TileRanker, "rank", record)
+    return tiles
+
+
+def trainers_scores(source, rows):
+    if isinstance(source, str):
+        return lightgbm.Booster(model_str=source).predict(rows, raw_score=True, num_threads=1)
+    booster = xgboost.Booster({"nthread": 1}, model_file=bytearray(source))
+    return booster.inplace_predict(rows, predict_type="margin").astype(np.float64)
+
+
+def train(rows, label, rounds, **settings):
+    settings = {"verbose": -1, "num_threads": 1, "min_data_in_leaf": 1, "min_data_in_bin": 1, **settings}
+    return lightgbm.train(settings, lightgbm.Dataset(rows, label), rounds)
+
+
+@pytest.fixture(scope="module")
+def mixed():
+    """Both libraries, every kind of threshold and of missing value, category sets and linear leaves."""
+    kinds = [{}, {"thresholds": 3}, {"leaves": 200, "thresholds": 600}, {"categories": 9}, {"linear": True}]
+    made = [RandomModel(Recipe(seed, features=10, **kinds[seed % 5])) for seed in range(30)]
+    made.append(RandomModel(Recipe(30, features=10, leaves=1)))
+    sources = [each.lightgbm_text() for each in made]
+    sources += [each.xgboost_json() for each in made[:15] if not each.recipe.linear]
+    rows = np.concatenate([each.rows(100) for each in made])
+    return sources, rows, np.column_stack([trainers_scores(source, rows) for source in sources])
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_rows_on_and_beside_every_members_thresholds(mixed, target, ranked):
+    sources, rows, want = mixed
+    ensemble = treecomp.compile_many(sources, target=target, n_jobs=1)
+    # Whole blocks, short ones, and a rest for the row kernel.
+    for count, n_jobs in [(len(rows), 1), (len(rows), 3), (513, 1), (100, 1), (33, 1)]:
+        ranked.clear()
+        assert_same_bits(ensemble.predict(rows[:count], raw_score=True, n_jobs=n_jobs), want[:count])
+        assert ranked
+    assert {1, 2, 3} >= set(ranked[0]["nibble_count"]) >= {2, 3}
+
+
+def test_a_union_of_over_65535_thresholds(ranked):
+    random = np.random.default_rng(0)
+    boosters = [
+        train(random.lognormal(size=(4000, 1)), random.normal(size=4000), 14, max_bin=4000, num_leaves=255)
+        for _ in range(64)
+    ]
+    ensemble = treecomp.compile_many(boosters, n_jobs=1)
+    thresholds = boosters[0].trees_to_dataframe().threshold.dropna().to_numpy(float)
+    rows = np.concatenate([thresholds, np.nextafter(thresholds, np.inf), [np.nan, 0, np.inf]])[::2, None]
+    assert_same_bits(ensemble.predict(rows), np.column_stack([each.predict(rows) for each in boosters]))
+    assert ranked[0]["levels"] > 16
+
+
+def test_members_with_columns_and_labels_of_their_own(ranked):
+    random = np.random.default_rng(0)
+    frame = pd.DataFrame(random.lognormal(size=(2500, 5)), columns=list("abcde"))
+    frame["flag"] = random.integers(2, size=len(frame))
+    frame["shop"] = random.choice(list("pqrstu"), len(frame))
+    label = np.log(frame.a * frame.b / frame.e) + frame.flag + (frame.shop < "s")
+    typed = [
+        frame.drop(columns="cd"[seed % 2]).astype(
+            {"shop": pd.CategoricalDtype(random.permutation(list("pqrstu")))}
+        )
+        for seed in range(16)
+    ]
+    boosters = [train(rows[seed::16], label[seed::16], 5) for seed, rows in enumerate(typed)]
+    want = np.column_stack([booster.predict(rows) for booster, rows in zip(boosters, typed, strict=True)])
+    ensemble = treecomp.compile_many(boosters)
+    for _ in range(3):  # The last goes through a reader.
+        ranked.clear()
+        assert_same_bits(ensemble.predict(frame), want)
+        assert ranked
+
+    # The members with a weight need no column "c", so it is neither staged nor ranked.
+    weights = np.arange(16) % 2 == 0
+    channel_count = len(ranked[0])
+    ranked.clear()
+    assert_same_bits(ensemble.predict_sum(frame, weights=weights), sum(want.T[weights]))
+    assert len(ranked[0]) < channel_count
+
+
+def test_sparse_rows_that_are_made_dense(mixed, ranked):
+    sources, rows, _ = mixed
+    matrix = scipy.sparse.csr_matrix(np.where(np.abs(rows) < 1e-30, 0, rows))
+    want = np.column_stack([trainers_scores(source, matrix) for source in sources[:31]])
+    assert_same_bits(treecomp.compile_many(sources[:31], n_jobs=1).predict(matrix, raw_score=True), want)
+    assert ranked
+
+
+def test_small_calls_share_once_they_add_up(mixed, ranked):
+    sources, rows, want = mixed
+    ensemble = treecomp.compile_many(sources, n_jobs=1)
+    ensemble.predict(rows[:500], raw_score=True)
+    assert not ranked
+    for _ in range(ranks.ROWS_BEFORE_PLANNING // 500):
+        assert_same_bits(ensemble.predict(rows[:500], raw_score=True), want[:500])
+    assert ranked
+
+
+def test_two_members_bin_for_themselves(mixed, ranked):
+    sources, rows, want = mixed
+    assert_same_bits(treecomp.compile_many(sources[:2]).predict(rows, raw_score=True), want[:, :2])
+    assert not ranked

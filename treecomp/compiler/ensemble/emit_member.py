@@ -1,0 +1,73 @@
+"""Call one member's driver, from a function that has the parameter `raw`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from treecomp.compiler.interface import DRIVER, SPARSE_TYPE, ColumnType
+from treecomp.compiler.llvm.function import Function
+from treecomp.compiler.llvm.pointers import Index, Pointer, Record
+from treecomp.compiler.llvm.types import ALIGNMENT, F32, F64, U8
+from treecomp.compiler.llvm.values import Value
+from treecomp.compiler.model_tables import ModelTables
+from treecomp.compiler.table_view import TableView
+
+_STREAMS = 4  # Parts of the routes that are fetched side by side.
+
+
+def describe_column(column: Record, values: Pointer) -> None:
+    """Describe consecutive float64 values."""
+    column.store(address=values.address(), stride=F64.itemsize, type=ColumnType.FLOAT64, validity=0)
+
+
+def describe_matrix(columns: Pointer, sparse_column: Record, first_row: Index) -> None:
+    """Describe a sparse matrix from one of its rows on."""
+    columns.at(0).store(address=sparse_column.address, stride=first_row, type=SPARSE_TYPE)
+
+
+def run_member(
+    f: Function, member: Record, columns: Pointer, row_count: Value, results: Pointer, mask_maker: Pointer
+) -> Value:
+    """Return the driver's status."""
+    _fetch_ahead(f, member, row_count, unused=results)
+    status: Value = f.call(
+        member.driver,
+        DRIVER,
+        tables=Pointer.from_address(member.tables),
+        routes=Pointer.from_address(member.routes),
+        first_iteration=0,
+        end_iteration=member.end_iteration,
+        columns=columns,
+        row_count=row_count,
+        margins=f.null(),
+        mask_maker=mask_maker,
+        out=results,
+        raw=f.arguments.raw,
+    )
+    return status
+
+
+def each_result_type(f: Function, member: Record, results: Pointer) -> Iterator[Pointer]:
+    """Use it in a `for`, whose body is emitted for each type and runs for the member's."""
+    with f.if_else(member.is_float32 != 0) as (narrow, wide):
+        with narrow:
+            yield results.cast(F32)
+        with wide:
+            yield results.cast(F64)
+
+
+def _fetch_ahead(f: Function, member: Record, row_count: Value, unused: Pointer) -> None:
+    """From main memory, a CPU fetches data much faster than code. Both go through its second-level cache.
+
+    A CPU drops prefetches that come this fast, so these are loads. Storing their union keeps LLVM from
+    dropping them.
+    """
+    model = TableView(Pointer.from_address(member.tables), ModelTables)
+    routes = Pointer.from_address(member.routes)
+    stream_bytes = member.cold_route_bytes / _STREAMS
+    with f.when(row_count >= model.row_kernel_below):
+        loaded = f.variable(f.constant(0, U8))
+        with f.range(0, stream_bytes, ALIGNMENT) as offset:
+            for stream in range(_STREAMS):
+                loaded.value |= routes[stream_bytes * stream + offset]
+        unused.cast(U8)[0] = loaded.value

@@ -1,0 +1,92 @@
+"""From a tile's staged columns to the nibble masks of their shared ranks. This runs once for all members."""
+
+from __future__ import annotations
+
+from llvmlite import ir
+
+from treecomp.compiler.config import KernelConfig
+from treecomp.compiler.ensemble.tables import MASKS_PER_NIBBLE, NIBBLE_BITS, RANK_COLUMNS
+from treecomp.compiler.llvm.function import Function
+from treecomp.compiler.llvm.pointers import Pointer, Record
+from treecomp.compiler.llvm.types import I64, U8, U32
+from treecomp.compiler.llvm.values import Value
+from treecomp.compiler.masks import at_least_masks, mask_type, transpose
+
+_VECTORS_PER_BLOCK = 8  # Of one byte a row.
+_ROWS_AT_ONCE = 4
+
+
+def emit_shared_ranks(module: ir.Module, name: str, config: KernelConfig) -> None:
+    f = Function(module, name, RANK_COLUMNS)
+    args = f.arguments
+    ranks = f.stack(U32, config.block_rows)
+    # A channel takes all the blocks in turn, so that its bounds stay in the cache.
+    with (
+        f.each(args.channels, 0, args.channel_count) as channel,
+        f.range(0, args.row_count, config.block_rows) as first_row,
+    ):
+        values = args.staged + channel.column * args.row_count + first_row
+        row_count = (args.row_count - first_row).at_most(config.block_rows)
+        first_mask = first_row / config.block_rows * args.masks_per_block + channel.first_mask
+        masks = args.nibble_masks.cast(mask_type(config)) + first_mask
+        _search(f, config, channel, values, row_count, ranks)
+        _store_nibble_masks(f, config, channel, ranks, masks)
+        highest = masks + (channel.nibble_count - 1) * MASKS_PER_NIBBLE
+        missing = _missing_mask(f, config, channel, values, row_count)
+        with f.range(0, MASKS_PER_NIBBLE) as least:
+            highest[least + MASKS_PER_NIBBLE] = highest[least] | missing
+            highest[least] &= ~missing
+    f.finish()
+
+
+def _search(
+    f: Function, config: KernelConfig, channel: Record, values: Pointer, row_count: Value, ranks: Pointer
+) -> None:
+    """All rows descend one level at a time, so that their cache misses overlap. NaN gets any rank."""
+    bounds = f.arguments.bounds + channel.first_bound
+    nodes = ranks
+    with f.range(0, config.block_rows, _ROWS_AT_ONCE) as row:
+        nodes.fill(row, _ROWS_AT_ONCE, 1)
+    with f.range(0, channel.levels):
+        for row in f.unrolled(f.constant(0), row_count, _ROWS_AT_ONCE):
+            node = nodes[row]
+            exceeds = ~(bounds[node] >= values[row])  # In this form x86 adds it as a carry.
+            nodes[row] = node + node + exceeds.to(U32)
+    first_leaf = (f.constant(1) << channel.levels).to(U32)
+    with f.range(0, config.block_rows, _ROWS_AT_ONCE) as row:
+        ranks.store_vector(row, nodes.load_vector(row, _ROWS_AT_ONCE) - first_leaf)
+
+
+def _store_nibble_masks(
+    f: Function, config: KernelConfig, channel: Record, ranks: Pointer, masks: Pointer
+) -> None:
+    """Two nibbles at a time. A spare one lands where the highest goes with the missing values."""
+    vectors = f.stack(U8 * config.mask_bytes, _VECTORS_PER_BLOCK)
+    planes = vectors.cast(mask_type(config))
+    with f.range(0, channel.nibble_count, 2) as low_nibble:
+        shift = (low_nibble * NIBBLE_BITS).to(U32)
+        with f.range(0, _VECTORS_PER_BLOCK) as index:
+            vectors[index] = (ranks.as_vectors(config.mask_bytes)[index] >> shift).to(U8)
+        for bit, plane in enumerate(transpose([planes[index] for index in range(_VECTORS_PER_BLOCK)])):
+            planes[bit] = plane
+        with f.range(0, 2) as half:
+            nibble_planes = [planes[half * NIBBLE_BITS + bit] for bit in range(NIBBLE_BITS)]
+            nibble_masks = masks + (low_nibble + half) * MASKS_PER_NIBBLE
+            for least, mask in enumerate(at_least_masks(nibble_planes)):
+                nibble_masks[least] = mask
+
+
+def _missing_mask(
+    f: Function, config: KernelConfig, channel: Record, values: Pointer, row_count: Value
+) -> Value:
+    """`masks.py` says which bit a row has."""
+    mask = f.stack(mask_type(config), 1)
+    mask[0] = 0
+    mask_bytes = mask.cast(U8)
+    band = channel.missing_band
+    with f.range(0, row_count, config.mask_bytes) as first_row:
+        bit = (f.constant(1) << (first_row / config.mask_bytes)).to(U8)
+        with f.range(0, (row_count - first_row).at_most(config.mask_bytes)) as byte:
+            is_missing = ~(abs(values[first_row + byte]) > band)
+            mask_bytes[byte] |= (-is_missing.to(I64)).to(U8) & bit
+    return mask[0]

@@ -1,0 +1,38 @@
+"""Describe linked members to the ensemble kernels."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from treecomp.compiler.ensemble.tables import MEMBER
+from treecomp.compiler.tables import records
+from treecomp.forest import Array
+from treecomp.runtime.linked_kernel import LinkedKernel
+
+CACHED_ROUTE_BYTES = 1 << 22  # What a share of a last-level cache holds, beside the tables.
+_MOST_FETCHED_BYTES = 1 << 18  # Half of a small second-level cache.
+
+
+def describe_members(kernels: Sequence[LinkedKernel]) -> Array:
+    """A MEMBER for each, but for its `first_column`. It holds addresses in the kernels, so keep those."""
+    plans = [kernel.plan for kernel in kernels]
+    return records(
+        MEMBER,
+        len(plans),
+        driver=[kernel.addresses["driver"] for kernel in kernels],
+        tables=[kernel.tables_address for kernel in kernels],
+        routes=[kernel.routes_address for kernel in kernels],
+        cold_route_bytes=[kernel.routes.size for kernel in kernels],
+        end_iteration=[plan.default_iteration_count for plan in plans],
+        column_count=[len(plan.features) for plan in plans],
+        is_float32=[plan.result_dtype == "float32" for plan in plans],
+    )
+
+
+def limit_fetching(member_table: Array) -> None:
+    """Call it once on the members that run together. Fetching only costs time if all stay in a cache."""
+    sizes = member_table["cold_route_bytes"]
+    are_cold = sizes.sum() > CACHED_ROUTE_BYTES
+    member_table["cold_route_bytes"] = np.minimum(sizes, _MOST_FETCHED_BYTES) if are_cold else 0

@@ -1,0 +1,201 @@
+"""`predict_routed`: read the keys, and give each row to its member by the quickest way for that input."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from treecomp.errors import InputError
+from treecomp.forest import Array, Schema, starts
+from treecomp.inputs import Matching, Rows, Unseen, open_rows, rereadable
+from treecomp.inputs.frame import FrameRows
+from treecomp.inputs.names import listed
+from treecomp.inputs.rows import check_options
+from treecomp.inputs.single_values import NOT_SINGLE, single_cell, single_item
+from treecomp.inputs.sparse import SparseRows
+from treecomp.process.float_mode import in_default_float_mode
+from treecomp.process.libraries import is_sparse
+from treecomp.runtime.ensemble.keys import UNKNOWN, MemberKeys, keys_in_dicts
+from treecomp.runtime.ensemble.routed_tiles import RoutedScorer
+from treecomp.runtime.members import Members, common_width
+from treecomp.runtime.results import without_single_axis
+from treecomp.runtime.scorer import Scorer
+
+_MOST_LAYOUTS = 8
+_FLOAT64 = np.dtype(np.float64)
+
+
+class Router:
+    def __init__(self, members: Members) -> None:
+        assert members.names is not None
+        self._members = members
+        self._names = members.names
+        self._keys = MemberKeys(members.names)
+        self._scorers: dict[int, Scorer] = {}
+        self._layouts: dict[Hashable, RoutedScorer] = {}  # The newest comes last.
+        # Opening a dict goes through the models' names, so each list of those is given once.
+        by_names = {(each.feature_names, each.feature_count, each.library): each for each in members.schemas}
+        self._schemas: list[Schema] = list(by_names.values())
+        self._all_have_names = all(schema.feature_names for schema in self._schemas)
+
+    def predict(
+        self,
+        X: Any,
+        keys: Any,
+        default: Any,
+        raw: bool,
+        columns: Matching,
+        unseen: Unseen,
+        n_jobs: int | None,
+    ) -> Array:
+        """One row goes straight to its member's own call. Each line before that is a part of its time."""
+        if not isinstance(keys, str):
+            key = single_item(keys)
+        elif columns == "name" and self._all_have_names:  # So the keys' column is in no member's way.
+            key = single_cell(X, keys)
+        else:
+            key = NOT_SINGLE
+        if key is not NOT_SINGLE:
+            number = self._keys[key]
+            if default is not None:
+                default_number = self._keys.default_number(default)
+                number = default_number if number == UNKNOWN else number
+            if 0 <= number < len(self._names):
+                scorer = self._scorers.get(number) or self._scorer(number)
+                try:
+                    scores = scorer.predict(X, raw, 0, None, columns, unseen, n_jobs)
+                except InputError as error:
+                    raise InputError(f"Member {self._names[number]!r}: {error}") from None
+                if len(scores) == 1:
+                    return scores if scores.dtype is _FLOAT64 else _widened(scores)
+        return without_single_axis(self._predict_rows(X, keys, default, bool(raw), columns, unseen, n_jobs))
+
+    @in_default_float_mode
+    def _predict_rows(
+        self,
+        X: Any,
+        keys: Any,
+        default: Any,
+        raw: bool,
+        columns: Matching,
+        unseen: Unseen,
+        n_jobs: int | None,
+    ) -> Array:
+        check_options(columns, unseen)
+        default_number = self._keys.default_number(default)
+        X = rereadable(X)
+        is_list_of_dicts = isinstance(X, list | tuple) and bool(X) and isinstance(X[0], Mapping)
+        if isinstance(keys, str) and (is_list_of_dicts or (isinstance(X, Mapping) and not is_sparse(X))):
+            name = keys
+            keys = keys_in_dicts(X, name)
+            if columns == "position":
+                X = [_without(row, name) for row in X] if is_list_of_dicts else _without(X, name)
+        if is_list_of_dicts and columns == "name":
+            member_of_row = self._keys.numbers(keys, len(X), default_number)
+            return self._predict_dicts(X, member_of_row, raw, unseen, n_jobs)
+
+        rows = open_rows(X, self._schemas if columns == "name" else [])
+        key_position = None
+        if not isinstance(keys, str):
+            member_of_row = self._keys.numbers(keys, rows.count, default_number)
+        elif isinstance(X, list | tuple) and not X:
+            member_of_row = np.zeros(0, np.int32)
+        else:
+            frame, key_position = _find_keys(rows, keys)
+            member_of_row = self._keys.numbers_in(
+                keys, *frame.column(key_position), rows.count, default_number
+            )
+
+        numbers, out = self._start(member_of_row, raw, n_jobs)
+        if len(numbers):
+            if isinstance(rows, SparseRows) and self._members.subset(numbers.tolist()).take_sparse_rows():
+                rows = rows.as_stored()
+            scorer = self._layout(rows, raw, columns, unseen, key_position)
+            scorer.score(rows, member_of_row, numbers, out, n_jobs)
+        return out
+
+    def _start(self, member_of_row: Array, raw: bool, n_jobs: int | None) -> tuple[Array, Array]:
+        """Link the members that have rows. Return their numbers, and room for the results."""
+        row_counts = np.bincount(member_of_row, minlength=len(self._names) + 1)
+        numbers = np.flatnonzero(row_counts[:-1])
+        self._members.subset([0, *numbers.tolist()]).link("scores", n_jobs)
+        width = self._members.selectors[0].kernel().plan.width(raw=raw)
+        out = np.empty((len(member_of_row), width))
+        if row_counts[-1]:
+            out[member_of_row == len(self._names)] = np.nan
+        return numbers, out
+
+    def _layout(
+        self, rows: Rows, raw: bool, columns: Matching, unseen: Unseen, key_position: int | None
+    ) -> RoutedScorer:
+        key = type(rows), rows.layout, rows.keeps_tiny_values, raw, columns, unseen, key_position
+        scorer = self._layouts.get(key)
+        if scorer is None:
+            scorer = RoutedScorer(self._members, raw, columns, unseen, key_position)
+            # A new dict, so that other threads need no lock.
+            self._layouts = dict([*self._layouts.items(), (key, scorer)][-_MOST_LAYOUTS:])
+        return scorer
+
+    def _predict_dicts(
+        self, rows: Sequence[Any], member_of_row: Array, raw: bool, unseen: Unseen, n_jobs: int | None
+    ) -> Array:
+        """Each member gets a list of its own rows, which need only its own keys."""
+        numbers, out = self._start(member_of_row, raw, n_jobs)
+        order = np.argsort(member_of_row, kind="stable")
+        sorted_rows = list(map(rows.__getitem__, order.tolist()))
+        first_rows = starts(np.bincount(member_of_row)).tolist()
+        for number in numbers.tolist():
+            own = slice(first_rows[number], first_rows[number + 1])
+            scorer = self._scorer(number)
+            try:
+                scores = scorer.predict(sorted_rows[own], raw, 0, None, "name", unseen, n_jobs)
+            except InputError as error:
+                fault = _first_fault(scorer, rows, order[own], unseen) or f": {error}"
+                raise InputError(f"Member {self._names[number]!r}{fault}") from None
+            scores = scores.reshape(len(scores), -1)
+            common_width([self._names[0], self._names[number]], [out.shape[1], scores.shape[1]])
+            out[order[own]] = scores
+        return out
+
+    def _scorer(self, number: int) -> Scorer:
+        if number not in self._scorers:
+            self._scorers[number] = Scorer(self._members.selectors[number])
+        return self._scorers[number]
+
+
+@in_default_float_mode
+def _widened(scores: Array) -> Array:
+    return scores.astype(np.float64)
+
+
+def _without(row: Mapping[Any, Any], name: str) -> dict[Any, Any]:
+    return {key: value for key, value in row.items() if key != name}
+
+
+def _find_keys(rows: Rows, name: str) -> tuple[FrameRows, int]:
+    """Return the rows as a frame, and the position of the column of that name."""
+    if not isinstance(rows, FrameRows):
+        raise InputError(f"keys={name!r} names a column, and the data's have no names. Give one key a row.")
+    if name not in rows.names:
+        raise InputError(
+            f"keys={name!r} names no column of the data. Use one of {listed(rows.names)}, "
+            "or give one key a row."
+        )
+    if rows.names.count(name) > 1:
+        raise InputError(f"The data has more than one column called {name!r}. Drop or rename all but one.")
+    return rows, rows.names.index(name)
+
+
+def _first_fault(scorer: Scorer, rows: Sequence[Any], row_numbers: Array, unseen: Unseen) -> str | None:
+    """A member counts only its own rows, so find the bad one again, by the caller's count."""
+    for number in row_numbers.tolist():
+        if not isinstance(rows[number], Mapping):
+            kind = type(rows[number]).__name__
+            return f": Row 0 is a dict, but row {number} is a {kind}. Make them all dicts."
+        try:
+            scorer.predict(rows[number], False, 0, None, "name", unseen, 1)
+        except InputError as error:
+            return f", row {number}: {error}"
+    return None

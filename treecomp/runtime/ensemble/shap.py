@@ -1,0 +1,153 @@
+"""SHAP values of a blend. They are linear in the model, so they are the weighted mean of its members'."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from treecomp.errors import InputError, UnsupportedModelError, warn
+from treecomp.forest import Array, Schema
+from treecomp.inputs import Matching, Request, Rows, Unseen, open_rows, rereadable
+from treecomp.inputs.dicts import DictRows
+from treecomp.inputs.frame import FrameRows
+from treecomp.inputs.names import is_numbered, stored_name
+from treecomp.inputs.rows import check_options
+from treecomp.inputs.shared_codes import conflicting_codes
+from treecomp.inputs.sparse import SparseRows
+from treecomp.runtime.linked_kernel import LinkedKernel, divide_rows, row_seconds
+from treecomp.runtime.members import Members, common_width
+from treecomp.runtime.results import sparse_shap_values, wants_sparse_shap_values, without_single_axis
+from treecomp.runtime.threads import run_spans
+
+
+class _Part(NamedTuple):
+    """One member's share."""
+
+    kernel: LinkedKernel
+    rows: Rows
+    requests: Sequence[Request]
+    columns: Array  # Of the result: one for each feature that it uses, and that of the bias.
+    weight: float
+
+
+def explain_blend(
+    members: Members,
+    feature_names: Sequence[str] | None,
+    X: Any,
+    weights: Array,
+    columns: Matching,
+    unseen: Unseen,
+    n_jobs: int | None,
+) -> Any:
+    """`feature_names` are the ensemble's, and the weights' sum is not zero."""
+    check_options(columns, unseen)
+    active = members.subset(np.flatnonzero(weights).tolist())
+    assert active.names is not None
+    rows = open_rows(rereadable(X), active.schemas if columns == "name" else [])
+    link_for_explaining(active, n_jobs)
+    kernels = [selector.kernel_for(rows, "explain") for selector in active.selectors]
+    output_count = common_width(active.names, [kernel.plan.output_count for kernel in kernels])
+    layout = _ColumnLayout(rows, active.schemas, feature_names, columns)
+
+    parts = []
+    for name, schema, kernel, weight in zip(
+        active.names, active.schemas, kernels, weights[weights != 0], strict=True
+    ):
+        own_rows = rows.as_stored() if kernel.plan.config.sparse and isinstance(rows, SparseRows) else rows
+        try:
+            requests = own_rows.select(schema, kernel.plan.features, columns, unseen)
+            own_columns = layout.columns_of(schema, kernel.plan.features)
+        except InputError as error:
+            raise InputError(f"Member {name!r}: {error}") from None
+        parts.append(_Part(kernel, own_rows, requests, own_columns, weight))
+    if warning := conflicting_codes(rows, active.schemas, columns):
+        warn(warning)
+
+    used_columns = np.unique(np.concatenate([part.columns for part in parts]))
+    values = _weighted_sum(parts, used_columns, output_count, n_jobs)
+    values /= weights.sum()
+    if all(wants_sparse_shap_values(schema, X) for schema in members.schemas):
+        return sparse_shap_values(values, used_columns, layout.count + 1, X)
+    all_values = np.zeros((rows.count, layout.count + 1, output_count))
+    all_values[:, used_columns] = values.swapaxes(1, 2)
+    return without_single_axis(all_values)
+
+
+def link_for_explaining(members: Members, n_jobs: int | None) -> None:
+    """A member that has no SHAP values is named."""
+    assert members.names is not None
+    try:
+        members.link("explain", n_jobs)
+    except UnsupportedModelError:
+        for name, selector in zip(members.names, members.selectors, strict=True):
+            try:
+                selector.kernel("explain")
+            except UnsupportedModelError as error:
+                cause = str(error).removeprefix("stored model: ")
+                raise UnsupportedModelError(f"Member {name!r}: {cause} Or give it the weight 0.") from None
+        raise
+
+
+def _weighted_sum(
+    parts: Sequence[_Part], used_columns: Array, output_count: int, n_jobs: int | None
+) -> Array:
+    """Return (rows, outputs, used columns), summed in member order."""
+    row_count = parts[0].rows.count
+    total = np.zeros((row_count, output_count, len(used_columns)))
+    indices = [np.searchsorted(used_columns, part.columns) for part in parts]
+    abandoned = threading.Event()  # A span may be long, so Ctrl-C stops the others between members.
+
+    def add_span(start: int, stop: int) -> None:
+        try:
+            for part, own_indices in zip(parts, indices, strict=True):
+                if abandoned.is_set():
+                    return
+                values = part.kernel.run(part.rows, part.requests, span=range(start, stop))
+                shaped = values.reshape(stop - start, output_count, len(own_indices))
+                total[start:stop, :, own_indices] += np.multiply(shaped, part.weight, dtype=np.float64)
+        except BaseException:
+            abandoned.set()
+            raise
+
+    seconds = sum(row_seconds(part.kernel.plan, part.rows) for part in parts)
+    block_rows = max(part.kernel.plan.config.block_rows for part in parts)
+    threads, span_rows = divide_rows(row_count, seconds, block_rows, n_jobs)
+    spans = ((start, min(start + span_rows, row_count)) for start in range(0, row_count, span_rows))
+    run_spans(add_span, spans, threads)
+    return total
+
+
+class _ColumnLayout:
+    """The result has `feature_names` if the rows are matched by name, or else their columns."""
+
+    def __init__(
+        self, rows: Rows, schemas: Sequence[Schema], feature_names: Sequence[str] | None, columns: Matching
+    ) -> None:
+        self._frame = rows if isinstance(rows, FrameRows) and columns == "name" else None
+        self._names: Sequence[str] | None = None  # None if every member goes by position.
+        if self._frame and feature_names is not None and not _goes_by_position(self._frame, feature_names):
+            self._names = feature_names
+        elif self._frame and feature_names is None and any(schema.feature_names for schema in schemas):
+            if isinstance(rows, DictRows):
+                raise InputError(
+                    "Only some members have names for their features, so the SHAP values of a dict would "
+                    "have no order. Pass a data frame or an array."
+                )
+            self._names = None if is_numbered(self._frame.names) else self._frame.names
+        elif not rows.count and not isinstance(rows, FrameRows) and feature_names is not None:
+            self._names = feature_names
+        self.count = schemas[0].feature_count if self._names is None else len(self._names)
+
+    def columns_of(self, schema: Schema, features: Sequence[int]) -> Array:
+        if self._names is None or schema.feature_names is None:
+            return np.array([*features, self.count])
+        column_of = {stored_name(name, schema): column for column, name in enumerate(self._names)}
+        return np.array([*(column_of[schema.feature_names[feature]] for feature in features), self.count])
+
+
+def _goes_by_position(frame: FrameRows, feature_names: Sequence[str]) -> bool:
+    """As a frame does that was made from a bare array."""
+    return is_numbered(frame.names) and not set(feature_names) <= set(frame.names)

@@ -1,0 +1,229 @@
+"""Run an ensemble's members on the same rows, a tile at a time.
+
+A tile's columns are staged once, as float64, and stay in the CPU's cache while every member reads them.
+Members that read a column in the same way share it; those with labels of their own each get a copy.
+"""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from treecomp.compiler.ensemble.tables import SCORE_MEMBERS, STAGE_COLUMNS
+from treecomp.errors import InputError, warn
+from treecomp.forest import Array, starts
+from treecomp.inputs import Matching, Request, Rows, Unseen
+from treecomp.inputs.shared_codes import conflicting_codes
+from treecomp.inputs.sparse import CsrRows
+from treecomp.runtime.ensemble.member_table import describe_members, limit_fetching
+from treecomp.runtime.ensemble.ranks import FEWEST_ROWS, SharedBinning, TileRanker
+from treecomp.runtime.linked_kernel import check_status, divide_rows, row_seconds
+from treecomp.runtime.members import Members, common_width
+from treecomp.runtime.threads import run_spans
+
+TILE_BYTES = 1 << 18  # Half of a small second-level cache.
+HELD_RESULT_BYTES = 1 << 24  # The most that all members' results for a tile may take.
+SPAN_SECONDS = 0.15  # A member's tables come from memory once a span, so spans are as long as Ctrl-C allows.
+
+# From all members' results for some rows, as (members, rows, width), to (rows, statistics, width).
+Summarize = Callable[[Array], Array]
+
+
+class _Selection(NamedTuple):
+    """The members that a call runs, and what they read."""
+
+    member_table: Array
+    requests: tuple[Request, ...]  # One for each staged column.
+    column_numbers: Array
+    row_seconds: float
+    ranker: TileRanker | None = None
+
+
+class TileScorer:
+    """The members, with the columns that each reads from one kind of input."""
+
+    def __init__(self, members: Members, rows: Rows, raw: bool, columns: Matching, unseen: Unseen) -> None:
+        """`rows` stands for all input with its layout."""
+        assert members.names is not None
+        self._names = members.names
+        self._raw = raw
+        self._kernels = [selector.kernel_for(rows, "scores") for selector in members.selectors]
+        plans = [kernel.plan for kernel in self._kernels]
+        self.width = common_width(self._names, [plan.width(raw=raw) for plan in plans])
+
+        # Why a member cannot read these rows. That is no error if its weight is zero.
+        self._misfits: dict[int, str] = {}
+        member_requests: list[tuple[Request, ...]] = []
+        for number, (schema, plan) in enumerate(zip(members.schemas, plans, strict=True)):
+            try:
+                member_requests.append(rows.select(schema, plan.features, columns, unseen))
+            except InputError as error:
+                member_requests.append(())
+                self._misfits[number] = str(error)
+        fitting = [schema for number, schema in enumerate(members.schemas) if number not in self._misfits]
+        self._warning = conflicting_codes(rows, fitting, columns)
+
+        # Each distinct request is one staged column. `_column_numbers` lists those of each member in turn.
+        staged: dict[Request, int] = {}
+        numbers = [staged.setdefault(each, len(staged)) for requests in member_requests for each in requests]
+        self._requests = tuple(staged)
+        self._column_numbers = np.array(numbers, np.int64)
+        self._column_counts = np.array([len(requests) for requests in member_requests])
+        self._most_columns = int(self._column_counts.max())
+        first_columns = starts(self._column_counts)
+
+        self._member_table = describe_members(self._kernels)
+        self._member_table["first_column"] = first_columns[:-1]
+        limit_fetching(self._member_table)
+        self._row_seconds = np.array([row_seconds(plan, rows) for plan in plans])
+        self._total_row_seconds = float(self._row_seconds.sum())
+        self._block_rows = max(plan.config.block_rows for plan in plans)
+        self._binning = SharedBinning(self._kernels, first_columns, self._column_numbers)
+        addresses = self._kernels[0].addresses
+        self._stage_columns = STAGE_COLUMNS.bind(addresses["ensemble_stage"])
+        self._score_members = SCORE_MEMBERS.bind(addresses["ensemble"])
+
+    @property
+    def fits_all_members(self) -> bool:
+        return not self._misfits
+
+    def reading_matrix(self, column_of: Mapping[Request, int]) -> TileScorer:
+        """The same scorer for a matrix in which those columns hold each request's numbers or codes."""
+        scorer = copy.copy(self)
+        scorer._requests = tuple(
+            Request(column_of[request], request.reading.of_codes()) for request in self._requests
+        )
+        return scorer
+
+    def each(self, rows: Rows, n_jobs: int | None) -> Array:
+        """Return (members, rows, width)."""
+        selection = self._select(rows)
+        out = np.empty((len(self._names), rows.count, self.width))
+
+        def score_tile(start: int, stop: int) -> None:
+            self._score(selection, rows, start, stop, out[0, start:], member_stride=out[0].size)
+
+        self._for_each_tile(score_tile, selection, rows, n_jobs)
+        return out
+
+    def weighted_sum(self, rows: Rows, weights: Array, n_jobs: int | None) -> Array:
+        """Return (rows, width), summed in member order. A member whose weight is zero reads nothing."""
+        selection = self._select(rows, weights)
+        out = np.zeros((rows.count, self.width))
+
+        def score_tile(start: int, stop: int) -> None:
+            self._score(selection, rows, start, stop, out[start:], adds=True)
+
+        if len(selection.member_table):
+            self._for_each_tile(score_tile, selection, rows, n_jobs)
+        return out
+
+    def summarized(self, rows: Rows, summarize: Summarize, statistic_count: int, n_jobs: int | None) -> Array:
+        """Return (rows, statistics, width)."""
+        selection = self._select(rows)
+        out = np.empty((rows.count, statistic_count, self.width))
+
+        def score_tile(start: int, stop: int) -> None:
+            results = np.empty((len(self._names), stop - start, self.width))
+            self._score(selection, rows, start, stop, results, member_stride=results[0].size)
+            out[start:stop] = summarize(results)
+
+        most_rows = HELD_RESULT_BYTES // (8 * len(self._names) * self.width)
+        self._for_each_tile(score_tile, selection, rows, n_jobs, most_rows)
+        return out
+
+    def _select(self, rows: Rows, weights: Array | None = None) -> _Selection:
+        """All members, or with weights those that count. Raises an InputError unless the rows fit them."""
+        for number, fault in self._misfits.items():
+            if weights is None or weights[number]:
+                raise InputError(f"Member {self._names[number]!r}: {fault}")
+        if self._warning:
+            warn(self._warning)
+        if weights is None and rows.count < FEWEST_ROWS:
+            return _Selection(
+                self._member_table, self._requests, self._column_numbers, self._total_row_seconds
+            )
+
+        member_table = self._member_table.copy()
+        numbers = np.arange(len(member_table))
+        requests = self._requests
+        staged_number = np.arange(len(requests))
+        column_numbers = self._column_numbers
+        if weights is not None:
+            member_table["weight"] = weights
+        if weights is not None and not weights.all():
+            numbers = np.flatnonzero(weights)
+            member_table = member_table[numbers]
+            needed = np.unique(column_numbers[np.repeat(weights != 0, self._column_counts)])
+            requests = tuple(requests[column] for column in needed.tolist())
+            staged_number[:] = -1
+            staged_number[needed] = np.arange(len(needed))
+            column_numbers = staged_number[column_numbers]
+        ranker = None
+        if not isinstance(rows, CsrRows):
+            ranker = self._binning.share(member_table, numbers, staged_number, rows.count)
+        return _Selection(member_table, requests, column_numbers, self._row_seconds[numbers].sum(), ranker)
+
+    def _for_each_tile(
+        self,
+        work: Callable[[int, int], None],
+        selection: _Selection,
+        rows: Rows,
+        n_jobs: int | None,
+        most_rows: int | None = None,
+    ) -> None:
+        block_rows = self._block_rows
+        threads, span_rows = divide_rows(rows.count, selection.row_seconds, block_rows, n_jobs, SPAN_SECONDS)
+        tile_rows = TILE_BYTES // (8 * max(len(selection.requests), self.width))
+        if most_rows is not None:
+            tile_rows = min(tile_rows, most_rows)
+        tile_rows = block_rows * max(tile_rows // block_rows, 1)
+        run_spans(work, rows.spans(selection.requests, min(span_rows, tile_rows)), threads)
+
+    def _score(
+        self,
+        selection: _Selection,
+        rows: Rows,
+        start: int,
+        stop: int,
+        out: Array,
+        *,
+        member_stride: int = 0,
+        adds: bool = False,
+    ) -> None:
+        piece = rows.piece(selection.requests, start, stop)
+        is_sparse = isinstance(rows, CsrRows)  # Such rows are not copied.
+        staged = piece.table if is_sparse else self._stage(piece.table, stop - start)
+        ranker = selection.ranker
+        nibble_masks = ranker.rank(staged) if ranker else None
+        status = self._score_members(
+            members=selection.member_table.ctypes.data,
+            member_count=len(selection.member_table),
+            column_numbers=selection.column_numbers.ctypes.data,
+            most_columns=self._most_columns,
+            staged=staged.ctypes.data,
+            is_sparse=is_sparse,
+            nibble_masks=0 if nibble_masks is None else nibble_masks.ctypes.data,
+            masks_per_block=ranker.shared.masks_per_block if ranker else 0,
+            row_count=stop - start,
+            width=self.width,
+            out=out.ctypes.data,
+            member_stride=member_stride,
+            raw=self._raw,
+            adds=adds,
+        )
+        check_status(status)
+
+    def _stage(self, columns: Array, row_count: int) -> Array:
+        staged = np.empty((len(columns), row_count))
+        status = self._stage_columns(
+            columns=columns.ctypes.data,
+            column_count=len(columns),
+            row_count=row_count,
+            staged=staged.ctypes.data,
+        )
+        check_status(status)
+        return staged
