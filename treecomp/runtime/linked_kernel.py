@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 
 import numpy as np
@@ -21,6 +22,8 @@ THREAD_SECONDS = 250e-6  # Less work than this is not worth waking a thread for.
 SPAN_SECONDS = 20e-3  # Ctrl-C is noticed between spans.
 SPANS_PER_THREAD = 4  # So that a slow thread does not hold up the rest.
 
+_bind_driver = functools.cache(DRIVER.bind)  # Thousands of models share a few drivers.
+
 
 class LinkedKernel:
     def __init__(self, plan: Plan, objects: Objects) -> None:
@@ -29,7 +32,7 @@ class LinkedKernel:
         self.tables_address = plan.tables.ctypes.data
         self.routes = executable_copy(plan.routes())
         self.routes_address = self.routes.ctypes.data
-        self._driver = DRIVER.bind(self.addresses["driver"])
+        self._driver = _bind_driver(self.addresses["driver"])
 
     def run(
         self,

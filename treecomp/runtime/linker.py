@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import functools
 import itertools
+from collections.abc import Mapping
 from typing import Any
 
 from treecomp.compiler.llvm.backend import llvm
-from treecomp.compiler.objects import Objects
+from treecomp.compiler.objects import ObjectFile, Objects
 from treecomp.process.stack import on_large_stack
 
 _CALLING_STAGES = {"sparse_masks", "driver", "ensemble"}  # They call earlier stages by name.
@@ -21,11 +22,16 @@ _library_numbers = itertools.count()
 _libraries: list[Any] = []
 
 
-def link(objects: Objects) -> dict[str, int]:
+def link(objects: Objects) -> Mapping[str, int]:
     """Return the functions' addresses by stage. The host must be able to run the code."""
+    return _addresses(tuple(objects.items()))
+
+
+@functools.cache
+def _addresses(stages: tuple[tuple[str, ObjectFile], ...]) -> Mapping[str, int]:
     by_stage: dict[str, int] = {}
     by_symbol: dict[str, int] = {}
-    for stage, (symbol, content) in objects.items():
+    for stage, (symbol, content) in stages:
         suffixes = ["", *_FURTHER_FUNCTIONS.get(stage, [])]
         imports = tuple(by_symbol.items()) if stage in _CALLING_STAGES else ()
         library = _library(content, tuple(symbol + suffix for suffix in suffixes), imports)
