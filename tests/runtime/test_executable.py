@@ -36,6 +36,25 @@ def test_routes_are_never_writable_and_go_with_their_model():
     assert "x" not in permissions_at(address)
 
 
+def test_small_members_share_pages_which_go_with_the_last_of_them():
+    made = [RandomModel(Recipe(seed=seed, leaves=4)) for seed in (1, 2)]
+    ensemble = treecomp.compile_many([each.lightgbm_text() for each in made])
+    rows = made[1].rows(3000)
+    ensemble.predict(rows)
+    first, second = (selector_of(ensemble[number]).kernel().routes_address for number in (0, 1))
+    assert second - first < selector_of(ensemble[0]).kernel().routes.size + 64
+    survivor = ensemble[1]
+    del ensemble
+    gc.collect()
+    assert permissions_at(second) == "r-xp"
+    assert_same_bits(
+        survivor.predict(rows), lightgbm.Booster(model_str=made[1].lightgbm_text()).predict(rows)
+    )
+    del survivor
+    gc.collect()
+    assert "x" not in permissions_at(second)
+
+
 def test_a_system_that_refuses_executable_memory_is_named():
     script = """
 import ctypes

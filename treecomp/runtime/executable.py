@@ -7,14 +7,37 @@ import functools
 import mmap
 import os
 import sys
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
+from treecomp.compiler.llvm.types import ALIGNMENT
 from treecomp.errors import TreecompError
 from treecomp.forest import Array
 
+_SHARED_BYTES = 1 << 15  # Enough to waste little of the last page, and little to keep for one live model.
 
-def executable_copy(code: bytes) -> Array:
+
+def executable_copies(codes: Iterable[bytes]) -> Iterator[Array]:
+    """Yield a copy of each. Small ones share their pages, which are given back with the last of them."""
+    joined = bytearray()
+    spans: list[slice] = []
+    for code in codes:
+        spans.append(slice(len(joined), len(joined) + len(code)))
+        joined += code
+        joined += bytes(-len(joined) % ALIGNMENT)
+        if len(joined) >= _SHARED_BYTES:
+            yield from _parts(executable_copy(joined), spans)
+            joined.clear()
+            spans.clear()
+    yield from _parts(executable_copy(joined), spans)
+
+
+def _parts(copy: Array, spans: list[slice]) -> list[Array]:
+    return [copy[span] for span in spans]
+
+
+def executable_copy(code: bytes | bytearray) -> Array:
     """Return the copy, whose memory is given back when the array is collected."""
     if not code:
         return np.zeros(0, np.uint8)

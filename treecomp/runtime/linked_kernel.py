@@ -26,11 +26,12 @@ _bind_driver = functools.cache(DRIVER.bind)  # Thousands of models share a few d
 
 
 class LinkedKernel:
-    def __init__(self, plan: Plan, objects: Objects) -> None:
+    def __init__(self, plan: Plan, objects: Objects, routes: Array | None = None) -> None:
+        """`routes` is an executable copy of the plan's, if the caller has made one."""
         self.plan = plan
         self.addresses = link(objects)
         self.tables_address = plan.tables.ctypes.data
-        self.routes = executable_copy(plan.routes())
+        self.routes = executable_copy(plan.routes()) if routes is None else routes
         self.routes_address = self.routes.ctypes.data
         self._driver = _bind_driver(self.addresses["driver"])
 

@@ -18,6 +18,7 @@ from treecomp.errors import ModelError, TreecompError, UnsupportedModelError
 from treecomp.forest import Schema
 from treecomp.process.forks import cached_property
 from treecomp.runtime.arguments import MemberNames
+from treecomp.runtime.executable import executable_copies
 from treecomp.runtime.selector import CodeSelector
 from treecomp.targets import Target
 
@@ -107,8 +108,10 @@ class Members:
         """Make all of them ready for a task. Those without code for it are compiled side by side."""
         unlinked = [selector for selector in self.selectors if not selector.is_linked(task)]
         needs = [_Need(selector, selector.choose_target(task), task) for selector in unlinked]
-        for selector, code in zip(unlinked, _find_or_compile(needs, n_jobs), strict=True):
-            selector.link(code)
+        all_code = _find_or_compile(needs, n_jobs)
+        all_routes = executable_copies(code.plan.routes() for code in all_code)
+        for selector, code, routes in zip(unlinked, all_code, all_routes, strict=True):
+            selector.link(code, routes)
 
     def take_sparse_rows(self) -> bool:
         """Whether all of them read a CSR matrix as it is."""

@@ -10,6 +10,7 @@ from treecomp.cache.disk import Cache
 from treecomp.cache.jobs import ForestJob
 from treecomp.compiler import Task
 from treecomp.errors import IncompatibleTargetError
+from treecomp.forest import Array
 from treecomp.inputs import Rows
 from treecomp.runtime.linked_kernel import LinkedKernel
 from treecomp.targets import Target, best_for, shortfall
@@ -64,9 +65,9 @@ class CodeSelector:
         target = best_for(Target.host(), self.stored.targets(task))
         return target is not None and self.stored.find(target, task) is not None
 
-    def link(self, code: TargetCode) -> None:
+    def link(self, code: TargetCode, routes: Array | None = None) -> None:
         """Use this code for its task from now on. It must be for the target that `choose_target` gave."""
-        self._linked.setdefault(code.task, (code, LinkedKernel(code.plan, code.objects)))
+        self._linked.setdefault(code.task, (code, LinkedKernel(code.plan, code.objects, routes)))
 
     def selected_code(self, task: Task = "scores") -> TargetCode:
         """The code in use. The first call links it, and may compile it."""
