@@ -52,6 +52,12 @@ def delay() -> Data:
     return Data(np.ascontiguousarray(table[NUMERIC].to_numpy(float)), table.arr_delay.to_numpy(float))
 
 
+@cache
+def delay_frame(label_columns: tuple[str, ...]) -> tuple[Any, Array]:
+    table = _flights()
+    return table[[*NUMERIC, *label_columns]].reset_index(drop=True), table.arr_delay.to_numpy(float)
+
+
 def late() -> Data:
     data = delay()
     return replace(data, target=(data.target > 15).astype(float))
@@ -105,6 +111,14 @@ def skewed() -> Data:
     rows = np.exp(normal * rng.uniform(0.5, 3, size=32))
     rows[:, ::4] *= normal[:, ::4] > 0
     rows[rng.random(rows.shape) < 0.03] = np.nan
+    return Data(rows, np.sin(normal[:, :24]).sum(axis=1) + rng.normal(size=len(rows)))
+
+
+def amounts() -> Data:
+    """30 skewed, continuous columns, so that no two samples give the same threshold."""
+    rng = np.random.default_rng(0)
+    normal = rng.normal(size=(1_100_000, 30))
+    rows = np.exp(normal * rng.uniform(0.5, 3, size=30))
     return Data(rows, np.sin(normal[:, :24]).sum(axis=1) + rng.normal(size=len(rows)))
 
 

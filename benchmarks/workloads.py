@@ -1,6 +1,7 @@
 """The benchmark models. Each is trained when first needed, and kept with its rows in a scratch folder.
 
-`python -m benchmarks.workloads` trains them all ahead of time. TREECOMP_WORKLOADS moves the folder.
+`python -m benchmarks.workloads` trains them all ahead of time, and `benchmarks.fleets` the ensembles'.
+TREECOMP_WORKLOADS moves the folder.
 """
 
 import argparse
@@ -139,25 +140,6 @@ def repeated(rows: Array, count: int) -> Array:
     return np.asarray(rows).take(np.arange(count), axis=0, mode="wrap")
 
 
-def ensemble_files(members: int = 1000) -> list[Path]:
-    """Models of 100 trees, 31 leaves and depth 10, each from its own sample, for the rows of SMALL."""
-    paths = [FOLDER / "ensemble" / f"{member:04}.txt" for member in range(members)]
-    if absent := [path for path in paths if not path.exists()]:
-        import lightgbm
-
-        print(f"training {len(absent)} members of the ensemble", file=sys.stderr, flush=True)
-        data = datasets.delay()
-        absent[0].parent.mkdir(parents=True, exist_ok=True)
-        for path in absent:
-            sample = np.random.default_rng(int(path.stem)).integers(data.held_out, len(data.rows), 4000)
-            table = lightgbm.Dataset(data.rows[sample], data.target[sample])
-            booster = lightgbm.train({"max_depth": 10, "num_threads": 1, "verbose": -1}, table, 100)
-            booster.save_model(partial := path.parent.with_suffix(".partial"))
-            partial.replace(path)
-    return paths
-
-
 if __name__ == "__main__":
     for each in (*MAIN, *FURTHER, HUGE):
         each.model_file()
-    ensemble_files()

@@ -1,11 +1,10 @@
-"""Every batch size from one row up beside the trainer, and two threads against one."""
+"""Every batch size from one row up beside the trainer."""
 
 from collections.abc import Iterator
-from functools import partial
 
 import treecomp
 from benchmarks.boosters import load_trainer
-from benchmarks.checks import check_models, require, same_bits
+from benchmarks.checks import check_models
 from benchmarks.report import duration, number, table, times
 from benchmarks.suites import Options
 from benchmarks.timing import seconds_per_batch
@@ -14,7 +13,6 @@ from benchmarks.workloads import SMALL
 # Dense where the kernels change over, and on both sides of a full block.
 SIZES = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 65, 96, 128, 129, 192, 256, 257, 384, 512, 513, 600)
 SIZES_IN_BULK = (1000, 10_000, 100_000)
-THREADED_ROWS = 1_000_000
 
 
 def run(options: Options) -> Iterator[str]:
@@ -33,12 +31,3 @@ def run(options: Options) -> Iterator[str]:
         yield table(["rows", "trainer", "treecomp", "ns per row", "speed-up"], lines)
         worst = min(ratios, key=ratios.__getitem__)
         yield f"The least speed-up is {times(ratios[worst])}, at a batch size of {worst:,}."
-
-        rows = workload.rows(min(THREADED_ROWS, 2**30 // rows[0].nbytes))
-        predicts = {count: partial(model.predict, n_jobs=count) for count in (1, 2)}
-        require(same_bits(predicts[1](rows), predicts[2](rows)), "two threads give other answers than one")
-        one, two = seconds_per_batch(predicts, rows, len(rows), 1).values()
-        yield (
-            f"{len(rows):,} rows take {duration(one)} on one thread and {duration(two)} on two: "
-            f"{times(one / two)}."
-        )

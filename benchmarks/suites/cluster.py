@@ -12,11 +12,12 @@ from typing import Any
 import treecomp
 from benchmarks.boosters import LightGBM
 from benchmarks.checks import require, same_bits
+from benchmarks.fleets import FLIGHTS
 from benchmarks.processes import ProcessError
 from benchmarks.report import duration, megabytes, number, table, times
 from benchmarks.suites import Options
 from benchmarks.timing import best_seconds, timed
-from benchmarks.workloads import SMALL, ensemble_files
+from benchmarks.workloads import SMALL
 from treecomp.portable import members_of
 
 ROWS = 20_000
@@ -32,7 +33,7 @@ def run(options: Options) -> Iterator[str]:
 
     members = options.models or 1000
     SMALL.model_file()
-    ensemble_files(members)
+    FLIGHTS.files(members)
     with tempfile.TemporaryDirectory() as folder:
         command = [sys.executable, "-m", __name__, members, folder]
         process = run_isolated(command, TREECOMP_CACHE_DIR=f"{folder}/cache", TREECOMP_NUM_THREADS=-1)
@@ -44,7 +45,7 @@ def run(options: Options) -> Iterator[str]:
 def measure(members: int, folder: Path) -> Iterator[str]:
     from tests.ray.nodes import Nodes
 
-    paths = ensemble_files(members)
+    paths = FLIGHTS.files(members)
     rows = SMALL.rows(ROWS)
     model = treecomp.compile(SMALL.model_file())
     ensemble = treecomp.compile_many(paths)

@@ -14,11 +14,12 @@ import numpy as np
 import treecomp
 from benchmarks.boosters import load_trainer
 from benchmarks.checks import check_models, require
+from benchmarks.fleets import FLIGHTS
 from benchmarks.processes import cpu_seconds, in_fresh_process, peak_bytes
 from benchmarks.report import duration, megabytes, table
 from benchmarks.suites import Options
 from benchmarks.timing import timed
-from benchmarks.workloads import HUGE, SMALL, ensemble_files
+from benchmarks.workloads import HUGE, SMALL
 
 _IMPORT = "import numpy, time; t = time.perf_counter(); {}; print(time.perf_counter() - t)"
 
@@ -32,7 +33,7 @@ def run(options: Options) -> Iterator[str]:
     yield f"A fresh process and an empty cache, target {options.target}. Answers are for 1 and 1,000 rows."
     yield table(["workload", "`compile`", "to the first answers", "CPU time", "peak memory"], lines)
 
-    paths = [SMALL.model_file(), *ensemble_files(9)]
+    paths = [SMALL.model_file(), *FLIGHTS.files(9)]
     with tempfile.TemporaryDirectory() as cache:
         compile_all = partial(in_fresh_process, environment={"TREECOMP_CACHE_DIR": cache})
         further = compile_all(later_compiles, paths, options.target, "compiled")

@@ -12,17 +12,20 @@ import treecomp
 from benchmarks.boosters import LightGBM
 from benchmarks.checks import require, same_bits
 from benchmarks.datasets import Array
+from benchmarks.fleets import FLIGHTS
 from benchmarks.processes import cpu_seconds, in_fresh_process, peak_bytes
 from benchmarks.report import duration, megabytes, table, times
 from benchmarks.suites import Options
 from benchmarks.timing import seconds_per_batch, timed
-from benchmarks.workloads import SMALL, ensemble_files
+from benchmarks.workloads import SMALL
 
 ROWS = 10_000
+QUANTILES = [0.1, 0.5, 0.9]
+REPLACED = 3
 
 
 def run(options: Options) -> Iterator[str]:
-    paths, rows = ensemble_files(options.models or 1000), SMALL.rows(ROWS)
+    paths, rows = FLIGHTS.files(options.models or 1000), SMALL.rows(ROWS)
     boosters = [LightGBM(path) for path in paths]
 
     def loop(batch: Array) -> Array:
@@ -36,6 +39,9 @@ def run(options: Options) -> Iterator[str]:
             "the files, on an empty cache": fresh(from_files, paths, options.target, artifact),
             "the files, on a warm cache": fresh(from_files, paths, options.target, None),
             "a saved artifact, on an empty cache": in_fresh_process(from_artifact, artifact),
+            f"that artifact once loaded, with {REPLACED} new files": fresh(
+                replacing, artifact, paths[:REPLACED]
+            ),
         }
         lines = []
         for name, (answer, seconds, cpu, peak) in starts.items():
@@ -50,11 +56,16 @@ def run(options: Options) -> Iterator[str]:
         expected, looping = timed(partial(loop, rows))
         require(same_bits(ensemble.predict(rows), expected), "the ensemble's answers differ from LightGBM's")
         require(np.allclose(ensemble.predict_mean(rows), expected.mean(axis=1)), "the mean is wrong")
-        bulk = seconds_per_batch({"all": ensemble.predict, "mean": ensemble.predict_mean}, rows, ROWS)
+        quantiles = partial(ensemble.predict_quantiles, quantiles=QUANTILES)
+        require(same_bits(quantiles(rows), np.quantile(expected, QUANTILES, axis=1).T), "quantiles are wrong")
+        methods = {"all": ensemble.predict, "mean": ensemble.predict_mean, "std": ensemble.predict_std}
+        bulk = seconds_per_batch(methods | {"quantiles": quantiles}, rows, ROWS)
         single = seconds_per_batch({"loop": loop, "all": ensemble.predict}, rows, 1)
     cases = {
         f"{ROWS:,} rows": (looping, bulk["all"]),
         f"{ROWS:,} rows, mean only": (looping, bulk["mean"]),
+        f"{ROWS:,} rows, standard deviation": (looping, bulk["std"]),
+        f"{ROWS:,} rows, three quantiles": (looping, bulk["quantiles"]),
         "one row": (single["loop"], single["all"]),
     }
     yield f"Through all members, one thread, target {options.target}. The loop over {ROWS:,} rows ran once."
@@ -71,6 +82,13 @@ def from_files(paths: list[str], target: str, artifact: str | None) -> list[obje
 
 def from_artifact(artifact: str) -> list[object]:
     return _first_answer(partial(treecomp.load, artifact))[1]
+
+
+def replacing(artifact: str, paths: list[str]) -> list[object]:
+    """A blank line at its end makes a model new to the cache, with the same answers."""
+    loaded = treecomp.load(artifact)
+    retrained = {name: Path(path).read_text() + "\n" for name, path in enumerate(paths)}
+    return _first_answer(lambda: treecomp.compile_many({**loaded, **retrained}))[1]
 
 
 def _first_answer(start: Callable[[], Any]) -> tuple[Any, list[object]]:

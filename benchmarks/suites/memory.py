@@ -14,10 +14,11 @@ import numpy as np
 import treecomp
 from benchmarks.boosters import LightGBM
 from benchmarks.checks import require, same_bits
+from benchmarks.fleets import FLIGHTS
 from benchmarks.processes import in_fresh_process, peak_bytes, resident_bytes, thread_count
 from benchmarks.report import megabytes, table
 from benchmarks.suites import Options
-from benchmarks.workloads import BY_NAME, SMALL, ensemble_files
+from benchmarks.workloads import BY_NAME, SMALL
 
 CHECKED_ROWS = 4
 STAT_BLOCK_BYTES = 512
@@ -78,7 +79,7 @@ def build_together(folder: str, target: str) -> int:
 
 def _small_models(total: int) -> Iterator[tuple[str, list[float]]]:
     """Yield the text and the answers of runs of one to five trees of the ensemble's members."""
-    rows, paths = SMALL.rows(CHECKED_ROWS), ensemble_files(min(1000, -(-total // 5)))
+    rows, paths = SMALL.rows(CHECKED_ROWS), FLIGHTS.files(min(1000, -(-total // 5)))
     for start in count(0, 5):
         for path in paths:
             booster = LightGBM(path).booster

@@ -10,11 +10,12 @@ import numpy as np
 import treecomp
 from benchmarks.boosters import LightGBM
 from benchmarks.checks import check_models, require, same_bits
+from benchmarks.fleets import FLIGHTS
 from benchmarks.processes import in_fresh_process, peak_bytes, reset_peak, resident_bytes
 from benchmarks.report import duration, megabytes, table, times
 from benchmarks.suites import Options
 from benchmarks.timing import timed
-from benchmarks.workloads import HUGE, SMALL, ensemble_files
+from benchmarks.workloads import HUGE, SMALL
 
 ROW_COUNTS = (100_000, 1_000_000, 10_000_000)
 ROWS = 5120
@@ -28,7 +29,7 @@ def run(options: Options) -> Iterator[str]:
     target, models = options.target, options.models or 1000
     steps = {f"{n // 10:,} to {n:,} rows": (scale_rows, n) for n in ROW_COUNTS[1:]}
     steps[f"{HUGE.rounds // 10:,} to {HUGE.rounds:,} trees"] = scale_trees, str(HUGE.model_file())
-    steps[f"{models // 10:,} to {models:,} models"] = scale_models, ensemble_files(models)
+    steps[f"{models // 10:,} to {models:,} models"] = scale_models, FLIGHTS.files(models)
     lines, all_cores = [], {"TREECOMP_NUM_THREADS": None}
     for step, (scale, whole) in steps.items():
         costs = in_fresh_process(scale, whole, target, environment=all_cores)
