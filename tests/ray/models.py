@@ -44,6 +44,12 @@ def train_xgboost(rows, classes=3):
     return xgboost.train(task | {"max_depth": 4, "nthread": 1}, table, 8)
 
 
+def train_linear(rows):
+    """It has no SHAP values."""
+    parameters = {"objective": "binary", "linear_tree": True, "verbose": -1, "num_threads": 1}
+    return lightgbm.train(parameters, lightgbm.Dataset(rows, _labels(rows, 2)), 3)
+
+
 def assert_same(found, expected):
     """Shape, dtype and every bit."""
     np.testing.assert_array_equal(found, expected, strict=True)

@@ -123,3 +123,50 @@ def test_unvalidated_features_go_by_position_without_the_kept_columns():
     named = treecomp.compile(train_xgboost(BATCH.drop(columns="id"), classes=2))
     result = Predictor(named, keep="id", validate_features=False)(BATCH.set_axis([*"wxyz", "id"], axis=1))
     assert_same(result["prediction"].to_numpy(), named.predict(ROWS))
+
+
+def test_quantiles_and_deviations(ensemble):
+    found = Predictor(ensemble, keep="id", method="predict_quantiles", quantiles=[0.1, 1])(BATCH)
+    assert list(found)[1:] == [f"prediction_q{each}_{number}" for each in (0.1, 1.0) for number in range(3)]
+    assert_same(found["prediction_q1.0_2"].to_numpy(), ensemble.predict(ROWS)[:, :, 2].max(axis=1))
+    median = Predictor(ensemble, keep="id", method="predict_quantiles", quantiles=0.5)(BATCH)
+    assert_same(median["prediction_1"].to_numpy(), ensemble.predict_quantiles(ROWS, 0.5)[:, 1])
+    deviations = Predictor(ensemble, keep="id", method="predict_std", output="std")(BATCH)
+    assert_same(deviations["std_0"].to_numpy(), ensemble.predict_std(ROWS)[:, 0])
+    with pytest.raises(InputError, match="are not quantiles"):
+        Predictor(ensemble, method="predict_quantiles", quantiles=[50])
+    with pytest.raises(InputError, match="default='z' is not a member"):
+        Predictor(ensemble, method="predict_routed", keys="who", default="z")
+
+
+@pytest.fixture(scope="module")
+def unlike():
+    return treecomp.compile_many(
+        {
+            "narrow": train_lightgbm(frame(500)[["c", "a"]]),
+            "wide": train_lightgbm(frame(500)),
+            "coded": train_lightgbm(codes(500), categorical_feature=[4]),
+        }
+    )
+
+
+@pytest.mark.parametrize("form", ["pandas", "pyarrow"])
+def test_shap_values_are_named_by_feature(ensemble, unlike, form):
+    named = unlike[["narrow", "wide"]]
+    found = columns(Predictor(named, method="explain", output="shap")(FORMS[form](frame(50))))
+    assert list(found) == ["shap_c", "shap_a", "shap_b_b", "shap_d", "shap_city", "shap_bias"]
+    assert_same(np.column_stack(list(found.values())), named.explain(frame(50)))
+    by_position = columns(Predictor(ensemble, keep="id", method="explain", output="shap")(FORMS[form](BATCH)))
+    assert_same(by_position["shap_b_2"], ensemble.explain(ROWS)[:, 1, 2])
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_members_that_read_no_row_refuse_no_batch(unlike, form):
+    rows = frame(50)[["c", "a"]] if form == "numpy" else frame(50)
+    batch = FORMS[form](rows.assign(who=pd.Categorical(["narrow", "other"] * 25)))
+    expected = unlike["narrow"].predict(rows)
+    routed = Predictor(unlike, keep="a", method="predict_routed", keys="who", default=np.nan)(batch)
+    assert_same(columns(routed)["prediction"][::2].copy(), expected[::2].copy())
+    assert np.isnan(columns(routed)["prediction"][1::2]).all()
+    blended = Predictor(unlike, method="predict_mean", weights=[1, 0, 0])(batch)
+    assert_same(columns(blended)["prediction"], expected)

@@ -14,7 +14,7 @@ from treecomp.ray.deployment import EnsembleDeployment, ModelDeployment
 from treecomp.ray.methods import scoring_methods, split_options
 
 DEPLOYMENTS = {Model: ModelDeployment, Ensemble: EnsembleDeployment}
-NOT_SCORING = {"for_target", "member", "save"}  # Any new method must be listed here, or be deployed.
+NOT_SCORING = {"for_target", "keys", "member", "save"}  # A new method is listed here, or is deployed.
 
 
 def public_methods(cls):
@@ -45,7 +45,7 @@ def test_signatures_and_help_are_the_models(cls, name):
 @pytest.mark.parametrize(("cls", "name"), METHODS)
 def test_a_wrong_call_is_refused_before_ray_is_reached(cls, name):
     method = getattr(object.__new__(DEPLOYMENTS[cls]), name)  # It has no nodes to send anything to.
-    arguments = [[[0.0]], [0]] if name == "predict_routed" else [[[0.0]]]
+    arguments = [[[0.0]], [0]] if name in ("predict_routed", "predict_quantiles") else [[[0.0]]]
     with pytest.raises(TypeError, match=rf"Deployment\.{name}\(\).*unexpected keyword argument 'rawscore'"):
         method(*arguments, rawscore=True)
     with pytest.raises(TypeError, match="too many positional"):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import inspect
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from numbers import Integral
 from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, overload
@@ -15,25 +15,27 @@ import ray
 from treecomp.compiler import Task
 from treecomp.description import Categories, all_feature_names
 from treecomp.ensemble import Ensemble
-from treecomp.errors import ClusterError, InputError, warn
-from treecomp.inputs import Matching, Rows
-from treecomp.inputs.shared_codes import conflicting_codes
+from treecomp.errors import ClusterError, IncompatibleTargetError, InputError
 from treecomp.model import Model
 from treecomp.portable import members_of
 from treecomp.process.cpus import thread_count
 from treecomp.ray import worker
+from treecomp.ray.calls import open_call
 from treecomp.ray.cluster import connect
 from treecomp.ray.dispatch import ShardDispatcher
 from treecomp.ray.labels import Labels, checked_selector
-from treecomp.ray.methods import in_our_spelling, split_options
+from treecomp.ray.methods import (
+    checked_values,
+    in_our_spelling,
+)
 from treecomp.ray.nodes import Survey, check_timeout, usable
 from treecomp.ray.pool import NodePool
 from treecomp.ray.report import NodeReport, NodeTally, Report
 from treecomp.ray.results import join
-from treecomp.ray.shards import open_input
+from treecomp.ray.shards import is_list_of_dicts
 from treecomp.ray.strategies import Compiled, Strategy, check_strategy, choose_strategy, model_to_ship
 from treecomp.ray.tasks import Future, cancel, finished_within, reraise_treecomp_error, start_on_node
-from treecomp.trainer_options import check_names
+from treecomp.trainer_options import Options, check_names
 
 # Release 0.1 defined the reports here, so users' code and pickles may look for them here.
 __all__ = ["Deployment", "EnsembleDeployment", "ModelDeployment", "NodeReport", "Report", "deploy"]
@@ -88,11 +90,21 @@ class Deployment(Generic[Compiled]):
         return f"<treecomp deployment of {self._model!r}, strategy {self._chosen.strategy!r}>"
 
     def _score(self, method: str, task: Task, /, X: Any, n_jobs: int | None, **options: Any) -> Any:
-        data = open_input(X, self._schemas, options["columns"])
-        shard_options = split_options(options, self._members, data.rows.count)
-        if "keys" not in options:  # With keys, each row is read by one member alone.
-            self._warn_of_conflicting_codes(data.rows, options["columns"])
+        options = checked_values(method, options, self._members)
+        try:
+            return self._score_shards(method, task, X, n_jobs, options)
+        except InputError as error:
+            fault = error
+        # An error about dicts gives a row's number, which a worker counts from the start of its shard.
+        # So the ensemble finds the fault again here. A model's dicts were checked before they were sent.
+        if isinstance(self._model, Ensemble) and (is_list_of_dicts(X) or isinstance(X, Mapping)):
+            with suppress(IncompatibleTargetError):
+                getattr(self._model, method)(X, n_jobs=n_jobs, **options)
+        raise fault
+
+    def _score_shards(self, method: str, task: Task, X: Any, n_jobs: int | None, options: Options) -> Any:
         most_in_flight = _cpu_limit(n_jobs)
+        data, shard_options = open_call(self._members, method, X, options)
         model = self._ship(task)
 
         def score_arguments(rows: range) -> tuple[Any, ...]:
@@ -108,14 +120,6 @@ class Deployment(Generic[Compiled]):
         for rows, result in dispatcher.results():
             self._tally.add(result.code, len(rows))
             yield rows.start, result.values
-
-    def _warn_of_conflicting_codes(self, rows: Rows, columns: Matching) -> None:
-        """Warn here as an ensemble does: the workers' warnings reach only their logs."""
-        if not isinstance(self._model, Ensemble):
-            return
-        with suppress(InputError):  # The workers name the member that the rows do not fit.
-            if warning := conflicting_codes(rows, self._schemas, columns):
-                warn(warning)
 
     def _prepare_nodes(self, survey: Survey) -> None:
         """Have the nodes link or compile side by side. A slow one carries on, and its first shard waits."""
@@ -203,13 +207,16 @@ class ModelDeployment(Deployment[Model]):
 class EnsembleDeployment(Deployment[Ensemble]):
     """An `Ensemble` on a cluster, from `deploy`.
 
-    `predict` sends every member's result over the network. Sums and means are taken on the workers.
+    `predict` sends every member's result over the network. The other methods combine them on the workers.
     """
 
     predict = _on_cluster(Ensemble.predict)
     predict_sum = _on_cluster(Ensemble.predict_sum)
     predict_mean = _on_cluster(Ensemble.predict_mean)
+    predict_quantiles = _on_cluster(Ensemble.predict_quantiles)
+    predict_std = _on_cluster(Ensemble.predict_std)
     predict_routed = _on_cluster(Ensemble.predict_routed)
+    explain = _on_cluster(Ensemble.explain, task="explain")
 
 
 def _cpu_limit(n_jobs: int | None) -> int | None:

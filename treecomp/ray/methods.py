@@ -1,7 +1,7 @@
 """The scoring methods of `Model` and `Ensemble`, as Ray sees them.
 
 Their options are not listed in this package. A new one reaches the workers as it was given, and needs code
-here only if it has a value for each row: add it to `PER_ROW_OPTIONS` then.
+here only if it has a value for each row: add it to `PER_ROW_OPTIONS` then. routing.py has the keys.
 """
 
 from __future__ import annotations
@@ -10,14 +10,13 @@ import inspect
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from treecomp.compiler import Task
 from treecomp.forest import Array
+from treecomp.inputs.rows import check_options
 from treecomp.other_results import task_of
 from treecomp.portable import CompiledBase
 from treecomp.runtime.arguments import base_margins
-from treecomp.runtime.ensemble.keys import UNKNOWN, MemberKeys
+from treecomp.runtime.ensemble.spread import checked_quantiles
 from treecomp.runtime.members import Members
 from treecomp.trainer_options import RESULT_OPTIONS, Options, translate, translate_for_ensemble
 
@@ -51,6 +50,25 @@ def in_our_spelling(members: Members, arguments: Options, trainer_options: Optio
     return task_of(trainer_options), arguments | translated | result_options
 
 
+def checked_values(method: str, options: Options, members: Members) -> Options:
+    """Refuse the values that the method would refuse whatever its rows, before any work is sent."""
+    checked = dict(options)
+    if "quantiles" in options:
+        checked["quantiles"] = checked_quantiles(options["quantiles"])
+    if "weights" in options:  # An array is quicker to send and to read than a dict or a Series.
+        read = members.by_name.weights if method == "predict_sum" else members.by_name.mean_weights
+        checked["weights"] = read(options["weights"])
+    check_options(options.get("columns", "name"), options.get("unseen"))
+    return checked
+
+
+def weighted_members(members: Members, options: Options) -> Members:
+    """Those whose weight is not zero. `options` are from `checked_values`."""
+    if "weights" not in options:
+        return members
+    return members.subset(options["weights"].nonzero()[0].tolist())
+
+
 def _margins_by_row(base_margin: Any, members: Members, row_count: int) -> Array | None:
     if base_margin is None:
         return None
@@ -58,19 +76,10 @@ def _margins_by_row(base_margin: Any, members: Members, row_count: int) -> Array
     return base_margins(base_margin, forest.schema, (row_count, forest.output_count), forest.sum_precision)
 
 
-def _keys_by_row(keys: Any, members: Members, row_count: int) -> Array:
-    assert members.names is not None
-    has_mixed_types = len({type(name) for name in members.names}) > 1
-    # NumPy would turn the numbers among mixed names into text.
-    names = np.array(members.names, object if has_mixed_types else None)
-    return names[MemberKeys(members.names).numbers(keys, row_count, UNKNOWN)]
-
-
 # Each function checks the option against the whole input. It returns an array whose first axis is the rows,
 # or None if the option is not in use.
 PER_ROW_OPTIONS: dict[str, Callable[[Any, Members, int], Array | None]] = {
     "base_margin": _margins_by_row,
-    "keys": _keys_by_row,
 }
 
 
@@ -93,8 +102,6 @@ def split_options(options: Mapping[str, Any], members: Members, row_count: int) 
             values = PER_ROW_OPTIONS[name](value, members, row_count)
             if values is not None:
                 per_row[name] = values
-        elif name == "weights":  # An array is quicker to send and to read than a dict or a Series.
-            constant[name] = members.by_name.weights(value)
         else:
             constant[name] = value
     return ShardOptions(constant, per_row)

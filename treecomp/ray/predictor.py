@@ -13,11 +13,22 @@ import ray
 from treecomp.ensemble import Ensemble
 from treecomp.errors import InputError
 from treecomp.forest import Array, Schema
+from treecomp.inputs.dicts import open_sequence
 from treecomp.inputs.names import listed, stored_name
 from treecomp.model import Model
 from treecomp.portable import members_of
-from treecomp.ray.methods import PER_ROW_OPTIONS, in_our_spelling, scoring_methods
+from treecomp.ray.methods import (
+    PER_ROW_OPTIONS,
+    checked_values,
+    in_our_spelling,
+    scoring_methods,
+    weighted_members,
+)
+from treecomp.ray.result_names import result_names
+from treecomp.runtime.ensemble.keys import MemberKeys
 from treecomp.trainer_options import Options, check_names
+
+_COLUMN_OPTIONS = (*PER_ROW_OPTIONS, "keys")  # Each is given as the name of a column.
 
 
 class Predictor:
@@ -44,19 +55,21 @@ class Predictor:
                 f"Predictor takes a Model or an Ensemble, not a {type(model).__name__}. "
                 "Call treecomp.compile first."
             )
-        options = _checked_options(model, method, options)
-        self._method = getattr(model, method)
+        members = members_of(model)
+        options = checked_values(method, _checked_options(model, method, options), members)
+        self._model = model
+        self._method = method
         self._options = options
         self._column_of_option = {
-            option: options[option] for option in PER_ROW_OPTIONS if options.get(option) is not None
+            option: options[option] for option in _COLUMN_OPTIONS if options.get(option) is not None
         }
+        self._key_column: str | None = options.get("keys")
         self._keep = [keep] if isinstance(keep, str) else list(dict.fromkeys(keep))
         self._output = output
-        # Only an ensemble's `predict` has an axis of members.
-        self._member_names = model.names if isinstance(model, Ensemble) and method == "predict" else None
-        self._schemas = list(dict.fromkeys(members_of(model).schemas))
-        has_unnamed_features = any(schema.feature_names is None for schema in self._schemas)
-        self._by_position = has_unnamed_features or options.get("columns") == "position"
+        self._member_schemas = members.schemas
+        self._weighted_schemas = list(dict.fromkeys(weighted_members(members, options).schemas))
+        self._member_keys = MemberKeys(members.names or ())
+        self._default_number = self._member_keys.default_number(options.get("default"))
 
     def __call__(self, batch: Any) -> Any:
         """Return a batch of the kind given: an Arrow table, a pandas frame or a dict of arrays."""
@@ -71,22 +84,26 @@ class Predictor:
     def _score_table(self, batch: Any) -> Any:
         import pyarrow as pa
 
-        features = self._feature_columns(batch.column_names)
-        self._check_categories([name for name in features if pa.types.is_dictionary(batch[name].type)])
+        schemas = self._schemas_in_use(batch, batch.column_names)
+        features = self._feature_columns(batch.column_names, schemas)
+        categories = [name for name in features if pa.types.is_dictionary(batch[name].type)]
+        self._check_categories(categories, schemas)
         results = self._result_columns(batch.select(features), batch)
         return pa.table({name: batch[name] for name in self._keep} | results)
 
     def _score_frame(self, batch: Any) -> Any:
         import pandas as pd
 
-        features = self._feature_columns(list(batch))
-        self._check_categories([name for name in features if _is_category(batch[name].dtype)])
+        schemas = self._schemas_in_use(batch, list(batch))
+        features = self._feature_columns(list(batch), schemas)
+        self._check_categories([name for name in features if _is_category(batch[name].dtype)], schemas)
         results = self._result_columns(batch[features], batch)
         return pd.concat([batch[self._keep], pd.DataFrame(results, batch.index)], axis=1)
 
     def _score_arrays(self, batch: Mapping[str, Array]) -> dict[str, Array]:
-        features = self._feature_columns(list(batch))
-        if any(schema.categorical_features or _stores_labels(schema) for schema in self._schemas):
+        schemas = self._schemas_in_use(batch, list(batch))
+        features = self._feature_columns(list(batch), schemas)
+        if any(schema.categorical_features or _stores_labels(schema) for schema in schemas):
             raise InputError(
                 "This model has categorical features, and NumPy batches can corrupt those: a missing "
                 "category may become a real one, and integer labels lose their type. "
@@ -106,21 +123,40 @@ class Predictor:
 
         return pd.DataFrame({name: batch[name] for name in vectors}, copy=False)
 
-    def _feature_columns(self, names: list[str]) -> list[str]:
-        """The columns of a batch to give to the model."""
-        option_columns = self._column_of_option.values()
-        if absent := [name for name in (*self._keep, *option_columns) if name not in names]:
+    def _schemas_in_use(self, batch: Any, names: list[str]) -> list[Schema]:
+        """Those of the members that read this batch. No other member is a reason to refuse it."""
+        if absent := [name for name in (*self._keep, *self._column_of_option.values()) if name not in names]:
             raise InputError(f"The batch has no column {listed(absent)}. It has {listed(names)}.")
-        if not self._by_position:
-            return names  # The model picks its features by name.
-        candidates = [name for name in names if name not in option_columns]
-        if len(candidates) == self._schemas[0].feature_count:
-            return candidates  # So the kept columns are features too.
-        return [name for name in candidates if name not in self._keep]
+        if self._key_column is None:
+            return self._weighted_schemas
+        keys = batch[self._key_column]
+        content, column = open_sequence(self._key_column, keys)
+        numbers = self._member_keys.numbers_in(
+            self._key_column, content, column, len(keys), self._default_number
+        )
+        member_count = len(self._member_schemas)  # It is also the number of a row that gets NaN.
+        routed = np.unique(numbers[numbers < member_count]).tolist()
+        return list(dict.fromkeys(self._member_schemas[number] for number in routed))
 
-    def _check_categories(self, category_columns: list[str]) -> None:
-        for schema, name in itertools.product(self._schemas, category_columns):
-            is_read = self._by_position or stored_name(name, schema) in (schema.feature_names or ())
+    def _goes_by_position(self, schema: Schema) -> bool:
+        return schema.feature_names is None or self._options.get("columns") == "position"
+
+    def _feature_columns(self, names: list[str], schemas: list[Schema]) -> list[str]:
+        """The columns of a batch to give to the model. That of the keys is among them."""
+        widths = {schema.feature_count for schema in schemas if self._goes_by_position(schema)}
+        if not widths:
+            return names  # The model picks its features by name.
+        candidates = [name for name in names if name not in self._column_of_option.values()]
+        if len(candidates) not in widths:  # Otherwise the kept columns are features too.
+            candidates = [name for name in candidates if name not in self._keep]
+        return candidates if self._key_column is None else [*candidates, self._key_column]
+
+    def _check_categories(self, category_columns: list[str], schemas: list[Schema]) -> None:
+        for schema, name in itertools.product(schemas, category_columns):
+            if self._goes_by_position(schema):
+                is_read = name != self._key_column
+            else:
+                is_read = stored_name(name, schema) in (schema.feature_names or ())
             if is_read and not _stores_labels(schema):
                 raise InputError(
                     f"Column {name!r} holds categories, and the model stores no labels for them. Their "
@@ -129,24 +165,17 @@ class Predictor:
 
     def _result_columns(self, rows: Any, batch: Any) -> dict[str, Array]:
         per_row_options = {option: batch[column] for option, column in self._column_of_option.items()}
-        values = self._method(rows, **(self._options | per_row_options))
-        names = self._result_names(values.shape[1:])
+        if self._key_column is not None and not isinstance(rows, np.ndarray):
+            per_row_options["keys"] = self._key_column  # So that members who go by position skip it.
+        values = getattr(self._model, self._method)(rows, **(self._options | per_row_options))
+        names = result_names(self._output, self._model, self._method, self._options, rows, values.shape[1:])
         columns = np.ascontiguousarray(values.reshape(-1, len(names)).T)
         results = dict(zip(names, columns, strict=True))
-        if len(results) < len(names):
-            raise InputError("Two members' names give the same column, as 1 and '1' do. Rename one.")
         if taken := [name for name in self._keep if name in results]:
             raise InputError(
                 f"The results would replace the kept column {listed(taken)}. Set another `output`."
             )
         return results
-
-    def _result_names(self, row_shape: tuple[int, ...]) -> list[str]:
-        """A name for each value of a row's result, such as "prediction_north_2" for a member's class."""
-        axes: list[Sequence[object]] = [range(size) for size in row_shape]
-        if self._member_names is not None:
-            axes[0] = self._member_names
-        return ["_".join(map(str, (self._output, *index))) for index in itertools.product(*axes)]
 
 
 def _checked_options(model: Model | Ensemble, method: str, options: Options) -> Options:
@@ -163,7 +192,7 @@ def _checked_options(model: Model | Ensemble, method: str, options: Options) -> 
         check_names(trainer_options)
     except TypeError as error:
         raise InputError(f"The options do not fit {class_name}.{method}: {error}.") from None
-    for option in PER_ROW_OPTIONS:
+    for option in _COLUMN_OPTIONS:
         if not isinstance(options.get(option), str | None):
             raise InputError(
                 f"{option} differs from row to row. Put it in a column, and give that column's name."

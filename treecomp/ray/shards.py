@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,7 +10,7 @@ import numpy as np
 from treecomp.errors import InputError
 from treecomp.forest import Schema
 from treecomp.inputs import Matching, Rows, open_rows, rereadable
-from treecomp.inputs.dicts import DictRows
+from treecomp.inputs.dicts import DictRows, open_dicts
 from treecomp.inputs.names import match_columns
 from treecomp.inputs.sparse import SparseRows
 from treecomp.process.libraries import is_arrow, is_instance
@@ -25,7 +25,9 @@ class ShardableInput(NamedTuple):
     cut: Callable[[int, int], Any]  # Gives the rows from start to stop, ready to be pickled.
 
 
-def open_input(data: Any, schemas: Sequence[Schema], columns: Matching) -> ShardableInput:
+def open_input(
+    data: Any, schemas: Sequence[Schema], columns: Matching, *, key_column: str | None = None
+) -> ShardableInput:
     """`open_rows` refuses what is wrong with the data as a whole, so only its slicing is chosen here."""
     data = rereadable(data)
     if is_instance(data, "pyarrow", "RecordBatch"):
@@ -34,14 +36,17 @@ def open_input(data: Any, schemas: Sequence[Schema], columns: Matching) -> Shard
         data = pa.Table.from_batches([data])
     rows = open_rows(data, schemas if columns == "name" else [])
 
+    def needed(names: Sequence[Any]) -> list[int]:
+        return _needed_columns(names, schemas, columns, key_column)
+
     if isinstance(rows, DictRows):
-        return _from_dicts(rows, schemas, columns)
+        return _from_dicts(rows)
     if is_instance(data, "pandas", "DataFrame"):
-        return _from_pandas(rows, data, _needed_columns(data.columns, schemas, columns))
+        return _from_pandas(rows, data, needed(data.columns))
     if is_instance(data, "polars", "DataFrame"):
-        return _from_polars(rows, data[:, _needed_columns(data.columns, schemas, columns)], schemas)
+        return _from_polars(rows, data[:, needed(data.columns)], schemas)
     if is_instance(data, "pyarrow", "Table"):
-        return _from_arrow(rows, data.select(_needed_columns(data.column_names, schemas, columns)))
+        return _from_arrow(rows, data.select(needed(data.column_names)))
     if rows.count <= 1:  # A single row may have one axis, which must not be cut.
         return ShardableInput(rows, 0, lambda start, stop: data)
     if isinstance(rows, SparseRows):
@@ -49,13 +54,33 @@ def open_input(data: Any, schemas: Sequence[Schema], columns: Matching) -> Shard
     return _from_array(rows, data)
 
 
-def _needed_columns(column_names: Sequence[Any], schemas: Sequence[Schema], columns: Matching) -> list[int]:
+def is_list_of_dicts(data: Any) -> bool:
+    return isinstance(data, list | tuple) and bool(data) and isinstance(data[0], Mapping)
+
+
+def open_unlike_dicts(data: Sequence[Any], schemas: Sequence[Schema]) -> ShardableInput:
+    """Rows that each have the keys of their own member stay dicts. Keys that no member reads stay behind."""
+    rows = open_dicts(data, schemas)  # Refuses a row that is no dict.
+    all_keys = dict.fromkeys(key for row in data for key in row)
+    wanted = open_dicts([all_keys], schemas).columns
+
+    def cut(start: int, stop: int) -> Any:
+        return [{key: value for key, value in row.items() if key in wanted} for row in data[start:stop]]
+
+    return ShardableInput(rows, _CELL_BYTES * len(data[0]), cut)
+
+
+def _needed_columns(
+    column_names: Sequence[Any], schemas: Sequence[Schema], columns: Matching, key_column: str | None
+) -> list[int]:
     """The positions of the columns that are worth sending."""
     names = [str(name) for name in column_names]
     every_column = list(range(len(names)))
     # The members of an ensemble mostly have the same features, which are then matched once.
     distinct_schemas = {(schema.library, schema.feature_names): schema for schema in schemas}
-    needed: set[int] = set()
+    needed = {position for position, name in enumerate(names) if name == key_column}
+    if key_column is not None and not needed:
+        return every_column  # For the worker's error to list.
     for schema in distinct_schemas.values():
         try:
             needed.update(match_columns(names, schema, columns))
@@ -64,10 +89,8 @@ def _needed_columns(column_names: Sequence[Any], schemas: Sequence[Schema], colu
     return sorted(needed)
 
 
-def _from_dicts(rows: DictRows, schemas: Sequence[Schema], columns: Matching) -> ShardableInput:
+def _from_dicts(rows: DictRows) -> ShardableInput:
     """Every form travels as a dict of columns. Extra keys stay behind, since they may not even pickle."""
-    if len(schemas) == 1:
-        rows.match(schemas[0], columns, None)  # Here an error gives the row's number in the whole.
     cutters = {key: _column_cutter(values) for key, values in rows.columns.items()}
 
     def cut(start: int, stop: int) -> Any:

@@ -60,7 +60,11 @@ def choose_strategy(strategy: Strategy, model: CompiledBase, survey: Survey) -> 
 
 def model_to_ship(model: Compiled, targets: tuple[Target, ...], task: Task = "scores") -> Compiled:
     """The model with code for just these targets. A node that can run none of it compiles for itself."""
-    return type(model)(members_of(model).retargeted(targets, (task,)))
+    members = members_of(model)
+    if task == "explain" and members.names is not None:
+        # A member with no SHAP values goes without that code: a call may give it the weight 0.
+        return type(model)(members.made_alike(targets, ("scores", task), None))
+    return type(model)(members.retargeted(targets, (task,)))
 
 
 def _listed(targets: Iterable[Target]) -> str:

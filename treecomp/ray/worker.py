@@ -10,6 +10,9 @@ import ray
 from treecomp.artifact.stored_model import Origin
 from treecomp.compiler import Task
 from treecomp.portable import CompiledBase, members_of
+from treecomp.ray.methods import weighted_members
+from treecomp.runtime.ensemble.shap import link_for_explaining
+from treecomp.runtime.members import Members
 from treecomp.targets import Target
 
 
@@ -28,14 +31,21 @@ class ShardResult(NamedTuple):
 
 
 def _prepare(model: CompiledBase, task: Task) -> CodeInUse:
-    members = members_of(model)
+    return _link(members_of(model), task)
+
+
+def _link(members: Members, task: Task) -> CodeInUse:
     members.link(task)
     node_id = ray.get_runtime_context().get_node_id()
     return CodeInUse(node_id, members.target_in_use(task), members.origin(task))
 
 
 def _score(model: CompiledBase, task: Task, method: str, shard: Any, options: dict[str, Any]) -> ShardResult:
-    code = _prepare(model, task)
+    members = members_of(model)
+    if task == "explain" and members.names is not None:
+        members = weighted_members(members, options)
+        link_for_explaining(members, None)
+    code = _link(members, task)
     started = time.perf_counter()
     values = getattr(model, method)(shard, n_jobs=1, **options)  # The task holds one CPU.
     return ShardResult(values, time.perf_counter() - started, code)

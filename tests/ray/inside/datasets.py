@@ -23,12 +23,12 @@ def booster(cluster):
     return train_lightgbm(frame(500, seed=30))
 
 
-def scored(model, batch_format):
+def scored(model, batch_format, **options):
     table = pa.table(FRAME.assign(id=np.arange(len(FRAME))))
     return ray.data.from_arrow([table[:1700], table[1700:]]).map_batches(
         Predictor,
         fn_constructor_args=(model,),
-        fn_constructor_kwargs={"keep": ["id", "city"]},
+        fn_constructor_kwargs={"keep": ["id", "city"]} | options,
         batch_format=batch_format,
         batch_size=700,
         compute=ray.data.ActorPoolStrategy(size=1),
@@ -49,3 +49,12 @@ def test_batches_keep_their_categories(booster, batch_format):
 def test_numpy_batches_are_refused_by_a_categorical_model(booster):
     with pytest.raises(InputError, match="NumPy batches can corrupt"):
         scored(treecomp.compile(booster), "numpy").take_all()
+
+
+def test_an_ensemble_routes_by_a_category_column(booster):
+    ensemble = treecomp.compile_many({"oslo": booster, "bern": train_lightgbm(frame(500, seed=31))})
+    found = scored(ensemble, "pyarrow", method="predict_routed", keys="city", default=np.nan).to_pandas()
+    expected = ensemble.predict_routed(FRAME, "city", default=np.nan)
+    np.testing.assert_array_equal(
+        found.sort_values("id")["prediction"].to_numpy(float, na_value=np.nan), expected
+    )

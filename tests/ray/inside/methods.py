@@ -1,5 +1,7 @@
 """A deployment answers, and refuses, as what it deploys does."""
 
+import warnings
+
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -9,7 +11,7 @@ import ray
 import scipy.sparse
 
 import treecomp
-from tests.ray.models import assert_same, codes, frame, matrix, train_lightgbm, train_xgboost
+from tests.ray.models import assert_same, codes, frame, matrix, train_lightgbm, train_linear, train_xgboost
 from tests.support.plans import stored_of
 from treecomp import ClusterError, InputError
 from treecomp.ray.shards import open_input
@@ -21,6 +23,15 @@ RECORDS = FRAME.to_dict("records")
 MARGINS = np.random.default_rng(0).normal(size=(1000, 3))
 NAMES = ["north", 7, "south"]
 KEYS = [NAMES[number] for number in np.random.default_rng(0).integers(3, size=1000)]
+STRAYS = [*KEYS[3:], "west", None, "7"]
+KEYED = pd.DataFrame(ROWS).assign(who=[str(key) for key in STRAYS]).iloc[:, [0, 4, 1, 2, 3]]
+# Each has only the keys of its own member, and one that cannot be pickled.
+UNLIKE = [
+    {"who": "narrow", "a": row["a"], "c": row["c"], "hook": lambda: 0}
+    if number % 3
+    else row | {"who": "wide"}
+    for number, row in enumerate(RECORDS)
+]
 
 
 @pytest.fixture(scope="module")
@@ -34,6 +45,13 @@ def pairs(deploy):
         "unlabelled": treecomp.compile(train_lightgbm(codes(500), categorical_feature=[4])),
         "ensemble": treecomp.compile_many(dict(zip(NAMES, members, strict=True))),
         "numbered": treecomp.compile_many([train_lightgbm(frame(500, seed)) for seed in range(3)]),
+        "unlike": treecomp.compile_many(
+            {
+                "linear": train_linear(frame(500)[["a", "d"]]),
+                "wide": train_lightgbm(frame(500)),
+                "narrow": train_lightgbm(frame(500)[["c", "a"]]),
+            }
+        ),
     }
     return {name: (model, deploy(model, "native", shard_rows=300)) for name, model in models.items()}
 
@@ -73,8 +91,36 @@ CALLS = [
     ("ensemble", "predict_routed", ROWS, {"keys": KEYS, "raw_score": True}),
     ("numbered", "predict", FRAME, {}),
     ("numbered", "predict_routed", FRAME, {"keys": pd.Series(np.arange(1000) % 3, np.arange(1000)[::-1])}),
+    ("ensemble", "predict_quantiles", ROWS, {"quantiles": [0.1, 0.5], "raw_score": True}),
+    ("numbered", "predict_quantiles", FRAME, {"quantiles": 0.9}),
+    ("numbered", "predict_std", FRAME, {}),
+    ("ensemble", "explain", ROWS, {"weights": [1, 0, 3]}),
+    ("unlike", "explain", FRAME.assign(note="x"), {"weights": [0, 1, 2]}),
+    ("unlike", "predict_mean", FRAME[["a", "c"]], {"weights": [0, 0, 1]}),
+    ("ensemble", "predict_routed", ROWS, {"keys": STRAYS, "default": np.nan}),
+    ("ensemble", "predict_routed", ROWS, {"keys": STRAYS, "default": "7"}),
+    ("ensemble", "predict_routed", KEYED, {"keys": "who", "default": "south"}),
+    (
+        "ensemble",
+        "predict_routed",
+        KEYED.to_dict("list"),
+        {"keys": "who", "default": 7, "columns": "position"},
+    ),
+    ("numbered", "predict_routed", pa.table(FRAME.assign(who=np.arange(1000) % 3)), {"keys": "who"}),
+    ("numbered", "predict_routed", pl.from_pandas(FRAME), {"keys": "city", "default": 1}),
+    ("unlike", "predict_routed", FRAME[["a", "c"]].assign(who="narrow"), {"keys": "who"}),
+    ("unlike", "predict_routed", UNLIKE, {"keys": "who"}),
+    ("unlike", "predict_routed", UNLIKE[1], {"keys": "who"}),
+    ("unlike", "predict_routed", [], {"keys": "who"}),
 ]
 FAULTS = [
+    ("ensemble", "predict_quantiles", ROWS, {"quantiles": [50]}),
+    ("ensemble", "explain", ROWS, {"weights": [1, -1, 0]}),
+    ("ensemble", "predict_routed", ROWS, {"keys": KEYS, "default": "west"}),
+    ("ensemble", "predict_routed", ROWS, {"keys": "who"}),
+    ("ensemble", "predict_routed", KEYED, {"keys": "who"}),
+    ("numbered", "predict_routed", FRAME.assign(note="x"), {"keys": "who"}),
+    ("unlike", "predict_routed", [*UNLIKE, {"who": "narrow", "a": 1}], {"keys": "who"}),
     ("lightgbm", "predict", ROWS[:, :3], {}),
     ("lightgbm", "predict", "rows.csv", {}),
     ("lightgbm", "predict", [*ROWS.tolist(), [1, None, "x", 2]], {}),
@@ -117,9 +163,23 @@ def test_the_rows_may_come_as_data_and_the_description_is_the_models(pairs):
     assert pairs["numbered"][1].feature_names == pairs["numbered"][0].feature_names
 
 
+def test_a_member_without_shap_values_is_named(pairs):
+    with pytest.raises(treecomp.UnsupportedModelError, match=r"Member 'linear'.*weight 0"):
+        pairs["unlike"][1].explain(FRAME)
+
+
+def test_a_bad_key_in_the_last_row_stops_the_call_before_any_work(pairs):
+    deployment = pairs["ensemble"][1]
+    before = rows_scored(deployment)
+    with pytest.raises(InputError, match="'west', and no member is so named"):
+        deployment.predict_routed(KEYED[:-2], "who", n_jobs=1)
+    assert rows_scored(deployment) == before
+
+
+@pytest.mark.parametrize("name", ["lightgbm", "ensemble"])
 @pytest.mark.parametrize("rows", [SPARSE, SPARSE.tocsc()])
-def test_sparse_explanations_stay_sparse(pairs, rows):
-    model, deployment = pairs["lightgbm"]
+def test_sparse_explanations_stay_sparse(pairs, name, rows):
+    model, deployment = pairs[name]
     for found, expected in zip(deployment.explain(rows), model.explain(rows), strict=True):
         assert type(found) is type(expected)
         assert_same(found.toarray(), expected.toarray())
@@ -168,6 +228,13 @@ def test_shards_find_their_own_length_and_a_closed_deployment_refuses(pairs, dep
 def test_the_warning_about_codes_reaches_the_driver(deploy):
     rows = frame(500)
     reordered = rows.assign(city=rows["city"].cat.reorder_categories(["bern", "kyiv", "oslo", "rome"]))
-    deployment = deploy(treecomp.compile_many([train_lightgbm(rows), train_lightgbm(reordered)]), "native")
+    members = [train_lightgbm(rows), train_lightgbm(reordered), train_linear(rows[["a", "d"]].assign(z=0))]
+    deployment = deploy(treecomp.compile_many(members), "native", strategy="local")
     with pytest.warns(treecomp.TreecompWarning, match="code column 4 differently"):
-        deployment.predict_mean(codes(10))
+        deployment.predict_mean(codes(10), weights=[1, 1, 0])
+    coded = rows.assign(city=rows["city"].cat.codes)  # It lacks a column of the last member.
+    with pytest.warns(treecomp.TreecompWarning, match="code column 'city' differently"):
+        deployment.predict_mean(coded, weights=[1, 1, 0])
+    with warnings.catch_warnings(action="error", category=treecomp.TreecompWarning):
+        deployment.explain(coded, weights=[1, 0, 0])
+        deployment.predict_routed(coded, [0, 1] * 250)

@@ -1,0 +1,61 @@
+"""Cut a call of `predict_routed` into shards. The driver checks every key before any work is sent."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from treecomp.forest import Array
+from treecomp.inputs.frame import FrameRows
+from treecomp.process.libraries import is_sparse
+from treecomp.ray.methods import ShardOptions
+from treecomp.ray.shards import ShardableInput, is_list_of_dicts, open_input, open_unlike_dicts
+from treecomp.runtime.ensemble.keys import MemberKeys, keys_in_dicts
+from treecomp.runtime.members import Members
+from treecomp.trainer_options import Options
+
+
+def open_routed(X: Any, options: Options, members: Members) -> tuple[ShardableInput, ShardOptions]:
+    """A frame's column of keys travels with its rows. Other keys travel as the names that they find."""
+    assert members.names is not None
+    member_keys = MemberKeys(members.names)
+    default_number = member_keys.default_number(options["default"])
+    keys = options["keys"]
+    columns = options["columns"]
+
+    if isinstance(keys, str) and (is_list_of_dicts(X) or (isinstance(X, Mapping) and not is_sparse(X))):
+        name = keys
+        keys = keys_in_dicts(X, name)
+        if columns == "position":
+            X = _without(X, name) if isinstance(X, Mapping) else [_without(row, name) for row in X]
+
+    if isinstance(keys, str):
+        data = open_input(X, members.schemas, columns, key_column=keys)
+        rows = data.rows
+        if isinstance(rows, FrameRows) and rows.names.count(keys) == 1:  # If not, a worker says so.
+            member_keys.numbers_in(keys, *rows.column(rows.names.index(keys)), rows.count, default_number)
+        return data, ShardOptions(options, {})
+
+    if is_list_of_dicts(X) and columns == "name":
+        data = open_unlike_dicts(X, members.schemas)
+    else:
+        data = open_input(X, members.schemas, columns)
+    numbers = member_keys.numbers(keys, data.rows.count, default_number)
+    return data, ShardOptions(options | {"keys": None}, {"keys": _names_of(numbers, member_keys)})
+
+
+def _without(row: Mapping[Any, Any], name: str) -> dict[Any, Any]:
+    return {key: value for key, value in row.items() if key != name}
+
+
+def _names_of(numbers: Array, member_keys: MemberKeys) -> Array:
+    """A row that gets NaN has the key None."""
+    names: list[Any] = list(member_keys.names)
+    if (numbers == len(names)).any():
+        names.append(None)
+    has_mixed_types = len({type(name) for name in names}) > 1
+    # NumPy would turn the numbers among mixed names into text.
+    name_array: Array = np.array(names, object if has_mixed_types else None)
+    return name_array[numbers]
