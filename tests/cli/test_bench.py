@@ -8,6 +8,7 @@ import typer
 
 import treecomp
 from tests.support import reference
+from tests.support.gathering import train
 from tests.support.kinds import CORPUS, forest_of, trained
 from treecomp.cli.commands.bench import command as bench
 from treecomp.errors import IncompatibleTargetError, InputError
@@ -89,8 +90,60 @@ def test_refusals(tmp_path):
         bench(LIGHTGBM, march=["neoverse-n1" if IS_X86 else "haswell"])
     with pytest.raises(InputError, match="n_jobs"):
         bench(LIGHTGBM, n_jobs=[0])
-    with pytest.raises(InputError, match="one member's file"):
+    with pytest.raises(treecomp.ModelError, match="holds no model files"):
         bench(tmp_path)
     pd.read_parquet(LIGHTGBM.with_name("input.parquet"))[:0].to_csv(tmp_path / "empty.csv", index=False)
     with pytest.raises(InputError, match="no rows"):
         bench(LIGHTGBM, str(tmp_path / "empty.csv"), **QUICK)
+
+
+@pytest.fixture
+def fleet(tmp_path):
+    """A folder of two members with labels in orders of their own, and rows for them."""
+    random = np.random.default_rng(0)
+    rows = pd.DataFrame(random.normal(size=(80, 2)), columns=["x", "y"]).assign(town=["a", "b"] * 40)
+    rows.to_csv(tmp_path / "rows.csv", index=False)
+    (tmp_path / "fleet").mkdir()
+    for library, name, labels in [("lightgbm", "p.txt", ["a", "b"]), ("xgboost", "q.json", ["b", "a"])]:
+        own = rows.astype({"town": pd.CategoricalDtype(labels)})
+        train(library, own, own["x"] + own["town"].cat.codes).save_model(tmp_path / "fleet" / name)
+    return tmp_path / "fleet"
+
+
+def engines(output):
+    return re.findall(r"^ *(\S+) \S+ +1 +[\d,.]+ ", output, re.MULTILINE)
+
+
+def test_an_ensemble_is_timed_beside_a_loop_over_its_boosters(fleet, capsys):
+    bench(fleet, **QUICK)
+    output = capsys.readouterr().out
+    assert "2 members" in output and "equal to those of LightGBM" in output
+    assert engines(output) == ["trainers'", "treecomp"]
+
+    treecomp.compile_many(fleet, n_jobs=1).save(fleet.with_name("all.tcm"))
+    bench(fleet.with_name("all.tcm"), **QUICK)
+    output = capsys.readouterr().out
+    assert "equal to those of each member alone" in output
+    assert engines(output) == ["treecomp"]
+
+
+def test_members_with_columns_of_their_own_need_data(fleet, capsys):
+    data = fleet.with_name("rows.csv")
+    rows = pd.read_csv(data)
+    train("lightgbm", rows[["y"]], rows["y"]).save_model(fleet / "r.txt")
+    with pytest.raises(InputError, match="'p' and 'r' have different columns"):
+        bench(fleet, **QUICK)
+    bench(fleet, str(data), **QUICK | {"rows": 20})
+    output = capsys.readouterr().out
+    assert "20 rows from" in output and "equal to those of LightGBM" in output
+    assert engines(output) == ["trainers'", "treecomp"]
+
+
+def test_an_ensembles_wrong_answers_are_not_timed(fleet, monkeypatch, capsys):
+    predict = treecomp.Ensemble.predict
+    monkeypatch.setattr(treecomp.Ensemble, "predict", lambda *a, **k: np.nextafter(predict(*a, **k), np.inf))
+    with pytest.raises(typer.Exit):
+        bench(fleet, **QUICK)
+    output = capsys.readouterr().out
+    assert "DIFFERS from LightGBM" in output and "member 'p'" in output
+    assert not engines(output)
