@@ -147,6 +147,15 @@ def test_an_ensemble(boosters):
     assert_cells(cells, each)
     assert_cells(predict("models", "rows.csv", "--combine", "sum"), each.sum(axis=1))
     assert_cells(predict("models", "rows.csv", "--combine", "mean"), each.mean(axis=1))
+    cells = predict("models", "rows.csv", "--combine", "std")
+    assert list(cells) == ["prediction_std"]
+    assert_cells(cells, each.astype(float).std(axis=1))
+    cells = predict("models", "rows.csv", "--combine", "quantiles")
+    assert list(cells) == ["prediction_q0.1", "prediction_q0.5", "prediction_q0.9"]
+    assert_cells(cells, np.quantile(each, [0.1, 0.5, 0.9], axis=1).T)
+    cells = predict("models", "rows.csv", "--output", "shap")
+    assert list(cells) == ["shap_net weight", "shap_age", "shap_town", "shap_bias"]
+    assert_cells(cells, treecomp.compile_many("models").explain(FRAME))
 
 
 def test_an_ensemble_with_several_outputs(boosters):
@@ -154,6 +163,11 @@ def test_an_ensemble_with_several_outputs(boosters):
     cells = predict("all.tcm", "rows.csv")
     assert list(cells) == ["x_0", "x_1", "x_2", "y_0", "y_1", "y_2"]
     assert_cells(cells.iloc[:, 3:], boosters["classes.txt"].predict(FRAME))
+    ensemble = treecomp.load("all.tcm")
+    cells = predict("all.tcm", "rows.csv", "--combine", "quantiles", "--quantile", "1", "--raw-score")
+    assert_cells(cells[["raw_score_q1.0_2"]], ensemble.predict(FRAME, raw_score=True)[:, :, 2].max(axis=1))
+    cells = predict("all.tcm", "rows.csv", "--output", "shap")
+    assert_cells(cells[["shap_2_age"]], ensemble.explain(FRAME)[:, 1, 2])
 
 
 @pytest.mark.parametrize(
@@ -166,7 +180,15 @@ def test_an_ensemble_with_several_outputs(boosters):
         ("classes.txt rows.npy --keep id", "npy"),
         ("classes.txt rows.csv --combine mean", "is one model"),
         ("classes.txt rows.csv --output leaves --raw-score", "does not apply"),
-        ("models rows.csv --output shap", "is an ensemble"),
+        ("models rows.csv --output leaves", "is an ensemble"),
+        ("models rows.csv --output shap --combine std", "explains the mean"),
+        ("models rows.csv --output shap --route town", "--route does not apply"),
+        ("models rows.csv --combine mean --route town", "--route gives each row to one member"),
+        ("models rows.csv --default a", "Add --route"),
+        ("models rows.csv --quantile 0.5", "is for --combine quantiles"),
+        ("models rows.csv --combine quantiles --quantile 50", "--quantile 50 is not from 0 to 1"),
+        ("models rows.csv --combine quantiles --quantile 1 --quantile 1.0", "given twice"),
+        ("classes.txt rows.csv --route town", "--route is for an ensemble"),
     ],
 )
 def test_refusals(arguments, message):

@@ -2,46 +2,33 @@
 
 from __future__ import annotations
 
-import math
 import os
 import sys
-from collections.abc import Callable, Generator, Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from contextlib import closing
 from enum import StrEnum
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from treecomp.cache.sources import files_by_name
 from treecomp.cli.outputs import protect_inputs
+from treecomp.cli.scoring import Combine, Output, Scoring
 from treecomp.ensemble import Ensemble
-from treecomp.errors import InputError
-from treecomp.forest import Schema
+from treecomp.errors import InputError, UnsupportedModelError
 from treecomp.model import Model
 from treecomp.portable import members_of
 
 if TYPE_CHECKING:
-    from numpy.typing import NDArray
-
     from treecomp.cli.tables.parts import Part
     from treecomp.cli.tables.reading import Batch
     from treecomp.cli.tables.writing import Results
 
 _RESULT_CELLS = 1 << 20  # A thousand members, or SHAP values, make results far wider than the data.
 _FIRST_CALL_ROWS = 64  # The first call is small, since it shows how wide the results are.
-
-
-class Output(StrEnum):
-    PREDICTIONS = "predictions"
-    LEAVES = "leaves"
-    SHAP = "shap"
-
-
-class Combine(StrEnum):
-    MEAN = "mean"
-    SUM = "sum"
+_WITHOUT_WEIGHTS = "Or give it the weight 0.", "Or leave it out, with `treecomp build --drop`."
 
 
 class Columns(StrEnum):
@@ -89,7 +76,19 @@ def command(
     output: Annotated[Output, typer.Option(help="What to write for each row.")] = Output.PREDICTIONS,
     raw_score: Annotated[bool, typer.Option("--raw-score", help="Scores before the link function.")] = False,
     combine: Annotated[
-        Combine | None, typer.Option(help="One result for an ensemble, in place of one per member.")
+        Combine | None, typer.Option(help="Combine an ensemble's members, in place of a result for each.")
+    ] = None,
+    quantile: Annotated[
+        list[float] | None,
+        typer.Option(metavar="Q", help="For --combine quantiles. Repeatable. Default: 0.1, 0.5 and 0.9."),
+    ] = None,
+    route: Annotated[
+        str | None,
+        typer.Option(metavar="COLUMN", help="Score each row with the member that this column names."),
+    ] = None,
+    default: Annotated[
+        str | None,
+        typer.Option(metavar="MEMBER", help="For --route: the member for unknown and missing keys, or nan."),
     ] = None,
     columns: Annotated[Columns, typer.Option(help="How to match columns to features.")] = Columns.NAME,
     unseen: Annotated[
@@ -107,37 +106,48 @@ def command(
     from treecomp.cli.tables import ReadOptions
     from treecomp.cli.tables.parts import find_parts
     from treecomp.cli.tables.reading import read_parts
+    from treecomp.cli.tables.routes import RouteReader
     from treecomp.cli.tables.startup import keep_pandas_from_arrow
     from treecomp.cli.tables.writing import write_results
 
     if out == Path("-"):
         out = None
-    if raw_score and output is not Output.PREDICTIONS:
-        raise InputError(f"--raw-score does not apply to --output {output}. Leave one of them out.")
+    scoring = Scoring(
+        output=output,
+        raw_score=raw_score,
+        combine=combine,
+        quantiles=quantile or (),
+        route=route,
+        default=default,
+        columns=columns.value,
+        unseen=unseen.value if unseen else None,
+        n_jobs=n_jobs,
+    )
     parts = find_parts(data)
     _check_output(out, model, data, parts)
     keep_pandas_from_arrow()
     opened = open_model(model)
-    method = _scoring_method(opened, output, raw_score, combine)
+    scoring.check_model(opened)
+    members = members_of(opened)
+    routes = None if route is None else RouteReader(members.names or (), default)
     options = ReadOptions(
         columns=columns.value,
         keep=tuple(keep or ()),
         keep_all=keep_all,
+        route=route,
         header=header,
         encoding=encoding,
         decimal=decimal.value if decimal else None,
         empty_rows=empty_rows.value if empty_rows else None,
-        unseen=unseen.value if unseen else None,
+        unseen=scoring.unseen,
         n_jobs=n_jobs,
     )
-    batches = read_parts(parts, members_of(opened).schemas, options)
+    batches = read_parts(parts, members.schemas, options, routes)
     results_go_to_terminal = out is None and sys.stdout.isatty()
     if sys.stderr.isatty() and not results_go_to_terminal:
         batches = _with_progress(batches)
     with closing(batches):  # Takes the bar down before an error is printed.
-        predict = partial(method, columns=columns.value, unseen=options.unseen, n_jobs=n_jobs)
-        name_columns = partial(_result_names, opened, output, raw_score, combine)
-        results = _score(batches, predict, name_columns, prefix)
+        results = _score(batches, opened, scoring, prefix)
         write_results(results, out, types_can_vary=len(parts) > 1 and bool(keep or keep_all), n_jobs=n_jobs)
 
 
@@ -166,64 +176,8 @@ def _is_standard_output(path: Path) -> bool:
         return False
 
 
-def _scoring_method(
-    model: Model | Ensemble, output: Output, raw_score: bool, combine: Combine | None
-) -> Callable[..., NDArray[Any]]:
-    if isinstance(model, Ensemble):
-        if output is not Output.PREDICTIONS:
-            raise InputError(
-                f"--output {output} is for one model, and this is an ensemble. Give one member's file."
-            )
-        if combine is Combine.MEAN:
-            return partial(model.predict_mean, raw_score=raw_score)
-        if combine is Combine.SUM:
-            return partial(model.predict_sum, raw_score=raw_score)
-    elif combine:
-        raise InputError("--combine is for an ensemble, and this is one model. Leave it out.")
-    elif output is Output.LEAVES:
-        return model.predict_leaves
-    elif output is Output.SHAP:
-        return model.explain
-    return partial(model.predict, raw_score=raw_score)
-
-
-def _result_names(
-    model: Model | Ensemble,
-    output: Output,
-    raw_score: bool,
-    combine: Combine | None,
-    row_shape: tuple[int, ...],
-) -> list[str]:
-    """The names of the output's columns. `row_shape` is the shape of one row's results."""
-    if output is Output.LEAVES:
-        tree_count = row_shape[0] if row_shape else 1
-        return [f"tree_{tree}" for tree in range(tree_count)]
-    if output is Output.SHAP:
-        return _shap_names(members_of(model).schemas[0], row_shape)
-    if isinstance(model, Ensemble) and combine is None:
-        return [name for member in model.names for name in _numbered(str(member), row_shape[1:])]
-    return _numbered("raw_score" if raw_score else "prediction", row_shape)
-
-
-def _numbered(name: str, shape: tuple[int, ...]) -> list[str]:
-    """The name itself for a scalar, and `name_0`, `name_1` and so on for a vector."""
-    return [f"{name}_{number}" for number in range(shape[0])] if shape else [name]
-
-
-def _shap_names(schema: Schema, row_shape: tuple[int, ...]) -> list[str]:
-    features = list(schema.feature_names or (f"f{feature}" for feature in range(schema.feature_count)))
-    bias_name = "(bias)" if "bias" in features else "bias"
-    terms = [*features, bias_name]
-    output_count = math.prod(row_shape) // len(terms)  # Whether or not the outputs have an axis.
-    prefixes = _numbered("shap", (output_count,)) if output_count > 1 else ["shap"]
-    return [f"{prefix}_{term}" for prefix in prefixes for term in terms]
-
-
 def _score(
-    batches: Iterable[Batch],
-    predict: Callable[[Any], NDArray[Any]],
-    name_columns: Callable[[tuple[int, ...]], list[str]],
-    prefix: str,
+    batches: Iterable[Batch], model: Model | Ensemble, scoring: Scoring, prefix: str
 ) -> Iterator[Results]:
     """Score each batch in calls whose results stay within `_RESULT_CELLS`."""
     from treecomp.cli.tables.writing import Results
@@ -234,12 +188,15 @@ def _score(
         start = 0
         while names is None or start < len(batch.rows):  # Even no rows have a header.
             rows = slice(start, start + rows_per_call)
+            keys = None if batch.keys is None else batch.keys[rows]
             try:
-                values = predict(batch.rows[rows])
+                values = scoring.score(model, batch.rows[rows], keys)
             except InputError as error:
                 raise InputError(f"{batch.file_name}: {error}") from None
+            except UnsupportedModelError as error:  # The command has no weights to offer as a remedy.
+                raise UnsupportedModelError(str(error).replace(*_WITHOUT_WEIGHTS)) from None
             if names is None:
-                names = [prefix + name for name in name_columns(values.shape[1:])]
+                names = [prefix + name for name in scoring.result_names(model, batch.rows, values.shape[1:])]
                 rows_per_call = max(_RESULT_CELLS // max(len(names), 1), 1)
             yield Results(values, names, {name: column[rows] for name, column in batch.kept.items()})
             start = rows.stop

@@ -34,6 +34,7 @@ class FeatureReader:
     def start_file(self, name: str, first: Cells) -> None:
         """A file's first batch settles how each of its columns is read."""
         self._file_name = name
+        self.misfits = dict(first.selection.misfits)  # And the members that cannot read the columns' types.
         self._numbers = NumberReader(self._options.decimal, expects_point=first.delimiter != ";")
         self._label_readers = self._find_label_columns(first)
         self._first_cells = first
@@ -44,7 +45,7 @@ class FeatureReader:
         if self._csv_types is None:
             self._csv_types = {}
             selection = self._first_cells.selection
-            for column in set(selection.inputs.values()) - set(selection.kept.values()):  # Kept text stays.
+            for column in set(selection.inputs.values()) - selection.verbatim:
                 if column in self._label_readers:
                     self._csv_types[column] = pa.dictionary(pa.int32(), pa.string())
                 elif self._numbers.are_plain(self._first_cells.columns[column]):
@@ -63,7 +64,7 @@ class FeatureReader:
         self._numbers.learn_mark(stored_text)
         for name, column in selection.inputs.items():
             array = arrays[column]
-            where = partial(self._where, cells, column)
+            where = partial(self.where, cells, column)
             # Programs name the folders, with a decimal point whatever the files have.
             numbers = NumberReader(".") if column in selection.partitions else self._numbers
             if column in numeric_text:
@@ -82,7 +83,7 @@ class FeatureReader:
         self._dictionaries[name] = max(earlier, categories, key=len)
         return bool(earlier[: len(categories)].equals(categories[: len(earlier)]))
 
-    def _where(self, cells: Cells, column: int, row: int) -> str:
+    def where(self, cells: Cells, column: int, row: int) -> str:
         place = f"{cells.row_unit} {cells.row_numbers[row]}"
         return f"{self._file_name}, {place}, {cells.selection.describe(column)}"
 
@@ -91,10 +92,21 @@ class FeatureReader:
         encodings: dict[int, dict[Encoding, None]] = {}
         read_as_numbers = set()
         texts_of = cache(lambda column: _first_texts(cells.columns[column]))
-        for schema, columns in zip(self._schemas, cells.selection.features, strict=True):
+        is_routed = self._options.route is not None
+        # A routed member's rows may all come later, so any member's label shows a column of labels.
+        all_words = _words(self._schemas, cells) if is_routed else set()
+        for number, (schema, columns) in enumerate(zip(self._schemas, cells.selection.features, strict=True)):
+            if number in self.misfits:
+                continue
             names = [header[column] if header else str(column + 1) for column in columns]
-            contents = _contents(schema, cells, columns, texts_of)
-            by_feature = encodings_by_feature(schema, names, contents, self._options.unseen)
+            contents = _contents(schema, cells, columns, texts_of, all_words or _words([schema], cells))
+            try:
+                by_feature = encodings_by_feature(schema, names, contents, self._options.unseen)
+            except InputError as error:
+                if not is_routed:
+                    raise
+                self.misfits[number] = str(error)
+                continue
             for feature, column in enumerate(columns):
                 if feature in by_feature:
                     encodings.setdefault(column, {})[by_feature[feature]] = None
@@ -122,7 +134,9 @@ class FeatureReader:
         """The files share a column's reader, so that it gives each warning once."""
         key = (name, encodings, is_text_file)
         if key not in self._shared_readers:
-            self._shared_readers[key] = LabelReader(encodings, is_text_file=is_text_file)
+            self._shared_readers[key] = LabelReader(
+                encodings, is_text_file=is_text_file, is_routed=self._options.route is not None
+            )
         return self._shared_readers[key]
 
     def _holds_codes(self, name: str, array: pa.Array, reader: LabelReader) -> bool:
@@ -132,14 +146,18 @@ class FeatureReader:
         return reader.holds_codes(array)
 
 
+def _words(schemas: Sequence[Schema], cells: Cells) -> set[str]:
+    """The labels that cannot be mistaken for numbers in this kind of file."""
+    lists = {labels for schema in schemas for labels in schema.category_labels or () if labels}
+    words = {label.strip() for labels in lists for label in labels if isinstance(label, str)}
+    return {word for word in words if not is_value(word)} if cells.delimiter else words
+
+
 def _contents(
-    schema: Schema, cells: Cells, columns: Sequence[int], texts_of: Callable[[int], set[str]]
+    schema: Schema, cells: Cells, columns: Sequence[int], texts_of: Callable[[int], set[str]], words: set[str]
 ) -> list[Content]:
-    """The types that a frame would have. Text counts as numbers, unless it shows some of the labels."""
+    """The types that a frame would have. Text counts as numbers, unless it shows some of the `words`."""
     lists = schema.category_labels or ()
-    words = {label.strip() for labels in lists for label in labels or () if isinstance(label, str)}
-    if cells.delimiter:
-        words = {word for word in words if not is_value(word)}
     contents = [arrow_content(cells.columns[column].type) for column in columns]
     for feature, column in enumerate(columns):
         if contents[feature] is Kind.TEXT:

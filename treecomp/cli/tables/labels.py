@@ -21,13 +21,15 @@ from treecomp.inputs.names import listed
 
 
 class LabelReader:
-    def __init__(self, encodings: Sequence[Encoding], *, is_text_file: bool) -> None:
-        """`encodings` are those of the models that read the column."""
+    def __init__(self, encodings: Sequence[Encoding], *, is_text_file: bool, is_routed: bool) -> None:
+        """`encodings` are those of the models that read the column. If `is_routed`, one reads each row."""
+        self._is_routed = is_routed
         self._encodings = encodings
         self._is_text_file = is_text_file
         labels = (label for encoding in encodings for label in encoding.codebook.labels)
         self._all_labels = Codebook(tuple(dict.fromkeys(labels)))
         self._warns_of_unseen = encodings[0].unseen is None
+        self._some_refuse_unseen = any(encoding.trainer_refuses_unseen for encoding in encodings)
         self._warns_of_respelling = is_text_file
         self._by_plain_text: dict[str, list[str]] = {}
         for label in self._all_labels.labels:
@@ -97,10 +99,14 @@ class LabelReader:
         """Raise what a model would. Return a warning, once for each kind."""
         if is_missing(value):
             return None
-        findings = [encoding.find(value) for encoding in self._encodings]
-        if errors := [finding.error for finding in findings if finding.error]:
-            raise LabelError(errors[0])
-        if self._warns_of_unseen and all(math.isnan(finding.code) for finding in findings):
+        if self._is_routed:  # Only the row's own member may refuse the label, which it does when it scores.
+            is_unseen = self._all_labels.find(value) is None and not self._some_refuse_unseen
+        else:
+            findings = [encoding.find(value) for encoding in self._encodings]
+            if errors := [finding.error for finding in findings if finding.error]:
+                raise LabelError(errors[0])
+            is_unseen = all(math.isnan(finding.code) for finding in findings)
+        if self._warns_of_unseen and is_unseen:
             self._warns_of_unseen = False
             return (
                 f"{cell!r:.60} is not among the labels seen in training ({listed(self._all_labels.labels)}). "

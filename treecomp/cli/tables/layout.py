@@ -38,7 +38,8 @@ def find_layout(
     samples = {delimiter: cells_by_line(text, delimiter) for delimiter in _DELIMITERS}
     if not any(samples.values()):
         raise InputError(f"{name}: a quote in its first line is not closed. Mend that line.")
-    expected_widths = {schema.feature_count + extra for schema in schemas for extra in (0, len(options.keep))}
+    extra_counts = (0, len(options.keep), len({*options.keep, options.route} - {None}))
+    expected_widths = {schema.feature_count + extra for schema in schemas for extra in extra_counts}
     delimiter, width = _delimiter_and_width(samples, expected_widths)
     layout = CsvLayout(delimiter, width, None, 2 if _EXCEL_HINT.match(text) else 1)
     if options.header is False:

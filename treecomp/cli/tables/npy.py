@@ -1,6 +1,6 @@
 """NumPy's npy format, a few megabytes at a time."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from tokenize import TokenError
 from typing import Any
 
@@ -9,6 +9,8 @@ from numpy.typing import NDArray
 
 from treecomp.cli.tables.source import DataFile
 from treecomp.errors import InputError
+from treecomp.forest import Schema
+from treecomp.inputs.names import listed
 
 BATCH_BYTES = 1 << 23
 
@@ -21,6 +23,26 @@ def read_npy(file: DataFile) -> Iterator[tuple[NDArray[Any], float]]:
         # Mapped anew each time, so that the pages of earlier batches are released.
         rows = _mapped(file)[start : start + batch_rows]
         yield rows, (start + len(rows)) / max(len(array), 1)
+
+
+def split_keys(file: DataFile, rows: NDArray[Any], route: str, schemas: Sequence[Schema]) -> tuple[Any, Any]:
+    """Return the rows and the column of --route, which stays among them if no model fits the others."""
+    names = list(rows.dtype.names or (f"column_{column + 1}" for column in range(rows.shape[-1])))
+    if route not in names:
+        raise InputError(
+            f"{file.name}: --route needs one column called {route!r}, and the file has {listed(names)}."
+        )
+    if rows.dtype.names:
+        keys = rows[route]
+        others = rows[[name for name in names if name != route]]
+        if any(route in (schema.feature_names or ()) for schema in schemas):
+            return rows, keys
+    else:
+        keys = rows[:, names.index(route)]
+        others = np.delete(rows, names.index(route), axis=1)
+    widths = {schema.feature_count for schema in schemas}
+    is_feature = len(names) in widths and len(names) - 1 not in widths
+    return rows if is_feature else others, keys
 
 
 def _mapped(file: DataFile) -> NDArray[Any]:

@@ -14,6 +14,7 @@ class ReadOptions:
     columns: Matching = "name"
     keep: tuple[str, ...] = ()
     keep_all: bool = False
+    route: str | None = None  # The column that names each row's member.
     header: bool | None = None
     encoding: str | None = None
     decimal: Literal[".", ","] | None = None

@@ -1,6 +1,7 @@
 """The stages from the files of a data set to batches of rows."""
 
 from collections.abc import Generator, Iterator, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import pyarrow as pa
@@ -9,13 +10,14 @@ from treecomp.cli.tables.columnar import read_arrow_file, read_arrow_stream, rea
 from treecomp.cli.tables.delimited import read_delimited
 from treecomp.cli.tables.features import FeatureReader
 from treecomp.cli.tables.json_lines import JsonReader
-from treecomp.cli.tables.npy import read_npy
+from treecomp.cli.tables.npy import read_npy, split_keys
 from treecomp.cli.tables.options import ReadOptions
 from treecomp.cli.tables.parts import Part
+from treecomp.cli.tables.routes import RouteReader
 from treecomp.cli.tables.selection import Cells, ColumnSelector
 from treecomp.cli.tables.source import DataFile, EmptyFileError, Format, open_data_file
 from treecomp.errors import InputError
-from treecomp.forest import Schema
+from treecomp.forest import Array, Schema
 
 
 class Batch(NamedTuple):
@@ -23,13 +25,17 @@ class Batch(NamedTuple):
     kept: dict[str, pa.Array]
     progress: float | None  # The fraction of the data that has been read, if its size is known.
     file_name: str
+    keys: Array | None = None  # With --route: the name of each row's member, or None if it gets NaN.
 
 
 def read_parts(
-    parts: Sequence[Part], schemas: Sequence[Schema], options: ReadOptions
+    parts: Sequence[Part], schemas: Sequence[Schema], options: ReadOptions, routes: RouteReader | None = None
 ) -> Generator[Batch, None, None]:
-    """The rows of all the files, in order. There is always at least one batch."""
-    reader = _DataSetReader(parts, schemas, options)
+    """The rows of all the files, in order. There is always at least one batch.
+
+    `routes` reads the column `options.route`.
+    """
+    reader = _DataSetReader(parts, schemas, options, routes)
     has_batches = False
     for index, part in enumerate(parts):
         for batch in reader.read(part):
@@ -40,7 +46,14 @@ def read_parts(
 
 
 class _DataSetReader:
-    def __init__(self, parts: Sequence[Part], schemas: Sequence[Schema], options: ReadOptions) -> None:
+    def __init__(
+        self,
+        parts: Sequence[Part],
+        schemas: Sequence[Schema],
+        options: ReadOptions,
+        routes: RouteReader | None,
+    ) -> None:
+        self._routes = routes
         self._options = options
         self._selector = ColumnSelector(schemas, options)
         self._features = FeatureReader(schemas, options)
@@ -80,7 +93,19 @@ class _DataSetReader:
     def _read_npy(self, file: DataFile) -> Iterator[Batch]:
         if self._options.keep or self._options.keep_all:
             raise InputError(f"{file.name} is an npy file, so no columns can be kept. Give CSV or Parquet.")
-        return (Batch(rows, {}, progress, file.name) for rows, progress in read_npy(file))
+        first_row = 1
+
+        def where(row: int) -> str:
+            return f"{file.name}, row {first_row + row}"
+
+        for rows, progress in read_npy(file):
+            if self._routes is None or self._options.route is None:
+                yield Batch(rows, {}, progress, file.name)
+                continue
+            features, cells = split_keys(file, rows, self._options.route, self._selector.schemas)
+            keys = self._routes.read(pa.array(cells.tolist()), {}, where, is_text_file=False)
+            yield Batch(features, {}, progress, file.name, keys)
+            first_row += len(rows)
 
     def _read_table(self, file: DataFile) -> Iterator[Batch]:
         is_first = True
@@ -109,4 +134,16 @@ class _DataSetReader:
 
     def _batch(self, name: str, cells: Cells) -> Batch:
         kept = {kept_name: cells.columns[column] for kept_name, column in cells.selection.kept.items()}
-        return Batch(self._features.read(cells), kept, cells.progress, name)
+        keys = self._read_keys(name, cells)
+        return Batch(self._features.read(cells), kept, cells.progress, name, keys)
+
+    def _read_keys(self, name: str, cells: Cells) -> Array | None:
+        column = cells.selection.key
+        if self._routes is None or column is None:
+            return None
+        misfits = self._features.misfits
+        where = partial(self._features.where, cells, column)
+        keys = self._routes.read(cells.columns[column], misfits, where, is_text_file=bool(cells.delimiter))
+        if not cells.selection.inputs:  # The rows all get NaN, but this is likelier to be the wrong file.
+            raise InputError(f"{name}: no member can read it. {misfits[0]}")
+        return keys

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from treecomp.cli.tables.options import ReadOptions
+from treecomp.cli.tables.options import ReadOptions, warn
 from treecomp.errors import InputError
 from treecomp.forest import Schema
 from treecomp.inputs.names import listed, match_columns
@@ -18,20 +18,29 @@ from treecomp.inputs.names import listed, match_columns
 _GENERATED_NAMES = ("Column_{}", "f{}")
 _INDEX_NAME = re.compile(r"|Unnamed: 0|__index_level_\d+__")  # What pandas and R call a column of row names.
 
+_Inputs = tuple[dict[str, int], list[Sequence[int]]]  # The `inputs` and `features` of a ColumnSelection.
+
 
 class ColumnSelection(NamedTuple):
     """Columns are given by their index in the file. Those of Hive partitions follow the file's own."""
 
     header: Sequence[str] | None
     inputs: dict[str, int]  # The table that `predict` will see: its names, and the column for each.
-    features: list[Sequence[int]]  # For each model, the column of each feature.
+    features: list[Sequence[int]]  # For each model, the column of each feature. A misfit has none.
     kept: dict[str, int]
     partitions: dict[int, tuple[str, str | None]]  # The name and the value of each.
+    key: int | None  # The column of --route.
+    misfits: dict[int, str]  # With --route: why a model, by its number, cannot read the file.
 
     @property
     def columns(self) -> list[int]:
         """Those to read from the file. Arrow needs at least one to count the rows."""
-        return sorted({*self.inputs.values(), *self.kept.values()} - self.partitions.keys()) or [0]
+        return sorted({*self.inputs.values(), *self.verbatim} - self.partitions.keys()) or [0]
+
+    @property
+    def verbatim(self) -> set[int]:
+        """Those whose text must stay as it is, so that "007" is not 7."""
+        return {column for column in (*self.kept.values(), self.key) if column is not None}
 
     def describe(self, column: int) -> str:
         if column in self.partitions:
@@ -80,6 +89,7 @@ class ColumnSelector:
         # As the first file has them.
         self._all_names: list[str] | None = None
         self._positional_names: list[str] | None = None
+        self._warns_of_key = True
 
     def select(
         self,
@@ -98,32 +108,38 @@ class ColumnSelector:
         taken = {folded(name) for name in own_names}
         added = dict(enumerate((item for item in partitions.items() if folded(item[0]) not in taken), width))
         all_names = [*own_names, *(name for name, _ in added.values())]
-        kept = self._kept_by_name(where, all_names)
+        kept = _find_named(where, all_names, "--keep", self.options.keep)
+        route = self.options.route
+        key = None if route is None else _find_named(where, all_names, "--route", [route])[route]
         # A partition has no position among the file's columns, so it is found only by name.
         own_kept = {column for column in kept.values() if column < width}
+        own_key = {key} if key is not None and key < width else set()
 
         def by_position(schemas: Sequence[Schema]) -> list[int]:
-            columns = _by_position(where, header or (), width, schemas, own_kept, is_ordered=is_ordered)
+            extras = [own_key, own_key | own_kept]
+            columns = _by_position(where, header or (), width, schemas, extras, is_ordered=is_ordered)
+            if key in columns and self._warns_of_key:
+                self._warns_of_key = False
+                warn(f"{where}: by position, {route!r} is a feature too. If it is not, a column is missing.")
             return self._as_in_first_file(where, header, columns) if header else columns
 
-        if header is None or self.options.columns == "position":
-            inputs, features = self._inputs_in_order(by_position(self.schemas))
-        else:
-            inputs, features = self._inputs_by_name(where, all_names, by_position)
+        def find_inputs(schemas: Sequence[Schema]) -> _Inputs:
+            if header is None or self.options.columns == "position":
+                return _inputs_in_order(schemas, by_position(schemas))
+            return _inputs_by_name(where, all_names, schemas, by_position)
+
+        misfits = {} if key is None else _misfits(where, self.schemas, find_inputs)
+        fitting = {number: schema for number, schema in enumerate(self.schemas) if number not in misfits}
+        inputs, found = find_inputs(list(fitting.values())) if fitting else ({}, [])
+        features_of = dict(zip(fitting, found, strict=True))
+        features = [features_of.get(number, ()) for number in range(len(self.schemas))]
         if self.options.keep_all:
             kept = self._all_columns(where, all_names)
-        used = {*inputs.values(), *kept.values()}
+        used = {*inputs.values(), *kept.values(), key}
         used_partitions = {column: partition for column, partition in added.items() if column in used}
-        return ColumnSelection(all_names if header else None, inputs, features, kept, used_partitions)
-
-    def _kept_by_name(self, where: str, header: list[str]) -> dict[str, int]:
-        names = _respelt(header, self.options.keep)
-        for name in self.options.keep:
-            if names.count(name) != 1:
-                raise InputError(
-                    f"{where}: --keep needs one column called {name!r}, and the file has {listed(names)}."
-                )
-        return {name: names.index(name) for name in self.options.keep}
+        return ColumnSelection(
+            all_names if header else None, inputs, features, kept, used_partitions, key, misfits
+        )
 
     def _all_columns(self, where: str, header: list[str]) -> dict[str, int]:
         remedy = "Name the columns to copy with --keep, in place of --keep-all."
@@ -135,32 +151,6 @@ class ColumnSelector:
         if unshared := sorted(column_of.keys() ^ set(self._all_names)):
             raise InputError(f"{where}: only one of this file and the first has {listed(unshared)}. {remedy}")
         return {name: column_of[name] for name in self._all_names}
-
-    def _inputs_in_order(self, columns: list[int]) -> tuple[dict[str, int], list[Sequence[int]]]:
-        names = self.schemas[0].feature_names
-        if not names or any(schema.feature_names != names for schema in self.schemas):
-            names = tuple(map(str, range(len(columns))))  # `predict` takes these by position.
-        return dict(zip(names, columns, strict=True)), [columns] * len(self.schemas)
-
-    def _inputs_by_name(
-        self, where: str, header: list[str], by_position: Callable[[Sequence[Schema]], list[int]]
-    ) -> tuple[dict[str, int], list[Sequence[int]]]:
-        names = _respelt(header, wanted_names(self.schemas))
-        try:
-            features = [
-                match_columns(names, schema, "name") if schema.feature_names else ()
-                for schema in self.schemas
-            ]
-        except InputError as error:
-            raise InputError(f"{where}: {error}") from None
-        name_of = {column: names[column] for model_columns in features for column in model_columns}
-        columns = sorted(name_of)
-        if nameless := [schema for schema in self.schemas if schema.feature_names is None]:
-            columns = by_position(nameless)
-            if extra := [name for column, name in name_of.items() if column not in columns]:
-                raise InputError(f"{where}: {listed(extra)} would be extra for the models without names.")
-        inputs = {name_of.get(column, f"unnamed {place}"): column for place, column in enumerate(columns)}
-        return inputs, [found or columns for found in features]
 
     def _as_in_first_file(self, where: str, header: Sequence[str], columns: list[int]) -> list[int]:
         """The first file gives the positions. A later one with the same names can have another order."""
@@ -179,6 +169,67 @@ class ColumnSelector:
         )
 
 
+def _find_named(where: str, header: list[str], option: str, wanted: Sequence[str]) -> dict[str, int]:
+    """The columns that an option names."""
+    names = _respelt(header, wanted)
+    for name in wanted:
+        if names.count(name) != 1:
+            raise InputError(
+                f"{where}: {option} needs one column called {name!r}, and the file has {listed(names)}."
+            )
+    return {name: names.index(name) for name in wanted}
+
+
+def _misfits(
+    where: str, schemas: Sequence[Schema], find_inputs: Callable[[Sequence[Schema]], _Inputs]
+) -> dict[int, str]:
+    """A member that lacks its columns is no error until a row is routed to it."""
+    causes: dict[object, str] = {}  # Members mostly have the same columns, which are then matched once.
+    misfits = {}
+    for number, schema in enumerate(schemas):
+        columns = schema.library, schema.feature_names, schema.feature_count
+        if columns not in causes:
+            try:
+                find_inputs([schema])
+                causes[columns] = ""
+            except InputError as error:
+                cause = str(error).removeprefix(f"{where}: ")
+                causes[columns] = cause[0].upper() + cause[1:]
+        if causes[columns]:
+            misfits[number] = causes[columns]
+    return misfits
+
+
+def _inputs_in_order(schemas: Sequence[Schema], columns: list[int]) -> _Inputs:
+    names = schemas[0].feature_names
+    if not names or any(schema.feature_names != names for schema in schemas):
+        names = tuple(map(str, range(len(columns))))  # `predict` takes these by position.
+    return dict(zip(names, columns, strict=True)), [columns] * len(schemas)
+
+
+def _inputs_by_name(
+    where: str,
+    header: list[str],
+    schemas: Sequence[Schema],
+    by_position: Callable[[Sequence[Schema]], list[int]],
+) -> _Inputs:
+    names = _respelt(header, wanted_names(schemas))
+    try:
+        features = [
+            match_columns(names, schema, "name") if schema.feature_names else () for schema in schemas
+        ]
+    except InputError as error:
+        raise InputError(f"{where}: {error}") from None
+    name_of = {column: names[column] for model_columns in features for column in model_columns}
+    columns = sorted(name_of)
+    if nameless := [schema for schema in schemas if schema.feature_names is None]:
+        columns = by_position(nameless)
+        if extra := [name for column, name in name_of.items() if column not in columns]:
+            raise InputError(f"{where}: {listed(extra)} would be extra for the models without names.")
+    inputs = {name_of.get(column, f"unnamed {place}"): column for place, column in enumerate(columns)}
+    return inputs, [found or columns for found in features]
+
+
 def _respelt(header: Sequence[str], wanted: Sequence[str]) -> list[str]:
     """The header, with a wanted name in place of each loose spelling of one that it lacks."""
     names = list(header)
@@ -194,11 +245,14 @@ def _by_position(
     header: Sequence[str],
     width: int,
     schemas: Sequence[Schema],
-    kept: set[int],
+    extras: Sequence[set[int]],
     *,
     is_ordered: bool,
 ) -> list[int]:
-    """The column of each feature, for models that do not go by name."""
+    """The column of each feature, for models that do not go by name.
+
+    `extras` are sets of columns that may be no features, to be tried in turn.
+    """
     count, *other_counts = sorted({schema.feature_count for schema in schemas})
     if other_counts:
         counts = listed([count, *other_counts])
@@ -216,7 +270,8 @@ def _by_position(
             "unknown. Write every field there, as null if it is missing."
         )
     index_columns = {column for column, name in enumerate(header) if _INDEX_NAME.fullmatch(name.strip())}
-    for extra in (index_columns, index_columns | kept):
+    for named in (set(), *extras):
+        extra = index_columns | named
         if width - len(extra) == count:
             return [column for column in range(width) if column not in extra]
     remedy = "Name each extra column with --keep, or remove it." if width > count else "Add the missing ones."
