@@ -4,12 +4,14 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 
 import treecomp
 from tests.cli.test_predict import assert_cells, predict
 from tests.support.gathering import train, trainer_scores
 from treecomp.cli.tables import decoding
+from treecomp.cli.tables.routes import RouteReader
 from treecomp.errors import InputError
 
 RANDOM = np.random.default_rng(0)
@@ -115,3 +117,10 @@ def test_members_without_names_skip_the_keys():
         assert_cells(predict("plain.tcm", data, "--route", column), expected)
     by_default = predict("plain.tcm", "bare.npy", "--route", "column_2", "--default", "1")
     assert_cells(by_default, expected)
+
+
+def test_a_near_miss_that_gets_the_default_is_reported(capsys):
+    reader = RouteReader(["007", "Oslo"], "nan")
+    names = reader.read(pa.array(["007", "x", "7", "OSLO"]), {}, "row {}".format, is_text_file=True)
+    assert names.tolist() == ["007", None, None, None]
+    assert capsys.readouterr().err == "warning: row 2: '7' gets --default. If it means '007', write it so.\n"

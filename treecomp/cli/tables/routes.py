@@ -13,6 +13,7 @@ import numpy as np
 import pyarrow as pa
 
 from treecomp.cache.sources import Name
+from treecomp.cli.tables.options import warn
 from treecomp.errors import InputError
 from treecomp.forest import Array
 from treecomp.inputs.arrow import arrow_content, arrow_scalars
@@ -30,6 +31,8 @@ class RouteReader:
         self._keys = MemberKeys(names)
         self._name_by_number = np.array([*names, None], object)
         self._default_number = self._find_default(default)
+        self._by_loose_name = {_loose(str(name)): name for name in names}
+        self._warns_of_near_miss = True
 
     def _find_default(self, default: str | None) -> int:
         if default is None:
@@ -67,6 +70,9 @@ class RouteReader:
                 numbers[index] = self._number(key, misfits)
             except InputError as error:
                 raise InputError(f"{where(row)}: {error}") from None
+            if self._warns_of_near_miss and (meant := self._nearly_named(key)) is not None:
+                self._warns_of_near_miss = False
+                warn(f"{where(row)}: {key!r} gets --default. If it means {meant!r}, write it so.")
         names: Array = self._name_by_number[numbers[key_indices]]
         return names
 
@@ -77,6 +83,12 @@ class RouteReader:
         text = unicodedata.normalize("NFC", cell.strip())
         whole = _ZERO_FRACTION.fullmatch(text)
         return whole[1] if whole and self._keys[text] == UNKNOWN else text
+
+    def _nearly_named(self, key: Any) -> Name | None:
+        """A spreadsheet turns "007" into "7", and --default would hide that."""
+        if isinstance(key, str) and self._keys[key] == UNKNOWN:
+            return self._by_loose_name.get(_loose(key))
+        return None
 
     def _number(self, key: Any, misfits: Mapping[int, str]) -> int:
         number = self._keys[key]
@@ -93,3 +105,7 @@ class RouteReader:
         if number in misfits:
             raise InputError(f"the row goes to member {self._names[number]!r}. {misfits[number]}")
         return number
+
+
+def _loose(text: str) -> str:
+    return unicodedata.normalize("NFKC", text).strip().casefold().lstrip("0") or text
