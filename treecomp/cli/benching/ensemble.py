@@ -25,8 +25,8 @@ from treecomp.targets import Target
 
 # Rows times members in one pass. They keep a run short, however many members there are.
 _BATCH_SCORES = 1 << 22
-_TRAINER_BATCH_SCORES = 1 << 18
-_SINGLE_ROW_SCORES = 1 << 12
+_TRAINER_BATCH_SCORES = 1 << 17
+_SINGLE_ROW_SCORES = 1 << 11
 _FEWEST_BATCH_ROWS = 64  # With fewer, a batch would show the cost of a call and not that of a row.
 
 

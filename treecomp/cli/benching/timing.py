@@ -11,6 +11,7 @@ SINGLE_ROWS = 200  # Each is different, so that the CPU cannot learn a row's bra
 
 _ROUNDS = 3
 _TURN_SECONDS = 0.05  # How long one contender runs in a round.
+_LONG_PASS_SECONDS = 1.0  # So long a pass evens out slow spells by itself, and is not repeated.
 _MICROSECONDS = 1e6
 _NANOSECONDS = 1e9
 
@@ -62,9 +63,10 @@ def _seconds_per_row(contenders: list[Contender], workloads: list[Workload]) -> 
     best_seconds = [math.inf] * len(contenders)
     for _ in range(_ROUNDS):
         for index, (contender, workload) in enumerate(zip(contenders, workloads, strict=True)):
-            seconds = _best_of_turn(contender.predict, workload.inputs) / workload.row_count
-            best_seconds[index] = min(best_seconds[index], seconds)
-    return best_seconds
+            if not _LONG_PASS_SECONDS < best_seconds[index] < math.inf:
+                seconds = _best_of_turn(contender.predict, workload.inputs)
+                best_seconds[index] = min(best_seconds[index], seconds)
+    return [seconds / workload.row_count for seconds, workload in zip(best_seconds, workloads, strict=True)]
 
 
 def _best_of_turn(predict: Callable[[Any], object], batches: Sequence[Any]) -> float:
