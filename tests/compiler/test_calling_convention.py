@@ -77,7 +77,7 @@ def test_the_interface():
     facts += [element.descr for group in groups for element in group.array_elements().values()]
     facts += [record.descr for record in (interface.COLUMN, interface.CSR_MATRIX, interface.MASK_MAKER)]
     facts += [record.descr for record in (ensemble.MEMBER, ensemble.SHARED_CHANNEL, ensemble.MEMBER_CHANNEL)]
-    facts += [ensemble.NIBBLE_BITS, ensemble.MOST_NIBBLES, ensemble.MASKS_PER_NIBBLE]
+    facts += [ensemble.MOST_DIGITS]
     facts += [record.descr for record in (python.INTERPRETER, python.ENTRY_CONTEXT, python.READER_CONTEXT)]
     facts += [python.FIELD.descr, *((each.name, each.value) for each in (*python.Storage, *python.ValueKind))]
     facts += [(column_type.name, column_type.value) for column_type in interface.ColumnType]

@@ -47,7 +47,7 @@ UNCACHED_MASK = 8.0  # In place of NUMERIC_MASK, where there are so many that wa
 # Shared ranks in an ensemble.
 RANKED_VALUE = 6.0  # For each row and shared channel, like the next.
 RANK_LEVEL = 1.5  # For each level of its search.
-SHARED_NIBBLE = 1.5  # For each block, and each nibble of each of a member's conditions.
+SHARED_DIGIT = 1.5  # For each block, and each digit of each of a member's conditions.
 
 # The sparse kernels.
 SPARSE_ENTRY = 30.0

@@ -63,7 +63,7 @@ def test_rows_on_and_beside_every_members_thresholds(mixed, target, ranked):
         ranked.clear()
         assert_same_bits(ensemble.predict(rows[:count], raw_score=True, n_jobs=n_jobs), want[:count])
         assert ranked
-    assert {1, 2, 3} >= set(ranked[0]["nibble_count"]) >= {2, 3}
+    assert ranked[0]["digit_count"].min() > 1
 
 
 def test_a_union_of_over_65535_thresholds(ranked):

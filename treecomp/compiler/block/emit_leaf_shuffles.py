@@ -59,9 +59,10 @@ def _by_words(table_size: int) -> LeafShuffles:
 
 
 def _by_word_pairs(table_size: int) -> LeafShuffles:
-    """Look up the two halves of each float64, and interleave them."""
+    """Look up the two halves of each float64, and interleave them within each 128 bits, which is quickest."""
     lanes = lookups.WORD_LANES
-    interleaved = [pick for lane in range(lanes) for pick in (lane, lanes + lane)]
+    low_ends = [lane for lane in range(lanes) if lane % 4 < 2]
+    ends = low_ends, [lane + 2 for lane in low_ends]
 
     def look_up(leaves: Pointer, leaf_numbers: Pointer) -> list[Value]:
         low_table = lookups.load_words(leaves, table_size)
@@ -70,10 +71,12 @@ def _by_word_pairs(table_size: int) -> LeafShuffles:
         for index in _load_indices(leaf_numbers, I32 * lanes):
             low_words = lookups.look_up_words(low_table, index)
             high_words = lookups.look_up_words(high_table, index)
-            found.append(low_words.shuffle(interleaved, high_words).view(F64 * lanes))
+            for end in ends:
+                interleaved = [pick for lane in end for pick in (lane, lanes + lane)]
+                found.append(low_words.shuffle(interleaved, high_words).view(F64 * len(end)))
         return found
 
-    return LeafShuffles(look_up, _in_order(lanes))
+    return LeafShuffles(look_up, [[rows[lane] for lane in end] for rows in _in_order(lanes) for end in ends])
 
 
 def _by_blends(sum_type: Type) -> LeafShuffles:

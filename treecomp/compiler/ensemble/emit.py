@@ -70,7 +70,7 @@ def _emit_score_members(f: Function, shared_masks: str) -> None:
     arrays: Arrays = {"columns": (COLUMN, args.most_columns), "results": (F64, args.row_count * args.width)}
     status = f.variable(0)
     in_tile = f.stack(MEMBER_IN_TILE, 1)
-    in_tile.at(0).store(nibble_masks=args.nibble_masks, masks_per_block=args.masks_per_block)
+    in_tile.at(0).store(digit_masks=args.digit_masks, masks_per_block=args.masks_per_block)
     mask_maker = f.stack(MASK_MAKER, 1)
     mask_maker.at(0).store(function=f.address_of(shared_masks, MAKE_MASKS), context=in_tile.address())
     with scratch(f, arrays) as memory, f.range(0, args.member_count) as number:

@@ -1,16 +1,16 @@
-"""From a tile's staged columns to the nibble masks of their shared ranks. This runs once for all members."""
+"""From a tile's staged columns to the digit masks of their shared ranks. This runs once for all members."""
 
 from __future__ import annotations
 
 from llvmlite import ir
 
 from treecomp.compiler.config import KernelConfig
-from treecomp.compiler.ensemble.tables import MASKS_PER_NIBBLE, NIBBLE_BITS, RANK_COLUMNS
+from treecomp.compiler.ensemble.tables import RANK_COLUMNS
 from treecomp.compiler.llvm.function import Function
 from treecomp.compiler.llvm.pointers import Pointer, Record
 from treecomp.compiler.llvm.types import I64, U8, U32
 from treecomp.compiler.llvm.values import Value
-from treecomp.compiler.masks import at_least_masks, mask_type, transpose
+from treecomp.compiler.masks import mask_type, transpose
 
 _VECTORS_PER_BLOCK = 8  # Of one byte a row.
 _ROWS_AT_ONCE = 4
@@ -28,14 +28,11 @@ def emit_shared_ranks(module: ir.Module, name: str, config: KernelConfig) -> Non
         values = args.staged + channel.column * args.row_count + first_row
         row_count = (args.row_count - first_row).at_most(config.block_rows)
         first_mask = first_row / config.block_rows * args.masks_per_block + channel.first_mask
-        masks = args.nibble_masks.cast(mask_type(config)) + first_mask
         _search(f, config, channel, values, row_count, ranks)
-        _store_nibble_masks(f, config, channel, ranks, masks)
-        highest = masks + (channel.nibble_count - 1) * MASKS_PER_NIBBLE
         missing = _missing_mask(f, config, channel, values, row_count)
-        with f.range(0, MASKS_PER_NIBBLE) as least:
-            highest[least + MASKS_PER_NIBBLE] = highest[least] | missing
-            highest[least] &= ~missing
+        _store_digit_masks(
+            f, config, channel, ranks, missing, args.digit_masks.cast(missing.type) + first_mask
+        )
     f.finish()
 
 
@@ -57,23 +54,40 @@ def _search(
         ranks.store_vector(row, nodes.load_vector(row, _ROWS_AT_ONCE) - first_leaf)
 
 
-def _store_nibble_masks(
-    f: Function, config: KernelConfig, channel: Record, ranks: Pointer, masks: Pointer
+def _store_digit_masks(
+    f: Function, config: KernelConfig, channel: Record, ranks: Pointer, missing: Value, masks: Pointer
 ) -> None:
-    """Two nibbles at a time. A spare one lands where the highest goes with the missing values."""
     vectors = f.stack(U8 * config.mask_bytes, _VECTORS_PER_BLOCK)
-    planes = vectors.cast(mask_type(config))
-    with f.range(0, channel.nibble_count, 2) as low_nibble:
-        shift = (low_nibble * NIBBLE_BITS).to(U32)
+    planes = vectors.cast(missing.type)
+    lower_bits = f.variable(0)
+    mask_count = f.variable(0)
+    with f.range(0, channel.digit_count) as digit:
         with f.range(0, _VECTORS_PER_BLOCK) as index:
-            vectors[index] = (ranks.as_vectors(config.mask_bytes)[index] >> shift).to(U8)
+            vectors[index] = (ranks.as_vectors(config.mask_bytes)[index] >> lower_bits.value.to(U32)).to(U8)
         for bit, plane in enumerate(transpose([planes[index] for index in range(_VECTORS_PER_BLOCK)])):
             planes[bit] = plane
-        with f.range(0, 2) as half:
-            nibble_planes = [planes[half * NIBBLE_BITS + bit] for bit in range(NIBBLE_BITS)]
-            nibble_masks = masks + (low_nibble + half) * MASKS_PER_NIBBLE
-            for least, mask in enumerate(at_least_masks(nibble_planes)):
-                nibble_masks[least] = mask
+        bits = channel.field("digit_bits").cast(U8)[digit].to(I64)
+        own_masks = masks + mask_count.value
+        own_count = _store_at_least(f, planes, bits, own_masks)
+        with f.when(digit == channel.digit_count - 1), f.range(0, own_count) as least:
+            own_masks[own_count + least] = own_masks[least] | missing
+            own_masks[least] &= ~missing
+        lower_bits.value += bits
+        mask_count.value += own_count
+
+
+def _store_at_least(f: Function, planes: Pointer, plane_count: Value, masks: Pointer) -> Value:
+    """Store what `at_least_masks` gives, for a number of planes that is known only now. Return how many."""
+    masks[0] = -1
+    size = f.variable(1)
+    with f.range(0, plane_count) as bit:
+        plane = planes[bit]
+        with f.range(0, size.value) as least:
+            masks[size.value + least] = masks[least] & plane
+            masks[least] |= plane
+        size.value += size.value
+    masks[size.value] = 0
+    return size.value + 1
 
 
 def _missing_mask(

@@ -6,6 +6,7 @@ It reads the members' finished tables and changes none, so an ensemble can chang
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -13,10 +14,9 @@ import numpy as np
 from treecomp.compiler import costs
 from treecomp.compiler.binning.tables import CHANNEL, COLUMNS_PER_GROUP, NumericTables, read_conditions
 from treecomp.compiler.ensemble.tables import (
-    MASKS_PER_NIBBLE,
     MEMBER_CHANNEL,
-    MOST_NIBBLES,
-    NIBBLE_BITS,
+    MOST_DIGIT_BITS,
+    MOST_DIGITS,
     SHARED_CHANNEL,
 )
 from treecomp.compiler.plan import Plan
@@ -29,9 +29,9 @@ class SharedRanks(NamedTuple):
     bounds: Array
     masks_per_block: int
     member_channels: Array  # MEMBER_CHANNEL, for each member in turn. Likewise the next.
-    conditions: Array
+    digit_offsets: Array
     first_channels: Array  # By member, and one more. Likewise the next.
-    first_conditions: Array
+    first_offsets: Array
     saved_cycles: Array  # By member, for each row.
 
 
@@ -53,7 +53,7 @@ def plan_shared_ranks(
 ) -> SharedRanks | None:
     """`column_numbers` has each member's staged columns, from its entry of `first_columns` on.
 
-    None means that the members have too few columns in common, or too many bounds on one.
+    None means that the members have too few columns in common.
     """
     column_counts = np.diff(first_columns)
     own = [
@@ -73,42 +73,44 @@ def plan_shared_ranks(
     condition_counts = (channels["end_condition"] - channels["first_condition"]).astype(np.int64)
     first_condition = first_conditions[member] + channels["first_condition"]
     first_bound = first_bounds[member] + channels["first_bound"]
-    shared_conditions = np.empty(len(conditions), np.uint32)
+    mask_bytes = block_rows // 8
     trees = []
+    offsets = [np.zeros(0, np.uint16)] * len(channels)
     by_shared_channel = np.argsort(shared_channel, kind="stable")
     for readers in np.split(by_shared_channel, starts(np.bincount(shared_channel))[1:-1]):
         counts = condition_counts[readers]
         numbers = np.repeat(first_condition[readers], counts) + positions(counts)
-        rank, missing_goes_right = read_conditions(conditions[numbers], block_rows // 8)
+        rank, missing_goes_right = read_conditions(conditions[numbers], mask_bytes)
         has_bound = rank >= 0
         bound_numbers = (np.repeat(first_bound[readers], counts) + rank)[has_bound]
         union, rank_in_union = np.unique(bounds[bound_numbers], return_inverse=True)
-        nibble_count = _nibble_count(len(union).bit_length())
-        if nibble_count > MOST_NIBBLES:
-            return None
-        restated = missing_goes_right * (MASKS_PER_NIBBLE << NIBBLE_BITS * (nibble_count - 1))
-        restated[has_bound] += rank_in_union + 1
-        shared_conditions[numbers] = restated
         trees.append(_eytzinger_tree(union))
 
-    shared = _shared_channels(readings, trees)
+        least_rank = np.zeros(len(numbers), np.int32)
+        least_rank[has_bound] = rank_in_union + 1
+        own_offsets = _mask_numbers(least_rank, missing_goes_right, len(union).bit_length()) * mask_bytes
+        for reader, (first, end) in zip(readers.tolist(), pairwise(starts(counts).tolist()), strict=True):
+            offsets[reader] = own_offsets[first:end]
+
+    shared, masks_per_block = _shared_channels(readings, trees)
+    digit_counts = shared["digit_count"][shared_channel]
     member_channels = records(
         MEMBER_CHANNEL,
         len(channels),
         first_mask=shared["first_mask"][shared_channel],
-        nibble_count=shared["nibble_count"][shared_channel],
+        digit_count=digit_counts,
         end_condition=channels["end_condition"],
     )
-    further_nibbles = member_channels["nibble_count"].astype(np.int64) - 2  # A member's own bins have two.
-    saved_cycles = costs.BIN_VALUE - costs.SHARED_NIBBLE * further_nibbles * condition_counts / block_rows
+    further_digits = digit_counts - 2  # A member's own bins have two.
+    saved_cycles = costs.BIN_VALUE - costs.SHARED_DIGIT * further_digits * condition_counts / block_rows
     return SharedRanks(
         channels=shared,
         bounds=np.concatenate(trees),
-        masks_per_block=MASKS_PER_NIBBLE * int((shared["nibble_count"] + 1).sum()),
+        masks_per_block=masks_per_block,
         member_channels=member_channels,
-        conditions=shared_conditions,
+        digit_offsets=np.concatenate(offsets, axis=None),
         first_channels=first_channels,
-        first_conditions=first_conditions,
+        first_offsets=starts(digit_counts * condition_counts)[first_channels],
         saved_cycles=np.bincount(member, saved_cycles, len(plans)),
     )
 
@@ -139,8 +141,28 @@ def _end_to_end(arrays: Sequence[Array]) -> Array:
     return np.concatenate([array.view(np.uint8) for array in arrays]).view(arrays[0].dtype)
 
 
-def _nibble_count(levels: int) -> int:
-    return max(divide_up(levels, NIBBLE_BITS), 1)
+def _digit_bits(levels: int) -> list[int]:
+    """Lowest first. The highest is the narrowest, since it has its masks twice."""
+    count = max(divide_up(levels, MOST_DIGIT_BITS), 1)
+    assert count <= MOST_DIGITS  # Tables that large could not be held.
+    return [(levels + spare) // count for spare in reversed(range(count))]
+
+
+def _mask_numbers(least_rank: Array, missing_goes_right: Array, levels: int) -> Array:
+    """Return [condition][digit]: the digit's mask among those of its channel."""
+    digit_bits = _digit_bits(levels)
+    numbers = np.empty((len(least_rank), len(digit_bits)), np.uint16)
+    first_mask = 0
+    for digit, bits in enumerate(digit_bits):
+        numbers[:, digit] = first_mask + (least_rank & ((1 << bits) - 1))
+        least_rank = least_rank >> bits
+        first_mask += _mask_count(bits)
+    numbers[missing_goes_right, -1] += _mask_count(digit_bits[-1])
+    return numbers
+
+
+def _mask_count(bits: int) -> int:
+    return (1 << bits) + 1
 
 
 def _eytzinger_tree(bounds: Array) -> Array:
@@ -152,17 +174,20 @@ def _eytzinger_tree(bounds: Array) -> Array:
     return np.concatenate([in_order[:1], *(in_order[step :: 2 * step] for step in steps)])
 
 
-def _shared_channels(readings: Array, trees: Sequence[Array]) -> Array:
-    """A reading is twice a staged column, plus one if zero is a missing value."""
+def _shared_channels(readings: Array, trees: Sequence[Array]) -> tuple[Array, int]:
+    """Also return their count of masks. A reading is twice a staged column, plus 1 if zero is missing."""
     levels = [len(tree).bit_length() - 1 for tree in trees]
-    nibble_counts = np.array(list(map(_nibble_count, levels)))
-    return records(
+    digits = list(map(_digit_bits, levels))
+    first_masks = starts([sum(map(_mask_count, [*bits, bits[-1]])) for bits in digits])
+    channels = records(
         SHARED_CHANNEL,
         len(readings),
         column=readings // 2,
         missing_band=np.where(readings % 2, ZERO_BAND, -1.0),
         first_bound=starts(list(map(len, trees)))[:-1],
         levels=levels,
-        nibble_count=nibble_counts,
-        first_mask=MASKS_PER_NIBBLE * starts(nibble_counts + 1)[:-1],
+        first_mask=first_masks[:-1],
+        digit_count=list(map(len, digits)),
+        digit_bits=[bits + [0] * (MOST_DIGITS - len(bits)) for bits in digits],
     )
+    return channels, int(first_masks[-1])

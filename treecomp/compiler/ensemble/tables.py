@@ -7,11 +7,11 @@ from treecomp.compiler.llvm.signature import Signature
 from treecomp.compiler.llvm.types import F64, I64, POINTER, PointerTo
 from treecomp.compiler.tables import record
 
-NIBBLE_BITS = 4
-MOST_NIBBLES = 6  # Of a shared rank.
-# For each nibble of a shared channel's ranks, lowest first, a block has the masks of "at least 0" to
-# "at least 16". The highest nibble has them twice: without the missing values, and then with them.
-MASKS_PER_NIBBLE = 17
+# A shared rank is cut into digits. For each, lowest first, a block has the *digit masks* of "it is at
+# least k", for k from 0 to 2 ** bits. The highest digit has them twice: without the missing values, and then
+# with them.
+MOST_DIGIT_BITS = 5  # Wider digits would have more masks than a member has conditions.
+MOST_DIGITS = 6
 
 # One way to read a staged column, with all the members' bounds on it.
 SHARED_CHANNEL = record(
@@ -19,12 +19,13 @@ SHARED_CHANNEL = record(
     missing_band="<f8",  # A value is missing unless its magnitude exceeds this.
     first_bound="<i8",  # Of a full binary tree in Eytzinger order, whose root is at 1.
     levels="<i8",
-    nibble_count="<i8",
-    first_mask="<i8",  # Among a block's nibble masks.
+    first_mask="<i8",  # Among a block's digit masks.
+    digit_count="<i8",
+    digit_bits=("u1", MOST_DIGITS),
 )
-# One of a member's own channels. Each of its conditions is a uint32: the least rank that goes right. If
-# missing values go right too, MASKS_PER_NIBBLE is added to its highest nibble.
-MEMBER_CHANNEL = record(first_mask="<u4", nibble_count="<u4", end_condition="<u4")
+# One of a member's own channels. Its conditions have a uint16 for each digit of the least rank that goes
+# right: the offset of that digit's mask, in bytes from the channel's first.
+MEMBER_CHANNEL = record(first_mask="<u4", digit_count="<u4", end_condition="<u4")
 
 MEMBER = record(
     driver="<i8",
@@ -36,10 +37,10 @@ MEMBER = record(
     column_count="<i8",
     is_float32="<i8",  # Of its results.
     weight="<f8",
-    # With shared ranks: the addresses of its MEMBER_CHANNELs and conditions. With no channels it bins itself.
+    # With shared ranks: the addresses of its MEMBER_CHANNELs and their offsets. With none it bins itself.
     channels="<i8",
     channel_count="<i8",
-    conditions="<i8",
+    digit_offsets="<i8",
     # In routing: its part of `order`.
     first_row="<i8",
     end_row="<i8",
@@ -60,10 +61,10 @@ RANK_COLUMNS = Signature(
     staged=PointerTo(F64),
     row_count=I64,
     masks_per_block=I64,
-    nibble_masks=POINTER,  # The result: [block][mask].
+    digit_masks=POINTER,  # The result: [block][mask].
 )
-# The context of the MASK_MAKER that makes a member's masks from a tile's nibble masks.
-MEMBER_IN_TILE = record(member="<i8", nibble_masks="<i8", masks_per_block="<i8")
+# The context of the MASK_MAKER that makes a member's masks from a tile's digit masks.
+MEMBER_IN_TILE = record(member="<i8", digit_masks="<i8", masks_per_block="<i8")
 
 SCORE_MEMBERS = Signature(
     I64,
@@ -73,7 +74,7 @@ SCORE_MEMBERS = Signature(
     most_columns=I64,  # Of one member.
     staged=POINTER,  # float64[column][row]; or with `is_sparse`, columns of SPARSE_TYPE.
     is_sparse=I64,  # Each member then reads just one of them.
-    nibble_masks=I64,  # The address of those from RANK_COLUMNS, if any member has channels.
+    digit_masks=I64,  # The address of those from RANK_COLUMNS, if any member has channels.
     masks_per_block=I64,
     row_count=I64,
     width=I64,  # Results for each row.

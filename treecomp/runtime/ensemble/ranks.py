@@ -27,11 +27,11 @@ class TileRanker(NamedTuple):
     kernel: LinkedKernel  # Any member's that has the planned size of block.
 
     def rank(self, staged: Array) -> Array:
-        """Return the nibble masks of a tile, whose columns are the rows of `staged`."""
+        """Return the digit masks of a tile, whose columns are the rows of `staged`."""
         config = self.kernel.plan.config
         row_count = staged.shape[1]
         mask_count = divide_up(row_count, config.block_rows) * self.shared.masks_per_block
-        nibble_masks = aligned_empty(mask_count * config.mask_bytes)
+        digit_masks = aligned_empty(mask_count * config.mask_bytes)
         RANK_COLUMNS.bind(self.kernel.addresses["shared_ranks"])(
             channels=self.channels.ctypes.data,
             channel_count=len(self.channels),
@@ -39,9 +39,9 @@ class TileRanker(NamedTuple):
             staged=staged.ctypes.data,
             row_count=row_count,
             masks_per_block=self.shared.masks_per_block,
-            nibble_masks=nibble_masks.ctypes.data,
+            digit_masks=digit_masks.ctypes.data,
         )
-        return nibble_masks
+        return digit_masks
 
 
 class SharedBinning:
@@ -77,12 +77,12 @@ class SharedBinning:
         if shared.saved_cycles[numbers].sum() <= search_cycles(channels):
             return None
         first_channels = shared.first_channels[numbers]
-        first_conditions = shared.first_conditions[numbers]
+        first_offsets = shared.first_offsets[numbers]
         member_table["channels"] = (
             shared.member_channels.ctypes.data + first_channels * MEMBER_CHANNEL.itemsize
         )
         member_table["channel_count"] = np.diff(shared.first_channels)[numbers]
-        member_table["conditions"] = (
-            shared.conditions.ctypes.data + first_conditions * shared.conditions.itemsize
+        member_table["digit_offsets"] = (
+            shared.digit_offsets.ctypes.data + first_offsets * shared.digit_offsets.itemsize
         )
         return TileRanker(shared, channels, self._kernels[0])

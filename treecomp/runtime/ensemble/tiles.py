@@ -198,7 +198,7 @@ class TileScorer:
         is_sparse = isinstance(rows, CsrRows)  # Such rows are not copied.
         staged = piece.table if is_sparse else self._stage(piece.table, stop - start)
         ranker = selection.ranker
-        nibble_masks = ranker.rank(staged) if ranker else None
+        digit_masks = ranker.rank(staged) if ranker else None
         status = self._score_members(
             members=selection.member_table.ctypes.data,
             member_count=len(selection.member_table),
@@ -206,7 +206,7 @@ class TileScorer:
             most_columns=self._most_columns,
             staged=staged.ctypes.data,
             is_sparse=is_sparse,
-            nibble_masks=0 if nibble_masks is None else nibble_masks.ctypes.data,
+            digit_masks=0 if digit_masks is None else digit_masks.ctypes.data,
             masks_per_block=ranker.shared.masks_per_block if ranker else 0,
             row_count=stop - start,
             width=self.width,
