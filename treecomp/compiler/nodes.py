@@ -16,12 +16,14 @@ def reach_probabilities(forest: Forest) -> Array:
     child_fractions = np.full((forest.split_count, 2), 0.5)
     if len(covers):
         # Halved, so that the sum cannot overflow.
-        child_covers = np.nan_to_num(covers, posinf=0).clip(0)[forest.children] / 2
-        totals = child_covers.sum(axis=1, keepdims=True)
+        halves = np.where((covers > 0) & (covers < np.inf), covers / 2, 0)
+        child_covers = halves.take(forest.children)
+        totals = child_covers[:, :1] + child_covers[:, 1:]
         np.divide(child_covers, totals, out=child_fractions, where=totals > 0)
     probability = np.ones(forest.node_count)
-    for splits in forest.levels:
-        probability[forest.children[splits]] = probability[splits, None] * child_fractions[splits]
+    for splits in forest.levels:  # `take` is several times as quick as indexing here.
+        fractions = child_fractions.take(splits, axis=0)
+        probability[forest.children.take(splits, axis=0)] = probability.take(splits)[:, None] * fractions
     return probability[: forest.split_count]
 
 

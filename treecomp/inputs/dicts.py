@@ -140,6 +140,10 @@ def is_column(value: object) -> bool:
     return isinstance(value, Sized) and not isinstance(value, str | bytes | Mapping | Set)
 
 
+def is_list_of_dicts(data: Any) -> bool:
+    return isinstance(data, list | tuple) and bool(data) and isinstance(data[0], Mapping)
+
+
 def open_sequence(name: str, values: Any) -> tuple[Content, Column]:
     if isinstance(values, np.ndarray):
         array = np.asarray(values)

@@ -9,6 +9,8 @@ from treecomp.inputs.label_owners import usual_labels
 from treecomp.inputs.labels import Labels, same_coding
 from treecomp.inputs.rows import Matching, Rows
 
+WARNING_START = "The members code"
+
 
 def conflicting_codes(rows: Rows, schemas: Iterable[Schema], columns: Matching) -> str | None:
     """Return a warning if no one code in some column of these rows is right for all the models."""
@@ -25,7 +27,7 @@ def conflicting_codes(rows: Rows, schemas: Iterable[Schema], columns: Matching) 
         if len(label_lists) > 1 and not same_coding(list(label_lists)):
             subject = "a category column" if isinstance(column, tuple) else f"column {column!r}"
             return (
-                f"The members code {subject} differently, so one code means different labels to them. "
+                f"{WARNING_START} {subject} differently, so one code means different labels to them. "
                 "Pass the labels in a data frame, or use predict_routed with each member's own codes."
             )
     return None

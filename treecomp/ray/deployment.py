@@ -16,6 +16,7 @@ from treecomp.compiler import Task
 from treecomp.description import Categories, all_feature_names
 from treecomp.ensemble import Ensemble
 from treecomp.errors import ClusterError, IncompatibleTargetError, InputError
+from treecomp.inputs.dicts import is_list_of_dicts
 from treecomp.model import Model
 from treecomp.portable import members_of
 from treecomp.process.cpus import thread_count
@@ -32,7 +33,6 @@ from treecomp.ray.nodes import Survey, check_timeout, usable
 from treecomp.ray.pool import NodePool
 from treecomp.ray.report import NodeReport, NodeTally, Report
 from treecomp.ray.results import join
-from treecomp.ray.shards import is_list_of_dicts
 from treecomp.ray.strategies import Compiled, Strategy, check_strategy, choose_strategy, model_to_ship
 from treecomp.ray.tasks import Future, cancel, finished_within, reraise_treecomp_error, start_on_node
 from treecomp.trainer_options import Options, check_names

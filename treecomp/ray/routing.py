@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from treecomp.forest import Array
+from treecomp.inputs.dicts import is_list_of_dicts
 from treecomp.inputs.frame import FrameRows
-from treecomp.process.libraries import is_sparse
 from treecomp.ray.methods import ShardOptions
-from treecomp.ray.shards import ShardableInput, is_list_of_dicts, open_input, open_unlike_dicts
-from treecomp.runtime.ensemble.keys import MemberKeys, keys_in_dicts
+from treecomp.ray.shards import ShardableInput, open_input, open_unlike_dicts
+from treecomp.runtime.ensemble.keys import MemberKeys, take_keys_from_dicts
 from treecomp.runtime.members import Members
 from treecomp.trainer_options import Options
 
@@ -22,14 +21,8 @@ def open_routed(X: Any, options: Options, members: Members) -> tuple[ShardableIn
     assert members.names is not None
     member_keys = MemberKeys(members.names)
     default_number = member_keys.default_number(options["default"])
-    keys = options["keys"]
     columns = options["columns"]
-
-    if isinstance(keys, str) and (is_list_of_dicts(X) or (isinstance(X, Mapping) and not is_sparse(X))):
-        name = keys
-        keys = keys_in_dicts(X, name)
-        if columns == "position":
-            X = _without(X, name) if isinstance(X, Mapping) else [_without(row, name) for row in X]
+    X, keys = take_keys_from_dicts(X, options["keys"], columns)
 
     if isinstance(keys, str):
         data = open_input(X, members.schemas, columns, key_column=keys)
@@ -44,10 +37,6 @@ def open_routed(X: Any, options: Options, members: Members) -> tuple[ShardableIn
         data = open_input(X, members.schemas, columns)
     numbers = member_keys.numbers(keys, data.rows.count, default_number)
     return data, ShardOptions(options | {"keys": None}, {"keys": _names_of(numbers, member_keys)})
-
-
-def _without(row: Mapping[Any, Any], name: str) -> dict[Any, Any]:
-    return {key: value for key, value in row.items() if key != name}
 
 
 def _names_of(numbers: Array, member_keys: MemberKeys) -> Array:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -52,10 +52,6 @@ def open_input(
     if isinstance(rows, SparseRows):
         return _from_sparse(rows, data)
     return _from_array(rows, data)
-
-
-def is_list_of_dicts(data: Any) -> bool:
-    return isinstance(data, list | tuple) and bool(data) and isinstance(data[0], Mapping)
 
 
 def open_unlike_dicts(data: Sequence[Any], schemas: Sequence[Schema]) -> ShardableInput:

@@ -19,6 +19,7 @@ from treecomp.cli.trainers import Trainer
 from treecomp.ensemble import Ensemble
 from treecomp.errors import TreecompWarning
 from treecomp.forest import Array
+from treecomp.inputs import shared_codes
 from treecomp.model import Model
 from treecomp.portable import members_of
 from treecomp.targets import Target
@@ -50,7 +51,7 @@ def bench_ensemble(
 
     with warnings.catch_warnings():
         # In a race it does not matter that a code means another label to each member.
-        warnings.filterwarnings("ignore", "The members code", TreecompWarning)
+        warnings.filterwarnings("ignore", shared_codes.WARNING_START, TreecompWarning)
         opened.predict(first_rows)  # treecomp goes first, since its errors for bad rows are clearer.
         arrays = trainers_rows(first_rows, members.schemas)
         _check_answers(ensembles, thread_counts, trainers, arrays, first_rows, single_rows)

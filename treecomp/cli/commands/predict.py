@@ -20,6 +20,7 @@ from treecomp.ensemble import Ensemble
 from treecomp.errors import InputError, UnsupportedModelError
 from treecomp.model import Model
 from treecomp.portable import members_of
+from treecomp.runtime.ensemble.shap import WEIGHT_REMEDY
 
 if TYPE_CHECKING:
     from treecomp.cli.tables.parts import Part
@@ -28,7 +29,7 @@ if TYPE_CHECKING:
 
 _RESULT_CELLS = 1 << 20  # A thousand members, or SHAP values, make results far wider than the data.
 _FIRST_CALL_ROWS = 64  # The first call is small, since it shows how wide the results are.
-_WITHOUT_WEIGHTS = "Or give it the weight 0.", "Or leave it out, with `treecomp build --drop`."
+_DROP_REMEDY = "Or leave it out, with `treecomp build --drop`."
 
 
 class Columns(StrEnum):
@@ -194,7 +195,7 @@ def _score(
             except InputError as error:
                 raise InputError(f"{batch.file_name}: {error}") from None
             except UnsupportedModelError as error:  # The command has no weights to offer as a remedy.
-                raise UnsupportedModelError(str(error).replace(*_WITHOUT_WEIGHTS)) from None
+                raise UnsupportedModelError(str(error).replace(WEIGHT_REMEDY, _DROP_REMEDY)) from None
             if names is None:
                 names = [prefix + name for name in scoring.result_names(model, batch.rows, values.shape[1:])]
                 rows_per_call = max(_RESULT_CELLS // max(len(names), 1), 1)

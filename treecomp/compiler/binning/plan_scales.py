@@ -33,7 +33,10 @@ class Scales(NamedTuple):
     def apply(self, values: Array) -> tuple[Array, Array]:
         """Return the unshifted magnitudes of float32 values, and the bits of their signed offsets."""
         offset = values - self.origin
-        magnitude = (np.abs(offset) + self.knee).view(np.int32) - self.knee.view(np.int32)
+        beyond_knee = np.abs(offset)
+        beyond_knee += self.knee
+        magnitude = beyond_knee.view(np.int32)
+        magnitude -= self.knee.view(np.int32)
         return magnitude, offset.view(np.int32)
 
     def take(self, index: tuple[Array | slice, ...] | Array) -> Scales:

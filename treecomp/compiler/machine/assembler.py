@@ -14,6 +14,8 @@ from treecomp.compiler.machine.x86 import Avx2, Avx512, Sse2
 from treecomp.forest import Array, starts
 
 _PIECE_BYTES = 4
+# By a piece's size: a flag for each of its bytes, as one word.
+_USED_BYTES = np.tri(_PIECE_BYTES + 1, _PIECE_BYTES, -1, bool).view("<u4").ravel()
 _OPERATIONS_AT_ONCE = 1 << 16  # It bounds the working memory.
 
 
@@ -47,9 +49,9 @@ def assemble(operations: Array, instruction_set: InstructionSet) -> MachineCode:
     for first in range(0, len(operations), _OPERATIONS_AT_ONCE):
         part = slice(first, first + _OPERATIONS_AT_ONCE)
         values, piece_sizes = _pieces(operations[part], instruction_set)
-        is_used = np.arange(_PIECE_BYTES, dtype=np.uint8) < piece_sizes.reshape(-1, 1)
-        contents.append(values.view(np.uint8).ravel()[is_used.ravel()])
-        sizes[part] = piece_sizes.sum(axis=1)
+        is_used = _USED_BYTES.take(piece_sizes).view(bool)
+        contents.append(values.view(np.uint8).compress(is_used.ravel()))
+        sizes[part] = sum(piece_sizes.T)  # Much quicker than `sum(axis=1)` over so few columns.
     return MachineCode(np.concatenate(contents), starts(sizes))
 
 

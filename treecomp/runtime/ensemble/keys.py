@@ -17,10 +17,12 @@ from treecomp.cache.sources import Name
 from treecomp.errors import InputError, UnknownMemberError
 from treecomp.forest import Array
 from treecomp.inputs.columns import Column, Content
-from treecomp.inputs.dicts import is_column, open_sequence
+from treecomp.inputs.dicts import is_column, is_list_of_dicts, open_sequence
 from treecomp.inputs.labels import Codebook, Encoding, Finding, LabelError, is_missing
 from treecomp.inputs.names import listed
 from treecomp.inputs.request import Reading
+from treecomp.inputs.rows import Matching
+from treecomp.process.libraries import is_sparse
 
 UNKNOWN = -1
 
@@ -125,7 +127,22 @@ class _KeyEncoding(Encoding):
         return Finding(math.nan, error=self.keys.unknown(value)) if number == UNKNOWN else Finding(number)
 
 
-def keys_in_dicts(data: Mapping[Any, Any] | Sequence[Any], name: str) -> Any:
+def take_keys_from_dicts(data: Any, keys: Any, columns: Matching) -> tuple[Any, Any]:
+    """Return the data and the keys. If `keys` names an entry of dicts, the keys become its values."""
+    is_dict = isinstance(data, Mapping) and not is_sparse(data)
+    if not (isinstance(keys, str) and (is_dict or is_list_of_dicts(data))):
+        return data, keys
+    values = _values_in_dicts(data, keys)
+    if columns == "position":  # The keys would be counted as a column.
+        data = _without(data, keys) if is_dict else [_without(row, keys) for row in data]
+    return data, values
+
+
+def _without(row: Mapping[Any, Any], name: str) -> dict[Any, Any]:
+    return {key: value for key, value in row.items() if key != name}
+
+
+def _values_in_dicts(data: Mapping[Any, Any] | Sequence[Any], name: str) -> Any:
     """The values under that key: of one row, of a dict of columns, or of a list of rows."""
     rows = [data] if isinstance(data, Mapping) else data
     try:

@@ -10,14 +10,14 @@ import numpy as np
 from treecomp.errors import InputError
 from treecomp.forest import Array, Schema, starts
 from treecomp.inputs import Matching, Rows, Unseen, open_rows, rereadable
+from treecomp.inputs.dicts import is_list_of_dicts
 from treecomp.inputs.frame import FrameRows
 from treecomp.inputs.names import listed
 from treecomp.inputs.rows import check_options
 from treecomp.inputs.single_values import NOT_SINGLE, single_cell, single_item
 from treecomp.inputs.sparse import SparseRows
 from treecomp.process.float_mode import in_default_float_mode
-from treecomp.process.libraries import is_sparse
-from treecomp.runtime.ensemble.keys import UNKNOWN, MemberKeys, keys_in_dicts
+from treecomp.runtime.ensemble.keys import UNKNOWN, MemberKeys, take_keys_from_dicts
 from treecomp.runtime.ensemble.routed_tiles import RoutedScorer
 from treecomp.runtime.members import Members, common_width
 from treecomp.runtime.results import without_single_axis
@@ -85,14 +85,8 @@ class Router:
     ) -> Array:
         check_options(columns, unseen)
         default_number = self._keys.default_number(default)
-        X = rereadable(X)
-        is_list_of_dicts = isinstance(X, list | tuple) and bool(X) and isinstance(X[0], Mapping)
-        if isinstance(keys, str) and (is_list_of_dicts or (isinstance(X, Mapping) and not is_sparse(X))):
-            name = keys
-            keys = keys_in_dicts(X, name)
-            if columns == "position":
-                X = [_without(row, name) for row in X] if is_list_of_dicts else _without(X, name)
-        if is_list_of_dicts and columns == "name":
+        X, keys = take_keys_from_dicts(rereadable(X), keys, columns)
+        if is_list_of_dicts(X) and columns == "name":
             member_of_row = self._keys.numbers(keys, len(X), default_number)
             return self._predict_dicts(X, member_of_row, raw, unseen, n_jobs)
 
@@ -168,10 +162,6 @@ class Router:
 @in_default_float_mode
 def _widened(scores: Array) -> Array:
     return scores.astype(np.float64)
-
-
-def _without(row: Mapping[Any, Any], name: str) -> dict[Any, Any]:
-    return {key: value for key, value in row.items() if key != name}
 
 
 def _find_keys(rows: Rows, name: str) -> tuple[FrameRows, int]:

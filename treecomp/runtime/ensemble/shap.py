@@ -22,6 +22,8 @@ from treecomp.runtime.members import Members, common_width
 from treecomp.runtime.results import sparse_shap_values, wants_sparse_shap_values, without_single_axis
 from treecomp.runtime.threads import run_spans
 
+WEIGHT_REMEDY = "Or give it the weight 0."
+
 
 class _Part(NamedTuple):
     """One member's share."""
@@ -87,7 +89,7 @@ def link_for_explaining(members: Members, n_jobs: int | None) -> None:
                 selector.kernel("explain")
             except UnsupportedModelError as error:
                 cause = str(error).removeprefix("stored model: ")
-                raise UnsupportedModelError(f"Member {name!r}: {cause} Or give it the weight 0.") from None
+                raise UnsupportedModelError(f"Member {name!r}: {cause} {WEIGHT_REMEDY}") from None
         raise
 
 

@@ -25,8 +25,9 @@ from treecomp.runtime.members import Members, common_width
 from treecomp.runtime.threads import run_spans
 
 TILE_BYTES = 1 << 18  # Half of a small second-level cache.
+COLD_TILE_BYTES = 1 << 20  # For members too many to stay in any cache, since each tile fetches them all.
 HELD_RESULT_BYTES = 1 << 24  # The most that all members' results for a tile may take.
-SPAN_SECONDS = 0.15  # A member's tables come from memory once a span, so spans are as long as Ctrl-C allows.
+SPAN_SECONDS = 0.25  # A member's tables come from memory once a span, so spans are as long as Ctrl-C allows.
 
 # From all members' results for some rows, as (members, rows, width), to (rows, statistics, width).
 Summarize = Callable[[Array], Array]
@@ -177,7 +178,8 @@ class TileScorer:
     ) -> None:
         block_rows = self._block_rows
         threads, span_rows = divide_rows(rows.count, selection.row_seconds, block_rows, n_jobs, SPAN_SECONDS)
-        tile_rows = TILE_BYTES // (8 * max(len(selection.requests), self.width))
+        tile_bytes = COLD_TILE_BYTES if selection.member_table["cold_route_bytes"].any() else TILE_BYTES
+        tile_rows = tile_bytes // (8 * max(len(selection.requests), self.width))
         if most_rows is not None:
             tile_rows = min(tile_rows, most_rows)
         tile_rows = block_rows * max(tile_rows // block_rows, 1)
