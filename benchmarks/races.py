@@ -44,12 +44,13 @@ def started(
     package_folder: Path, source: Path, rows_file: Path, target: str, settings: Mapping[str, str] = {}
 ) -> Iterator[Racer]:
     """`source` is a model file, or a folder of an ensemble's members."""
+    search_path = os.pathsep.join(filter(None, [str(package_folder), os.environ.get("PYTHONPATH")]))
     with subprocess.Popen(
         [sys.executable, "-P", racer.__file__, source, rows_file, target],
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         text=True,
-        env=os.environ | {"PYTHONPATH": str(package_folder), **settings},
+        env=os.environ | {"PYTHONPATH": search_path, **settings},
     ) as process:
         yield Racer(process)
 

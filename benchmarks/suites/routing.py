@@ -4,9 +4,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
-import lightgbm
 import numpy as np
-import polars as pl
 
 import treecomp
 from benchmarks import datasets
@@ -22,6 +20,9 @@ SINGLE_ROWS = 200
 
 
 def run(options: Options) -> Iterator[str]:
+    import lightgbm
+    import polars as pl
+
     paths = store_files(options.models or 1000)
     stores = treecomp.compile_many({path.stem: path for path in paths}, target=options.target, n_jobs=-1)
     numbers = np.random.default_rng(0).integers(min(ROUTED_MEMBERS, len(paths)), size=ROWS)
