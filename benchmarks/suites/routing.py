@@ -72,6 +72,8 @@ def _one_row(name: str, ensemble: treecomp.Ensemble, rows: Any, keys: list[str])
 def _batch(name: str, ensemble: treecomp.Ensemble, rows: Any, keys: Any) -> list[str]:
     member = ensemble[ensemble.names[0]]
     calls = {"own": partial(member.predict, rows), "routed": partial(ensemble.predict_routed, rows, keys)}
+    for call in calls.values():  # Each member learns the layout of its first input.
+        call()
     return _line(name, best_seconds(calls, budget=1))
 
 

@@ -11,6 +11,7 @@ import numpy as np
 
 from treecomp.errors import InputError
 from treecomp.inputs.columns import OBJECT_KINDS, ArrayColumn, Column, Content, Kind, content_of
+from treecomp.inputs.distinct import factorize
 from treecomp.inputs.labels import is_missing, pandas_missing_value
 from treecomp.inputs.recoding import Dictionary
 from treecomp.inputs.request import Reading, Values
@@ -90,11 +91,7 @@ class ObjectColumn(Column):
         return numbers
 
     def _factorize(self, values: Any) -> tuple[Values, list[Any]]:
-        """Return the index of each value among the distinct ones, and those."""
-        listed = values.tolist() if isinstance(values, np.ndarray) else values
-        distinct = list(dict.fromkeys(listed))
-        index_by_value = {value: index for index, value in enumerate(distinct)}
-        return np.fromiter(map(index_by_value.__getitem__, listed), np.intp, len(listed)), distinct
+        return factorize(values)
 
 
 def as_float(number: Any, *, rounds_integers: bool) -> float:

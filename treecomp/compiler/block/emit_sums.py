@@ -41,6 +41,7 @@ SUM = Signature(
 
 SUMS_AT_ONCE = 16  # That are set to their base margin.
 _ROWS_AT_ONCE = 8  # Enough sums under way to hide the latency of an addition.
+_AVX2_SUM_REGISTERS = 4  # The shuffles need the rest, and LLVM's own spills would cost more.
 
 
 def sums_stride(config: KernelConfig) -> int:
@@ -115,15 +116,26 @@ class _ChunkSummer:
         f = self.f
         shuffles = leaf_shuffles(self.config)
         row_count = sum(map(len, shuffles.row_order))
+        is_short_of_registers = self.config.leaf_lookup is Lookup.PSHUFB256
+        register_count = _AVX2_SUM_REGISTERS if is_short_of_registers else len(shuffles.row_order)
         with f.range(0, self.args.row_count, row_count) as row:
             sums = (self.sums + row).as_vectors(row_count)
-            totals = [f.variable(sums[0].shuffle(rows)) for rows in shuffles.row_order]
+            first_sums = [sums[0].shuffle(rows) for rows in shuffles.row_order]
+            in_registers = [f.variable(vector) for vector in first_sums[:register_count]]
+            in_memory = sums.cast(first_sums[0].type)
+            for index in range(register_count, len(first_sums)):
+                in_memory[index] = first_sums[index]
+
             with f.range(0, self.args.tree_count) as tree:
                 found = shuffles.look_up(self._leaves_of(tree), self._reached(tree, row))
-                for total, values in zip(totals, found, strict=True):
+                for total, values in zip(in_registers, found, strict=False):
                     total.value += values
-            in_order = np.argsort(shuffles.row_order, axis=None).tolist()
-            sums[0] = concatenate([total.value for total in totals]).shuffle(in_order)
+                for index in range(register_count, len(found)):
+                    in_memory[index] += found[index]
+
+            totals = [total.value for total in in_registers]
+            totals += [in_memory[index] for index in range(register_count, len(first_sums))]
+            sums[0] = concatenate(totals).shuffle(np.argsort(shuffles.row_order, axis=None).tolist())
 
     def _leaves_of(self, tree: Value) -> Pointer:
         """What a tree's entries in `reached` index."""

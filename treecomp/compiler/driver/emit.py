@@ -27,6 +27,8 @@ from treecomp.compiler.llvm.types import I64
 from treecomp.compiler.model_tables import ModelTables
 from treecomp.compiler.table_view import TableView
 
+_SHARED_BLOCK_GAIN = 4  # A short block with shared masks pays from this many times fewer rows.
+
 
 def emit_driver(module: ir.Module, name: str, config: KernelConfig, callees: Mapping[str, str]) -> None:
     """Emit `name`, a DRIVER, and `name`_matrix, a MATRIX_DRIVER."""
@@ -51,6 +53,9 @@ def _score(call: DriverCall) -> None:
     row_kernel_below = call.model.row_kernel_below
     if call.config.sparse:
         row_kernel_below = call.has_sparse_rows.select(call.sparse.row_kernel_below, row_kernel_below)
+    # In an ensemble a block needs no binning, and the row kernel's tables would come from memory.
+    has_mask_maker = call.args.mask_maker.address() != 0
+    row_kernel_below = has_mask_maker.select(row_kernel_below / _SHARED_BLOCK_GAIN, row_kernel_below)
     rows_in_blocks = (rest < row_kernel_below).select(row_count - rest, row_count)
     with f.when(rows_in_blocks > 0):
         score_blocks(call, rows_in_blocks)

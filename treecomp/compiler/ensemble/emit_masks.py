@@ -20,9 +20,11 @@ from treecomp.compiler.ensemble.tables import (
 from treecomp.compiler.interface import MAKE_MASKS
 from treecomp.compiler.llvm.function import Function
 from treecomp.compiler.llvm.pointers import Pointer
-from treecomp.compiler.llvm.types import U16
+from treecomp.compiler.llvm.types import I64, U16, U32
 from treecomp.compiler.llvm.values import Value
 from treecomp.compiler.masks import mask_type
+
+_CONDITIONS_AT_ONCE = 2
 
 
 def emit_shared_masks(module: ir.Module, name: str, config: KernelConfig) -> None:
@@ -40,14 +42,19 @@ def emit_shared_masks(module: ir.Module, name: str, config: KernelConfig) -> Non
         digit_masks = block_masks + channel.first_mask
         end_condition = channel.end_condition
         for digit_count in f.switch(channel.digit_count, range(1, MOST_DIGITS + 1)):
-            with f.range(first_condition.value, end_condition) as index:
-                offsets = Pointer.from_address(offsets_address.value, U16)
-                masks[index] = _at_least(
-                    [digit_masks.plus_bytes(offsets[digit]) for digit in range(digit_count)]
-                )
+            for index in f.unrolled(first_condition.value, end_condition, _CONDITIONS_AT_ONCE):
+                offsets = _load_offsets(Pointer.from_address(offsets_address.value, U16), digit_count)
+                masks[index] = _at_least([digit_masks.plus_bytes(offset) for offset in offsets])
                 offsets_address.value += digit_count * U16.itemsize
         first_condition.value = end_condition
     f.finish()
+
+
+def _load_offsets(offsets: Pointer, count: int) -> list[Value]:
+    """Two in each load, since loads are what limits the speed."""
+    pairs = [offsets.cast(U32)[pair].to(I64) for pair in range(count // 2)]
+    loaded = [offset for pair in pairs for offset in (pair & 0xFFFF, pair >> 16)]
+    return [*loaded, offsets[count - 1]] if count % 2 else loaded
 
 
 def _at_least(digits: list[Pointer]) -> Value:

@@ -17,7 +17,7 @@ from treecomp.compiler.config import KernelConfig
 from treecomp.compiler.llvm.function import Function
 from treecomp.compiler.llvm.pointers import Index, Pointer
 from treecomp.compiler.llvm.signature import Signature
-from treecomp.compiler.llvm.types import F32, F64, I64, POINTER, Type
+from treecomp.compiler.llvm.types import BOOL, F32, F64, I64, POINTER, Type
 from treecomp.compiler.llvm.values import Value
 from treecomp.compiler.model_tables import ModelTables
 from treecomp.compiler.table_view import TableView
@@ -56,7 +56,11 @@ def emit_link(module: ir.Module, name: str, config: KernelConfig) -> None:
         ):
             out[row * output_count + output] = transform(sums[output * args.output_stride + row])
 
-    with f.when(args.raw != 0):
+    keeps_sums = (model.is_averaged == 0) if config.link is Link.IDENTITY else f.constant(0, BOOL)
+    with f.when((args.raw != 0) | keeps_sums):
+        with f.when(output_count == 1):
+            _copy(f, sums, out, args.row_count)
+            f.finish()
         store_each(lambda score: score)
         f.finish()
     with (
@@ -79,6 +83,14 @@ def emit_link(module: ir.Module, name: str, config: KernelConfig) -> None:
         with f.range(0, args.row_count) as row:
             link_whole_row(f, out + row * output_count, output_count)
     f.finish()
+
+
+def _copy(f: Function, source: Pointer, out: Pointer, count: Value) -> None:
+    vector_count = count & -_ROWS_AT_ONCE
+    with f.range(0, vector_count, _ROWS_AT_ONCE) as index:
+        out.store_vector(index, source.load_vector(index, _ROWS_AT_ONCE))
+    with f.range(vector_count, count) as index:
+        out[index] = source[index]
 
 
 def _libm(f: Function, name: str, argument: Value) -> Value:
