@@ -11,6 +11,8 @@ from the tiny bounds that LightGBM puts on each side of it.
 
 from __future__ import annotations
 
+import functools
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,7 +20,7 @@ import numpy as np
 from treecomp.compiler.binning.plan_scales import Candidates, bit_lengths
 from treecomp.compiler.binning.tables import FEWEST_PIVOTS, GREATEST_SHORT_KEY, PIVOT_CHUNK
 from treecomp.compiler.config import Lookup
-from treecomp.forest import Array
+from treecomp.forest import Array, positions
 
 _ZEROS_IN_A_COLUMN = 0.1  # A guess at the fraction of its rows.
 _INFINITE_MAGNITUDE = np.float32(np.inf).view(np.int32)
@@ -33,46 +35,67 @@ class Pivots(NamedTuple):
 def plan_pivots(channel_bounds: list[Array], candidates: Candidates, lookup: Lookup) -> Pivots:
     if lookup is Lookup.LOADS:
         return Pivots([np.zeros(0, np.uint8)] * len(channel_bounds), {})
-    narrow = [bounds.astype(np.float32) for bounds in channel_bounds]
-    fields = {"pivot_levels": [len(bounds).bit_length() for bounds in channel_bounds]}
+    narrow = np.concatenate(channel_bounds).astype(np.float32)
+    sizes = np.array([len(bounds) for bounds in channel_bounds])
+    fields = {"pivot_levels": bit_lengths(sizes)}
     if lookup is Lookup.VPERMI2:
-        return Pivots([_as_tree(bounds, np.inf, FEWEST_PIVOTS).view(np.uint8) for bounds in narrow], fields)
+        return Pivots(_by_depth(narrow, sizes, _by_word, np.inf), fields)
 
     candidate, shift = _with_fewest_ties(candidates)
     scales = candidates.chosen(candidate)
-    sizes = [len(bounds) for bounds in narrow]
     channel = np.repeat(np.arange(len(sizes)), sizes)
     bound_scales = scales.take(channel)
-    magnitude, offset_bits = bound_scales.apply(np.concatenate(narrow))
+    magnitude, offset_bits = bound_scales.apply(narrow)
     keys = _short_keys(magnitude, offset_bits, shift[channel])
     # No value's key is as great as an infinite bound's. The kernel searches for infinite values by grid.
     is_infinite = magnitude + bound_scales.knee.view(np.int32) == _INFINITE_MAGNITUDE
     keys = (keys + np.sign(keys) * is_infinite).astype("<i2")
     return Pivots(
-        [_by_byte(each, lookup) for each in np.split(keys, np.cumsum(sizes)[:-1])],
+        _by_depth(keys, sizes, functools.partial(_by_byte, lookup=lookup), GREATEST_SHORT_KEY + 1),
         fields | {"key_origin": scales.origin, "key_knee": scales.knee, "key_shift": shift},
     )
 
 
-def _as_tree(in_order: Array, padding: float, least_size: int) -> Array:
-    """The root is at index 1."""
-    level_count = len(in_order).bit_length()
-    padded = np.full(1 << level_count, padding, in_order.dtype)
-    padded[1 : len(in_order) + 1] = in_order
-    levels = [padded[1 << height :: 2 << height] for height in reversed(range(level_count))]
-    rest = np.full(max(0, least_size - len(padded)), padding, in_order.dtype)
-    return np.concatenate([padded[:1], *levels, rest])
+def _by_depth(in_order: Array, sizes: Array, lay_out: Callable[[Array], Array], padding: float) -> list[Array]:
+    """Return each channel's bytes. `lay_out` takes all the trees of one depth, as [channel][node]."""
+    level_counts = bit_lengths(sizes)
+    depths = set(level_counts.tolist())
+    padded = np.full((len(sizes), 1 << max(depths)), padding, in_order.dtype)
+    padded[np.repeat(np.arange(len(sizes)), sizes), positions(sizes) + 1] = in_order
+    by_channel: dict[int, Array] = {}
+    for level_count in depths:
+        channels = np.flatnonzero(level_counts == level_count)
+        trees = padded[channels].take(_tree_order(level_count), axis=1)
+        by_channel.update(zip(channels.tolist(), lay_out(trees), strict=True))
+    return [by_channel[channel] for channel in range(len(sizes))]
 
 
-def _by_byte(keys: Array, lookup: Lookup) -> Array:
-    """Return the tree as [chunk][low or high byte][node], with each level's chunks as `lookups.py` wants."""
-    tree = _as_tree(keys, GREATEST_SHORT_KEY + 1, PIVOT_CHUNK) ^ 0x80  # x86 compares only signed bytes.
-    chunks = tree.view(np.uint8).reshape(-1, PIVOT_CHUNK, 2).transpose(0, 2, 1).copy()
+@functools.cache
+def _tree_order(level_count: int) -> Array:
+    """For each node, its place in sorted order, counted from 1. The root is node 1, and 0 is padding."""
+    places = np.arange(1 << level_count)
+    levels = [places[1 << height :: 2 << height] for height in reversed(range(level_count))]
+    return np.concatenate([places[:1], *levels])
+
+
+def _widened(trees: Array, least_size: int) -> Array:
+    """Fill up short trees with the padding, which node 0 holds."""
+    return np.hstack([trees, trees[:, :1].repeat(max(0, least_size - trees.shape[1]), axis=1)])
+
+
+def _by_word(trees: Array) -> Array:
+    return _widened(trees, FEWEST_PIVOTS).view(np.uint8)
+
+
+def _by_byte(trees: Array, lookup: Lookup) -> Array:
+    """Each tree as [chunk][low or high byte][node], with each level's chunks as `lookups.py` wants."""
+    trees = _widened(trees, PIVOT_CHUNK) ^ 0x80  # x86 compares only signed bytes.
+    chunks = trees.view(np.uint8).reshape(len(trees), -1, PIVOT_CHUNK, 2).swapaxes(2, 3).copy()
     if lookup.xors_chunks:
-        number = np.arange(len(chunks))
+        number = np.arange(chunks.shape[1])
         continuing_a_level = np.flatnonzero(number & (number - 1))
-        chunks[continuing_a_level] ^= chunks[continuing_a_level - 1]
-    return chunks.ravel()
+        chunks[:, continuing_a_level] ^= chunks[:, continuing_a_level - 1]
+    return chunks.reshape(len(trees), -1)
 
 
 def _short_keys(magnitude: Array, offset_bits: Array, shift: Array) -> Array:

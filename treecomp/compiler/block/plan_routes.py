@@ -92,21 +92,25 @@ def _visit_splits(forest: Forest, tops: Tops) -> tuple[Array, _Registers]:
     high = np.full(forest.node_count, _EDGE)
     pinned = np.zeros(forest.node_count, np.int64)  # A bit for each register.
     for splits in tops.levels:
-        left, right = forest.children[splits].T
-        low_bit = 1 << low[splits]
-        high_bit = 1 << high[splits]
+        left, right = forest.children.take(splits, axis=0).T
+        left_size, right_size = size[left], size[right]
+        split_low, split_high, split_pinned = low[splits], high[splits], pinned[splits]
+        low_bit = 1 << split_low
+        high_bit = 1 << split_high
         # Taking over the register of `low` spares some instruction sets a move.
-        low_is_free = (size[left] == 0) & (pinned[splits] & low_bit == 0) & (low[splits] != _EDGE)
-        lowest_free = _trailing_zeros(~(pinned[splits] | low_bit | high_bit))
-        own[splits] = np.where(low_is_free, low[splits], lowest_free)
-        low[left], high[left] = low[splits], own[splits]
-        low[right], high[right] = own[splits], high[splits]
+        low_is_free = (left_size == 0) & (split_pinned & low_bit == 0) & (split_low != _EDGE)
+        lowest_free = _trailing_zeros(~(split_pinned | low_bit | high_bit))
+        own[splits] = split_own = np.where(low_is_free, split_low, lowest_free)
+        low[left], high[left] = split_low, split_own
+        low[right], high[right] = split_own, split_high
 
-        first, second = np.where(size[left] <= size[right], (left, right), (right, left))
-        visit[first] = visit[splits] + 1
-        visit[second] = visit[first] + size[first]
-        pinned[first] = pinned[splits] | 1 << low[second] | 1 << high[second]
-        pinned[second] = pinned[splits]
+        left_is_first = left_size <= right_size
+        first = np.where(left_is_first, left, right)
+        second = np.where(left_is_first, right, left)
+        visit[first] = first_visit = visit[splits] + 1
+        visit[second] = first_visit + np.minimum(left_size, right_size)
+        pinned[first] = split_pinned | 1 << split_own | np.where(left_is_first, high_bit, low_bit)
+        pinned[second] = split_pinned
     assert own.max(initial=0) < REGISTER_COUNT
     return visit[tops.splits], _Registers(own[tops.splits], low[tops.splits], high[tops.splits])
 
@@ -135,8 +139,7 @@ def _build_planes(
     """
     plane_count = config.planes_per_tree
     split, plane = _updates(config, tops)
-    by_time = np.argsort(time[split], kind="stable")
-    split, plane = split[by_time], plane[by_time]
+    update_time = time[split]
 
     # The planes of all trees are numbered in one run.
     updated = tree_position[split] * plane_count + plane
@@ -148,8 +151,9 @@ def _build_planes(
     is_empty = update_counts == 0
     register[is_empty] = 0  # No split needs it at a tree's end.
 
-    is_first = np.zeros(len(updated), bool)
-    is_first[np.unique(updated, return_index=True)[1]] = True
+    first_time = np.repeat(end_time, plane_count)
+    np.minimum.at(first_time, updated, update_time)
+    is_first = update_time == first_time[updated]
     kind = np.where(
         register[updated] == _IN_MEMORY,
         np.where(is_first, Kind.STORE, Kind.XOR_OUTPUT),
@@ -163,7 +167,7 @@ def _build_planes(
     stored = np.flatnonzero(register != _IN_MEMORY)
     stores = records(OPERATION, len(stored), kind=Kind.STORE, first=register[stored], offset=offset[stored])
     return [
-        _Timed(updates, time[split]),
+        _Timed(updates, update_time),
         _Timed(clears, end_time[has_empty_plane]),
         _Timed(stores, end_time[stored // plane_count]),
     ]

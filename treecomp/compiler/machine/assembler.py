@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from enum import StrEnum
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 
 from treecomp.compiler.machine.aarch64 import Neon
-from treecomp.compiler.machine.operations import Instruction, Kind, Operands
+from treecomp.compiler.machine.operations import OPERATION, Instruction, Kind, Operands
 from treecomp.compiler.machine.x86 import Avx2, Avx512, Sse2
 from treecomp.forest import Array, starts
 
@@ -71,11 +72,14 @@ def listing(operations: Array, instruction_set: InstructionSet, comments: Mappin
 
 def _by_kind(operations: Array, instruction_set: InstructionSet) -> Iterator[tuple[Array, list[Instruction]]]:
     """Yield the indices of the operations of each kind, and their instructions."""
-    for kind in Kind:
-        indices = np.flatnonzero(operations["kind"] == kind.value)
-        if len(indices):
-            operands = Operands(*(operations[name][indices].astype(np.int64) for name in Operands._fields))
-            yield indices, _ENCODERS[instruction_set].encode(kind, operands)
+    order = np.argsort(operations["kind"], kind="stable")
+    in_order = operations.view(np.uint64).take(order).view(OPERATION)  # NumPy copies records slowly.
+    fields = [in_order[name].astype(np.int64) for name in Operands._fields]
+    first_of_kind = starts(np.bincount(in_order["kind"], minlength=len(Kind))).tolist()
+    for kind, (first, end) in zip(Kind, pairwise(first_of_kind), strict=True):
+        if first < end:
+            operands = Operands(*(field[first:end] for field in fields))
+            yield order[first:end], _ENCODERS[instruction_set].encode(kind, operands)
 
 
 def _pieces(operations: Array, instruction_set: InstructionSet) -> tuple[Array, Array]:
@@ -89,6 +93,6 @@ def _pieces(operations: Array, instruction_set: InstructionSet) -> tuple[Array, 
     sizes = np.zeros(shape, np.uint8)
     for indices, pieces in pieces_by_kind:
         for column, (piece, is_needed) in enumerate(pieces):
-            values[indices, column] = piece.value
-            sizes[indices, column] = piece.size * is_needed
+            values[:, column][indices] = piece.value  # Two steps are twice as quick as one.
+            sizes[:, column][indices] = piece.size * is_needed
     return values, sizes
