@@ -1,9 +1,13 @@
+import math
+from decimal import Decimal, localcontext
 from fractions import Fraction
 
 import numpy as np
+import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
+from treecomp import ModelError
 from treecomp.importers.columns import column, numbers
 
 
@@ -28,3 +32,27 @@ def test_the_shortest_decimal_that_two_roundings_get_wrong():
     once = numbers(b"7.038531E-26", "key", np.float32)[0]
     assert str(once) == "7.038531e-26"
     assert once != np.float32(7.038531e-26)
+
+
+def test_doubles_are_the_nearest_even_beside_a_midpoint():
+    random = np.random.default_rng(0)
+    doubles = random.integers(1 << 63, size=2000).view(np.float64)
+    doubles = np.append(doubles[np.abs(doubles) < 1e308], [0, 5e-324, 2.2250738585072014e-308, 1, 0.1])
+    words = [f"{value:.17g}" for value in doubles]
+    with localcontext(prec=1200):  # Enough to hold any double exactly.
+        for value in doubles[-300:].tolist():
+            midpoint = (Decimal(value) + Decimal(math.nextafter(value, math.inf))) / 2
+            words += [f"{sign}{each}" for each in _and_neighbours(midpoint) for sign in ("", "-")]
+
+    parsed = numbers(" ".join(words).encode(), "key", np.float64)
+
+    assert parsed.tobytes() == np.array([float(word) for word in words]).tobytes()
+
+
+def _and_neighbours(number):
+    return number.next_minus(), number, number.next_plus()
+
+
+def test_a_hexadecimal_number_is_damage():
+    with pytest.raises(ModelError, match="not a number"):
+        numbers(b"0.5 0x5", "key", np.float64)

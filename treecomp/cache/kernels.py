@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import functools
 import gc
+import os
 from collections.abc import Iterable
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
@@ -36,13 +37,16 @@ def compile_kernels(config: KernelConfig, target: Target, cache: Cache) -> Objec
     # Imported here, so that a process which only loads artifacts or entries never loads the IR builder.
     from treecomp.compiler.kernels import all_kernels
 
-    known_count = len(_in_memory)
-    is_first_model = known_count == 0
+    is_first_model = not _in_memory
     kernels = all_kernels(config)
-    objects = {stage: _compile(kernel, target, cache, is_first_model) for stage, kernel in kernels.items()}
-    if len(_in_memory) > known_count:
+    absent = [kernel for kernel in kernels.values() if (kernel.name, target) not in _in_memory]
+    # Processes that start together each take their own order, and so share the work through the cache.
+    absent.sort(key=lambda kernel: hash((os.getpid(), kernel.name)))
+    for kernel in absent:
+        _compile(kernel, target, cache, is_first_model)
+    if absent:
         trim_heap()  # LLVM leaves some megabytes free.
-    return objects
+    return {stage: _in_memory[kernel.name, target] for stage, kernel in kernels.items()}
 
 
 def with_kernels(model: StoredModel, cache: Cache) -> StoredModel:
@@ -96,7 +100,7 @@ def _find(symbol: str, target: Target, cache: Cache) -> ObjectFile | None:
     return file
 
 
-def _compile(kernel: Kernel, target: Target, cache: Cache, is_first_model: bool) -> ObjectFile:
+def _compile(kernel: Kernel, target: Target, cache: Cache, is_first_model: bool) -> None:
     def make_entry() -> tuple[dict[str, Any], list[Buffer]]:
         file = ObjectFile(kernel.name, kernel.to_object(target))
         # llvmlite's IR is cyclic garbage. The first model needs every kernel, and would pile up 12 MB of it.
@@ -104,10 +108,8 @@ def _compile(kernel: Kernel, target: Target, cache: Cache, is_first_model: bool)
             gc.collect()
         return _entry(file, target)
 
-    if (kernel.name, target) not in _in_memory:
-        entry, _ = cache.get_or_build(_key(kernel.name, target), make_entry)
-        _in_memory[kernel.name, target] = ObjectFile(kernel.name, entry.blobs[0].tobytes())
-    return _in_memory[kernel.name, target]
+    entry, _ = cache.get_or_build(_key(kernel.name, target), make_entry)
+    _in_memory.setdefault((kernel.name, target), ObjectFile(kernel.name, entry.blobs[0].tobytes()))
 
 
 def _entry(file: ObjectFile, target: Target) -> tuple[dict[str, Any], list[Buffer]]:

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from decimal import Decimal
+from fractions import Fraction
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,8 @@ from treecomp.importers.fields import MAX_COUNT, Fields, get_count
 _SENTINEL = -7_000_000_007
 _SENTINEL_TEXT = b" %d " % _SENTINEL
 _COMMAS_TO_SPACES = bytes.maketrans(b",", b" ")
+# NumPy leaves long doubles to the C library, which reads 17 digits over twice as fast as Python does.
+_PARSED_TYPES: dict[type, type] = {np.int64: np.int64, np.float32: np.float64, np.float64: np.longdouble}
 
 
 def column(trees: Sequence[Fields], key: str, sizes: Array, dtype: type[np.generic] = np.int64) -> Array:
@@ -75,29 +78,30 @@ def _from_texts(texts: list[Any], key: str, sizes: Array, dtype: type[np.generic
     if b"l" in joined or b"r" in joined:
         joined = joined.replace(b"false", b"0").replace(b"true", b"1")
     try:
-        values = np.fromstring(joined, np.int64 if dtype is np.int64 else np.float64, sep=" ")
+        values = np.fromstring(joined, _PARSED_TYPES[dtype], sep=" ")
     except (ValueError, DeprecationWarning):  # Before NumPy 2.3, a warning and a short array.
         values = np.zeros(0)
     sentinel_indices = np.cumsum(sizes + 1) - 1
-    if len(values) != sentinel_indices[-1] + 1 or (values[sentinel_indices] != _SENTINEL).any():
+    is_whole = len(values) == sentinel_indices[-1] + 1 and (values[sentinel_indices] == _SENTINEL).all()
+    if not is_whole or b"x" in joined or b"X" in joined:  # The C library would read hexadecimal numbers.
         _check_sizes([len(_words(text)) for text in texts], key, sizes)
         expected = "whole number" if dtype is np.int64 else "number"
         raise damaged(f"{key} holds something that is not a {expected}")
     values = np.delete(values, sentinel_indices)
-    return _nearest_float32(values, texts, starts(sizes)) if dtype is np.float32 else values
+    return values if dtype is np.int64 else _nearest(values, dtype, texts, starts(sizes))
 
 
-def _nearest_float32(doubles: Array, texts: list[Any], text_start: Array) -> Array:
-    """Return the float32 nearest to each decimal, given the float64 nearest to it.
+def _nearest(wide: Array, dtype: type[np.generic], texts: list[Any], text_start: Array) -> Array:
+    """Return the float of that type nearest to each decimal, given the nearest of a wider type.
 
-    Going through float64 rounds twice, which errs only if it lands midway between two float32 values,
-    as it does for 7.038531e-26. There the decimal itself decides.
+    Going through the wider type rounds twice, which errs only if it lands midway between two narrow values,
+    as 7.038531e-26 does for float32. There the decimal itself decides.
     """
-    with np.errstate(over="ignore", invalid="ignore"):
-        rounded = doubles.astype(np.float32)
-        direction = np.where(doubles > rounded, np.float32(np.inf), np.float32(-np.inf))
-        neighbour = np.nextafter(rounded, direction)
-        ties = np.flatnonzero((doubles - rounded == neighbour - doubles) & np.isfinite(rounded))
+    with np.errstate(all="ignore"):
+        rounded: Array = wide.astype(dtype)
+        error = wide - rounded
+        neighbour = np.nextafter(rounded, np.copysign(np.inf, error).astype(dtype))
+        ties = np.flatnonzero((error == neighbour - wide) & np.isfinite(rounded))
     tie_trees = np.searchsorted(text_start, ties, "right") - 1
     words: list[bytes] = []
     tree_of_words = -1
@@ -106,7 +110,7 @@ def _nearest_float32(doubles: Array, texts: list[Any], text_start: Array) -> Arr
             words = _words(texts[tree])
             tree_of_words = tree
         exact = Decimal(words[index - text_start[tree]].decode())
-        midpoint = Decimal.from_float(float(doubles[index]))
+        midpoint = Fraction(*wide[index].as_integer_ratio())
         if exact != midpoint:
             choose = max if exact > midpoint else min
             rounded[index] = choose(rounded[index], neighbour[index])

@@ -56,7 +56,9 @@ def plan_pivots(channel_bounds: list[Array], candidates: Candidates, lookup: Loo
     )
 
 
-def _by_depth(in_order: Array, sizes: Array, lay_out: Callable[[Array], Array], padding: float) -> list[Array]:
+def _by_depth(
+    in_order: Array, sizes: Array, lay_out: Callable[[Array], Array], padding: float
+) -> list[Array]:
     """Return each channel's bytes. `lay_out` takes all the trees of one depth, as [channel][node]."""
     level_counts = bit_lengths(sizes)
     depths = set(level_counts.tolist())
