@@ -6,7 +6,7 @@ import functools
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any, TypeVar, get_args
+from typing import Any, NamedTuple, TypeVar, get_args
 
 from treecomp.artifact.container import Buffer, Container, aligned_copy, to_json
 from treecomp.artifact.stored_model import Origin, OutdatedCode, StoredModel, TargetCode, unpack_forest
@@ -25,15 +25,20 @@ _Value = TypeVar("_Value")
 _UNREADABLE = (KeyError, IndexError, TypeError, ValueError)
 
 
-def encode(
-    models: Iterable[StoredModel], *, with_objects: bool = True, **header: Any
-) -> tuple[Json, list[Buffer]]:
-    """Return a container's header and blobs. Outdated code is left out.
+class Encoded(NamedTuple):
+    """What goes into a container."""
+
+    header: Json
+    blobs: list[Any]
+
+
+def encode(models: Iterable[StoredModel], *, with_objects: bool = True, **header: Any) -> Encoded:
+    """Outdated code is left out.
 
     Without objects, only their symbols are stored. That is for a reader who has the kernels elsewhere.
     """
     encoder = _Encoder(with_objects)
-    return header | {"models": [encoder.model(model) for model in models]}, encoder.blobs
+    return Encoded(header | {"models": [encoder.model(model) for model in models]}, encoder.blobs)
 
 
 def encode_as_json(models: Iterable[StoredModel], names: object) -> tuple[bytearray, list[Buffer]]:
@@ -49,7 +54,7 @@ def encode_as_json(models: Iterable[StoredModel], names: object) -> tuple[bytear
 
 
 def decode(
-    container: Container, origin: Origin, name: str = "A cache entry", *, with_objects: bool = True
+    container: Container | Encoded, origin: Origin, name: str = "A cache entry", *, with_objects: bool = True
 ) -> list[StoredModel]:
     """`name` is what errors call the container. Without objects, each has its symbol and no content."""
     decoder = _Decoder(container, origin, with_objects)
@@ -105,7 +110,7 @@ class _Encoder:
 
 
 class _Decoder:
-    def __init__(self, container: Container, origin: Origin, with_objects: bool) -> None:
+    def __init__(self, container: Container | Encoded, origin: Origin, with_objects: bool) -> None:
         self._blobs = container.blobs
         self._origin = origin
         self._with_objects = with_objects

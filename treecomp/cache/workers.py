@@ -12,10 +12,10 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import contextmanager, suppress
+from itertools import chain
 from typing import Any, NamedTuple
 
-from treecomp.artifact import container
-from treecomp.artifact.encoding import decode, encode
+from treecomp.artifact.encoding import Encoded, decode, encode
 from treecomp.artifact.stored_model import StoredModel
 from treecomp.cache.disk import Cache
 from treecomp.cache.jobs import ForestJob, SourceJob
@@ -29,6 +29,7 @@ from treecomp.process.stack import on_large_stack
 from treecomp.targets import Target
 
 MODELS_PER_PROCESS = 24  # About what compiles in the time that a process takes to start.
+_MOST_BATCH_JOBS = 8  # Sent to a process at once, since each message wakes several threads.
 _IDLE_SECONDS = 60  # A process whose parent was killed ends after this.
 
 Job = SourceJob | ForestJob
@@ -38,11 +39,11 @@ Outcome = StoredModel | TreecompError
 class _Compiled(NamedTuple):
     """What a process sends back for a job."""
 
-    model: container.Container  # Without its objects.
+    model: Encoded  # Without its objects.
     new_kernels: KernelFiles  # A process sends each once, and its answers are read in order.
 
 
-_Answer = _Compiled | TreecompError | None
+_Answer = _Compiled | TreecompError | None  # None if no process took the job, or its process died.
 
 _sent_kernels: KernelFiles = {}  # In a worker process.
 
@@ -82,11 +83,10 @@ def run_jobs(jobs: Sequence[Job], n_jobs: int | None) -> list[Outcome]:
     process_count = min(thread_count(n_jobs), len(missed) // MODELS_PER_PROCESS)
 
     # The first job runs here while the processes start. It also warns, once, of any trouble with the cache.
-    sent = {number: jobs[number] for number in missed[1:]}
-    with _submitted(sent, process_count) as futures, _progress(len(missed)) as advance:
-        for number in missed:
-            outcome = _received(futures.pop(number), jobs[number].cache) if number in futures else None
-            outcomes[number] = _run(jobs[number]) if outcome is None else outcome
+    sent = [jobs[number] for number in missed[1:]]
+    with _submitted(sent, process_count) as answers, _progress(len(missed)) as advance:
+        for number, answer in zip(missed, chain([None], answers), strict=False):
+            outcomes[number] = _outcome(jobs[number], answer)
             advance()
     return [outcomes[number] for number in range(len(jobs))]
 
@@ -98,10 +98,20 @@ def _run(job: Job) -> Outcome:
         return error
 
 
+def _outcome(job: Job, answer: _Answer) -> Outcome:
+    if answer is None:
+        return _run(job)
+    if isinstance(answer, TreecompError):
+        return answer
+    adopt_kernels(answer.new_kernels)
+    return with_kernels(decode(answer.model, "compiled", with_objects=False)[0], job.cache)
+
+
 @contextmanager
-def _submitted(jobs: dict[int, Job], process_count: int) -> Iterator[dict[int, Future[_Answer]]]:
-    """Yield a future for each job that a process will take. Where none can start, there are none."""
-    futures: dict[int, Future[_Answer]] = {}
+def _submitted(jobs: list[Job], process_count: int) -> Iterator[Iterator[_Answer]]:
+    """Yield the jobs' answers, in order."""
+    batches = _in_batches(jobs, process_count)
+    futures: dict[int, Future[list[_Answer]]] = {}
     pool = None
     try:
         if process_count > 1 and sys.executable and not getattr(sys, "frozen", False):
@@ -112,9 +122,9 @@ def _submitted(jobs: dict[int, Job], process_count: int) -> Iterator[dict[int, F
                 pool = loky.ProcessPoolExecutor(
                     process_count, timeout=_IDLE_SECONDS, initializer=_start_worker, env=settings
                 )
-                for number, job in jobs.items():
-                    futures[number] = pool.submit(_run_in_worker, job, compiler_version())
-        yield futures
+                for number, batch in enumerate(batches):
+                    futures[number] = pool.submit(_run_batch, batch, compiler_version())
+        yield _answers(batches, futures)
     finally:
         for future in futures.values():
             future.cancel()
@@ -122,15 +132,19 @@ def _submitted(jobs: dict[int, Job], process_count: int) -> Iterator[dict[int, F
             pool.shutdown()
 
 
-def _received(future: Future[_Answer], cache: Cache) -> Outcome | None:
-    """None if the process died, or could not do the job."""
-    if future.exception() is not None:
-        return None
-    answer = future.result()
-    if not isinstance(answer, _Compiled):
-        return answer
-    adopt_kernels(answer.new_kernels)
-    return with_kernels(decode(answer.model, "compiled", with_objects=False)[0], cache)
+def _in_batches(jobs: list[Job], process_count: int) -> list[list[Job]]:
+    """Batches are short beside a process's share, so that all processes finish at about the same time."""
+    size = min(len(jobs) // (MODELS_PER_PROCESS * max(process_count, 1)) + 1, _MOST_BATCH_JOBS)
+    return [jobs[first : first + size] for first in range(0, len(jobs), size)]
+
+
+def _answers(batches: list[list[Job]], futures: dict[int, Future[list[_Answer]]]) -> Iterator[_Answer]:
+    for number, batch in enumerate(batches):
+        future = futures.pop(number, None)
+        if future is None or future.exception() is not None:
+            yield from [None] * len(batch)
+        else:
+            yield from future.result()
 
 
 def _start_worker() -> None:
@@ -138,15 +152,19 @@ def _start_worker() -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent cancels the work.
 
 
-def _run_in_worker(job: Job, parents_version: str) -> _Answer:
+def _run_batch(jobs: list[Job], parents_version: str) -> list[_Answer]:
     if compiler_version() != parents_version:  # treecomp was upgraded after the parent imported it.
-        return None
+        return [None] * len(jobs)
+    return [_answer(job) for job in jobs]
+
+
+def _answer(job: Job) -> _Answer:
     outcome = _run(job)
     if not isinstance(outcome, StoredModel):
         return outcome
     new_kernels = {name: file for name, file in kernels_of(outcome.code).items() if name not in _sent_kernels}
     _sent_kernels.update(new_kernels)
-    return _Compiled(container.pack(*encode([outcome], with_objects=False)), new_kernels)
+    return _Compiled(encode([outcome], with_objects=False), new_kernels)
 
 
 @contextmanager

@@ -78,7 +78,7 @@ def _from_texts(texts: list[Any], key: str, sizes: Array, dtype: type[np.generic
     if b"l" in joined or b"r" in joined:
         joined = joined.replace(b"false", b"0").replace(b"true", b"1")
     try:
-        values = np.fromstring(joined, _PARSED_TYPES[dtype], sep=" ")
+        values: Array = np.fromstring(joined, _PARSED_TYPES[dtype], sep=" ")
     except (ValueError, DeprecationWarning):  # Before NumPy 2.3, a warning and a short array.
         values = np.zeros(0)
     sentinel_indices = np.cumsum(sizes + 1) - 1

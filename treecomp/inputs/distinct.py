@@ -41,7 +41,7 @@ def _equal_rows(texts: Values) -> Values:
     rows = np.arange(len(texts))
     row_in_slot = np.empty(1 << _SLOT_BITS, np.intp)
     row_in_slot[slots[::-1]] = rows[::-1]
-    equal_row = row_in_slot.take(slots)
+    equal_row: Values = row_in_slot.take(slots)
     colliding = np.flatnonzero(characters != characters.take(equal_row, axis=0)) // characters.shape[1]
     equal_row[colliding] = colliding
     return equal_row
