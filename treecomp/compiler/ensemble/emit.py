@@ -19,6 +19,7 @@ from treecomp.compiler.ensemble.emit_member import (
     describe_column,
     describe_matrix,
     each_result_type,
+    prefetch_later_members,
     run_member,
 )
 from treecomp.compiler.ensemble.emit_routed import emit_score_routed
@@ -75,6 +76,7 @@ def _emit_score_members(f: Function, shared_masks: str) -> None:
     mask_maker.at(0).store(function=f.address_of(shared_masks, MAKE_MASKS), context=in_tile.address())
     with scratch(f, arrays) as memory, f.range(0, args.member_count) as number:
         member = args.members.at(number)
+        prefetch_later_members(f, args.members, number, args.member_count)
         _describe_columns(f, member, memory.columns)
         in_tile.at(0).store(member=member.pointer.address())
         maker_address = (member.channel_count != 0).select(mask_maker.address(), 0)

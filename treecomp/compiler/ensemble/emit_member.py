@@ -10,9 +10,12 @@ from treecomp.compiler.llvm.pointers import Index, Pointer, Record
 from treecomp.compiler.llvm.types import ALIGNMENT, F32, F64, U8
 from treecomp.compiler.llvm.values import Value
 from treecomp.compiler.model_tables import ModelTables
+from treecomp.compiler.row.tables import KEY_GROUP, RowBinTables
 from treecomp.compiler.table_view import TableView
+from treecomp.compiler.tables import SECTION_BYTES, Section
 
 _STREAMS = 4  # Parts of the routes that are fetched side by side.
+_PREFETCHED_KEY_GROUPS = 5  # The CPU finds the later ones by itself.
 
 
 def describe_column(column: Record, values: Pointer) -> None:
@@ -45,6 +48,29 @@ def run_member(
         raw=f.arguments.raw,
     )
     return status
+
+
+def prefetch_later_members(f: Function, members: Pointer, number: Value, member_count: Value) -> None:
+    """For one row, a member waits for a chain of cache misses. Start its first links early.
+
+    The sections say where the arrays are, so they are fetched one member sooner.
+    """
+    next_tables, later_tables = (
+        Pointer.from_address(members.at((number + ahead).at_most(member_count - 1)).tables)
+        for ahead in (1, 2)
+    )
+    for offset in range(0, (Section.ROW + 1) * SECTION_BYTES, ALIGNMENT):
+        (later_tables + offset).prefetch()
+
+    model = TableView(next_tables, ModelTables)
+    model.base_margins.prefetch()
+    model.first_trees.prefetch()
+    (model.first_trees + model.iteration_count).prefetch()
+    row_bins = TableView(next_tables, RowBinTables)
+    groups = row_bins.groups
+    group_bytes = row_bins.group_count.at_most(_PREFETCHED_KEY_GROUPS) * KEY_GROUP.itemsize
+    with f.range(0, group_bytes, ALIGNMENT) as group_offset:
+        groups.plus_bytes(group_offset).prefetch()
 
 
 def each_result_type(f: Function, member: Record, results: Pointer) -> Iterator[Pointer]:
