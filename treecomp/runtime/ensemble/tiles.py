@@ -25,9 +25,9 @@ from treecomp.runtime.members import Members, common_width
 from treecomp.runtime.threads import run_spans
 
 TILE_BYTES = 1 << 18  # Half of a small second-level cache.
-COLD_TILE_BYTES = 1 << 20  # For members too many to stay in any cache, since each tile fetches them all.
+COLD_TILE_BYTES = 1 << 21  # For members too many to stay in any cache, since each tile fetches them all.
 HELD_RESULT_BYTES = 1 << 24  # The most that all members' results for a tile may take.
-SPAN_SECONDS = 0.25  # A member's tables come from memory once a span, so spans are as long as Ctrl-C allows.
+SPAN_SECONDS = 0.5  # A member's tables come from memory once a span, so spans are as long as Ctrl-C allows.
 
 # From all members' results for some rows, as (members, rows, width), to (rows, statistics, width).
 Summarize = Callable[[Array], Array]
