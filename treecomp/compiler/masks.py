@@ -22,17 +22,24 @@ def mask_type(config: KernelConfig) -> Type:
 
 
 def transpose(vectors: Sequence[Value], unit_bits: int = 1) -> list[Value]:
-    """Transpose squares of 8 by 8 units: in each, unit i of vector j becomes unit j of vector i."""
-    result = list(vectors)
-    for distance in (4, 2, 1):  # Swap the corners of squares of 8, 4 and then 2 units a side.
+    """Transpose squares of 8 by 8 units: in each, unit i of vector j becomes unit j of vector i.
+
+    Vectors that are left out at the end count as zeros. The short swaps come first, since they skip those.
+    """
+    result = dict(enumerate(vectors))
+    for distance in (1, 2, 4):  # Swap the corners of squares of 2, 4 and then 8 units a side.
         shift = distance * unit_bits
         low_corner = sum(1 << bit for bit in range(64) if not bit & shift)
-        for low in (index for index in range(8) if not index & distance):
+        for low in [index for index in result if not index & distance]:
             high = low + distance
-            difference = ((result[low] >> shift) ^ result[high]) & low_corner
-            result[low] ^= difference << shift
-            result[high] ^= difference
-    return result
+            if high in result:
+                difference = ((result[low] >> shift) ^ result[high]) & low_corner
+                result[low] ^= difference << shift
+                result[high] ^= difference
+            else:
+                result[high] = (result[low] >> shift) & low_corner
+                result[low] &= low_corner
+    return [result[index] for index in range(8)]
 
 
 def at_least_masks(planes: Sequence[Value]) -> list[Value]:

@@ -104,5 +104,4 @@ def _leaf_numbers(config: KernelConfig, gray_code: list[Value]) -> list[Value]:
 
 
 def _as_bytes(config: KernelConfig, planes: list[Value]) -> list[Value]:
-    empty_planes = [planes[0].like(0)] * (8 - len(planes))
-    return [bits.view(U8 * config.mask_bytes) for bits in transpose(planes + empty_planes)]
+    return [bits.view(U8 * config.mask_bytes) for bits in transpose(planes)]
