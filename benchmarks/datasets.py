@@ -122,6 +122,12 @@ def amounts() -> Data:
     return Data(rows, np.sin(normal[:, :24]).sum(axis=1) + rng.normal(size=len(rows)))
 
 
+def heavy_amounts() -> Data:
+    """The same with longer tails."""
+    data = amounts()
+    return replace(data, rows=data.rows**2)
+
+
 def rare_events() -> Data:
     """Each column matters only at its very top, so each split cuts off a few rows and the rest go on."""
     rng = np.random.default_rng(0)

@@ -41,13 +41,14 @@ class Fleet:
             np.save(path, data.rows[: data.held_out])
         return path
 
-    @cache  # noqa: B019  There are only two.
+    @cache  # noqa: B019  There are only a few.
     def _data(self) -> Data:
         return self.data()
 
 
 FLIGHTS = Fleet("ensemble", datasets.delay)
 SKEWED = Fleet("ensemble-skewed", datasets.amounts)
+HEAVY = Fleet("ensemble-heavy", datasets.heavy_amounts)
 
 
 def store_files(members: int = 1000) -> list[Path]:
@@ -86,4 +87,5 @@ def _trained(name: str, members: int, sample: Callable[[int], Any]) -> list[Path
 if __name__ == "__main__":
     FLIGHTS.files()
     SKEWED.files()
+    HEAVY.files()
     store_files()

@@ -5,22 +5,20 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from benchmarks.fleets import FLIGHTS, SKEWED, Fleet
+from benchmarks.fleets import FLIGHTS, HEAVY, SKEWED, Fleet
 from benchmarks.races import CHECKOUT, checked_out, race, started
 from benchmarks.report import duration, number, table, times
 from benchmarks.suites import Options
 
 SIZES = (1, 100, 1000, 10_000)
-SECONDS_PER_SIZE = 10
+SECONDS_PER_SIZE = 20
+FLEETS = {"flights": FLIGHTS, "30 lognormal columns": SKEWED, "those columns squared": HEAVY}
 
 
 def run(options: Options) -> Iterator[str]:
     members = options.models or 1000
     with checked_out(options.commit) as earlier:
-        lines = [
-            [name, *_race(fleet, members, earlier, options.target)]
-            for name, fleet in (("flights", FLIGHTS), ("30 skewed columns", SKEWED))
-        ]
+        lines = [[name, *_race(fleet, members, earlier, options.target)] for name, fleet in FLEETS.items()]
     yield (
         f"{members:,} models, target {options.target}: the speed-up of `predict_mean` over commit "
         f"{options.commit} at each number of rows, on one thread. Raw scores are equal. The first answer is "

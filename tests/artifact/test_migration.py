@@ -15,6 +15,7 @@ from tests.support.forests import RandomModel, Recipe, assert_same_bits
 from treecomp import Target, portable
 from treecomp.artifact import container
 from treecomp.compiler import ABI
+from treecomp.runtime.ensemble.ranks import ROWS_BEFORE_PLANNING
 
 FIRST = Path(__file__).parents[1] / "fixtures/format-1"
 SECOND = FIRST / "convention-2"  # By scripts/make_fixtures.py.
@@ -22,6 +23,7 @@ ROWS = pd.read_parquet(SECOND / "rows.parquet").astype({"store": "category"})
 ANSWERS = dict(np.load(SECOND / "answers.npz"))
 RANGES = {"all": {}, "first": {"num_iteration": 2}, "middle": {"start_iteration": 1, "num_iteration": 2}}
 MODELS = ("deep", "categorical", "multiclass", "stopped-early", "float32")
+WITH_ROUTES = (3, 4)  # Calling conventions, each with a folder like the second's.
 
 # The fixtures have code for x86-64, which `jit=False` insists on.
 pytestmark = pytest.mark.skipif(not Target.parse("x86-64@linux").runs_on("native"), reason="needs x86-64")
@@ -50,15 +52,16 @@ def test_artifacts(name, jit):
     check(treecomp.load(SECOND / f"{name}.tcm", jit=jit), name)
 
 
+@pytest.mark.parametrize("convention", WITH_ROUTES)
 @pytest.mark.parametrize("name", MODELS)
-def test_artifacts_with_routes(name):
-    folder = FIRST / "convention-3"
+def test_artifacts_with_routes(name, convention):
+    folder = FIRST / f"convention-{convention}"
     model = treecomp.load(folder / f"{name}.tcm", jit=False)
     rows = pd.read_parquet(folder / "rows.parquet").astype({"store": "category"})
     answers = np.load(folder / "answers.npz")
     for span, options in RANGES.items():
         assert_same_bits(model.predict(rows, raw_score=True, **options), answers[f"{name}/{span}"])
-    assert (model.origin == "artifact") == (ABI == 3)
+    assert (model.origin == "artifact") == (convention == ABI)
 
 
 @pytest.mark.parametrize("span", RANGES)
@@ -167,10 +170,21 @@ def test_a_build_that_cannot_be_read_is_skipped(fault, tmp_path):
         treecomp.load(path, jit=False)
 
 
-def test_an_ensemble_with_routes():
-    folder = FIRST / "convention-3"
-    ensemble = treecomp.load(folder / "ensemble.tcm", jit=False)
+@pytest.mark.parametrize("convention", WITH_ROUTES)
+@pytest.mark.parametrize("file_name", ["ensemble.tcm", "ensemble.pickle"])
+def test_an_ensemble_with_routes(file_name, convention):
+    folder = FIRST / f"convention-{convention}"
+    if file_name.endswith(".tcm"):
+        ensemble = treecomp.load(folder / file_name, jit=False)
+    else:
+        ensemble = pickle.loads((folder / file_name).read_bytes())
     rows = pd.read_parquet(folder / "rows.parquet").astype({"store": "category"})
     answers = np.load(folder / "answers.npz")
     wanted = np.column_stack([answers[f"{name}/all"] for name in ensemble.names])
     assert_same_bits(ensemble.predict(rows, raw_score=True), wanted)
+    repeats = ROWS_BEFORE_PLANNING // len(rows) + 1  # Enough for the kernels that share ranks.
+    scores = ensemble.predict(pd.concat([rows] * repeats), raw_score=True)
+    assert_same_bits(scores, np.tile(wanted, (repeats, 1)))
+    members = np.arange(len(rows)) % len(ensemble)
+    routed = ensemble.predict_routed(rows, np.array(ensemble.names)[members], raw_score=True)
+    assert_same_bits(routed, wanted[np.arange(len(rows)), members])
