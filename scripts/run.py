@@ -2,6 +2,7 @@
 
 python scripts/run.py demo
 python scripts/run.py tests [pytest's arguments]
+python scripts/run.py tests -m slow    # Those that the line above leaves out.
 """
 
 import os
@@ -18,7 +19,16 @@ TASKS = {
     "demo": ("lightgbm,ray", ["-m", "treecomp", "demo"]),
     "tests": (
         "test",
-        ["-m", "pytest", "--numprocesses=auto", "--maxprocesses=4", "--dist=loadfile", "-rsfE"],
+        [
+            "-m",
+            "pytest",
+            "--numprocesses=auto",
+            "--maxprocesses=4",
+            "--dist=loadfile",
+            "-rsfE",
+            "-m",
+            "not slow",
+        ],
     ),
 }
 

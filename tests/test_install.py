@@ -15,6 +15,8 @@ import pytest
 
 from tests.support.requirements import require, require_program
 
+pytestmark = pytest.mark.slow
+
 ROOT = Path(__file__).parents[1]
 PIP = (sys.executable, "-m", "pip", "--disable-pip-version-check")
 PREDICT = """

@@ -23,6 +23,8 @@ from treecomp.compiler.llvm import backend
 from treecomp.compiler.row.tables import RowTables, SimdTopTables
 from treecomp.exporting.module import Module
 
+pytestmark = pytest.mark.slow
+
 MACHINES = {
     "bochs": ("x86-64-v4", Program.run_on_bochs),
     "aarch64": ("neoverse-n1", Program.run_on_aarch64),

@@ -15,6 +15,8 @@ from tests.support.old_cpus import MASKED_CPU, MASKED_TARGET, OLD_CPU, OLD_TARGE
 from tests.support.plans import selector_of
 from tests.support.requirements import emulated_python
 
+pytestmark = pytest.mark.slow
+
 LEVELS = ["x86-64", "x86-64-v2", "x86-64-v3", "x86-64-v4"]
 MODELS = ("lightgbm-categorical", "xgboost-multiclass")
 # Per CPU of qemu's: what treecomp should find there, and the best level that runs on it.

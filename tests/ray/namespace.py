@@ -38,6 +38,7 @@ def start_isolated(command, variables, **popen_options):
             "RAY_TMPDIR": scratch,
             "PYTHONPATH": os.pathsep.join([str(ROOT), *filter(None, [os.environ.get("PYTHONPATH")])]),
             "RAY_USAGE_STATS_ENABLED": "0",
+            "RAY_worker_niceness": "0",  # At Ray's own 15, the tests that run beside them starve its workers.
             "RAY_worker_register_timeout_seconds": "600",  # An emulated worker on a busy machine.
         }
         environment |= {name: str(value) for name, value in variables.items()}

@@ -5,7 +5,11 @@ Choose among them as usual: pytest tests/ray/test_on_ray.py -k "surveys and not 
 
 from pathlib import Path
 
+import pytest
+
 from tests.ray.isolated_group import IsolatedGroup
+
+pytestmark = pytest.mark.slow
 
 INSIDE = Path(__file__).parent / "inside"
 

@@ -103,8 +103,10 @@ class Function:
         return None if returns is None else Value(self.builder, result, returns)
 
     def address_of(self, name: str, signature: Signature) -> Value:
-        """That of one of our own functions in another module."""
-        function = ir.Function(self.raw.module, _llvm_function_type(signature), name)
+        """That of one of our own functions, which is declared if the module does not have it."""
+        function = self.raw.module.globals.get(name)
+        if function is None:
+            function = ir.Function(self.raw.module, _llvm_function_type(signature), name)
         return Value(self.builder, self.builder.ptrtoint(function, llvm_type(I64)), I64)
 
     def call_as_on_unix(self, address: Value, *pointers: Pointer) -> None:
