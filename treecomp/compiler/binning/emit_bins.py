@@ -12,6 +12,7 @@ from llvmlite import ir
 from treecomp.compiler.binning.emit_gather import staged_column
 from treecomp.compiler.binning.emit_grid import by_grid
 from treecomp.compiler.binning.emit_permutes import by_permutes
+from treecomp.compiler.binning.emit_prefetch import Ahead
 from treecomp.compiler.binning.emit_search import BinSearch, by_counting
 from treecomp.compiler.binning.emit_shuffles import by_shuffles
 from treecomp.compiler.binning.tables import BIN_BITS, CHANNEL, NumericTables, Search
@@ -30,6 +31,8 @@ BINS = Signature(
     channel=PointerTo(CHANNEL),
     staged=PointerTo(F64),  # The group of columns that has the channel's.
     row_count=I64,
+    ahead_address=I64,  # Like the next, of an `Ahead`.
+    ahead_stride=I64,
     planes=PointerTo(U8, no_alias=True),  # The result: BIN_BITS planes, and the mask of missing values.
 )
 
@@ -42,7 +45,8 @@ def emit_bins(module: ir.Module, name: str, config: KernelConfig) -> None:
     planes = args.planes.cast(mask_type(config))  # It holds the bins as bytes first.
     values = _with_missing_as_nan(f, config, channel, padded_rows)
     numeric = TableView(args.tables, NumericTables)
-    search = BinSearch(f, config, numeric, channel, values, padded_rows, args.planes)
+    ahead = Ahead(args.ahead_address, args.ahead_stride)
+    search = BinSearch(f, config, numeric, channel, values, padded_rows, args.planes, ahead)
     _search(search)
 
     missing = search.missing.value.view(mask_type(config))

@@ -33,6 +33,7 @@ def by_grid(search: BinSearch) -> None:
     bounds = search.numeric.bounds + channel.first_bound
     cells = f.stack(I32, search.config.block_rows)
     with f.range(0, search.row_count, search.config.mask_bytes) as row:
+        search.ahead.fetch(f, row, search.config.mask_bytes)
         for index, values in enumerate(search.load_narrow(row)):
             (cells + row).store_vector(NARROW_LANES * index, grid_cell(values, grid))
 

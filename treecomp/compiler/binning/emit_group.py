@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 
 from treecomp.compiler.binning.emit_bins import BINS
 from treecomp.compiler.binning.emit_categorical import CATEGORICAL
 from treecomp.compiler.binning.emit_masks import MASKS
+from treecomp.compiler.binning.emit_prefetch import Prefetcher
 from treecomp.compiler.binning.tables import BIN_BITS, NumericTables
 from treecomp.compiler.config import KernelConfig
 from treecomp.compiler.llvm.function import Function
@@ -25,7 +26,7 @@ def make_group_masks(
     staged: Pointer,
     row_count: Value,
     masks: Pointer,
-    between_kernels: Callable[[], None] = lambda: None,
+    prefetcher: Prefetcher | None = None,
 ) -> None:
     """`f` has the parameter `tables`, and `callees` has the kernels' names by stage."""
     tables = f.arguments.tables
@@ -35,9 +36,9 @@ def make_group_masks(
     source = {"tables": tables, "staged": staged, "row_count": row_count}
     with f.range(first_channels[0], first_channels[1]) as index:
         channel = numeric.channels + index
-        between_kernels()
-        f.call(callees["bins"], BINS, **source, channel=channel, planes=planes)
-        between_kernels()
+        address, stride = prefetcher.ahead_of(column_group, index) if prefetcher else (0, 0)
+        ahead = {"ahead_address": address, "ahead_stride": stride}
+        f.call(callees["bins"], BINS, **source, **ahead, channel=channel, planes=planes)
         f.call(callees["masks"], MASKS, tables=tables, channel=channel, planes=planes, masks=masks)
     if config.categorical:
         f.call(callees["categorical"], CATEGORICAL, **source, column_group=column_group, masks=masks)

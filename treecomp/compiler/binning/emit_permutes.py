@@ -22,6 +22,7 @@ def by_permutes(search: BinSearch) -> Value:
     top_pivots = lookups.load_words(pivots, FEWEST_PIVOTS)
     one = levels.at_most(1).to(I32)  # Not a constant, of which LLVM would make three instructions.
     with f.range(0, search.row_count, mask_bytes) as row:
+        search.ahead.fetch(f, row, mask_bytes)
         narrow = search.load_narrow(row, lanes)
         nodes = [f.variable(f.constant(1, I32 * lanes)) for _ in narrow]
         ceilings = [f.variable(values.like(float("nan"))) for values in narrow]  # Least pivots not exceeded.

@@ -1,50 +1,78 @@
-"""Fetch a row-major input ahead of the gather, a few rows at a time between the kernels that make masks.
+"""Fetch a row-major input ahead of the gather, a few cache lines at a time during the searches for bins.
 
-Fetched all at once, the rows would fill the CPU's queue of cache misses, and it would wait for them.
+Fetched all at once, the lines would fill the CPU's queue of cache misses, and it would wait for them.
 """
 
 from __future__ import annotations
 
-from treecomp.compiler.binning.tables import COLUMNS_PER_GROUP
+from typing import NamedTuple
+
+from treecomp.compiler.binning.tables import COLUMNS_PER_GROUP, NumericTables
 from treecomp.compiler.config import KernelConfig
 from treecomp.compiler.llvm.function import Function
 from treecomp.compiler.llvm.pointers import Pointer
-from treecomp.compiler.llvm.types import F64
+from treecomp.compiler.llvm.types import ALIGNMENT, F64
 from treecomp.compiler.llvm.values import Value
+from treecomp.compiler.table_view import TableView
 
 _NARROW_ROW_BYTES = 256
-_STEPS = 2 * COLUMNS_PER_GROUP  # A group mostly has a channel for each column, and each takes two kernels.
+# A search fetches one line for this many rows, so the searches of a group fetch one for each row.
+_ROWS_PER_LINE = COLUMNS_PER_GROUP
+
+
+class Ahead(NamedTuple):
+    """The lines that one channel's search fetches. With a stride of 0 it fetches none."""
+
+    address: Value
+    stride: Value
+
+    def fetch(self, f: Function, first_row: Value, row_count: int) -> None:
+        """Those that go with these rows of the search."""
+        with f.when(self.stride != 0):
+            first = Pointer.from_address(self.address + first_row / _ROWS_PER_LINE * self.stride)
+            for line in range(row_count // _ROWS_PER_LINE):
+                first.plus_bytes(self.stride * line).prefetch()
 
 
 class Prefetcher:
-    """For narrow rows it fetches this group's next block, and for wide ones this block's next group."""
+    """For narrow rows it fetches the next block in order, and for wide ones this block's next group."""
 
-    def __init__(
-        self,
-        f: Function,
-        config: KernelConfig,
-        *,
-        columns: Pointer,
-        column_count: Value,
-        first_row: Value,
-        end_row: Value,
-    ) -> None:
-        """`columns` and `column_count` start from this group's first."""
-        self._f = f
-        self._rows_at_once = config.block_rows // _STEPS
-        is_narrow = columns.at(0).stride <= _NARROW_ROW_BYTES
-        columns_ahead = is_narrow.select(f.constant(COLUMNS_PER_GROUP), 2 * COLUMNS_PER_GROUP)
-        last_column = columns.at(columns_ahead.at_most(column_count) - 1)
-        self._address = last_column.address
-        self._stride = last_column.stride
-        start = is_narrow.select(first_row + config.block_rows, first_row)
-        self._row = f.variable(start)
-        is_row_major = self._stride > F64.itemsize  # The CPU fetches a contiguous column ahead by itself.
-        self._end_row = is_row_major.select(end_row.at_most(start + config.block_rows), 0)
+    def __init__(self, f: Function, config: KernelConfig, first_row: Value, column_count: Value) -> None:
+        """`f` has the driver's parameters."""
+        self._args = f.arguments
+        self._config = config
+        self._first_row = first_row
+        self._column_count = column_count
+        self._first_channels = TableView(self._args.tables, NumericTables).first_channels
+        group_count = column_count.rounded_up(COLUMNS_PER_GROUP) / COLUMNS_PER_GROUP
+        self._channel_count = self._first_channels[group_count].to(first_row.type)
 
-    def step(self) -> None:
-        with self._f.when(self._row.value < self._end_row):
-            first = Pointer.from_address(self._address + self._row.value * self._stride)
-            for row in range(self._rows_at_once):
-                first.plus_bytes(self._stride * row).prefetch()
-            self._row.value += self._rows_at_once
+    def ahead_of(self, group: Value, channel: Value) -> Ahead:
+        row_bytes = self._args.columns.at(0).stride
+        is_narrow = row_bytes <= _NARROW_ROW_BYTES
+        narrow = self._in_next_block(channel)
+        wide = self._in_next_group(group, channel)
+        is_row_major = row_bytes > F64.itemsize  # The CPU fetches a contiguous column ahead by itself.
+        return Ahead(
+            is_narrow.select(narrow.address, wide.address),
+            is_row_major.select(is_narrow.select(narrow.stride, wide.stride), 0),
+        )
+
+    def _in_next_block(self, channel: Value) -> Ahead:
+        column = self._args.columns.at(0)
+        next_row = self._first_row + self._config.block_rows
+        even_stride = column.stride * _ROWS_PER_LINE / self._channel_count
+        stride = even_stride.at_most(ALIGNMENT)
+        offset = channel * stride * (self._config.block_rows // _ROWS_PER_LINE)
+        address = column.address + next_row * column.stride + offset
+        return Ahead(address, (next_row < self._args.row_count).select(stride, 0))
+
+    def _in_next_group(self, group: Value, channel: Value) -> Ahead:
+        end_column = ((group + 2) * COLUMNS_PER_GROUP).at_most(self._column_count)
+        column = self._args.columns.at(end_column - 1)
+        row_count = (self._args.row_count - self._first_row).at_most(self._config.block_rows)
+        rows_per_channel = row_count.rounded_up(self._config.mask_bytes) / _ROWS_PER_LINE
+        row = self._first_row + (channel - self._first_channels[group].to(channel.type)) * rows_per_channel
+        return Ahead(
+            column.address + row * column.stride, (row < self._args.row_count).select(column.stride, 0)
+        )

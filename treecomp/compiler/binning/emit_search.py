@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from treecomp.compiler.binning.emit_prefetch import Ahead
 from treecomp.compiler.config import KernelConfig
 from treecomp.compiler.llvm.function import Function
 from treecomp.compiler.llvm.pointers import Index, Pointer, Record
@@ -26,6 +27,7 @@ class BinSearch:
     values: Pointer
     row_count: Value  # A multiple of `mask_bytes`: rows are taken one vector of bytes at a time.
     bins: Pointer
+    ahead: Ahead
 
     def __post_init__(self) -> None:
         self.missing = self.f.variable(self.f.constant(0, U8 * self.config.mask_bytes))
@@ -70,6 +72,7 @@ def by_counting(search: BinSearch) -> None:
     lanes = search.config.mask_bytes
     bounds = search.numeric.bounds + search.channel.first_bound
     with f.range(0, search.row_count, lanes) as row:
+        search.ahead.fetch(f, row, lanes)
         values = search.values.load_vector(row, lanes)
         exceeded = f.variable(f.constant(0, I64 * lanes))
         with f.range(0, search.channel.bound_count) as index:

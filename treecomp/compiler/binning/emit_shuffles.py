@@ -36,6 +36,7 @@ def by_shuffles(search: BinSearch) -> Value:
     tie_count = f.variable(0)
     row = f.variable(0)
     with f.loop() as loop:
+        search.ahead.fetch(f, row.value, _ROWS_AT_ONCE)
         firsts = [row.value + offset for offset in range(0, _ROWS_AT_ONCE, lookups.BYTE_LANES)]
         # A short block may have no last vector, so that the one before it is searched twice.
         firsts[-1] = firsts[-1].at_most(search.row_count - lookups.BYTE_LANES)

@@ -44,7 +44,7 @@ def _by_doubles() -> LeafShuffles:
         indices = _load_indices(leaf_numbers, I64 * lookups.DOUBLE_LANES)
         return [lookups.look_up_doubles(leaves, index) for index in indices]
 
-    return LeafShuffles(look_up, _in_order(lookups.DOUBLE_LANES))
+    return LeafShuffles(look_up, _index_order(lookups.DOUBLE_LANES))
 
 
 def _by_words(table_size: int) -> LeafShuffles:
@@ -55,7 +55,7 @@ def _by_words(table_size: int) -> LeafShuffles:
             for index in _load_indices(leaf_numbers, I32 * lookups.WORD_LANES)
         ]
 
-    return LeafShuffles(look_up, _in_order(lookups.WORD_LANES))
+    return LeafShuffles(look_up, _index_order(lookups.WORD_LANES))
 
 
 def _by_word_pairs(table_size: int) -> LeafShuffles:
@@ -76,7 +76,9 @@ def _by_word_pairs(table_size: int) -> LeafShuffles:
                 found.append(low_words.shuffle(interleaved, high_words).view(F64 * len(end)))
         return found
 
-    return LeafShuffles(look_up, [[rows[lane] for lane in end] for rows in _in_order(lanes) for end in ends])
+    return LeafShuffles(
+        look_up, [[rows[lane] for lane in end] for rows in _index_order(lanes) for end in ends]
+    )
 
 
 def _by_blends(sum_type: Type) -> LeafShuffles:
@@ -95,10 +97,15 @@ def _by_bytes(config: KernelConfig, sum_type: Type) -> LeafShuffles:
 
 
 def _load_indices(leaf_numbers: Pointer, type: Type) -> list[Value]:
-    """Widen the bytes of _AVX512_ROWS rows to vectors of that type."""
-    firsts = range(0, _AVX512_ROWS, type.lanes)
-    return [leaf_numbers.load_vector(first, type.lanes).to(type.scalar) for first in firsts]
+    """Return vectors of that type, whose lanes have the numbers of _AVX512_ROWS rows in their lowest bytes.
+
+    Permutes ignore the other bytes. Unlike widening, shifts do not compete with permutes for one port.
+    """
+    numbers = leaf_numbers.load_vector(0, _AVX512_ROWS).view(type)
+    return [numbers >> shift for shift in range(0, type.scalar.bits, 8)]
 
 
-def _in_order(lanes: int) -> list[list[int]]:
-    return [list(range(first, first + lanes)) for first in range(0, _AVX512_ROWS, lanes)]
+def _index_order(lanes: int) -> list[list[int]]:
+    """For each lane of each vector of `_load_indices`, its row."""
+    vector_count = _AVX512_ROWS // lanes
+    return [list(range(first, _AVX512_ROWS, vector_count)) for first in range(vector_count)]

@@ -186,16 +186,9 @@ def _stage_group(call: DriverCall, block: _Block, first_column: Value) -> Pointe
 
 def _bin_columns(call: DriverCall, block: _Block) -> None:
     config = call.config
+    prefetcher = Prefetcher(call.f, config, block.first_row, call.model.column_count)
     with call.f.range(0, call.model.column_count, COLUMNS_PER_GROUP) as first_column:
         staged = _stage_group(call, block, first_column)
-        prefetcher = Prefetcher(
-            call.f,
-            config,
-            columns=call.args.columns + first_column,
-            column_count=call.model.column_count - first_column,
-            first_row=block.first_row,
-            end_row=call.args.row_count,
-        )
         make_group_masks(
             call.f,
             config,
@@ -204,7 +197,7 @@ def _bin_columns(call: DriverCall, block: _Block) -> None:
             staged=staged,
             row_count=block.row_count,
             masks=block.memory.masks,
-            between_kernels=prefetcher.step,
+            prefetcher=prefetcher,
         )
 
 
