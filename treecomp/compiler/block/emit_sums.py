@@ -17,6 +17,7 @@ from llvmlite import ir
 
 from treecomp.compiler.binning.emit_gather import staged_stride
 from treecomp.compiler.block.emit_leaf_shuffles import leaf_shuffles
+from treecomp.compiler.block.emit_prefetch import RoutePrefetcher, RoutesAhead
 from treecomp.compiler.block.emit_route import leaf_number_type
 from treecomp.compiler.block.tables import TREE, BlockTables
 from treecomp.compiler.config import KernelConfig, Lookup
@@ -37,6 +38,8 @@ SUM = Signature(
     row_count=I64,  # Later rows of the block may be summed too.
     sums=POINTER,  # Of one output. With vector leaves, of all, `sums_stride` apart.
     staged=PointerTo(F64),  # All columns, for linear leaves.
+    ahead_address=I64,  # Like the next, of a `RoutesAhead`.
+    ahead_bytes_per_tree=I64,
 )
 
 SUMS_AT_ONCE = 16  # That are set to their base margin.
@@ -83,10 +86,11 @@ class _ChunkSummer:
 
     def sum_by_loads(self) -> None:
         f = self.f
+        prefetcher = self._prefetcher(_ROWS_AT_ONCE)
         with f.range(0, self.args.row_count, _ROWS_AT_ONCE) as row:
             sums = self.sums + row
             totals = [f.variable(sums[lane]) for lane in range(_ROWS_AT_ONCE)]
-            self._add_loaded_leaves(self.leaves, row, totals)
+            self._add_loaded_leaves(self.leaves, row, totals, prefetcher)
             for lane, total in enumerate(totals):
                 sums[lane] = total.value
 
@@ -97,16 +101,21 @@ class _ChunkSummer:
         stride = sums_stride(self.config)
         leaf_count = TableView(self.args.tables, BlockTables).leaf_count
         output_count = TableView(self.args.tables, ModelTables).output_count
+        prefetcher = self._prefetcher(_ROWS_AT_ONCE)
         with f.range(0, output_count, lanes) as output, f.range(0, self.args.row_count, _ROWS_AT_ONCE) as row:
             sums = self.sums + output * stride + row
             by_output = [sums.load_vector(lane * stride, _ROWS_AT_ONCE) for lane in range(lanes)]
             totals = [f.variable(row_sums) for row_sums in _transposed(by_output)]
-            self._add_loaded_leaves((self.leaves + output * leaf_count).as_vectors(lanes), row, totals)
+            leaves = (self.leaves + output * leaf_count).as_vectors(lanes)
+            self._add_loaded_leaves(leaves, row, totals, prefetcher)
             for lane, output_sums in enumerate(_transposed([total.value for total in totals])):
                 sums.store_vector(lane * stride, output_sums)
 
-    def _add_loaded_leaves(self, leaves: Pointer, row: Value, totals: list[Variable]) -> None:
+    def _add_loaded_leaves(
+        self, leaves: Pointer, row: Value, totals: list[Variable], prefetcher: RoutePrefetcher
+    ) -> None:
         with self.f.range(0, self.args.tree_count) as tree:
+            prefetcher.step()
             tree_leaves = leaves + self.args.trees.at(tree).first_leaf
             for total, number in zip(totals, _load_leaf_numbers(self._reached(tree, row)), strict=True):
                 total.value += tree_leaves[number]
@@ -118,6 +127,7 @@ class _ChunkSummer:
         row_count = sum(map(len, shuffles.row_order))
         is_short_of_registers = self.config.leaf_lookup is Lookup.PSHUFB256
         register_count = _AVX2_SUM_REGISTERS if is_short_of_registers else len(shuffles.row_order)
+        prefetcher = self._prefetcher(row_count)
         with f.range(0, self.args.row_count, row_count) as row:
             sums = (self.sums + row).as_vectors(row_count)
             first_sums = [sums[0].shuffle(rows) for rows in shuffles.row_order]
@@ -127,6 +137,7 @@ class _ChunkSummer:
                 in_memory[index] = first_sums[index]
 
             with f.range(0, self.args.tree_count) as tree:
+                prefetcher.step()
                 found = shuffles.look_up(self._leaves_of(tree), self._reached(tree, row))
                 for total, values in zip(in_registers, found, strict=False):
                     total.value += values
@@ -136,6 +147,10 @@ class _ChunkSummer:
             totals = [total.value for total in in_registers]
             totals += [in_memory[index] for index in range(register_count, len(first_sums))]
             sums[0] = concatenate(totals).shuffle(np.argsort(shuffles.row_order, axis=None).tolist())
+
+    def _prefetcher(self, rows_at_once: int) -> RoutePrefetcher:
+        ahead = RoutesAhead(self.args.ahead_address, self.args.ahead_bytes_per_tree)
+        return RoutePrefetcher(self.f, self.config, ahead, rows_at_once)
 
     def _leaves_of(self, tree: Value) -> Pointer:
         """What a tree's entries in `reached` index."""

@@ -20,6 +20,7 @@ from treecomp.compiler.binning.emit_group import make_group_masks
 from treecomp.compiler.binning.emit_prefetch import Prefetcher
 from treecomp.compiler.binning.tables import COLUMNS_PER_GROUP, CategoricalTables
 from treecomp.compiler.block.emit_leaf_numbers import LEAF_NUMBERS
+from treecomp.compiler.block.emit_prefetch import routes_ahead
 from treecomp.compiler.block.emit_route import ROUTE, route_scratch
 from treecomp.compiler.block.emit_sums import SUM, sums_stride
 from treecomp.compiler.block.tables import BlockTables
@@ -59,8 +60,15 @@ def score_blocks(call: DriverCall, row_count: Value) -> None:
         with call.f.range(0, call.model.run_count) as output:
             first_tree, end_tree = tree_range(call.args.tables, output, call.iterations)
             with _routed_chunks(call, block, first_tree, end_tree) as chunk:
+                ahead = routes_ahead(call.config, call.args.tables, call.args.routes, chunk.first_tree)
                 call.run(
-                    "sum", SUM, **chunk.arguments, sums=sums + output * stride, staged=block.memory.staged
+                    "sum",
+                    SUM,
+                    **chunk.arguments,
+                    sums=sums + output * stride,
+                    staged=block.memory.staged,
+                    ahead_address=ahead.address,
+                    ahead_bytes_per_tree=ahead.bytes_per_tree,
                 )
         call.store_results(sums, stride, block.first_row, block.row_count)
 

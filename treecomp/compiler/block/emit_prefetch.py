@@ -1,0 +1,57 @@
+"""Fetch the next chunk's routes during this chunk's sums, where routes outgrow the second-level cache.
+
+A CPU fetches code from beyond that cache much more slowly than it runs it, while the sums leave memory idle.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from treecomp.compiler.block.tables import BlockTables
+from treecomp.compiler.config import KernelConfig
+from treecomp.compiler.llvm.function import Function
+from treecomp.compiler.llvm.pointers import Pointer
+from treecomp.compiler.llvm.types import ALIGNMENT, I64
+from treecomp.compiler.llvm.values import Value
+from treecomp.compiler.table_view import TableView
+
+_MOST_CACHED_ROUTE_BYTES = 1 << 20
+_LINES_PER_STEP = 2
+
+
+class RoutesAhead(NamedTuple):
+    address: Value
+    bytes_per_tree: Value  # For each tree that is summed. It is 0 if the routes stay in the cache.
+
+
+def routes_ahead(config: KernelConfig, tables: Pointer, routes: Pointer, first_tree: Value) -> RoutesAhead:
+    """What to fetch while a chunk's trees are summed, from that one on. The first chunk follows the last."""
+    block = TableView(tables, BlockTables)
+    last_chunk = (block.tree_count - 1) / config.chunk_trees
+    chunk = first_tree / config.chunk_trees
+    next_start = block.chunk_routes[(chunk < last_chunk).select(chunk + 1, 0)].to(I64)
+
+    # The tables do not say where the last chunk ends, but neighbours are much alike.
+    measured_end = (chunk + 1).at_most(last_chunk)
+    measured_start = (measured_end - 1).at_least(0)
+    chunk_bytes = (block.chunk_routes[measured_end] - block.chunk_routes[measured_start]).to(I64)
+    stays_in_cache = block.chunk_routes[last_chunk].to(I64) <= _MOST_CACHED_ROUTE_BYTES
+    bytes_per_tree = (~stays_in_cache).select(chunk_bytes / config.chunk_trees, 0)
+    offset = (first_tree - chunk * config.chunk_trees) * bytes_per_tree
+    return RoutesAhead(routes.address() + next_start + offset, bytes_per_tree)
+
+
+class RoutePrefetcher:
+    """It takes a step each time that one tree's leaves are added to `rows_at_once` rows."""
+
+    def __init__(self, f: Function, config: KernelConfig, ahead: RoutesAhead, rows_at_once: int) -> None:
+        steps_per_tree = config.block_rows // rows_at_once
+        self._f = f
+        self._step_bytes = (ahead.bytes_per_tree / steps_per_tree).at_most(_LINES_PER_STEP * ALIGNMENT)
+        self._address = f.variable(ahead.address)
+
+    def step(self) -> None:
+        with self._f.when(self._step_bytes != 0):
+            for line in range(_LINES_PER_STEP):
+                Pointer.from_address(self._address.value + line * ALIGNMENT).prefetch()
+            self._address.value += self._step_bytes
