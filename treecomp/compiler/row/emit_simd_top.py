@@ -10,7 +10,7 @@ from __future__ import annotations
 
 from treecomp.compiler import lookups
 from treecomp.compiler.binning.tables import CategoricalTables
-from treecomp.compiler.config import KernelConfig
+from treecomp.compiler.config import KernelConfig, Lookup
 from treecomp.compiler.llvm.function import Function
 from treecomp.compiler.llvm.pointers import Pointer
 from treecomp.compiler.llvm.types import I8, I64, U8, U32
@@ -57,7 +57,7 @@ class SimdTop:
         group_count = self._top.step_group_count
         steps = self._top.steps.cast(_BYTE_PER_TREE)
         vectors_per_group = (self._top.key_page_count + FIRST_KEY_PLANE) * STEPS_PER_GROUP
-        # Slots count from 1 here, so that 0 can stand for none. A step then waits for only two instructions.
+        # Slots count from 1 here, so that 0 can stand for none.
         slot = f.variable(f.constant(1, _BYTE_PER_TREE))
         new_slot = f.variable(slot.value)
         with f.range(tree_group * group_count, (tree_group + 1) * group_count) as step_group:
@@ -70,10 +70,16 @@ class SimdTop:
                     goes_right |= set_answers < 0
                     set_answers += set_answers  # Moves the next step's bit to the sign.
                 new_slot.value += 1
-                slot_to_leave = goes_right.select(planes[SLOT_PLANE * STEPS_PER_GROUP + step], 0)
-                slot.value = (slot.value == slot_to_leave).select(new_slot.value, slot.value)
+                moves = self._moves(slot.value, planes[SLOT_PLANE * STEPS_PER_GROUP + step], goes_right)
+                slot.value = moves.select(new_slot.value, slot.value)
         last_slot = slot.value - 1
         return last_slot.to(U8).to(U32), self._is_open(tree_group, last_slot)
+
+    def _moves(self, slot: Value, slot_of_split: Value, goes_right: Value) -> Value:
+        """Whether the row is at the split and goes right. Only one instruction waits for `slot`."""
+        if self._config.lookup is Lookup.VPERMI2:  # AVX-512 masks a comparison at no cost.
+            return goes_right & (slot == slot_of_split)
+        return slot == goes_right.select(slot_of_split, 0)
 
     def _prepare_chunks(self, keys: Pointer) -> None:
         """For each chunk, store its keys as `lookups.py` wants them, and then minus its start in its page.
