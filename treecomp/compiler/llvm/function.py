@@ -19,7 +19,15 @@ from llvmlite import ir
 from treecomp.compiler.llvm.pointers import LLVM_POINTER, Index, Pointer, Record
 from treecomp.compiler.llvm.signature import Signature
 from treecomp.compiler.llvm.types import ALIGNMENT, I64, U8, Element, PointerTo, Type
-from treecomp.compiler.llvm.values import Operand, Value, coerce, constant, emit_call, llvm_type
+from treecomp.compiler.llvm.values import (
+    Operand,
+    Value,
+    coerce,
+    constant,
+    emit_call,
+    find_or_declare,
+    llvm_type,
+)
 
 Argument = Value | Pointer | int
 Callee = str | Value  # A function's name, or its address.
@@ -104,9 +112,7 @@ class Function:
 
     def address_of(self, name: str, signature: Signature) -> Value:
         """That of one of our own functions, which is declared if the module does not have it."""
-        function = self.raw.module.globals.get(name)
-        if function is None:
-            function = ir.Function(self.raw.module, _llvm_function_type(signature), name)
+        function = find_or_declare(self.raw.module, name, _llvm_function_type(signature))
         return Value(self.builder, self.builder.ptrtoint(function, llvm_type(I64)), I64)
 
     def call_as_on_unix(self, address: Value, *pointers: Pointer) -> None:

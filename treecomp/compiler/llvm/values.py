@@ -23,13 +23,15 @@ def llvm_type(type: Type) -> ir.Type:
     return ir.VectorType(scalar, type.lanes) if type.lanes else scalar
 
 
+def find_or_declare(module: ir.Module, name: str, function_type: ir.FunctionType) -> ir.Function:
+    function = module.globals.get(name)
+    return ir.Function(module, function_type, name) if function is None else function
+
+
 def emit_call(builder: ir.IRBuilder, name: str, returns: ir.Type, arguments: Sequence[ir.Value]) -> ir.Value:
     """Call a function, declaring it by its arguments' types if the module does not have it."""
-    function = builder.module.globals.get(name)
-    if function is None:
-        function_type = ir.FunctionType(returns, [argument.type for argument in arguments])
-        function = ir.Function(builder.module, function_type, name)
-    return builder.call(function, arguments)
+    function_type = ir.FunctionType(returns, [argument.type for argument in arguments])
+    return builder.call(find_or_declare(builder.module, name, function_type), arguments)
 
 
 @dataclass(frozen=True, slots=True, eq=False)
