@@ -9,13 +9,12 @@ import tracemalloc
 import numpy as np
 import pandas as pd
 import pytest
-import typer
 import xgboost
 from numpy.testing import assert_allclose, assert_array_equal
-from typer.testing import CliRunner
 
 import treecomp
 from tests.support.gathering import train, trainer_scores
+from tests.support.predict_command import run
 from treecomp.cli.commands import predict as predict_module
 from treecomp.cli.tables import decoding
 from treecomp.errors import InputError
@@ -58,10 +57,7 @@ def _files(boosters, tmp_path, monkeypatch):
 
 def predict(*arguments):
     """The output's cells, as text."""
-    app = typer.Typer()
-    app.command()(predict_module.command)
-    result = CliRunner().invoke(app, arguments, catch_exceptions=False)
-    assert result.exit_code == 0, result.output
+    result = run(*arguments)
     return pd.read_csv(io.StringIO(result.stdout), dtype=object) if result.stdout else None
 
 
