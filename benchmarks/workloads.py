@@ -119,7 +119,7 @@ FURTHER = (
 SMALL = MAIN[0]
 HUGE = Workload("lgb-3000x255", datasets.delay, 3000, {"num_leaves": 255, "learning_rate": 0.02}, 20_000)
 
-BY_NAME = {workload.name: workload for workload in (*MAIN, *FURTHER)}
+BY_NAME = {workload.name: workload for workload in (*MAIN, *FURTHER, HUGE)}
 GROUPS = {"main": MAIN, "further": FURTHER, "all": (*MAIN, *FURTHER)}
 
 

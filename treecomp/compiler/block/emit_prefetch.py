@@ -55,3 +55,13 @@ class RoutePrefetcher:
             for line in range(_LINES_PER_STEP):
                 Pointer.from_address(self._address.value + line * ALIGNMENT).prefetch()
             self._address.value += self._step_bytes
+
+
+def finish_fetching(
+    f: Function, config: KernelConfig, ahead: RoutesAhead, tree_count: Value, row_count: Value
+) -> None:
+    """Fetch the share of the rows that a short block lacks: it takes fewer steps, but runs all the routes."""
+    byte_count = tree_count * ahead.bytes_per_tree
+    fetched_bytes = byte_count * row_count / config.block_rows
+    with f.range(fetched_bytes, byte_count, ALIGNMENT) as offset:
+        Pointer.from_address(ahead.address + offset).prefetch()

@@ -20,7 +20,7 @@ from treecomp.compiler.binning.emit_group import make_group_masks
 from treecomp.compiler.binning.emit_prefetch import Prefetcher
 from treecomp.compiler.binning.tables import COLUMNS_PER_GROUP, CategoricalTables
 from treecomp.compiler.block.emit_leaf_numbers import LEAF_NUMBERS
-from treecomp.compiler.block.emit_prefetch import routes_ahead
+from treecomp.compiler.block.emit_prefetch import finish_fetching, routes_ahead
 from treecomp.compiler.block.emit_route import ROUTE, route_scratch
 from treecomp.compiler.block.emit_sums import SUM, sums_stride
 from treecomp.compiler.block.tables import BlockTables
@@ -47,6 +47,7 @@ class _Block(NamedTuple):
 
 class _Chunk(NamedTuple):
     first_tree: Value
+    tree_count: Value
     arguments: dict[str, Argument]  # What describes it to the kernel that takes its leaves.
 
 
@@ -70,6 +71,7 @@ def score_blocks(call: DriverCall, row_count: Value) -> None:
                     ahead_address=ahead.address,
                     ahead_bytes_per_tree=ahead.bytes_per_tree,
                 )
+                finish_fetching(call.f, call.config, ahead, chunk.tree_count, block.row_count)
         call.store_results(sums, stride, block.first_row, block.row_count)
 
 
@@ -223,10 +225,11 @@ def _routed_chunks(call: DriverCall, block: _Block, first_tree: Value, end_tree:
             )
             block.routed_chunk.value = chunk
         tree = start.at_least(first_tree)
+        tree_count = (start + chunk_trees).at_most(end_tree) - tree
         arguments = {
             "trees": TableView(call.args.tables, BlockTables).trees + tree,
-            "tree_count": (start + chunk_trees).at_most(end_tree) - tree,
+            "tree_count": tree_count,
             "reached": block.memory.reached + (tree - start) * call.config.block_rows,
             "row_count": block.row_count,
         }
-        yield _Chunk(tree, arguments)
+        yield _Chunk(tree, tree_count, arguments)
