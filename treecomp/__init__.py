@@ -1,4 +1,4 @@
-"""Compile LightGBM and XGBoost models to native vector code."""
+"""Compile LightGBM, XGBoost, CatBoost and scikit-learn tree models to native vector code."""
 
 import importlib
 from typing import TYPE_CHECKING, Any

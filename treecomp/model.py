@@ -172,9 +172,9 @@ def compile(
     cache: bool | str | os.PathLike[str] = True,
     missing: float | None = None,
 ) -> Model:
-    """Compile a LightGBM or XGBoost model to native code.
+    """Compile a LightGBM, XGBoost, CatBoost or scikit-learn tree model to native code.
 
-    `source` is a path, the model's text or bytes, an open file, a Booster or a scikit-learn wrapper.
+    `source` is a path, the model's text or bytes, an open file, a Booster or a fitted estimator.
     `target` is a CPU name, a `Target`, or a list of them. `cache` is a folder, or False for none.
     `missing`, for XGBoost, is a number that marks a missing value besides NaN. Its files do not store that.
     """

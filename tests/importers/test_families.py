@@ -157,7 +157,7 @@ def test_a_new_family_has_an_oracle(monkeypatch):
 
 @pytest.mark.parametrize("document", [{"trees": []}, {"Model": "north"}, {"Model": {}}])
 def test_json_that_no_family_claims_is_not_a_model(document):
-    with pytest.raises(ModelError, match="This is not a LightGBM or XGBoost model"):
+    with pytest.raises(ModelError, match=r"This is not a LightGBM, .* model"):
         forest_of(json.dumps(document))
     with pytest.raises(ModelError, match="object of type dict"):
         forest_of(document)

@@ -125,7 +125,7 @@ def test_other_libraries_files(start, advice):
         (b"# Training\ntask = train\nnum_leaves = 63\n", "configuration file.*save_model"),
         (b"\n<!DOCTYPE html>\n<html>", "web page.*raw file"),
         (b"outs:\n- md5: 0a1b\n", "dvc pull"),
-        (b"a model, surely", "^model bytes: This is not a LightGBM or XGBoost model"),
+        (b"a model, surely", "^model bytes: This is not a LightGBM, .* model"),
     ],
 )
 def test_other_text(start, advice):

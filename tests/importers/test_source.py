@@ -177,7 +177,7 @@ def test_unreadable_sources(tmp_path):
     ("source", "advice"),
     [
         (None, "NoneType"),
-        (["a.txt", "b.txt"], "one LightGBM or XGBoost model"),
+        (["a.txt", "b.txt"], "one LightGBM, .* model"),
         (lightgbm.LGBMClassifier(), "not fitted"),
         (xgboost.XGBRanker(), "not fitted"),
         (xgboost.Booster(), "Train or load"),
@@ -198,5 +198,5 @@ def test_a_wrapper_that_skips_trees_is_refused():
 
 def test_errors_name_the_source(tmp_path):
     (tmp_path / "notes.txt").write_text("hello")
-    with pytest.raises(ModelError, match=r"notes\.txt: This is not a LightGBM or XGBoost model"):
+    with pytest.raises(ModelError, match=r"notes\.txt: This is not a LightGBM, .* model"):
         import_forest(read_source(tmp_path / "notes.txt"))

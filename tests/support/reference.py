@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from treecomp.forest import ZERO_BAND, SplitKind
+from treecomp.forest import ZERO_BAND, SplitKind, Summation
 
 
 def prepared(forest, rows):
@@ -66,7 +66,8 @@ def raw_scores(forest, rows, base_margin=None, iteration_count=None):
     """Return the sums over the first iterations or all, (rows,) for one output and else (rows, outputs)."""
     end_tree = forest.iteration_start[-1 if iteration_count is None else iteration_count]
     scores = np.empty((len(rows), forest.output_count), forest.sum_precision)
-    scores[:] = forest.base_margin if base_margin is None else np.reshape(base_margin, scores.shape)
+    margin = forest.base_margin if base_margin is None else np.reshape(base_margin, scores.shape)
+    scores[:] = 0 if forest.summation.adds_margin_last else margin
     seen, width = prepared(forest, rows), forest.leaf_value.shape[1]
     with np.errstate(all="ignore"):
         for output, leaf in zip(
@@ -74,4 +75,8 @@ def raw_scores(forest, rows, base_margin=None, iteration_count=None):
         ):
             values = linear_values(forest, seen, leaf) if forest.is_linear else forest.leaf_value[leaf]
             scores[:, output : output + width] += values.astype(forest.sum_precision)
+        if forest.summation.adds_margin_last:
+            scores = scores * scores.dtype.type(forest.sum_scale) + np.asarray(margin, scores.dtype)
+        elif forest.summation is Summation.MEAN:
+            scores /= forest.iteration_count if iteration_count is None else iteration_count
     return scores[:, 0] if forest.output_count == 1 else scores

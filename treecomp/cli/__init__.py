@@ -25,7 +25,7 @@ def _global_options(
         bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version.")
     ] = False,
 ) -> None:
-    """Compile LightGBM and XGBoost models to native code."""
+    """Compile LightGBM, XGBoost and CatBoost models to native code."""
 
 
 def _make_app(arguments: list[str]) -> typer.Typer:

@@ -13,7 +13,7 @@ from treecomp.compiler.machine.assembler import InstructionSet
 from treecomp.compiler.nodes import reach_probabilities
 from treecomp.compiler.sparse.plan import takes_sparse_rows
 from treecomp.compiler.walk.plan import compared_precision, walk_pays
-from treecomp.forest import Array, Forest, Link, SplitKind
+from treecomp.forest import Array, Forest, Link, SplitKind, Summation
 from treecomp.targets import Architecture, Target
 
 Choice = TypeVar("Choice")
@@ -40,6 +40,7 @@ def choose_config(forest: Forest, target: Target, task: Task) -> KernelConfig:
         task=task,
         precision=forest.sum_precision,
         link=forest.link if task == "scores" else Link.IDENTITY,
+        summation=Summation.MARGIN_FIRST if task == "leaves" else forest.summation,
         block_rows=WIDEST_BLOCK_ROWS if lookup is Lookup.VPERMI2 else 256,
         instruction_set=_best_for(target, _WIDE_INSTRUCTION_SETS, baseline),
         lookup=lookup,

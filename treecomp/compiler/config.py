@@ -7,7 +7,7 @@ from enum import StrEnum
 from typing import Any, Literal
 
 from treecomp.compiler.machine.assembler import InstructionSet
-from treecomp.forest import Link, Precision
+from treecomp.forest import Link, Precision, Summation
 
 Task = Literal["scores", "leaves", "explain"]
 
@@ -60,6 +60,7 @@ class KernelConfig:
     top_leaves: int = 2  # A power of two: the most leaves that a tree's top, which is routed, may have.
     tree_leaves: int = 2  # The same for a whole tree.
     has_tail: bool = False  # Whether some trees go on below their top.
+    summation: Summation = Summation.MARGIN_FIRST
     leaf_lanes: int = 1  # How many of a leaf's outputs are added at once.
     categorical: bool = False
     linear: bool = False
@@ -126,6 +127,7 @@ class KernelConfig:
     def from_json(cls, stored: dict[str, Any]) -> KernelConfig:
         values = {name: stored[_JSON_KEYS.get(name, name)] for name in cls.__slots__}
         values["link"] = Link(values["link"])
+        values["summation"] = Summation(values["summation"])
         values["instruction_set"] = InstructionSet(values["instruction_set"])
         values["lookup"] = Lookup(values["lookup"])
         return cls(**values)

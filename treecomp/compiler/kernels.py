@@ -74,7 +74,7 @@ def _mask_kernels(config: KernelConfig) -> dict[str, Kernel]:
             emit_sparse_masks, ["block_rows", "lookup", "categorical"], callees=_names(stages)
         )
     if config.task == "explain":
-        stages["explain"] = kernel(emit_explain, ["block_rows", "precision"])
+        stages["explain"] = kernel(emit_explain, ["block_rows", "precision", "summation"])
     else:
         stages["route"] = kernel(
             emit_route,

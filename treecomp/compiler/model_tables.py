@@ -18,6 +18,7 @@ class ModelTables(TableGroup):
     row_kernel_below: int = number()  # Fewer rows than this are scored one by one, and not as a block.
     is_averaged: bool = number()
     link_scale: float = number("<f8")
+    sum_scale: float = number("<f8")
 
     base_margins: Array = array("<f8")  # By output, padded like vector leaves.
     # The kernels take trees sorted by output, so each output has a *run* of them. Vector leaves make one run.

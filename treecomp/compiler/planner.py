@@ -48,6 +48,7 @@ def make_plan(forest: Forest, config: KernelConfig) -> Plan:
         row_kernel_below=kernels.row_kernel_below,
         is_averaged=forest.averaged,
         link_scale=forest.link_scale,
+        sum_scale=forest.sum_scale,
         base_margins=np.pad(forest.base_margin, (0, -forest.output_count % config.leaf_lanes)),
         run_count=len(first_trees),
         first_trees=first_trees,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any, NamedTuple
 
 from treecomp.compiler.llvm.pointers import Index, Pointer, Record
@@ -9,6 +10,7 @@ from treecomp.compiler.llvm.types import I64, Type
 from treecomp.compiler.llvm.values import Value
 from treecomp.compiler.model_tables import ModelTables
 from treecomp.compiler.tables import SECTION_BYTES, TableGroup
+from treecomp.forest import Summation
 
 
 class TableView:
@@ -39,3 +41,12 @@ def tree_range(tables: Pointer, output: Index, iterations: Iterations) -> tuple[
     model = TableView(tables, ModelTables)
     first_trees = model.first_trees + (model.iteration_count + 1) * output
     return first_trees[iterations.first].to(I64), first_trees[iterations.end].to(I64)
+
+
+def base_margin(tables: Pointer, summation: Summation, iterations: Iterations, output: Index) -> Value:
+    """An output's margin for those iterations, in float64."""
+    margin: Value = TableView(tables, ModelTables).base_margins[output]
+    if summation is not Summation.BIAS_LAST:
+        return margin
+    # Adding -0.0 changes no number, not even a zero's sign.
+    return ((iterations.first == 0) | (margin == -math.inf)).select(margin, -0.0)

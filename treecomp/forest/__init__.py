@@ -1,7 +1,7 @@
 """The neutral model that every importer makes and every kernel's planner reads."""
 
 from treecomp.forest.arrays import Array, positions, starts
-from treecomp.forest.kinds import ZERO_BAND, Link, Precision, SplitKind
+from treecomp.forest.kinds import ZERO_BAND, Link, Precision, SplitKind, Summation
 from treecomp.forest.schema import Label, Schema
 from treecomp.forest.trees import Forest
 
@@ -14,6 +14,7 @@ __all__ = [
     "Precision",
     "Schema",
     "SplitKind",
+    "Summation",
     "positions",
     "starts",
 ]

@@ -27,6 +27,8 @@ class Conventions:
     # Whether `Schema.category_labels` has an entry for each feature, or for each category column.
     labels_listed_by: Literal["feature", "category column"]
     refuses_unseen_labels: bool  # Otherwise they are missing values.
+    arrays_hold_labels: bool  # In an array's category column. Otherwise it holds codes.
+    hashes_labels: bool  # A label's code is its CityHash, and so the model lists none.
 
     # Options.
     takes_base_margin: bool  # A starting score for each row, given to `predict`.
@@ -34,7 +36,7 @@ class Conventions:
     explains_from_any_iteration: bool  # Otherwise leaf numbers and SHAP values must start at the first.
 
     # Results.
-    leaf_number_dtype: Literal["int32", "float32"]
+    leaf_number_dtype: Literal["int32", "uint32", "float32"]
     leaves_of_one_tree_are_flat: bool  # Of shape (rows,), and not (rows, 1).
     shap_has_output_axis: bool  # With several outputs. Otherwise their values follow one another.
     shap_of_sparse_input_is_sparse: bool
@@ -53,6 +55,8 @@ CONVENTIONS = {
         generated_name_prefix="Column_",
         labels_listed_by="category column",
         refuses_unseen_labels=False,
+        arrays_hold_labels=False,
+        hashes_labels=False,
         takes_base_margin=False,
         clamps_iteration_range=True,
         explains_from_any_iteration=True,
@@ -72,11 +76,55 @@ CONVENTIONS = {
         generated_name_prefix="f",
         labels_listed_by="feature",
         refuses_unseen_labels=True,
+        arrays_hold_labels=False,
+        hashes_labels=False,
         takes_base_margin=True,
         clamps_iteration_range=False,
         explains_from_any_iteration=False,
         leaf_number_dtype="float32",
         leaves_of_one_tree_are_flat=True,
+        shap_has_output_axis=True,
+        shap_of_sparse_input_is_sparse=False,
+    ),
+    "sklearn": Conventions(
+        title="scikit-learn",
+        rounds_arrays_unless_native_floats=False,
+        rounds_wide_integers_once=True,
+        absent_entries_are_missing=False,
+        sparse_input_keeps_tiny_values=False,
+        refuses_infinite_input=True,
+        space_in_names=" ",
+        generated_name_prefix="x",
+        labels_listed_by="feature",
+        refuses_unseen_labels=False,
+        arrays_hold_labels=True,
+        hashes_labels=False,
+        takes_base_margin=False,
+        clamps_iteration_range=False,
+        explains_from_any_iteration=True,
+        leaf_number_dtype="int32",
+        leaves_of_one_tree_are_flat=False,
+        shap_has_output_axis=True,
+        shap_of_sparse_input_is_sparse=False,
+    ),
+    "catboost": Conventions(
+        title="CatBoost",
+        rounds_arrays_unless_native_floats=False,
+        rounds_wide_integers_once=True,
+        absent_entries_are_missing=False,
+        sparse_input_keeps_tiny_values=False,
+        refuses_infinite_input=False,
+        space_in_names=" ",
+        generated_name_prefix="",
+        labels_listed_by="feature",
+        refuses_unseen_labels=False,
+        arrays_hold_labels=True,
+        hashes_labels=True,
+        takes_base_margin=False,
+        clamps_iteration_range=False,
+        explains_from_any_iteration=True,
+        leaf_number_dtype="uint32",
+        leaves_of_one_tree_are_flat=False,
         shap_has_output_axis=True,
         shap_of_sparse_input_is_sparse=False,
     ),

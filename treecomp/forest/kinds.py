@@ -1,4 +1,4 @@
-"""The kinds of split and of link function that a forest may have."""
+"""The kinds of split, of sum and of link function that a forest may have."""
 
 from __future__ import annotations
 
@@ -18,6 +18,20 @@ class SplitKind(IntEnum):
     CATEGORICAL = 2  # x, truncated, is in the split's set; NaN is missing.
 
 
+class Summation(StrEnum):
+    """How the leaves that a row reaches, added in tree order, make its raw score."""
+
+    MARGIN_FIRST = "margin_first"  # base_margin + a + b
+    MARGIN_LAST = "margin_last"  # (a + b) * sum_scale + base_margin
+    # The same, but a range that starts after the first iteration gets no margin, unless that is -inf.
+    BIAS_LAST = "bias_last"
+    MEAN = "mean"  # (base_margin + a + b) / the number of iterations
+
+    @property
+    def adds_margin_last(self) -> bool:
+        return self in (Summation.MARGIN_LAST, Summation.BIAS_LAST)
+
+
 class Link(StrEnum):
     """How raw scores s become predictions. The arithmetic is that of the forest's `sum_precision`."""
 
@@ -32,3 +46,5 @@ class Link(StrEnum):
     HINGE = "hinge"  # 1 if s > 0, else 0
     SORT = "sort"  # Each row ascending.
     EXPECTILES = "expectiles"  # A running sum of softplus gaps.
+    ISOLATION = "isolation"  # -2 ** -(s / link_scale). If the scale is 0, the ratio is 1.
+    VARIANCE = "variance"  # The first output as it is, and exp(2 * s) of the others.

@@ -19,7 +19,7 @@ class Schema:
     feature_names: tuple[str, ...] | None = None
     # The labels of categories, in code order; None where a frame's own codes are used.
     # LightGBM: one entry per category column of the training frame, in column order.
-    # XGBoost: one entry per feature; empty for a numeric one, None where the file's list is damaged.
+    # The others: one entry per feature; empty for a numeric one, None where the file's list is damaged.
     category_labels: tuple[tuple[Label, ...] | None, ...] | None = None
     # The features known to be categorical, whether or not a tree uses them.
     categorical_features: tuple[int, ...] = ()
@@ -28,6 +28,8 @@ class Schema:
     highest_codes: tuple[tuple[int, int], ...] | None = None
     # A value that means "missing" besides NaN: the `missing=` of XGBoost's scikit-learn wrappers.
     missing_value: float | None = None
+    # Every input becomes float64, whatever the library's other models round: HistGradientBoosting.
+    reads_float64: bool = False
 
     def __post_init__(self) -> None:
         if self.library not in CONVENTIONS:
@@ -36,6 +38,23 @@ class Schema:
     @property
     def conventions(self) -> Conventions:
         return CONVENTIONS[self.library]
+
+    @property
+    def rounds_wide_integers_once(self) -> bool:
+        return self.conventions.rounds_wide_integers_once and not self.reads_float64
+
+    @property
+    def hashed_features(self) -> tuple[int, ...]:
+        """Those whose labels the model knows only by their hashes."""
+        return self.categorical_features if self.conventions.hashes_labels else ()
+
+    @property
+    def has_labels(self) -> bool:
+        return any(self.category_labels or ()) or bool(self.hashed_features)
+
+    @property
+    def takes_labels_in_arrays(self) -> bool:
+        return self.conventions.arrays_hold_labels and self.has_labels
 
     def to_json(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in self.__slots__}

@@ -15,7 +15,7 @@ import numpy as np
 
 from treecomp.forest import validation
 from treecomp.forest.arrays import Array
-from treecomp.forest.kinds import Link, Precision
+from treecomp.forest.kinds import Link, Precision, Summation
 from treecomp.forest.limits import DEPTH_LIMIT
 from treecomp.forest.schema import Schema
 from treecomp.process.forks import cached_property
@@ -35,6 +35,8 @@ class Forest:
     objective: str  # The trainer's own name, for people.
     input_precision: Precision  # Inputs are rounded to it before any split compares them.
     sum_precision: Precision  # Leaves are added up in it, and results have it.
+    summation: Summation = Summation.MARGIN_FIRST
+    sum_scale: float = 1.0  # Only where the margin comes last.
     link: Link
     link_scale: float = 1.0
     averaged: bool = False  # Predictions, but not raw scores, are divided by the number of iterations.
@@ -42,7 +44,7 @@ class Forest:
     least_category: float = 0.0  # Smaller values are in no set.
     best_iteration_count: int | None = None  # Where predictions stop unless told otherwise.
 
-    base_margin: Array = _array("<f8")  # Per output: where its sum starts.
+    base_margin: Array = _array("<f8")  # Per output.
     iteration_start: Array = _array("<i4")  # Per iteration, and one more: its first tree.
     tree_start: Array = _array("<i4")  # Per tree, and one more: its first split.
     tree_output: Array = _array("<i4")  # Per tree: the first output that it adds to.
@@ -168,6 +170,7 @@ class Forest:
         for name, dtype, shape in parts.pop("arrays"):
             parts[name] = np.frombuffer(data, dtype, int(np.prod(shape)), offset).reshape(shape)
             offset += parts[name].nbytes
+        parts["summation"] = Summation(parts.get("summation", Summation.MARGIN_FIRST))
         return cls(**parts | {"schema": Schema.from_json(parts["schema"]), "link": Link(parts["link"])})
 
 

@@ -90,6 +90,9 @@ def _check_values(forest: Forest) -> None:
     CATEGORY_LIMIT.check(int(forest.set_category.max(initial=0)))
     require(-1 < forest.least_category <= 0, "its least category is not zero when truncated")
 
+    require(
+        forest.sum_scale == 1 or forest.summation.adds_margin_last, "its sum has a scale and no use for it"
+    )
     best = forest.best_iteration_count
     require(best is None or 0 <= best <= forest.iteration_count, "its best iteration is past its last")
     if forest.is_linear:

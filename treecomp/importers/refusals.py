@@ -9,8 +9,12 @@ from typing import NamedTuple
 from treecomp.errors import ModelError, UnsupportedModelError
 from treecomp.forest.conventions import CONVENTIONS
 
-ANY_LIBRARY = " or ".join(conventions.title for conventions in CONVENTIONS.values())
-_GIVE_A_MODEL = "Give a file written by the trainer's save_model: LightGBM text, or XGBoost JSON or UBJSON."
+_TITLES = [conventions.title for conventions in CONVENTIONS.values()]
+ANY_LIBRARY = f"{', '.join(_TITLES[:-1])} or {_TITLES[-1]}"
+_GIVE_A_MODEL = (
+    "Give a file written by the trainer's save_model: LightGBM's text, XGBoost's JSON, UBJSON or binary, "
+    "or CatBoost's .cbm."
+)
 NOT_A_MODEL = f"This is not a {ANY_LIBRARY} model. {_GIVE_A_MODEL}"
 PICKLE_ADVICE = (
     "treecomp never unpickles a model, since that can run any code. If you trust the file, load it "
@@ -47,7 +51,7 @@ def unsupported(message: str) -> Refusal:
 def other_library(description: str) -> Refusal:
     return unsupported(
         f"This is {description}, not a {ANY_LIBRARY} model, and treecomp compiles only those. "
-        "Predict with the library that wrote it, or train the model with one of the two."
+        "Predict with the library that wrote it, or train the model with one of those."
     )
 
 

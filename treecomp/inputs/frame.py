@@ -83,7 +83,7 @@ class FrameRows(Rows):
                 self._check_present(position)
         encodings = encodings_by_feature(schema, names, contents, unseen)
         plain_reading = Reading.for_model(schema)
-        wide_reading = Reading.for_model(schema, to_float32=schema.conventions.rounds_wide_integers_once)
+        wide_reading = Reading.for_model(schema, to_float32=schema.rounds_wide_integers_once)
 
         matched = []
         for feature, (position, content) in enumerate(zip(positions, contents, strict=True)):

@@ -54,7 +54,7 @@ class MatrixRows(Rows):
         if schema.conventions.rounds_arrays_unless_native_floats:
             to_float32 = dtype != np.float64 and not np.can_cast(dtype, np.float32)
         else:
-            to_float32 = schema.conventions.rounds_wide_integers_once and rounds_twice(dtype)
+            to_float32 = schema.rounds_wide_integers_once and rounds_twice(dtype)
         reading = Reading.for_model(schema, to_float32=to_float32)
         return _requests(features, reading)
 

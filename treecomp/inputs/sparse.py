@@ -61,7 +61,7 @@ class SparseRows(Rows):
     ) -> tuple[Request, ...]:
         check_width(self._width, schema)
         conventions = schema.conventions
-        to_float32 = conventions.rounds_wide_integers_once and rounds_twice(self._matrix.dtype)
+        to_float32 = schema.rounds_wide_integers_once and rounds_twice(self._matrix.dtype)
         reading = Reading.for_model(
             schema, to_float32=to_float32, absent_is_missing=conventions.absent_entries_are_missing
         )

@@ -51,7 +51,7 @@ def command(
     ] = None,
     march: Annotated[str | None, typer.Option(help="Check the code for this target.")] = None,
 ) -> None:
-    """Compare with the installed LightGBM or XGBoost. Exit with 1 if any answer differs."""
+    """Compare with the installed LightGBM, XGBoost or CatBoost. Exit with 1 if any answer differs."""
     subjects = _subjects(model, source, march)
     if data == "-" and len(subjects) > 1:
         raise InputError("Each model reads the data anew, so it must be a file, not standard input.")

@@ -18,8 +18,8 @@ from treecomp.compiler.llvm.values import Value
 from treecomp.compiler.model_tables import ModelTables
 from treecomp.compiler.scores.emit_link_functions import LINK
 from treecomp.compiler.sparse.tables import SparseTables
-from treecomp.compiler.table_view import Iterations, TableView
-from treecomp.forest import Link
+from treecomp.compiler.table_view import Iterations, TableView, base_margin
+from treecomp.forest import Link, Summation
 
 
 class DriverCall:
@@ -68,26 +68,51 @@ class DriverCall:
     def start_sums(self, sums: Pointer, output_stride: Index, first_row: Value, row_count: Index) -> None:
         """Set each output's sums to its base margin, or to the margins that the caller gave.
 
-        `output_stride` is 1, or a multiple of SUMS_AT_ONCE.
+        They start at zero if the margin comes last. `output_stride` is 1, or a multiple of SUMS_AT_ONCE.
         """
         f = self.f
         is_single_row = isinstance(output_stride, int) and output_stride == 1
         lanes = 1 if is_single_row else SUMS_AT_ONCE
+        starts_at_zero = self.config.summation.adds_margin_last
         base_margins = self.model.base_margins
         with f.range(0, self.sum_count) as output:
-            base_margin = base_margins[output].to(self.sum_type)
+            start = 0 if starts_at_zero else base_margins[output].to(self.sum_type)
             with f.range(0, output_stride, lanes) as row:
-                sums.fill(output * output_stride + row, lanes, base_margin)
-        if "margins" in f.signature.parameters:
-            margins = self.args.margins.cast(self.sum_type)
+                sums.fill(output * output_stride + row, lanes, start)
+        if "margins" in f.signature.parameters and not starts_at_zero:
             with (
-                f.when(margins.address() != 0),
+                f.when(self.args.margins.address() != 0),
                 f.range(0, self.output_count) as output,
                 f.range(0, row_count) as row,
             ):
-                sums[output * output_stride + row] = margins[(first_row + row) * self.output_count + output]
+                sums[output * output_stride + row] = self._given_margin(first_row + row, output)[0]
+
+    def _given_margin(self, row: Value, output: Value) -> Pointer:
+        margin: Pointer = self.args.margins.cast(self.sum_type) + (row * self.output_count + output)
+        return margin
+
+    def _finish_sums(self, sums: Pointer, output_stride: Index, first_row: Value, row_count: Index) -> None:
+        """Make them raw scores."""
+        f = self.f
+        summation = self.config.summation
+        scale = self.model.sum_scale.to(self.sum_type)
+        iteration_count = (self.iterations.end - self.iterations.first).to(self.sum_type)
+        with f.range(0, self.output_count) as output:
+            own_margin = base_margin(self.args.tables, summation, self.iterations, output).to(self.sum_type)
+            with f.range(0, row_count) as row:
+                total = sums + (output * output_stride + row)
+                if summation is Summation.MEAN:
+                    total[0] /= iteration_count
+                else:
+                    margin = f.variable(own_margin)
+                    if "margins" in f.signature.parameters:
+                        with f.when(self.args.margins.address() != 0):
+                            margin.value = self._given_margin(first_row + row, output)[0]
+                    total[0] = total[0] * scale + margin.value
 
     def store_results(self, sums: Pointer, output_stride: Index, first_row: Value, row_count: Index) -> None:
+        if self.config.summation is not Summation.MARGIN_FIRST:
+            self._finish_sums(sums, output_stride, first_row, row_count)
         width = self.output_count
         if self.config.link is Link.ARGMAX:
             width = (self.args.raw != 0).select(width, 1)

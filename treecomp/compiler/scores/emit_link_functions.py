@@ -118,6 +118,8 @@ def _link_one_score(f: Function, link: Link, score: Value, scale: Value) -> Valu
             return _libm(f, "log1p", _libm(f, "exp", score))
         case Link.HINGE:
             return (score > 0).to(score.type)
+        case Link.ISOLATION:
+            return -_libm(f, "exp2", -(scale == 0).select(score.like(1), score / scale))
         case _:
             return score
 
@@ -187,4 +189,9 @@ def _expectiles(f: Function, scores: Pointer, count: Value) -> None:
         scores[output] = scores[output - 1] + (softplus + _LEAST_EXPECTILE_GAP)
 
 
-_WHOLE_ROW_LINKS = {Link.SORT: _sort, Link.EXPECTILES: _expectiles}
+def _variances(f: Function, scores: Pointer, count: Value) -> None:
+    with f.range(1, count) as output:
+        scores[output] = _libm(f, "exp", scores[output] * 2)
+
+
+_WHOLE_ROW_LINKS = {Link.SORT: _sort, Link.EXPECTILES: _expectiles, Link.VARIANCE: _variances}

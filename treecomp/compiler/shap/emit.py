@@ -17,7 +17,8 @@ from treecomp.compiler.llvm.values import Value
 from treecomp.compiler.model_tables import ModelTables
 from treecomp.compiler.shap.emit_tree import TreeExplainer
 from treecomp.compiler.shap.tables import ShapTables
-from treecomp.compiler.table_view import Iterations, TableView, tree_range
+from treecomp.compiler.table_view import Iterations, TableView, base_margin, tree_range
+from treecomp.forest import Summation
 
 EXPLAIN = Signature(
     tables=POINTER,
@@ -46,6 +47,11 @@ def emit_explain(module: ir.Module, name: str, config: KernelConfig) -> None:
     )
     column_count = model.column_count
     output_count = model.output_count
+    shap = TableView(args.tables, ShapTables)
+    iterations = Iterations(args.first_iteration, args.end_iteration)
+    scale = model.sum_scale
+    if config.summation is Summation.MEAN:
+        scale /= (iterations.end - iterations.first).to(F64)
 
     with f.range(0, output_count) as output:
 
@@ -57,18 +63,20 @@ def emit_explain(module: ir.Module, name: str, config: KernelConfig) -> None:
             results: Pointer = args.out.cast(sum_type) + score_index(row) * (column_count + 1)
             return results
 
-        first_tree, end_tree = tree_range(
-            args.tables, output, Iterations(args.first_iteration, args.end_iteration)
-        )
-        trees = TableView(args.tables, ShapTables).trees
+        first_tree, end_tree = tree_range(args.tables, output, iterations)
+        trees = shap.trees
         mean = f.variable(f.constant(0, F64))
         with f.each(trees, first_tree, end_tree) as tree:
             mean.value += tree.mean
+        mean.value *= scale
+        margin = base_margin(args.tables, config.summation, iterations, output)
+        if config.summation is Summation.MEAN:
+            margin *= scale
         with f.range(0, args.row_count) as row:
             results = results_of(row)
             with f.range(0, column_count) as column:
                 results[column] = 0
-            results[column_count] = (model.base_margins[output] + mean.value).to(sum_type)
+            results[column_count] = (margin + mean.value).to(sum_type)
             with f.when(args.margins.address() != 0):
                 results[column_count] = args.margins.cast(sum_type)[score_index(row)] + mean.value.to(
                     sum_type
@@ -87,6 +95,7 @@ def emit_explain(module: ir.Module, name: str, config: KernelConfig) -> None:
                 batch.break_unless((next_tree.value < end_tree) & has_room)
             with f.range(0, args.row_count) as row:
                 results = results_of(row)
-                with f.range(0, column_count) as column:
-                    results[column] += explainer.gains_of(column)[row]
+                with f.each(shap.shares, 0, shap.share_count) as share:
+                    factor = (share.fraction * scale).to(sum_type)
+                    results[share.column] += explainer.gains_of(share.player)[row] * factor
     f.finish()

@@ -29,7 +29,6 @@ from treecomp.compiler.llvm.pointers import Pointer, Record
 from treecomp.compiler.llvm.types import ALIGNMENT, U8, U64, Type
 from treecomp.compiler.llvm.values import Value
 from treecomp.compiler.masks import mask_type
-from treecomp.compiler.model_tables import ModelTables
 from treecomp.compiler.shap.tables import POINTS_AT_ONCE, VISIT_KIND_BITS, ShapTables, Visit
 from treecomp.compiler.table_view import TableView
 
@@ -40,7 +39,7 @@ _TILE_BYTES = 1024  # Of one value for each row. More would overflow the first-l
 class _Sizes(NamedTuple):
     """Of the workspace's parts, in values of the sums' type. Each keeps the next one aligned."""
 
-    gains: Value  # [column][row]
+    gains: Value  # [player][row]
     slots: Value  # [slot][strip][the pull, and then each point][row]
     edge_masks: Value  # The rows that agree with every split on an edge's feature down to that edge.
     rates: Value  # [split][`known`, and then its slope][point]
@@ -77,7 +76,6 @@ class TreeExplainer:
     ) -> None:
         self._f = f
         self._config = config
-        self._model = TableView(tables, ModelTables)
         self._shap = TableView(tables, ShapTables)
         self._masks = masks.cast(mask_type(config))
         self._row_count = row_count
@@ -92,17 +90,17 @@ class TreeExplainer:
         self._rates = workspace + sizes.gains + sizes.slots + sizes.edge_masks
         self._edge_masks[0] = -1  # All rows agree with no edge at all.
 
-    def gains_of(self, column: Value) -> Pointer:
+    def gains_of(self, player: Value) -> Pointer:
         """By row, what the trees added since `clear_gains`."""
-        return self._gains + column * _gains_stride(self._config)
+        return self._gains + player * _gains_stride(self._config)
 
     def clear_gains(self) -> None:
         f = self._f
         with (
-            f.range(0, self._model.column_count) as column,
+            f.range(0, self._shap.player_count) as player,
             f.range(0, self._row_count, self._strip_rows) as row,
         ):
-            self.gains_of(column).fill(row, self._strip_rows, 0)
+            self.gains_of(player).fill(row, self._strip_rows, 0)
 
     def add_gains(self, tree: Record) -> None:
         f = self._f
@@ -177,7 +175,7 @@ class TreeExplainer:
         known, slopes = self._rates_of(number)
         fraction = self._broadcast(split.first_fraction)
         second_leaf = self._broadcast(split.second_value)
-        gains = self.gains_of(split.column)
+        gains = self.gains_of(split.player)
         with self._strips(split.slot) as strip:
             pulls = [strip.pulls[vector] for vector in range(_STRIP_VECTORS)]
             integrals = [f.variable(fraction.like(0)) for _ in pulls]
@@ -201,7 +199,7 @@ class TreeExplainer:
         known, slopes = self._rates_of(number)
         fraction = self._broadcast(split.first_fraction)
         second_leaf = self._broadcast(split.second_value)
-        gains = self.gains_of(split.column)
+        gains = self.gains_of(split.player)
         gap = self._broadcast(split.first_value) - second_leaf
         pull_first = (fraction.like(1) - fraction) * gap
         pull_second = -fraction * gap
@@ -264,7 +262,7 @@ class TreeExplainer:
 def _sizes(config: KernelConfig, tables: Pointer) -> _Sizes:
     shap = TableView(tables, ShapTables)
     return _Sizes(
-        gains=TableView(tables, ModelTables).column_count * _gains_stride(config),
+        gains=shap.player_count * _gains_stride(config),
         slots=shap.most_slots * (shap.most_points + 1) * _tile_rows(config),
         edge_masks=(shap.most_splits + 1) * 2 * _lanes(config),
         rates=shap.most_splits * 2 * shap.most_points.rounded_up(POINTS_AT_ONCE),
@@ -281,7 +279,7 @@ def _tile_rows(config: KernelConfig) -> int:
 
 
 def _gains_stride(config: KernelConfig) -> int:
-    """Values from one column's gains to the next. A spare cache line spreads them over the cache's sets."""
+    """Values from one player's gains to the next. A spare cache line spreads them over the cache's sets."""
     return config.block_rows + ALIGNMENT // Type.of(config.precision).itemsize
 
 

@@ -22,6 +22,7 @@ from treecomp.compiler.shap.tables import (
     POINTS_AT_ONCE,
     SHAP_SPLIT,
     SHAP_TREE,
+    SHARE,
     VISIT_KIND_BITS,
     ShapTables,
     Visit,
@@ -71,14 +72,18 @@ def plan_shap(forest: Forest, config: KernelConfig, conditions: SplitConditions)
         second_value=node_value[children[:, 1]],
         mask=conditions.mask * config.mask_bytes,
         earlier_edge=np.where(earlier_edge == _NO_EDGE, 0, edge_in_tree),
-        column=conditions.column,
+        player=conditions.column,
         slot=slot[: forest.split_count],
         first_is_right=first_is_right,
     )
+    columns = np.arange(len(forest.used_features))
     tables = ShapTables(
         most_splits=trees["split_count"].max(initial=0),
         most_points=point_counts.max(initial=0),
         most_slots=slot.max(initial=1) + 1,
+        player_count=len(columns),
+        share_count=len(columns),
+        shares=records(SHARE, len(columns), fraction=1, player=columns, column=columns),
         trees=trees[np.argsort(forest.tree_output, kind="stable")],
         splits=splits,
         visits=visits,

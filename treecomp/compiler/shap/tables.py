@@ -30,10 +30,12 @@ SHAP_SPLIT = record(
     second_value="<f8",
     mask="<u4",
     earlier_edge="<u4",  # The edge out of the nearest split above on the same column, or 0.
-    column="<u4",
+    player="<u4",
     slot="<u2",  # Where its values are kept during the pass. Each depth has two, for a pair of siblings.
     first_is_right="<u2",
 )
+# A *player* is what a split tests: one column, or a combination of columns, which share its gains evenly.
+SHARE = record(fraction="<f8", player="<u4", column="<u4")
 SHAP_TREE = record(
     first_split="<u4",
     split_count="<u4",
@@ -52,6 +54,9 @@ class ShapTables(TableGroup):
     most_splits: int = number()  # Of one tree, like the next two.
     most_points: int = number()
     most_slots: int = number()
+    player_count: int = number()
+    share_count: int = number()
+    shares: Array = array(SHARE)
     trees: Array = array(SHAP_TREE)
     splits: Array = array(SHAP_SPLIT)
     visits: Array = array("<u4")
