@@ -53,6 +53,11 @@ class Schema:
         return any(self.category_labels or ()) or bool(self.hashed_features)
 
     @property
+    def reads_labels(self) -> bool:
+        """Whether it reads a category column by its labels. Otherwise it takes the column's own codes."""
+        return self.has_labels or self.conventions.arrays_hold_labels
+
+    @property
     def takes_labels_in_arrays(self) -> bool:
         return self.conventions.arrays_hold_labels and self.has_labels
 

@@ -93,7 +93,7 @@ class FrameRows(Rows):
             if found[feature] is Kind.MISSING and encoding and encoding.codebook.has_text:
                 content = Kind.TEXT
             reading = wide_reading if content is Kind.WIDE_NUMBER else plain_reading
-            if encoding and _holds_labels(content, encoding):
+            if encoding and holds_labels(content, encoding):
                 reading = Reading.for_model(schema, encoding=encoding)
             labels = encoding.codebook.labels if encoding else ()
             matched.append(FeatureColumn(Request(position, reading), content, labels))
@@ -102,8 +102,7 @@ class FrameRows(Rows):
     def _select(
         self, schema: Schema, features: tuple[int, ...], columns: Matching, unseen: Unseen
     ) -> tuple[Request, ...]:
-        matched = self.match(schema, columns, unseen)
-        return tuple(matched[feature].request for feature in features_to_read(matched, features, unseen))
+        return requests_of(self.match(schema, columns, unseen), features, unseen)
 
     def _positions(self, schema: Schema, columns: Matching) -> Sequence[int]:
         return match_columns(self.names, schema, columns)
@@ -178,6 +177,10 @@ def features_to_read(matched: Sequence[FeatureColumn], used: Sequence[int], unse
     return [*used, *sorted(labelled.difference(used))]
 
 
-def _holds_labels(content: Content, encoding: Encoding) -> bool:
+def requests_of(matched: Sequence[FeatureColumn], used: Sequence[int], unseen: Unseen) -> tuple[Request, ...]:
+    return tuple(matched[feature].request for feature in features_to_read(matched, used, unseen))
+
+
+def holds_labels(content: Content, encoding: Encoding) -> bool:
     """A column holds labels, unless it has numbers and the labels are words: those are codes."""
     return content not in (Kind.NUMBER, Kind.WIDE_NUMBER) or encoding.codebook.takes_numbers

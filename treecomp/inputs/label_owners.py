@@ -16,6 +16,7 @@ from treecomp.forest import Schema
 from treecomp.inputs.columns import Content, Kind
 from treecomp.inputs.labels import Encoding, Labels, Unseen, codebook_of
 from treecomp.inputs.names import listed
+from treecomp.inputs.open_codebooks import HASHES, OWN_VALUES
 
 _HIGHEST_FLAG_CODE = 1  # Most tables have a column of 0 and 1, which says nothing about who owns a list.
 _MOST_EXAMPLES = 3  # Of lists, and of labels in each, in a message.
@@ -44,12 +45,27 @@ def encodings_by_feature(
     else:
         owners, doubtful_owners = _find_owners(schema, names, contents)
     refuses_unseen = schema.conventions.refuses_unseen_labels
-    return {
+    return _open_encodings(schema, contents, unseen) | {
         feature: Encoding(
             codebook_of(labels), unseen, refuses_unseen, owner_is_doubtful=feature in doubtful_owners
         )
         for feature, labels in owners.items()
     }
+
+
+def _open_encodings(schema: Schema, contents: Sequence[Content], unseen: Unseen) -> dict[int, Encoding]:
+    """Those of the features that have labels but no list of them."""
+    if not schema.conventions.arrays_hold_labels:
+        return {}
+    if schema.hashed_features and unseen == "error":
+        raise InputError(
+            f"unseen='error' needs the labels from training, and a {schema.conventions.title} model does not "
+            "store them. Leave the option out, or check the labels yourself."
+        )
+    # Such a trainer never sees a category column's codes.
+    category_features = [feature for feature, content in enumerate(contents) if content is Kind.CATEGORY]
+    encodings = dict.fromkeys(category_features, Encoding(OWN_VALUES))
+    return encodings | dict.fromkeys(schema.hashed_features, Encoding(HASHES))
 
 
 def usual_labels(schema: Schema) -> dict[int, Labels]:
@@ -152,13 +168,19 @@ def _unknown_owners_message(lists: Sequence[Labels], labelled_names: Sequence[st
 
 def _check_feature_types(schema: Schema, names: Sequence[str], contents: Sequence[Content]) -> None:
     stores_labels = any(schema.category_labels or ())
+    takes_categories_as_numbers = schema.conventions.arrays_hold_labels
     for feature, labels in enumerate(schema.category_labels or ()):
         if labels is None and contents[feature] in (Kind.CATEGORY, Kind.TEXT):
             raise InputError(
                 f"The model's labels for column {names[feature]!r} are damaged: XGBoost before 3.4 cuts "
                 "non-ASCII labels short. Pass the column as its training-time codes, or train again with 3.4."
             )
-        if stores_labels and labels == () and contents[feature] is Kind.CATEGORY:
+        if (
+            stores_labels
+            and labels == ()
+            and contents[feature] is Kind.CATEGORY
+            and not takes_categories_as_numbers
+        ):
             raise InputError(
                 f"Column {names[feature]!r} holds categories, but held numbers in training. "
                 "Convert it to numbers."

@@ -18,7 +18,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from treecomp.forest import Label
+from treecomp.forest import Array, Label
 from treecomp.process.forks import cached_property
 
 Labels = tuple[Label, ...]
@@ -27,6 +27,9 @@ Unseen = Literal["missing", "error"] | None  # None does as the trainer does.
 
 _NUMERAL = re.compile(r"\s*[-+]?(\d{1,100}\.?\d*|\.\d+)([eE][-+]?\d{1,3})?\s*", re.ASCII)
 _NUMBER_TYPES = float, int, Real, Decimal  # The first two are much quicker to test than Real.
+_MISSING_ERROR = (
+    "a missing value, for which the trainer has no answer. Fill it with the label that you used in training."
+)
 _TRUTH_VALUES = {"true": True, "false": False}
 
 
@@ -36,6 +39,8 @@ class LabelError(Exception):
 
 class Codebook:
     """A model's labels for one column, in the order of their codes."""
+
+    refuses_missing = False
 
     def __init__(self, labels: Labels) -> None:
         self.labels = labels
@@ -62,6 +67,10 @@ class Codebook:
         if isinstance(value, bool | np.bool_):
             return self._find_truth_value(bool(value))
         return self._find_number(value) if is_number(value) else None
+
+    def find_all(self, values: Sequence[Any]) -> Array | None:
+        """Return their codes, if that is quicker than `find` and none calls for an error or a warning."""
+        return None
 
     def is_code(self, value: Any) -> bool:
         return is_number(value) and 0 <= value < len(self.labels) and value == int(value)
@@ -170,7 +179,7 @@ class Encoding:
 
     def find(self, value: Any) -> Finding:
         if not isinstance(value, str) and is_missing(value):  # Text is the commonest, and the quickest test.
-            return Finding(math.nan)
+            return Finding(math.nan, error=_MISSING_ERROR if self.codebook.refuses_missing else "")
         try:
             code = self.codebook.find(value)
         except LabelError as error:

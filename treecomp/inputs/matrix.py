@@ -8,6 +8,9 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from treecomp.forest import Schema
+from treecomp.inputs.array_labels import column_name, match_array
+from treecomp.inputs.columns import ArrayColumn, Column, Kind
+from treecomp.inputs.frame import FeatureColumn, requests_of
 from treecomp.inputs.labels import Unseen
 from treecomp.inputs.request import (
     AS_STORED,
@@ -35,8 +38,12 @@ _WHOLE_ROW_SPEEDUP = 4  # Per value, of converting whole rows over picking the w
 
 
 class MatrixRows(Rows):
-    def __init__(self, values: Values, mask: Values | None = None) -> None:
-        """Take one row or a matrix of numbers. `mask` is true where a value is missing."""
+    def __init__(self, values: Values, mask: Values | None = None, *, holds_codes: bool = False) -> None:
+        """Take one row or a matrix of numbers. `mask` is true where a value is missing.
+
+        `holds_codes`: its labels have been recoded, even for a model that reads labels from arrays.
+        """
+        self._holds_codes = holds_codes
         self._is_one_row = values.ndim == 1
         self._values = values[None] if self._is_one_row else values
         self._mask = None if mask is None else mask.reshape(self._values.shape)
@@ -50,13 +57,28 @@ class MatrixRows(Rows):
     ) -> tuple[Request, ...]:
         may_be_a_column = self._is_one_row and schema.feature_count == 1
         check_width(self._width, schema, _ONE_ROW_REMEDY if may_be_a_column else "")
+        if schema.takes_labels_in_arrays and not self._holds_codes:
+            return requests_of(self.match(schema, unseen), features, unseen)
+        return _requests(features, self._number_reading(schema))
+
+    def match(self, schema: Schema, unseen: Unseen) -> list[FeatureColumn]:
+        """For a model of this width that reads labels from arrays."""
+        return match_array(schema, self._contents(), self._number_reading(schema), unseen)
+
+    def _number_reading(self, schema: Schema) -> Reading:
         dtype = self._values.dtype
         if schema.conventions.rounds_arrays_unless_native_floats:
             to_float32 = dtype != np.float64 and not np.can_cast(dtype, np.float32)
         else:
             to_float32 = schema.rounds_wide_integers_once and rounds_twice(dtype)
-        reading = Reading.for_model(schema, to_float32=to_float32)
-        return _requests(features, reading)
+        return Reading.for_model(schema, to_float32=to_float32)
+
+    def _contents(self) -> list[Kind]:
+        return [Kind.BOOLEAN if self._values.dtype == bool else Kind.NUMBER] * self._width
+
+    def _label_column(self, position: int) -> Column:
+        mask = None if self._mask is None else self._mask[:, position]
+        return ArrayColumn(column_name(position), self._values[:, position], mask)
 
     def spans(self, requests: Sequence[Request], longest: int) -> Iterable[tuple[int, int]]:
         groups = group_by_reading(tuple(requests))
@@ -71,7 +93,11 @@ class MatrixRows(Rows):
         for group in group_by_reading(requests):
             block = self._values[start:stop]
             block_columns = group.columns
-            if not self._reads_in_place(group):
+            if group.reading.encoding is not None:
+                labelled = map(self._label_column, group.columns.tolist())
+                block = np.stack([column.read(start, stop, group.reading) for column in labelled]).T
+                block_columns = np.arange(len(group.columns))
+            elif not self._reads_in_place(group):
                 picked: slice | Values = slice(None)
                 if self._converted_width(group) != self._width:
                     picked = group.columns
@@ -89,6 +115,8 @@ class MatrixRows(Rows):
     def _converted_width(self, group: RequestGroup) -> int:
         """How many columns to convert: all of them, unless the group wants only a few."""
         wanted_count = len(group.columns)
+        if group.reading.encoding is not None:
+            return wanted_count
         return self._width if _WHOLE_ROW_SPEEDUP * wanted_count >= self._width else wanted_count
 
 

@@ -11,11 +11,11 @@ import numpy as np
 from treecomp.errors import InputError
 from treecomp.forest import Schema
 from treecomp.importers import is_training_data
-from treecomp.inputs.columns import Column
+from treecomp.inputs.columns import OBJECT_KINDS, Column
 from treecomp.inputs.dicts import open_dict, open_dicts
 from treecomp.inputs.frame import FrameRows
-from treecomp.inputs.labels import pandas_missing_value
 from treecomp.inputs.matrix import MatrixRows
+from treecomp.inputs.object_matrix import ObjectRows
 from treecomp.inputs.objects import array_column, content_of_array
 from treecomp.inputs.request import Values
 from treecomp.inputs.rows import NoRows, Rows
@@ -37,7 +37,9 @@ def open_rows(data: Any, schemas: Sequence[Schema] = ()) -> Rows:
 
     `schemas` are the models that will find their columns by name. A dict's other keys may hold anything.
     """
-    # First, since a DOK matrix is also a dict.
+    if isinstance(data, Rows):
+        return data
+    # Early, since a DOK matrix is also a dict.
     if is_sparse(data):
         _check_numbers(data)
         # LightGBM turns every other class into CSR, even csc_array.
@@ -104,8 +106,12 @@ def _open_array(data: Any) -> Rows:
     mask = data.mask if is_instance(data, "numpy.ma", "MaskedArray") and data.mask.ndim else None
     if values.dtype.names is not None:
         return _open_records(values.reshape(-1), None if mask is None else mask.reshape(-1))
-    if values.dtype.kind == "O":
-        values = _from_objects(values if mask is None else np.where(mask, np.nan, values))
+    if values.dtype.kind in OBJECT_KINDS and values.ndim <= 2:
+        is_text = values.dtype != object
+        objects = np.asarray(data, object)  # From the data, since NumPy writes a list's numbers as text too.
+        return ObjectRows(
+            objects if mask is None else np.where(mask, np.array(None), objects), is_text=is_text
+        )
     _check_numbers(values)
     return MatrixRows(values, mask)
 
@@ -120,26 +126,6 @@ def _open_records(records: Values, mask: Values | None) -> Rows:
         return array_column(name, records[name], None if mask is None else mask[name])
 
     return FrameRows(len(records), names, contents, lambda positions: map(column, positions))
-
-
-def _from_objects(objects: Values) -> Values:
-    """Both trainers round Python objects to float32, and take None as missing."""
-    with np.errstate(over="ignore"):
-        try:
-            return objects.astype(np.float32)
-        except (TypeError, ValueError, OverflowError):
-            values = np.full(objects.shape, np.nan, np.float32)
-        # NumPy cannot convert pandas.NA, and does not say where a bad value is. So go one by one.
-        pandas_missing = pandas_missing_value()
-        for index, value in np.ndenumerate(objects):
-            try:
-                values[index] = None if value is pandas_missing else value
-            except (TypeError, ValueError, OverflowError):
-                raise InputError(
-                    f"The data holds {value!r:.60} at {list(index)}, which is not a number. "
-                    "Convert it, or pass category labels in a dict or a data frame."
-                ) from None
-    return values
 
 
 def _check_numbers(matrix: Any) -> None:

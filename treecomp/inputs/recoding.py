@@ -23,7 +23,7 @@ _MIXED_ERROR = (
 class _RecodingTable(NamedTuple):
     """Per entry of a dictionary, and last for a missing value."""
 
-    findings: list[Finding]
+    findings: dict[int, Finding]  # At least those that are reported.
     codes: Values
     is_reported: Values  # Whether it has an error or a warning.
 
@@ -47,10 +47,16 @@ class Dictionary:
         codes = table.codes.take(indices)
         if table.is_reported.any():
             reported_indices = dict.fromkeys(indices[table.is_reported.take(indices)].tolist())
-            self._report([table.findings[index] for index in reported_indices])
+            self._report([table.findings[index % len(table.codes)] for index in reported_indices])
         return reading.convert(codes)
 
     def _make_table(self, encoding: Encoding) -> _RecodingTable:
+        if (known_codes := encoding.codebook.find_all(self.values)) is not None:
+            missing = encoding.find(None)
+            is_reported = np.append(np.zeros(len(known_codes), bool), bool(missing.error))
+            return _RecodingTable(
+                {len(known_codes): missing}, np.append(known_codes, missing.code), is_reported
+            )
         values: list[Any] = [*self.values, None]
         findings = [encoding.find(value) for value in values]
         if self._holds_objects and not encoding.codebook.takes_numbers:
@@ -59,7 +65,7 @@ class Dictionary:
                     findings[position] = Finding(math.nan, error=_MIXED_ERROR)
         codes = np.array([finding.code for finding in findings], np.float64)
         is_reported = np.array([bool(finding.error or finding.warning) for finding in findings])
-        return _RecodingTable(findings, codes, is_reported)
+        return _RecodingTable(dict(enumerate(findings)), codes, is_reported)
 
     def _report(self, findings: list[Finding]) -> None:
         for finding in findings:
@@ -79,6 +85,8 @@ def recode_numbers(name: str, numbers: Values, is_present: Values | None, readin
 
 def _factorize(numbers: Values) -> tuple[Values, Values]:
     """Return the distinct numbers, and each one's index among them. A short range needs no sort."""
+    if numbers.dtype.kind == "f" and len(numbers) >= _FEWEST_COUNTED:
+        return _factorize_floats(numbers)
     if numbers.dtype.kind in "iu" and numbers.dtype != np.uint64 and len(numbers) >= _FEWEST_COUNTED:
         lowest = int(numbers.min())
         if int(numbers.max()) - lowest < len(numbers):
@@ -86,6 +94,18 @@ def _factorize(numbers: Values) -> tuple[Values, Values]:
             occurs = np.bincount(offsets) > 0
             return np.flatnonzero(occurs) + lowest, (np.cumsum(occurs) - 1).take(offsets)
     return np.unique(numbers, return_inverse=True)
+
+
+def _factorize_floats(numbers: Values) -> tuple[Values, Values]:
+    """They are usually whole, or NaN."""
+    numbers = np.ascontiguousarray(numbers)
+    is_missing = np.isnan(numbers)
+    with np.errstate(invalid="ignore"):
+        integers = np.where(is_missing, np.fmin.reduce(numbers), numbers).astype(np.int32)
+    if not ((integers == numbers) | is_missing).all() or is_missing.all():
+        return np.unique(numbers, return_inverse=True)
+    distinct, indices = _factorize(integers)
+    return distinct.astype(numbers.dtype), np.where(is_missing, MISSING_INDEX, indices)
 
 
 def scalars(array: Values) -> list[Any]:

@@ -6,7 +6,7 @@ from collections.abc import Hashable, Iterable
 
 from treecomp.forest import Schema
 from treecomp.inputs.label_owners import usual_labels
-from treecomp.inputs.labels import Labels, same_coding
+from treecomp.inputs.labels import Labels, codebook_of, same_coding
 from treecomp.inputs.rows import Matching, Rows
 
 WARNING_START = "The members code"
@@ -15,15 +15,25 @@ WARNING_START = "The members code"
 def conflicting_codes(rows: Rows, schemas: Iterable[Schema], columns: Matching) -> str | None:
     """Return a warning if no one code in some column of these rows is right for all the models."""
     lists_by_column: dict[Hashable, dict[Labels, None]] = {}  # Each inner dict is an ordered set.
+    label_columns: set[Hashable] = set()  # Of an array: those that some model reads as labels.
     for schema in schemas:
-        if not schema.category_labels:
+        if not (schema.category_labels or schema.has_labels):
             continue
         labels_by_column = rows.coded_columns(schema, columns)
         if labels_by_column is None:
             labels_by_column = _by_position(schema)
+            for feature in _read_as_labels(schema):
+                label_columns.add(feature)
+                labels_by_column.pop(feature, None)
         for column, labels in labels_by_column.items():
             lists_by_column.setdefault(column, {})[labels] = None
     for column, label_lists in lists_by_column.items():
+        codes_are_labels = all(codebook_of(labels).labels_are_codes for labels in label_lists)
+        if column in label_columns and not codes_are_labels:
+            return (
+                f"{WARNING_START} column {column!r} differently: some read its numbers as codes, and "
+                "others as labels. Pass the labels in a data frame."
+            )
         if len(label_lists) > 1 and not same_coding(list(label_lists)):
             subject = "a category column" if isinstance(column, tuple) else f"column {column!r}"
             return (
@@ -38,3 +48,13 @@ def _by_position(schema: Schema) -> dict[Hashable, Labels]:
     if usual := usual_labels(schema):
         return dict(usual.items())
     return {("list", number): labels or () for number, labels in enumerate(schema.category_labels or ())}
+
+
+def _read_as_labels(schema: Schema) -> list[int]:
+    """The features for which an array's numbers are labels."""
+    if not schema.takes_labels_in_arrays:
+        return []
+    listed = [
+        feature for feature, labels in usual_labels(schema).items() if codebook_of(labels).takes_numbers
+    ]
+    return [*listed, *schema.hashed_features]

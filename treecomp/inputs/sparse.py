@@ -15,7 +15,11 @@ import numpy as np
 from treecomp.compiler.interface import CSR_MATRIX, SPARSE_TYPE
 from treecomp.compiler.tables import records
 from treecomp.forest import ZERO_BAND, Schema
+from treecomp.inputs.array_labels import column_name, match_array
+from treecomp.inputs.columns import Kind
+from treecomp.inputs.frame import requests_of
 from treecomp.inputs.labels import Unseen
+from treecomp.inputs.recoding import recode_numbers
 from treecomp.inputs.request import Reading, Request, RequestGroup, Values, group_by_reading, rounds_twice
 from treecomp.inputs.rows import (
     COLUMN_TYPES,
@@ -65,6 +69,9 @@ class SparseRows(Rows):
         reading = Reading.for_model(
             schema, to_float32=to_float32, absent_is_missing=conventions.absent_entries_are_missing
         )
+        if schema.takes_labels_in_arrays:
+            matched = match_array(schema, [Kind.NUMBER] * self._width, reading, unseen)
+            return requests_of(matched, features, unseen)
         return self._requests(features, reading)
 
     def _requests(self, features: tuple[int, ...], reading: Reading) -> tuple[Request, ...]:
@@ -85,12 +92,17 @@ class SparseRows(Rows):
         buffers = []
         for group in group_by_reading(requests):
             dense_column, dense_width = self._dense_columns(group)
-            values = group.reading.convert(self._matrix.data[entries])
+            values = self._matrix.data[entries]
+            if group.reading.encoding is None:
+                values = group.reading.convert(values)
             absent_value = np.nan if group.reading.absent_is_missing else 0
             block = np.full((dense_width, row_count), absent_value, values.dtype)
             # Of an entry stored twice the last counts, as in both trainers.
             block.reshape(-1)[dense_column[entry_columns] * np.intp(row_count) + entry_rows] = values
             wanted_columns = dense_column[group.columns].astype(np.intp)
+            if group.reading.encoding is not None:
+                block = _recoded(block[wanted_columns], group)
+                wanted_columns = np.arange(len(block))
             table[group.request_indices] = describe_columns(block.T, wanted_columns)
             buffers.append(block)
         return Piece(table, buffers)
@@ -101,6 +113,16 @@ class SparseRows(Rows):
         dense_column = np.zeros(self._width, np.int32)  # Zeroed lazily, so a great width costs little.
         dense_column[group.columns] = np.arange(1, dense_width)
         return dense_column, dense_width
+
+
+def _recoded(columns: Values, group: RequestGroup) -> Values:
+    names = map(column_name, group.columns.tolist())
+    return np.stack(
+        [
+            recode_numbers(name, labels, None, group.reading)
+            for name, labels in zip(names, columns, strict=True)
+        ]
+    )
 
 
 class CsrRows(SparseRows):

@@ -32,7 +32,7 @@ def _warn_of_conflicting_codes(members: Members, method: str, rows: Rows, option
     weighted = dict.fromkeys(weighted_members(members, options).schemas)
     fitting = []
     for schema in weighted if method == "explain" else dict.fromkeys(members.schemas):
-        if not schema.category_labels:
+        if not (schema.category_labels or schema.has_labels):
             continue
         try:
             rows.select(schema, (), options["columns"], options["unseen"])

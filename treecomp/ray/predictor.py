@@ -103,7 +103,7 @@ class Predictor:
     def _score_arrays(self, batch: Mapping[str, Array]) -> dict[str, Array]:
         schemas = self._schemas_in_use(batch, list(batch))
         features = self._feature_columns(list(batch), schemas)
-        if any(schema.categorical_features or _stores_labels(schema) for schema in schemas):
+        if any(schema.categorical_features or schema.has_labels for schema in schemas):
             raise InputError(
                 "This model has categorical features, and NumPy batches can corrupt those: a missing "
                 "category may become a real one, and integer labels lose their type. "
@@ -157,7 +157,7 @@ class Predictor:
                 is_read = name != self._key_column
             else:
                 is_read = stored_name(name, schema) in (schema.feature_names or ())
-            if is_read and not _stores_labels(schema):
+            if is_read and not schema.reads_labels:
                 raise InputError(
                     f"Column {name!r} holds categories, and the model stores no labels for them. Their "
                     "codes can differ from batch to batch, so store the training-time codes as numbers."
@@ -206,10 +206,6 @@ def _checked_options(model: Model | Ensemble, method: str, options: Options) -> 
     _, translated = in_our_spelling(members_of(model), bound.arguments, trainer_options)
     del translated["X"]
     return translated
-
-
-def _stores_labels(schema: Schema) -> bool:
-    return any(schema.category_labels or ())
 
 
 def _is_category(dtype: Any) -> bool:

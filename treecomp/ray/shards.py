@@ -120,8 +120,8 @@ def _from_pandas(rows: Rows, frame: Any, positions: list[int]) -> ShardableInput
 
 def _from_polars(rows: Rows, frame: Any, schemas: Sequence[Schema]) -> ShardableInput:
     has_categories = any(dtype.base_type().__name__ == "Categorical" for dtype in frame.dtypes)
-    models_store_labels = all(any(schema.category_labels or ()) for schema in schemas)
-    if has_categories and not models_store_labels:
+    models_read_labels = all(schema.reads_labels for schema in schemas)
+    if has_categories and not models_read_labels:
         import pyarrow as pa
 
         # The model takes the column's own codes, and polars would number the labels anew in each shard.
@@ -151,6 +151,8 @@ def _from_sparse(rows: Rows, matrix: Any) -> ShardableInput:
 def _from_array(rows: Rows, data: Any) -> ShardableInput:
     # Converted whole: a list's dtype, and so its rounding, depends on all of its rows.
     array = data if np.ma.isMaskedArray(data) else np.asarray(data)
+    if array.dtype.kind == "U" and not isinstance(data, np.ndarray):  # Its numbers must stay numbers.
+        array = np.asarray(data, object)
     if array.dtype.names:  # Each record is a row, whatever the array's shape.
         array = array.reshape(-1)
     return ShardableInput(rows, array.nbytes / rows.count, lambda start, stop: array[start:stop])

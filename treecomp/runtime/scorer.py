@@ -10,6 +10,7 @@ from treecomp.compiler import Task
 from treecomp.forest import Array
 from treecomp.inputs import Matching, Rows, Unseen, open_rows, rereadable
 from treecomp.inputs.frame import FrameRows
+from treecomp.inputs.matrix import MatrixRows
 from treecomp.inputs.rows import check_options
 from treecomp.inputs.sparse import SparseRows
 from treecomp.process.cpus import thread_count
@@ -19,6 +20,7 @@ from treecomp.runtime.cpython import CsrArrays
 from treecomp.runtime.linked_kernel import SPAN_SECONDS, LinkedKernel
 from treecomp.runtime.python_entry import PythonEntry, decline, make_python_entry
 from treecomp.runtime.readers import Readers, fields_of, may_have_reader
+from treecomp.runtime.readers.columns import MOST_ROWS
 from treecomp.runtime.results import without_single_axis
 from treecomp.runtime.selector import CodeSelector
 
@@ -27,11 +29,15 @@ class Scorer:
     def __init__(self, selector: CodeSelector) -> None:
         self._selector = selector
         self._schema = selector.stored.schema
-        # The first call that links the code for scores sets these four.
+        # The first call that links the code for scores sets these six.
         self._kernel: LinkedKernel | None = None
         self.default_iteration_count = 0
+        self._final_entry: PythonEntry = decline
+        self._raw_entry: PythonEntry = decline
+        # The same for the caller's own arrays, which may hold labels where an entry takes codes.
         self.final_entry: PythonEntry = decline
         self.raw_entry: PythonEntry = decline
+        self._takes_labels_in_arrays = self._schema.takes_labels_in_arrays
         self._span_entries: dict[bool, PythonEntry] = {}
         self._default_readers = Readers()
         self._readers: dict[tuple[Matching, Unseen], Readers] = {("name", None): self._default_readers}
@@ -58,14 +64,18 @@ class Scorer:
             matrix = (self._default_readers if is_default else self._readers_for(columns, unseen)).read(X)
             rows: object = X
             if matrix is not None:
-                rows = X = matrix
+                rows = matrix
+            elif self._takes_labels_in_arrays:
+                rows = None  # Entries decline it.
             elif type(X) in self._csr_classes and X.shape[1:] == (self._schema.feature_count,):
                 rows = CsrArrays((X.data, X.indices, X.indptr))
-            scores = self.raw_entry(rows, first, end) if raw else self.final_entry(rows, first, end)
+            scores = self._raw_entry(rows, first, end) if raw else self._final_entry(rows, first, end)
             if scores is None and type(rows) is np.ndarray and thread_count(n_jobs) == 1:
                 scores = self._span_entry(kernel, bool(raw))(rows, first, end)
             if scores is not None:
                 return scores
+            if matrix is not None:
+                X = MatrixRows(matrix, holds_codes=True)
         return without_single_axis(
             self.run("scores", X, start_iteration, num_iteration, columns, unseen, n_jobs, raw=bool(raw))
         )
@@ -88,7 +98,9 @@ class Scorer:
         readers = self._readers_for(columns, unseen)
         X = rereadable(X)
         matrix = readers.read(X)
-        rows = open_rows(X if matrix is None else matrix, [schema] if columns == "name" else [])
+        if matrix is not None:
+            X = MatrixRows(matrix, holds_codes=True)
+        rows = open_rows(X, [schema] if columns == "name" else [])
         kernel = self._selector.kernel_for(rows, task)
         plan = kernel.plan
         if plan.config.sparse and isinstance(rows, SparseRows):
@@ -99,7 +111,7 @@ class Scorer:
         if base_margin is not None:
             margins = base_margins(base_margin, schema, (rows.count, plan.output_count), plan.result_dtype)
         results = kernel.run(rows, requests, iterations=iterations, raw=raw, margins=margins, n_jobs=n_jobs)
-        if matrix is None:
+        if rows is not X:
             self._learn(X, rows, columns, unseen)
         return results
 
@@ -124,13 +136,20 @@ class Scorer:
                 return
             kernel = self._selector.kernel()
             self.default_iteration_count = kernel.plan.default_iteration_count
-            self.raw_entry = make_python_entry(kernel, schema, raw=True)
-            self.final_entry = make_python_entry(kernel, schema, raw=False)
+            self._raw_entry = make_python_entry(kernel, schema, raw=True)
+            self._final_entry = make_python_entry(kernel, schema, raw=False)
+            if not self._takes_labels_in_arrays:
+                self.raw_entry = self._raw_entry
+                self.final_entry = self._final_entry
             self._kernel = kernel
         readers = self._readers_for(columns, unseen)
         if isinstance(rows, SparseRows):
             if X.format == "csr":
                 self._csr_classes.add(type(X))
+        elif self._takes_labels_in_arrays and not isinstance(rows, FrameRows):
+            if isinstance(rows, MatrixRows) and rows.count <= MOST_ROWS:
+                fields = fields_of(rows.match(schema, unseen), kernel.plan.features, unseen)
+                readers.learn_label_array(kernel.addresses, X, fields)
         elif not isinstance(rows, FrameRows):
             readers.learn_lists(kernel.addresses, X, schema)
         elif may_have_reader(rows, columns):

@@ -85,7 +85,8 @@ def emit_read_lists(f: Function) -> None:
                     has_wide_integer.value |= abs(out[index]) >= _EXACT_INTEGERS
             reader.give_up_if(~is_read.value)
 
-    rounds = has_none.value | (~has_float.value & (reader.context.rounds_integer_lists != 0))
+    rounds = has_none.value & (reader.context.rounds_object_lists != 0)
+    rounds |= ~has_float.value & (reader.context.rounds_integer_lists != 0)
     reader.give_up_if(has_wide_integer.value & (has_none.value | ~has_float.value))  # They round only once.
     with f.when(rounds), f.range(0, row_count * reader.width) as index:
         reader.out[index] = reader.out[index].to(F32).to(F64)

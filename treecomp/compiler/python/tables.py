@@ -140,6 +140,7 @@ READER_CONTEXT = record(
     field_count="<i8",
     # For lists of numbers, which have `field_count` in a row and no fields.
     rounds_integer_lists="<i8",
+    rounds_object_lists="<i8",  # Those that hold None.
 )
 
 # The readers of frames, which fill [output][row]. They return 1, or 0 to decline. `source` is the address of

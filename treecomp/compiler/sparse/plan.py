@@ -26,10 +26,12 @@ _MOST_CORRECTED_CONDITIONS = 32  # Of one column. With more, binning its whole g
 
 
 def takes_sparse_rows(forest: Forest) -> bool:
-    """Whether the model gets the sparse kernels. Linear leaves read whole columns."""
+    """Whether the model gets the sparse kernels. Linear leaves and recoding read whole columns."""
+    if forest.is_linear or forest.schema.takes_labels_in_arrays:
+        return False
     is_wide = forest.schema.feature_count > _MOST_NARROW_FEATURES
     features = forest.used_features
-    return is_wide and not forest.is_linear and len(features) > 0 and int(features[-1]) < FEATURE_LIMIT
+    return is_wide and len(features) > 0 and int(features[-1]) < FEATURE_LIMIT
 
 
 def plan_sparse(forest: Forest, binning: Binning, key_groups: Array | None) -> SparseTables:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from treecomp.errors import UnsupportedModelError, require
-from treecomp.forest import Array, Forest, Label, Schema, SplitKind, positions, starts
+from treecomp.forest import Array, Forest, Label, Schema, SplitKind, Summation, positions, starts
 from treecomp.forest.limits import OUTPUT_LIMIT
 from treecomp.importers.columns import column, counts
 from treecomp.importers.fields import Fields, get, get_count, quoted, unknown
@@ -57,6 +57,8 @@ def to_forest(model: LightgbmModel, options: Fields) -> Forest:
         objective=objective.name,
         input_precision="float64",
         sum_precision="float64",
+        summation=Summation.MARGIN_FIRST,
+        sum_scale=1.0,
         link=objective.link,
         link_scale=objective.link_scale,
         averaged=bool(header.get("average_output")),

@@ -123,7 +123,8 @@ class RoutedScorer:
         source_numbers = []
         reading_numbers = []
         for request in requests:
-            if request.reading.encoding is None:
+            encoding = request.reading.encoding
+            if encoding is None or not (encoding.codebook.labels and isinstance(rows, FrameRows)):
                 source_numbers.append(self._number_of(request))
                 reading_numbers.append(UNREAD)
                 continue

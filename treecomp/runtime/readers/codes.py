@@ -28,7 +28,8 @@ class LabelCodes(dict[Any, float]):
 
     def __call__(self, value: Any) -> float | None:
         code = _code(self._encoding, self._value_type(value))
-        is_long_and_unseen = code != code and isinstance(value, str) and len(value) > _LONGEST_UNSEEN_TEXT
+        is_unlisted = code != code or not self._encoding.codebook.labels
+        is_long_and_unseen = is_unlisted and isinstance(value, str) and len(value) > _LONGEST_UNSEEN_TEXT
         if code is not None and not is_long_and_unseen:
             if len(self) >= len(self._encoding.codebook.labels) + _MOST_UNSEEN_LABELS:
                 self.clear()

@@ -46,6 +46,11 @@ class Field(NamedTuple):
         return self.is_read and self.request.reading.encoding is not None
 
     @property
+    def refuses_missing(self) -> bool:
+        encoding = self.request.reading.encoding
+        return self.is_read and encoding is not None and encoding.codebook.refuses_missing
+
+    @property
     def accepted(self) -> frozenset[Kind]:
         """The kinds of value that the general path would read in the same way."""
         if self.content is Kind.CATEGORY:

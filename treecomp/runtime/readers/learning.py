@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
@@ -15,7 +16,7 @@ from treecomp.process.libraries import is_instance
 from treecomp.runtime import cpython
 from treecomp.runtime.readers.arrays import arrays_reader
 from treecomp.runtime.readers.columns import MOST_ROWS, most_rows
-from treecomp.runtime.readers.containers import dict_reader, list_reader
+from treecomp.runtime.readers.containers import dict_reader, label_array_reader, list_reader
 from treecomp.runtime.readers.fields import Addresses, Field, Reader
 
 _MOST_READERS = 16  # For one class of input.
@@ -43,6 +44,11 @@ class Readers:
         if type(data) in (list, tuple) and cpython.is_supported():
             self._add(type(data), (), list_reader(addresses, schema))
 
+    def learn_label_array(self, addresses: Addresses, data: Any, fields: Sequence[Field]) -> None:
+        """The same for arrays and lists, for a model that reads labels from them."""
+        if type(data) in (list, tuple, np.ndarray) and cpython.is_supported():
+            self._add(type(data), tuple(fields), label_array_reader(addresses, fields, data))
+
     def learn(self, addresses: Addresses, data: Any, rows: FrameRows, fields: Sequence[Field]) -> None:
         """Read data like this from now on, if native code can. `rows` is the data, opened."""
         if fields and cpython.is_supported() and (reader := _make_reader(addresses, data, rows, fields)):
@@ -51,9 +57,22 @@ class Readers:
     def _add(self, data_type: type, fields: tuple[Field, ...], reader: Reader) -> None:
         key = fields, reader.layout
         others = [each for each in self._by_layout.get(data_type, {}).items() if each[0] != key]
-        by_layout = dict([*others, (key, reader.read)][-_MOST_READERS:])
+        by_layout = dict([*others, (key, _refusing_missing(reader.read, fields))][-_MOST_READERS:])
         self._by_layout[data_type] = by_layout
         self._newest_first[data_type] = tuple(reversed(by_layout.values()))
+
+
+def _refusing_missing(read: _Read, fields: Sequence[Field]) -> _Read:
+    """Native code takes a missing value in any field. Where it is an error, the general path must see it."""
+    columns = np.array([number for number, field in enumerate(fields) if field.refuses_missing], np.intp)
+    if not len(columns):
+        return read
+
+    def read_whole(data: Any) -> Array | None:
+        matrix = read(data)
+        return None if matrix is None or math.isnan(np.add.reduce(matrix[:, columns], None)) else matrix
+
+    return read_whole
 
 
 def may_have_reader(rows: FrameRows, columns: Matching) -> bool:
