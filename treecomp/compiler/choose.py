@@ -46,11 +46,14 @@ def choose_config(forest: Forest, target: Target, task: Task) -> KernelConfig:
         lookup=lookup,
         leaf_lanes=_leaf_lanes(forest) if task == "scores" else 1,
         categorical=bool((forest.kind == SplitKind.CATEGORICAL).any()),
+        combinations=forest.combination_count > 0,
         linear=forest.is_linear and task == "scores",
         sparse=takes_sparse_rows(forest),
     )
     if task == "explain":  # SHAP routes no rows.
         return config
+    if forest.is_symmetric:
+        return replace(config, symmetric=True, top_leaves=1 << forest.depth, tree_leaves=1 << forest.depth)
     reach_probability = reach_probabilities(forest)
     if walk_pays(forest, reach_probability, config.block_rows):
         return replace(config, walk=compared_precision(forest), sparse=False)

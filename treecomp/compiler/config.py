@@ -63,6 +63,8 @@ class KernelConfig:
     summation: Summation = Summation.MARGIN_FIRST
     leaf_lanes: int = 1  # How many of a leaf's outputs are added at once.
     categorical: bool = False
+    combinations: bool = False
+    symmetric: bool = False  # Whether its splits are the bits of its leaf numbers, so that it has no routes.
     linear: bool = False
     sparse: bool = False  # Whether it reads CSR matrices as they are.
     walk: Precision | None = None  # If the walk kernel takes the place of the others: what it compares in.
@@ -76,9 +78,19 @@ class KernelConfig:
         return self.task == "scores" and not self.walk
 
     @property
+    def keeps_all_columns(self) -> bool:
+        """Whether a later kernel reads a block's staged columns. Otherwise each group replaces the last."""
+        return self.linear or self.combinations
+
+    @property
     def top_bits(self) -> int:
         """The bits of a leaf's number in a top."""
         return self.top_leaves.bit_length() - 1
+
+    @property
+    def symmetric_depth(self) -> int:
+        """0 unless the trees are symmetric."""
+        return self.top_bits if self.symmetric else 0
 
     @property
     def planes_per_tree(self) -> int:

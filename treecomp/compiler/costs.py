@@ -22,6 +22,7 @@ MOST_CACHED_SPLITS = 28_000
 
 # The block kernel, for each row.
 BIN_VALUE = 3.5
+COMBINATION = 8.0
 LOADED_LEAF = 0.95  # For each tree, like the next two.
 SHUFFLED_LEAF = 0.7
 BLENDED_LEAF = 0.3
@@ -31,6 +32,8 @@ VECTOR_ROWS = 32  # A short block is filled up to a multiple of this.
 # The row kernel.
 ROW_KEY = 7.0
 ROW_TREE = 3.0
+ROW_COMBINATION = 25.0
+ROW_SYMMETRIC_SPLIT = 1.3
 ROW_TAIL_SPLIT = 1.0  # For each split of a tail that the row reaches.
 ROW_TAIL_WAIT = 14.0  # Trees in lockstep wait for one another: for each, times the root of their mean depth.
 ROW_UNCACHED_SPLIT = 4.0  # More for each such split, in trees that each outgrow the first-level cache.

@@ -17,6 +17,7 @@ from treecomp.compiler.binning.emit_masks import emit_masks
 from treecomp.compiler.block.emit_leaf_numbers import emit_leaf_numbers
 from treecomp.compiler.block.emit_route import emit_route
 from treecomp.compiler.block.emit_sums import emit_sum
+from treecomp.compiler.combinations.emit import emit_combination_keys, emit_combination_masks
 from treecomp.compiler.config import KernelConfig
 from treecomp.compiler.driver.emit import emit_driver
 from treecomp.compiler.ensemble.emit import emit_ensemble
@@ -69,6 +70,8 @@ def _mask_kernels(config: KernelConfig) -> dict[str, Kernel]:
     }
     if config.categorical:
         stages["categorical"] = kernel(emit_categorical, ["block_rows"])
+    if config.combinations:
+        stages["combination_masks"] = kernel(emit_combination_masks, ["block_rows"])
     if config.sparse:
         stages["sparse_masks"] = kernel(
             emit_sparse_masks, ["block_rows", "lookup", "categorical"], callees=_names(stages)
@@ -76,16 +79,18 @@ def _mask_kernels(config: KernelConfig) -> dict[str, Kernel]:
     if config.task == "explain":
         stages["explain"] = kernel(emit_explain, ["block_rows", "precision", "summation"])
     else:
-        stages["route"] = kernel(
-            emit_route,
-            ["block_rows", "instruction_set", "top_leaves", "has_tail", "leaf_number_bits", "chunk_trees"],
-        )
+        trees = ["symmetric", "top_leaves", "has_tail", "leaf_number_bits", "chunk_trees"]
+        stages["route"] = kernel(emit_route, ["block_rows", "instruction_set", *trees])
     if config.task == "leaves":
         stages["leaf_numbers"] = kernel(emit_leaf_numbers, ["block_rows", "leaf_number_bits"])
     elif config.task == "scores":
         leaf_layout = ["leaf_number_bits", "leaf_lanes", "leaf_lookup", "leaf_table_size"]
         stages["sum"] = kernel(emit_sum, ["block_rows", "precision", "linear", *leaf_layout])
-        stages["row"] = kernel(emit_row, ["precision", "lookup", "categorical", "linear", "leaf_lanes"])
+        stages["row"] = kernel(
+            emit_row, ["precision", "lookup", "categorical", "linear", "leaf_lanes", "symmetric_depth"]
+        )
+        if config.combinations:
+            stages["combination_keys"] = kernel(emit_combination_keys, [])
         if config.sparse:
             stages["sparse_keys"] = kernel(emit_sparse_keys, [])
     return stages

@@ -40,5 +40,7 @@ def _condition(forest: Forest, split: int) -> str:
     """Features go by number, since their names may hold anything."""
     if forest.kind[split] == SplitKind.CATEGORICAL:
         return f"the category of feature {forest.feature[split]}"
+    if forest.kind[split] == SplitKind.COMBINATION:
+        return f"a combination with feature {forest.feature[split]}"
     missing = "" if forest.default_left[split] else ", or missing"
     return f"feature {forest.feature[split]} > {forest.threshold[split]}{missing}"

@@ -7,11 +7,13 @@ from __future__ import annotations
 
 import numpy as np
 
-from treecomp.forest import Array, Forest
+from treecomp.forest import Array, Forest, positions
 
 
 def reach_probabilities(forest: Forest) -> Array:
     """Per split, the chance that a row reaches it, by the training data. Without any, each side gets half."""
+    if forest.is_symmetric:
+        return np.ones(forest.split_count)
     covers = np.concatenate([forest.split_cover, forest.leaf_cover])
     child_fractions = np.full((forest.split_count, 2), 0.5)
     if len(covers):
@@ -77,6 +79,13 @@ def number_children_in_pairs(forest: Forest, splits: Array, node_index: Array, f
     left_index = first_index + 2 * np.arange(len(splits))
     node_index[forest.children[splits]] = left_index[:, None] + [0, 1]
     return left_index
+
+
+def by_tree_and_bit(forest: Forest, per_split: Array, *, padding: int) -> Array:
+    """For symmetric trees: [tree][bit of a leaf's number], padded to the depth of the deepest."""
+    table = np.full((forest.tree_count, forest.depth), padding)
+    table[forest.split_tree, positions(np.diff(forest.tree_start))] = per_split
+    return table
 
 
 def in_lanes(leaves: Array, lanes: int) -> Array:

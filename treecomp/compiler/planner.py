@@ -9,13 +9,15 @@ import numpy as np
 
 from treecomp.compiler import costs
 from treecomp.compiler.binning.plan import plan_binning
-from treecomp.compiler.block.plan import block_cycles, plan_block
+from treecomp.compiler.block.plan import NO_ROUTES, block_cycles, plan_block
 from treecomp.compiler.block.plan_top import routed_splits
+from treecomp.compiler.combinations.plan import plan_combinations
 from treecomp.compiler.config import KernelConfig
 from treecomp.compiler.model_tables import ModelTables
 from treecomp.compiler.nodes import reach_probabilities
 from treecomp.compiler.plan import Plan, pack_routes
 from treecomp.compiler.row.plan import plan_row
+from treecomp.compiler.row.plan_symmetric import plan_symmetric_row
 from treecomp.compiler.scores.plan_linear import plan_linear
 from treecomp.compiler.shap.plan import plan_shap
 from treecomp.compiler.sparse.plan import binned_channel_count, plan_sparse
@@ -23,8 +25,7 @@ from treecomp.compiler.tables import TableGroup, assemble
 from treecomp.compiler.tree_order import order_trees
 from treecomp.compiler.walk.plan import plan_walk, walk_cycles
 from treecomp.forest import Array, Forest
-
-_NO_ROUTES = np.zeros(0, np.uint8)
+from treecomp.forest.symmetric import expanded
 
 
 class _KernelPlans(NamedTuple):
@@ -32,13 +33,15 @@ class _KernelPlans(NamedTuple):
     row_cycles: float  # As for the seconds of a `Plan`, like the next two.
     sparse_row_cycles: float
     single_row_cycles: float
-    routes: Array = _NO_ROUTES
+    routes: Array = NO_ROUTES
     mask_count: int = 0
     row_kernel_below: int = 0
 
 
 def make_plan(forest: Forest, config: KernelConfig) -> Plan:
     """`config` must suit the forest, as that from `choose_config` does."""
+    if forest.is_symmetric and not config.symmetric:
+        forest = expanded(forest)
     forest, tree_order, first_trees = order_trees(forest, config)
     kernels = (_plan_walking if config.walk else _plan_masking)(forest, config, tree_order)
     model = ModelTables(
@@ -83,6 +86,8 @@ def _plan_walking(forest: Forest, config: KernelConfig, tree_order: Array) -> _K
 def _plan_masking(forest: Forest, config: KernelConfig, tree_order: Array) -> _KernelPlans:
     binning = plan_binning(forest, config)
     groups: list[TableGroup] = [binning.numeric, binning.categorical]
+    if config.combinations:
+        groups.append(plan_combinations(forest, binning.first_combination_mask))
 
     reach_probability = reach_probabilities(forest)
     in_top = routed_splits(forest, config, reach_probability)
@@ -91,7 +96,7 @@ def _plan_masking(forest: Forest, config: KernelConfig, tree_order: Array) -> _K
     single_row_cycles = finishing_cycles + block.per_block
     row_kernel_below = 0
     row = None
-    routes = _NO_ROUTES
+    routes = NO_ROUTES
     shap_cycles = 0.0
 
     if config.task == "explain":
@@ -99,10 +104,12 @@ def _plan_masking(forest: Forest, config: KernelConfig, tree_order: Array) -> _K
         groups.append(shap_tables)
     else:
         leaves = _leaf_contents(forest, config)
-        if config.task == "scores" and (
-            row := plan_row(forest, config, binning, reach_probability, leaves, tree_order)
-        ):
-            groups += row.tables
+        if config.task == "scores" and config.symmetric:
+            row = plan_symmetric_row(forest, config, binning, leaves, tree_order)
+        elif config.task == "scores":
+            row = plan_row(forest, config, binning, reach_probability, leaves, tree_order)
+        if row:
+            groups += [row.bins, *row.trees]
             single_row_cycles = finishing_cycles + row.key_cycles + row.tree_cycles
             row_kernel_below = min(config.block_rows, block.break_even_rows(single_row_cycles))
         block_tables, routes = plan_block(forest, config, binning.splits.mask, in_top, leaves, tree_order)
@@ -112,7 +119,7 @@ def _plan_masking(forest: Forest, config: KernelConfig, tree_order: Array) -> _K
 
     sparse_block = block
     if config.sparse:
-        sparse = plan_sparse(forest, binning, row.tables[0].groups if row else None)
+        sparse = plan_sparse(forest, binning, row.bins.groups if row else None)
         channel_count = binned_channel_count(binning, sparse)
         sparse_block = block_cycles(forest, config, binning, reach_probability, in_top, channel_count)
         if row:

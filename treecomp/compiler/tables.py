@@ -44,6 +44,7 @@ class Section(IntEnum):
     SHAP = 8
     SPARSE = 9
     WALK = 10
+    COMBINATIONS = 11
 
 
 def number(dtype: str = "<i8") -> Any:

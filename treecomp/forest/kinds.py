@@ -16,6 +16,7 @@ class SplitKind(IntEnum):
     NUMERIC = 0  # x <= threshold; NaN is missing. A NaN threshold sends every number right.
     ZERO_MISSING = 1  # The same, and |x| <= ZERO_BAND is missing too.
     CATEGORICAL = 2  # x, truncated, is in the split's set; NaN is missing.
+    COMBINATION = 3  # One of the answers of a combination of features is 0. See `combinations.py`.
 
 
 class Summation(StrEnum):

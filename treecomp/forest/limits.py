@@ -10,6 +10,8 @@ MAX_FEATURES = 1 << 24
 MAX_OUTPUTS = 1 << 16
 MAX_SPLITS = 1 << 25
 MAX_DEPTH = 10_000
+MAX_SYMMETRIC_DEPTH = 16
+MAX_LEAF_VALUES = 1 << 27
 MAX_CATEGORY = 1 << 26
 
 
@@ -34,3 +36,12 @@ OUTPUT_LIMIT = Limit("number of outputs", MAX_OUTPUTS, "Train several models, ea
 SPLIT_LIMIT = Limit("number of splits", MAX_SPLITS, "Save fewer iterations, or train smaller trees.")
 DEPTH_LIMIT = Limit("tree depth", MAX_DEPTH, "Train it with a max_depth within the limit.")
 CATEGORY_LIMIT = Limit("category code", MAX_CATEGORY - 1, "Number the categories from 0, and train it again.")
+SYMMETRIC_DEPTH_LIMIT = Limit("symmetric tree depth", MAX_SYMMETRIC_DEPTH, "Train it with a smaller depth.")
+VALUE_LIMIT = Limit(
+    "number of leaf values", MAX_LEAF_VALUES, "Save fewer iterations, or train smaller trees."
+)
+EXPANDED_SPLIT_LIMIT = Limit(
+    "number of splits, with its symmetric trees written out for SHAP values,",
+    MAX_SPLITS,
+    "Ask the trainer for them.",
+)

@@ -3,19 +3,22 @@
 A tree with s splits has s + 1 leaves. Tree t owns the splits from `tree_start[t]` and the leaves from
 `tree_start[t] + t`. Children are numbered within their tree: c >= 0 is a split that comes after its
 parent, and c < 0 is the leaf ~c. The root is the first split, or the only leaf.
+
+In a *symmetric* forest, `left` and `right` are empty. A tree with s splits then has 2 ** s leaves, and bit i
+of a row's leaf number is 1 if split i sends it right. It has no nodes: see `symmetric.expanded`.
 """
 
 from __future__ import annotations
 
 import json
-from dataclasses import dataclass, field, fields
+from dataclasses import MISSING, dataclass, field, fields
 from typing import Any
 
 import numpy as np
 
 from treecomp.forest import validation
-from treecomp.forest.arrays import Array
-from treecomp.forest.kinds import Link, Precision, Summation
+from treecomp.forest.arrays import Array, starts
+from treecomp.forest.kinds import Link, Precision, SplitKind, Summation
 from treecomp.forest.limits import DEPTH_LIMIT
 from treecomp.forest.schema import Schema
 from treecomp.process.forks import cached_property
@@ -51,7 +54,8 @@ class Forest:
 
     kind: Array = _array("u1")  # Per split, like the six that follow.
     feature: Array = _array("<i4")
-    threshold: Array = _array("<f8")  # For a categorical split, the number of its set.
+    # For a categorical split, the number of its set. For a combination, ANSWER_BITS * its number + the bit.
+    threshold: Array = _array("<f8")
     default_left: Array = _array("?")
     left: Array = _array("<i4")
     right: Array = _array("<i4")
@@ -59,6 +63,16 @@ class Forest:
 
     set_start: Array = _array("<i4", optional=True)  # Per set, and one more: its first category.
     set_category: Array = _array("<i4", optional=True)
+
+    # Combinations of features. The `feature` of a split on one is any of its parts'.
+    part_start: Array = _array("<i4", optional=True)  # Per combination, and one more, like the next.
+    key_start: Array = _array("<i4", optional=True)
+    unknown_answers: Array = _array("u1", optional=True)  # Per combination.
+    part_kind: Array = _array("u1", optional=True)  # Per part, like the next two.
+    part_feature: Array = _array("<i4", optional=True)
+    part_value: Array = _array("<f8", optional=True)
+    key: Array = _array("<u8", optional=True)  # Each combination's ascend.
+    key_answers: Array = _array("u1", optional=True)
 
     leaf_value: Array = _array("<f8")  # (leaves, width): a leaf adds to `width` outputs in a row.
     leaf_id: Array = _array("<i4")  # The trainer's own number for the leaf.
@@ -89,7 +103,7 @@ class Forest:
 
     @property
     def leaf_count(self) -> int:
-        return self.split_count + self.tree_count
+        return int(self.leaf_start[-1])
 
     @property
     def node_count(self) -> int:
@@ -108,13 +122,32 @@ class Forest:
     def is_linear(self) -> bool:
         return len(self.term_start) > 0
 
+    @property
+    def is_symmetric(self) -> bool:
+        return self.split_count > 0 and not len(self.left)
+
+    @property
+    def combination_count(self) -> int:
+        return len(self.unknown_answers)
+
+    @property
+    def depth(self) -> int:
+        return int(np.diff(self.tree_start).max()) if self.is_symmetric else len(self.levels)
+
+    @property
+    def is_numeric(self) -> Array:
+        """Per split, whether it compares with a threshold."""
+        return self.kind <= SplitKind.ZERO_MISSING
+
     @cached_property
     def used_features(self) -> Array:
-        return np.union1d(self.feature, self.term_feature)
+        return np.unique(np.concatenate([self.feature, self.term_feature, self.part_feature]))
 
     @cached_property
     def leaf_start(self) -> Array:
         """Per tree, and one more: its first leaf."""
+        if self.is_symmetric:
+            return starts(1 << np.diff(self.tree_start).astype(np.int64))
         return self.tree_start + np.arange(self.tree_count + 1)
 
     @cached_property
@@ -130,6 +163,7 @@ class Forest:
     @cached_property
     def children(self) -> Array:
         """(splits, 2): left and right as forest-wide node numbers. All splits come first, then all leaves."""
+        assert not self.is_symmetric
         within_tree = np.column_stack([self.left, self.right]).astype(np.int64)
         tree = self.split_tree[:, None]
         as_split = self.tree_start[tree] + within_tree
@@ -157,9 +191,10 @@ class Forest:
         """Return a line of JSON, with the scalars and the arrays' shapes, and then the arrays."""
         head = {f.name: getattr(self, f.name) for f in fields(self) if f.name not in ARRAY_TYPES}
         head["schema"] = self.schema.to_json()
-        head["arrays"] = [(name, dtype, getattr(self, name).shape) for name, dtype in ARRAY_TYPES.items()]
+        names = [name for name in ARRAY_TYPES if name not in _OPTIONAL_ARRAYS or len(getattr(self, name))]
+        head["arrays"] = [(name, ARRAY_TYPES[name], getattr(self, name).shape) for name in names]
         line = json.dumps(head, sort_keys=True).encode() + b"\n"
-        return b"".join([line, *(getattr(self, name).tobytes() for name in ARRAY_TYPES)])
+        return b"".join([line, *(getattr(self, name).tobytes() for name in names)])
 
     @classmethod
     def from_bytes(cls, data: bytes) -> Forest:
@@ -175,3 +210,4 @@ class Forest:
 
 
 ARRAY_TYPES: dict[str, str] = {f.name: f.metadata["dtype"] for f in fields(Forest) if f.metadata}
+_OPTIONAL_ARRAYS = {f.name for f in fields(Forest) if f.default_factory is not MISSING}

@@ -8,8 +8,15 @@ import numpy as np
 
 from treecomp.errors import require
 from treecomp.forest.arrays import Array
+from treecomp.forest.combinations import ANSWER_BITS, PartKind
 from treecomp.forest.kinds import SplitKind
-from treecomp.forest.limits import CATEGORY_LIMIT, FEATURE_LIMIT, OUTPUT_LIMIT, SPLIT_LIMIT
+from treecomp.forest.limits import (
+    CATEGORY_LIMIT,
+    FEATURE_LIMIT,
+    OUTPUT_LIMIT,
+    SPLIT_LIMIT,
+    SYMMETRIC_DEPTH_LIMIT,
+)
 
 if TYPE_CHECKING:
     from treecomp.forest.trees import Forest
@@ -28,11 +35,14 @@ def frozen_array(name: str, values: Array, dtype: str) -> Array:
 
 def check_forest(forest: Forest) -> None:
     _check_counts(forest)
+    _check_sizes(forest)
     _check_lengths(forest)
     _check_starts(forest)
     _check_values(forest)
-    _check_children(forest)
-    forest.levels  # noqa: B018  Computing them checks the depth.
+    _check_combinations(forest)
+    if not forest.is_symmetric:
+        _check_children(forest)
+        forest.levels  # noqa: B018  Computing them checks the depth.
 
 
 def _check_counts(forest: Forest) -> None:
@@ -48,22 +58,37 @@ def _check_counts(forest: Forest) -> None:
     )
 
 
+def _check_sizes(forest: Forest) -> None:
+    """The number of leaves follows from the trees' sizes."""
+    found = len(forest.tree_start)
+    require(
+        found == forest.tree_count + 1, f"tree_start has {found} entries in place of {forest.tree_count + 1}"
+    )
+    require(_partitions(forest.tree_start, forest.split_count), "its trees' sizes do not add up")
+    if forest.is_symmetric:
+        SYMMETRIC_DEPTH_LIMIT.check(forest.depth)
+
+
 def _check_lengths(forest: Forest) -> None:
-    lengths = dict.fromkeys(("feature", "threshold", "default_left", "left", "right"), forest.split_count)
-    lengths |= {"tree_start": forest.tree_count + 1}
+    node_count = 0 if forest.is_symmetric else forest.split_count
+    lengths = dict.fromkeys(("feature", "threshold", "default_left"), forest.split_count)
+    lengths |= {"left": node_count, "right": node_count}
     lengths |= {"leaf_value": forest.leaf_count, "leaf_id": forest.leaf_count}
     lengths |= {"term_coefficient": len(forest.term_feature)}
     if len(forest.split_cover) or len(forest.leaf_cover):
-        lengths |= {"split_cover": forest.split_count, "leaf_cover": forest.leaf_count}
+        lengths |= {"split_cover": node_count, "leaf_cover": forest.leaf_count}
     if forest.is_linear or len(forest.term_feature):
         lengths |= {"leaf_constant": forest.leaf_count, "term_start": forest.leaf_count + 1}
+    lengths |= dict.fromkeys(("part_feature", "part_value"), len(forest.part_kind))
+    lengths |= {"key_answers": len(forest.key)}
+    if forest.combination_count or len(forest.part_kind) or len(forest.key):
+        lengths |= dict.fromkeys(("part_start", "key_start"), forest.combination_count + 1)
     for name, length in lengths.items():
         found = len(getattr(forest, name))
         require(found == length, f"{name} has {found} entries in place of {length}")
 
 
 def _check_starts(forest: Forest) -> None:
-    require(_partitions(forest.tree_start, forest.split_count), "its trees' sizes do not add up")
     require(
         _partitions(forest.iteration_start, forest.tree_count), "its iterations do not add up to its trees"
     )
@@ -98,6 +123,20 @@ def _check_values(forest: Forest) -> None:
     if forest.is_linear:
         is_float64 = forest.input_precision == forest.sum_precision == "float64"
         require(width == 1 and is_float64, "its linear leaves are not float64 scalars")
+
+
+def _check_combinations(forest: Forest) -> None:
+    answers = forest.threshold[forest.kind == SplitKind.COMBINATION]
+    answers_exist = _are_indices(answers, ANSWER_BITS * forest.combination_count)
+    require(answers_exist and (answers == np.floor(answers)).all(), "a split's combination does not exist")
+    if not forest.combination_count:
+        return
+    has_parts = _partitions(forest.part_start, len(forest.part_kind)) and np.diff(forest.part_start).all()
+    require(has_parts and _partitions(forest.key_start, len(forest.key)), "its combinations do not add up")
+    require(_are_indices(forest.part_kind, len(PartKind)), "a combination has a part of an unknown kind")
+    require(np.isfinite(forest.part_value).all(), "a combination tests for a value that is not finite")
+    descents = np.flatnonzero(forest.key[1:] <= forest.key[:-1]) + 1
+    require(np.isin(descents, forest.key_start).all(), "a combination has a key twice, or out of order")
 
 
 def _check_children(forest: Forest) -> None:

@@ -20,9 +20,9 @@ def family_table() -> dict[str, Family]:
 
     The folders are imported at first use, since an artifact or a cached file needs no parser.
     """
-    from treecomp.importers import lightgbm, xgboost
+    from treecomp.importers import catboost, lightgbm, xgboost
 
-    return {family.library: family for family in (lightgbm.FAMILY, xgboost.FAMILY)}
+    return {family.library: family for family in (lightgbm.FAMILY, xgboost.FAMILY, catboost.FAMILY)}
 
 
 def document_formats() -> list[DocumentFormat]:

@@ -27,7 +27,6 @@ ARTIFACT_ADVICE = "This is a compiled treecomp artifact, not a trainer's model. 
 # In each table, the first pattern that matches the start of the data decides.
 # These can start as a model's JSON does.
 _OTHER_JSON = {
-    rb'\s*\{\s*"(ctr_data|features_info|model_info|oblivious_trees)"': other_library("CatBoost's JSON"),
     rb'\s*\{\s*"(threshold_type|num_feature)"': conversion("Treelite's JSON dump"),
     rb'\{"[^{\n]*\}\r?\n\{"': not_a_model("data in JSON Lines"),
 }
@@ -35,7 +34,6 @@ _SIGNATURES = {
     re.escape(ARTIFACT_MAGIC): Refusal(ModelError, ARTIFACT_ADVICE),
     # Other libraries' models. The first is a pickle too, so it comes before those.
     rb"\x80\x02\x8a\x0a\x6c\xfc\x9c\x46": other_library("a PyTorch file"),
-    rb"CBM1": other_library("a CatBoost model"),
     rb"\x89HDF": other_library("an HDF5 file, such as Keras writes"),
     rb'.{4}\x00{4}\{"[^\x00]*"(dtype|data_offsets)"': other_library("a safetensors file"),
     rb"\x08.\x12.*\x0a.feature_0\x1a": conversion("a Core ML model"),

@@ -15,7 +15,7 @@ from treecomp.cache.sizes import format_size
 from treecomp.cache.sources import files_by_name
 from treecomp.cli.opening import outdated_advice
 from treecomp.description import categories
-from treecomp.forest import Forest, SplitKind
+from treecomp.forest import Forest
 from treecomp.importers import import_forest, read_source
 from treecomp.portable import members_of
 from treecomp.targets import Target, shortfall
@@ -73,9 +73,9 @@ def _describe_forest(forest: Forest) -> Facts:
         "iterations": forest.iteration_count,
         "trees": forest.tree_count,
         "splits": forest.split_count,
-        "categorical_splits": int((forest.kind == SplitKind.CATEGORICAL).sum()),
+        "categorical_splits": int((~forest.is_numeric).sum()),
         "most_leaves": int(np.diff(forest.leaf_start).max(initial=0)),
-        "most_depth": len(forest.levels),
+        "most_depth": forest.depth,
         "linear_leaves": forest.is_linear,
         "features": forest.schema.feature_count,
         "used_features": len(forest.used_features),

@@ -1,4 +1,4 @@
-"""Plan the conditions of all splits, numeric and categorical."""
+"""Plan the conditions of all splits, numeric and categorical, and number all the masks."""
 
 from __future__ import annotations
 
@@ -18,6 +18,7 @@ from treecomp.compiler.binning.tables import (
 from treecomp.compiler.config import KernelConfig
 from treecomp.compiler.tables import require_room
 from treecomp.forest import Forest, SplitKind
+from treecomp.forest.combinations import ANSWER_BITS
 
 
 class Binning(NamedTuple):
@@ -25,22 +26,28 @@ class Binning(NamedTuple):
     categorical: CategoricalTables
     splits: SplitConditions  # For every split of the forest.
     first_set_mask: int
+    first_combination_mask: int
     mask_count: int
 
 
 def plan_binning(forest: Forest, config: KernelConfig) -> Binning:
     is_categorical = forest.kind == SplitKind.CATEGORICAL
+    is_numeric = forest.is_numeric
     column = np.searchsorted(forest.used_features, forest.feature)
-    numeric, numeric_conditions = plan_numeric(forest, config, np.flatnonzero(~is_categorical), column)
+    numeric, numeric_conditions = plan_numeric(forest, config, np.flatnonzero(is_numeric), column)
     first_set_mask = FIRST_CONDITION_MASK + len(numeric.conditions)
     categorical, set_conditions = plan_categorical(
         forest, np.flatnonzero(is_categorical), column, first_set_mask
     )
-    mask_count = first_set_mask + SETS_PER_WORD * int(categorical.channels["word_count"].sum())
+    first_combination_mask = first_set_mask + SETS_PER_WORD * int(categorical.channels["word_count"].sum())
+    mask_count = first_combination_mask + ANSWER_BITS * forest.combination_count
     require_room(mask_count * config.mask_bytes)
 
-    merged = np.empty((len(SplitConditions._fields), forest.split_count), np.int64)
+    merged = np.zeros((len(SplitConditions._fields), forest.split_count), np.int64)
     for field, numeric_values, set_values in zip(merged, numeric_conditions, set_conditions, strict=True):
-        field[~is_categorical] = numeric_values
+        field[is_numeric] = numeric_values
         field[is_categorical] = set_values
-    return Binning(numeric, categorical, SplitConditions(*merged), first_set_mask, mask_count)
+    splits = SplitConditions(*merged)
+    is_combination = forest.kind == SplitKind.COMBINATION
+    splits.mask[is_combination] = first_combination_mask + forest.threshold[is_combination]
+    return Binning(numeric, categorical, splits, first_set_mask, first_combination_mask, mask_count)

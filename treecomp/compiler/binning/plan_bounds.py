@@ -17,7 +17,7 @@ def exact_bounds(forest: Forest, splits: Array) -> Array:
     """For each of these numeric splits, the greatest float64 that goes left; NaN if none does."""
     bounds = forest.threshold[splits]
     if forest.input_precision == "float32":
-        bounds = _greatest_rounding_to(bounds)
+        bounds = greatest_rounding_to(bounds)
     if forest.flushes_zeros:  # All of the band goes the way that zero does.
         band_edge = np.where(bounds < 0, np.nextafter(-ZERO_BAND, -np.inf), ZERO_BAND)
         bounds = np.where(np.abs(bounds) <= ZERO_BAND, band_edge, bounds)
@@ -26,7 +26,7 @@ def exact_bounds(forest: Forest, splits: Array) -> Array:
 
 
 @np.errstate(over="ignore", invalid="ignore")
-def _greatest_rounding_to(thresholds: Array) -> Array:
+def greatest_rounding_to(thresholds: Array) -> Array:
     """Return the greatest float64 whose float32 is at most the threshold."""
     below = thresholds.astype(np.float32)
     below = np.where(below > thresholds, np.nextafter(below, np.float32(-np.inf)), below)

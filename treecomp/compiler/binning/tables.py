@@ -1,4 +1,7 @@
-"""What the binning kernels read. Mask 0 is empty. The numeric conditions' masks follow, then the sets'."""
+"""What the binning kernels read.
+
+Mask 0 is empty. The numeric conditions' masks follow, then the sets', and then the combinations'.
+"""
 
 from __future__ import annotations
 

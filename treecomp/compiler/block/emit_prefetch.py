@@ -26,6 +26,8 @@ class RoutesAhead(NamedTuple):
 
 def routes_ahead(config: KernelConfig, tables: Pointer, routes: Pointer, first_tree: Value) -> RoutesAhead:
     """What to fetch while a chunk's trees are summed, from that one on. The first chunk follows the last."""
+    if config.symmetric:
+        return RoutesAhead(routes.address(), first_tree.like(0))
     block = TableView(tables, BlockTables)
     last_chunk = (block.tree_count - 1) / config.chunk_trees
     chunk = first_tree / config.chunk_trees

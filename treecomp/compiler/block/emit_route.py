@@ -5,6 +5,8 @@ that plane and all higher ones, and a transpose then gives a byte for each row:
 
     Gray code   0 1 1 0 1      plain   0 0 1 0 0
                 0 1 0 0 1              0 1 0 0 1      leaf numbers  0 2 1 0 2
+
+A symmetric tree has no routes: the masks of its splits are the plain planes.
 """
 
 from __future__ import annotations
@@ -60,18 +62,26 @@ def emit_route(module: ir.Module, name: str, config: KernelConfig) -> None:
     f = Function(module, name, ROUTE)
     args = f.arguments
     block = TableView(args.tables, BlockTables)
-    chunk_route = args.routes + block.chunk_routes[args.chunk]
-    for offset in range(0, config.mask_bytes, config.instruction_set.vector_bytes):
-        f.call_as_on_unix(chunk_route.address(), args.masks + offset, args.planes + offset)
+    if not config.symmetric:
+        chunk_route = args.routes + block.chunk_routes[args.chunk]
+        for offset in range(0, config.mask_bytes, config.instruction_set.vector_bytes):
+            f.call_as_on_unix(chunk_route.address(), args.masks + offset, args.planes + offset)
 
     first_tree = args.chunk * config.chunk_trees
     reached = args.reached.cast(leaf_number_type(config))
     tree_count = (block.tree_count - first_tree).at_most(config.chunk_trees)
 
+    def planes_of(tree: Value) -> list[Value]:
+        bits = range(config.top_bits)
+        if config.symmetric:
+            offsets = block.bit_masks + (first_tree + tree) * config.top_bits
+            return [(args.masks + offsets[bit]).cast(mask_type(config))[0] for bit in bits]
+        gray_code = args.planes.cast(mask_type(config)) + tree * config.planes_per_tree
+        return list(accumulate((gray_code[bit] for bit in reversed(bits)), xor))[::-1]
+
     def take_planes(vector_count: int) -> None:
         with f.range(0, tree_count) as tree:
-            planes = args.planes.cast(mask_type(config)) + tree * config.planes_per_tree
-            numbers = _leaf_numbers(config, [planes[bit] for bit in range(config.top_bits)])
+            numbers = _leaf_numbers(config, planes_of(tree))
             for index in range(vector_count):
                 (reached + tree * config.block_rows).store_vector(index * config.mask_bytes, numbers[index])
 
@@ -91,9 +101,8 @@ def emit_route(module: ir.Module, name: str, config: KernelConfig) -> None:
     f.finish()
 
 
-def _leaf_numbers(config: KernelConfig, gray_code: list[Value]) -> list[Value]:
+def _leaf_numbers(config: KernelConfig, planes: list[Value]) -> list[Value]:
     """Return vectors of `mask_bytes` rows."""
-    planes = list(accumulate(reversed(gray_code), xor))[::-1]
     numbers = _as_bytes(config, planes[:8])
     if planes[8:]:
         lanes = config.mask_bytes

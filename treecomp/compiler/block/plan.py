@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -14,8 +15,11 @@ from treecomp.compiler.block.plan_top import Tops, plan_tops
 from treecomp.compiler.block.tables import TAIL_NODE, TREE, BlockTables
 from treecomp.compiler.config import WIDEST_BLOCK_ROWS, KernelConfig, Lookup
 from treecomp.compiler.machine.assembler import assemble
+from treecomp.compiler.nodes import by_tree_and_bit
 from treecomp.compiler.tables import records, require_room
 from treecomp.forest import Array, Forest, starts
+
+NO_ROUTES = np.zeros(0, np.uint8)
 
 
 class BlockPlan(NamedTuple):
@@ -31,16 +35,16 @@ def plan_block(
     `tree_order` lists the trees as the kernels take them.
     """
     mask_offset = mask * config.mask_bytes
+    if config.symmetric:
+        return BlockPlan(_plan_symmetric(forest, config, mask_offset, leaf_contents, tree_order), NO_ROUTES)
     tops = plan_tops(forest, in_top)
     routes = plan_routes(forest, config, tops, mask_offset, tree_order)
     code = assemble(routes.operations, config.instruction_set)
     require_room(code.content.size)
 
-    leaf_room = np.diff(forest.leaf_start).clip(min=config.leaf_table_size)
-    leaf_count = int(leaf_room.sum())
-    first_leaf = starts(leaf_room[tree_order])[np.argsort(tree_order)]
+    first_leaf, leaves = _room_for_leaves(forest, config, leaf_contents, tree_order)
+    leaf_count = len(leaves)
     leaf_index = first_leaf[forest.node_tree] + tops.leaf_number
-    leaves = np.zeros((leaf_count, leaf_contents.shape[1]), leaf_contents.dtype)
     leaves[leaf_index[forest.split_count :]] = leaf_contents
 
     tail_nodes, as_child = _plan_tails(forest, tops, np.flatnonzero(~in_top), mask_offset)
@@ -52,11 +56,39 @@ def plan_block(
         leaf_count=leaf_count,
         trees=trees[tree_order],
         chunk_routes=code.starts[routes.chunk_starts],
+        bit_masks=np.zeros(0),
         tail_roots=tail_roots,
         tail_nodes=tail_nodes,
         leaves=arrange_leaves(leaves, config),
     )
     return BlockPlan(tables, code.content)
+
+
+def _plan_symmetric(
+    forest: Forest, config: KernelConfig, mask_offset: Array, leaf_contents: Array, tree_order: Array
+) -> BlockTables:
+    first_leaf, leaves = _room_for_leaves(forest, config, leaf_contents, tree_order)
+    for start, (first, end) in zip(first_leaf.tolist(), pairwise(forest.leaf_start.tolist()), strict=True):
+        leaves[start : start + end - first] = leaf_contents[first:end]
+    return BlockTables(
+        tree_count=forest.tree_count,
+        leaf_count=len(leaves),
+        trees=records(TREE, forest.tree_count, first_leaf=first_leaf)[tree_order],
+        chunk_routes=np.zeros(0),
+        bit_masks=by_tree_and_bit(forest, mask_offset, padding=0)[tree_order],  # Mask 0 is empty.
+        tail_roots=np.zeros(0),
+        tail_nodes=np.zeros(0, TAIL_NODE),
+        leaves=arrange_leaves(leaves, config),
+    )
+
+
+def _room_for_leaves(
+    forest: Forest, config: KernelConfig, leaf_contents: Array, tree_order: Array
+) -> tuple[Array, Array]:
+    """Return the index of each tree's leaf 0, and a table of zeros for the leaves of all."""
+    leaf_room = np.diff(forest.leaf_start).clip(min=config.leaf_table_size)
+    first_leaf = starts(leaf_room[tree_order])[np.argsort(tree_order)]
+    return first_leaf, np.zeros((leaf_room.sum(), leaf_contents.shape[1]), leaf_contents.dtype)
 
 
 def block_cycles(
@@ -86,6 +118,7 @@ def block_cycles(
     per_row = (
         costs.finishing_cycles(forest)
         + costs.BIN_VALUE * channel_count
+        + costs.COMBINATION * forest.combination_count
         + leaf_cycles * forest.tree_count
         + costs.TAIL_SPLIT * reach_probability[~in_top].sum()
     )

@@ -24,6 +24,7 @@ class BlockTables(TableGroup):
     leaf_count: int = number()  # With any padding.
     trees: Array = array(TREE)
     chunk_routes: Array = array("<u4")  # By chunk of trees: the offset of its function in the routes.
+    bit_masks: Array = array("<u4")  # [symmetric tree][bit of a leaf's number]: the offset of that mask.
     tail_roots: Array = array("<i4")  # By leaf: for an open one, the first node of its tail.
     tail_nodes: Array = array(TAIL_NODE)
     leaves: Array = array("u1")  # Values, leaf numbers or indices of linear leaves. See `plan_leaves.py`.

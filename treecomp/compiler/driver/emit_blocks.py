@@ -24,6 +24,7 @@ from treecomp.compiler.block.emit_prefetch import finish_fetching, routes_ahead
 from treecomp.compiler.block.emit_route import ROUTE, route_scratch
 from treecomp.compiler.block.emit_sums import SUM, sums_stride
 from treecomp.compiler.block.tables import BlockTables
+from treecomp.compiler.combinations.emit import COMBINATION_MASKS
 from treecomp.compiler.driver.emit_call import DriverCall
 from treecomp.compiler.interface import MAKE_MASKS, MASK_MAKER
 from treecomp.compiler.llvm.function import Argument, Variable
@@ -125,11 +126,19 @@ def _blocks(call: DriverCall, row_count: Value, task_arrays: Arrays) -> Iterator
                     _make_masks(call, block)
         else:
             _make_masks(call, block)
+        if config.combinations:
+            call.run(
+                "combination_masks",
+                COMBINATION_MASKS,
+                staged=memory.staged,
+                row_count=block.row_count,
+                masks=memory.masks,
+            )
         yield block
 
 
 def _staged_columns(call: DriverCall) -> Value | int:
-    if call.config.linear:  # Linear leaves read their columns later, so those are all kept.
+    if call.config.keeps_all_columns:
         column_count: Value = call.model.column_count
         return column_count.rounded_up(COLUMNS_PER_GROUP)
     if call.config.sparse:
@@ -161,19 +170,19 @@ def _make_masks(call: DriverCall, block: _Block) -> None:
 
 
 def _ask_mask_maker(call: DriverCall, block: _Block) -> None:
-    """Category sets and linear leaves still read the model's own staged columns."""
+    """Category sets, combinations and linear leaves still read the model's own staged columns."""
     f = call.f
     config = call.config
     masks = block.memory.masks
     maker = call.args.mask_maker.cast(MASK_MAKER).at(0)
     context = Pointer.from_address(maker.context)
     f.call(maker.function, MAKE_MASKS, context=context, first_row=block.first_row, masks=masks)
-    if not (config.categorical or config.linear):
+    if not (config.categorical or config.keeps_all_columns):
         return
     with f.range(0, call.model.column_count, COLUMNS_PER_GROUP) as first_column:
         group = first_column / COLUMNS_PER_GROUP
         first_channels = TableView(call.args.tables, CategoricalTables).first_channels + group
-        with nullcontext() if config.linear else f.when(first_channels[0] < first_channels[1]):
+        with nullcontext() if config.keeps_all_columns else f.when(first_channels[0] < first_channels[1]):
             staged = _stage_group(call, block, first_column)
             if config.categorical:
                 call.run(
@@ -188,7 +197,7 @@ def _ask_mask_maker(call: DriverCall, block: _Block) -> None:
 
 def _stage_group(call: DriverCall, block: _Block, first_column: Value) -> Pointer:
     staged: Pointer = block.memory.staged
-    if call.config.linear:
+    if call.config.keeps_all_columns:
         staged += first_column * staged_stride(call.config)
     call.gather(first_column, block.first_row, block.row_count, staged)
     return staged

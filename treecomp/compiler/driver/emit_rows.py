@@ -12,6 +12,7 @@ from types import SimpleNamespace
 from llvmlite import ir
 
 from treecomp.compiler.binning.emit_gather import read_matrix_row, read_row
+from treecomp.compiler.combinations.emit import COMBINATION_KEYS
 from treecomp.compiler.config import KernelConfig
 from treecomp.compiler.driver.emit_call import DriverCall
 from treecomp.compiler.interface import DRIVER, MATRIX_DRIVER
@@ -82,6 +83,8 @@ def _rows(
         f.range(first_row, call.args.row_count) as row,
     ):
         yield row, memory
+        if call.config.combinations:
+            call.run("combination_keys", COMBINATION_KEYS, values=memory.values, keys=memory.keys)
         call.start_sums(memory.sums, output_stride=1, first_row=row, row_count=1)
         call.run(
             "row",

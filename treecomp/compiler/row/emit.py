@@ -75,23 +75,51 @@ def emit_row(module: ir.Module, name: str, config: KernelConfig) -> None:
     if config.categorical:
         store_category_codes(f, args.tables, args.values, args.codes)
 
-    waiting_count = _route_tops(f, config, iterations)
-    leaves = TableView(args.tables, RowTables).leaves.cast(I64 if config.linear else _sum_type(config))
-    with f.when(waiting_count > 0):
+    if config.symmetric_depth:
         if config.categorical:
             store_set_keys(f, args.tables, args.codes, args.keys)
-        _descend_tails(f, waiting_count, leaves)
-    _add_leaves(f, config, iterations, leaves)
+        _number_leaves(f, config, iterations)
+    else:
+        waiting_count = _route_tops(f, config, iterations)
+        with f.when(waiting_count > 0):
+            if config.categorical:
+                store_set_keys(f, args.tables, args.codes, args.keys)
+            _descend_tails(f, waiting_count, _leaves(f, config))
+    _add_leaves(f, config, iterations, _leaves(f, config))
     f.finish()
+
+
+def _leaves(f: Function, config: KernelConfig) -> Pointer:
+    leaves: Pointer = TableView(f.arguments.tables, RowTables).leaves
+    return leaves.cast(I64 if config.linear else _sum_type(config))
+
+
+def _all_trees(f: Function, iterations: Iterations) -> tuple[Value, Value]:
+    """The first and the end of a range that has the trees of all outputs in those iterations."""
+    tables = f.arguments.tables
+    first_tree, _ = tree_range(tables, 0, iterations)
+    _, end_tree = tree_range(tables, TableView(tables, ModelTables).run_count - 1, iterations)
+    return first_tree, end_tree
+
+
+def _number_leaves(f: Function, config: KernelConfig, iterations: Iterations) -> None:
+    """Fill `node_of_tree` for symmetric trees."""
+    args = f.arguments
+    bit_tests = TableView(args.tables, RowTables).bit_tests
+    with f.range(*_all_trees(f, iterations)) as tree:
+        entries = bit_tests + tree * (1 + config.symmetric_depth)
+        number = f.constant(0, U32)
+        for bit in reversed(range(config.symmetric_depth)):
+            test = entries[1 + bit]
+            number = number * 2 + (args.keys[test >> 8] > test.to(U8)).to(U32)
+        args.node_of_tree[tree] = entries[0] + number
 
 
 def _route_tops(f: Function, config: KernelConfig, iterations: Iterations) -> Value:
     """Fill `node_of_tree` and `waiting`, and return how many trees wait."""
     args = f.arguments
     row = TableView(args.tables, RowTables)
-    last_run = TableView(args.tables, ModelTables).run_count - 1
-    first_tree, _ = tree_range(args.tables, 0, iterations)
-    _, end_tree = tree_range(args.tables, last_run, iterations)
+    first_tree, end_tree = _all_trees(f, iterations)
     first_group = first_tree.to(U32) / TREES_PER_VECTOR
     end_group = (end_tree.to(U32) + (TREES_PER_VECTOR - 1)) / TREES_PER_VECTOR
     lane = f.constant(range(TREES_PER_VECTOR), U32 * TREES_PER_VECTOR)

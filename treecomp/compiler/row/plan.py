@@ -22,7 +22,7 @@ from treecomp.compiler.nodes import (
     number_children_in_pairs,
     ranks_by_reach,
 )
-from treecomp.compiler.row.plan_bins import plan_row_bins
+from treecomp.compiler.row.plan_bins import RowKeys, plan_row_bins
 from treecomp.compiler.row.plan_simd_top import SimdTopPlanner
 from treecomp.compiler.row.tables import (
     FIRST_TOP_NODE,
@@ -32,14 +32,14 @@ from treecomp.compiler.row.tables import (
     STEPS_PER_GROUP,
     RowBinTables,
     RowTables,
-    SimdTopTables,
 )
-from treecomp.compiler.tables import records
+from treecomp.compiler.tables import TableGroup, records
 from treecomp.forest import Array, Forest
 
 
 class RowPlan(NamedTuple):
-    tables: tuple[RowBinTables, SimdTopTables, RowTables]
+    bins: RowBinTables
+    trees: tuple[TableGroup, ...]
     key_cycles: float  # For one dense row, like the next.
     tree_cycles: float  # From its keys to its sums.
 
@@ -89,10 +89,17 @@ def plan_row(
         node_count=node_count,
         has_tails=len(tail) > 0,
         nodes=nodes,
+        bit_tests=np.zeros(0),
         leaves=in_lanes(leaves, config.leaf_lanes).ravel().view(np.uint8),
     )
     return RowPlan(
-        tables=(keys.tables, top.tables(step_group_count, slot, tail_roots), row_tables),
-        key_cycles=costs.ROW_KEY * keys.tables.group_count * KEYS_PER_GROUP,
+        bins=keys.tables,
+        trees=(top.tables(step_group_count, slot, tail_roots), row_tables),
+        key_cycles=key_cycles(forest, keys),
         tree_cycles=routing_cycles + costs.ROW_TREE * forest.tree_count,
     )
+
+
+def key_cycles(forest: Forest, keys: RowKeys) -> float:
+    numeric_cycles = costs.ROW_KEY * keys.tables.group_count * KEYS_PER_GROUP
+    return numeric_cycles + costs.ROW_COMBINATION * forest.combination_count

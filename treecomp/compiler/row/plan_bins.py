@@ -14,7 +14,7 @@ import numpy as np
 from treecomp.compiler.binning.plan import Binning
 from treecomp.compiler.row.tables import KEY_GROUP, KEYS_PER_GROUP, RowBinTables
 from treecomp.compiler.tables import divide_up, round_up
-from treecomp.forest import Array, Forest, SplitKind
+from treecomp.forest import Array, Forest
 
 _HIGHEST_KEY = 255
 _CHANNEL_FIELDS = (
@@ -52,7 +52,7 @@ class RowKeys(NamedTuple):
 
 def plan_row_bins(forest: Forest, binning: Binning) -> RowKeys:
     channels = binning.numeric.channels
-    is_numeric = forest.kind != SplitKind.CATEGORICAL
+    is_numeric = forest.is_numeric
     channel = binning.splits.channel[is_numeric]
     rank = binning.splits.rank[is_numeric]
     missing_goes_left = forest.default_left[is_numeric]

@@ -26,7 +26,7 @@ from treecomp.compiler.row.tables import (
     SimdTopTables,
 )
 from treecomp.compiler.tables import divide_up
-from treecomp.forest import Array, Forest, SplitKind
+from treecomp.forest import Array, Forest
 
 MOST_STEP_GROUPS = 16
 MOST_CATEGORY_CODES = 512  # Each takes a bit for every step, categorical or not.
@@ -43,7 +43,7 @@ class SimdTopPlanner:
 
     def __post_init__(self) -> None:
         self._tree_group_count = divide_up(self.forest.tree_count, TREES_PER_VECTOR)
-        self._is_numeric = self.forest.kind != SplitKind.CATEGORICAL
+        self._is_numeric = self.forest.is_numeric
         self._tree_group, self._lane = np.divmod(self.tree_position, TREES_PER_VECTOR)
         self._step_group, self._step_in_group = np.divmod(self.step, STEPS_PER_GROUP)
         self._needed_chunks = self._count_needed_chunks()
@@ -59,7 +59,8 @@ class SimdTopPlanner:
         cycles = costs.ROW_TAIL_SPLIT * reached_in_tails + costs.ROW_TAIL_WAIT * waiting
 
         categorical = self.binning.categorical
-        if not self.config.key_chunk_size or categorical.channels["code_count"].sum() > MOST_CATEGORY_CODES:
+        has_too_many_codes = categorical.channels["code_count"].sum() > MOST_CATEGORY_CODES
+        if not self.config.key_chunk_size or has_too_many_codes or self.config.combinations:
             return 0, cycles[0]
         group_cycles = (
             costs.STEP_GROUP

@@ -32,7 +32,7 @@ KEY_GROUP = record(
 
 @dataclass(frozen=True, kw_only=True)
 class RowBinTables(TableGroup):
-    """After the numeric keys each category set has one, which is 1 for a row that goes right."""
+    """After the numeric keys, each set and each answer of a combination has one: 1 to go right, or 0."""
 
     SECTION = Section.ROW_BINS
 
@@ -83,4 +83,7 @@ class RowTables(TableGroup):
     node_count: int = number()
     has_tails: bool = number()
     nodes: Array = array(ROW_NODE)  # Empty without tails.
+    # For each symmetric tree: the node of its leaf 0, and then for each bit of a leaf's number a test, which
+    # is (key << 8) | rank.
+    bit_tests: Array = array("<u4")
     leaves: Array = array("u1")  # By node: a value, or the index of a linear leaf. See `in_lanes`.

@@ -18,11 +18,11 @@ import numpy as np
 from treecomp.compiler import costs
 from treecomp.compiler.binning.tables import SplitConditions
 from treecomp.compiler.config import KernelConfig
+from treecomp.compiler.shap.plan_players import plan_players
 from treecomp.compiler.shap.tables import (
     POINTS_AT_ONCE,
     SHAP_SPLIT,
     SHAP_TREE,
-    SHARE,
     VISIT_KIND_BITS,
     ShapTables,
     Visit,
@@ -41,7 +41,8 @@ def plan_shap(forest: Forest, config: KernelConfig, conditions: SplitConditions)
     first_is_right = forest.children[:, 0] >= forest.split_count
     children = np.where(first_is_right[:, None], forest.children[:, ::-1], forest.children)
     fractions = _cover_fractions(forest, children)
-    earlier_edge = _earlier_edges(forest, children)
+    players = plan_players(forest)
+    earlier_edge = _earlier_edges(forest, children, players.of_split)
     point_counts = _point_counts(forest, earlier_edge)
     points, weights, first_point = _quadrature_rules(point_counts)
     visits, visit_starts = _visits(forest, children)
@@ -72,18 +73,17 @@ def plan_shap(forest: Forest, config: KernelConfig, conditions: SplitConditions)
         second_value=node_value[children[:, 1]],
         mask=conditions.mask * config.mask_bytes,
         earlier_edge=np.where(earlier_edge == _NO_EDGE, 0, edge_in_tree),
-        player=conditions.column,
+        player=players.of_split,
         slot=slot[: forest.split_count],
         first_is_right=first_is_right,
     )
-    columns = np.arange(len(forest.used_features))
     tables = ShapTables(
         most_splits=trees["split_count"].max(initial=0),
         most_points=point_counts.max(initial=0),
         most_slots=slot.max(initial=1) + 1,
-        player_count=len(columns),
-        share_count=len(columns),
-        shares=records(SHARE, len(columns), fraction=1, player=columns, column=columns),
+        player_count=players.player_count,
+        share_count=len(players.shares),
+        shares=players.shares,
         trees=trees[np.argsort(forest.tree_output, kind="stable")],
         splits=splits,
         visits=visits,
@@ -106,7 +106,8 @@ def _cover_fractions(forest: Forest, children: Array) -> Array:
         )
     if forest.split_count and not len(forest.split_cover):
         _refuse(
-            "its file lacks the nodes' covers (XGBoost's sum_hessian, LightGBM's leaf_count)",
+            "its file lacks the nodes' covers "
+            "(XGBoost's sum_hessian, LightGBM's leaf_count, CatBoost's leaf weights)",
             "Train it again; XGBoost saves those of vector leaves from release 3.2.",
         )
     covers = np.concatenate([forest.split_cover, forest.leaf_cover])[children]
@@ -125,7 +126,7 @@ def _cover_fractions(forest: Forest, children: Array) -> Array:
     return fractions
 
 
-def _earlier_edges(forest: Forest, children: Array) -> Array:
+def _earlier_edges(forest: Forest, children: Array, player: Array) -> Array:
     """Per split, the edge by which its path left the nearest split above on the same feature."""
     edge_into = np.full(forest.node_count, _NO_EDGE)
     edge_into[children.ravel()] = np.arange(children.size)
@@ -133,7 +134,7 @@ def _earlier_edges(forest: Forest, children: Array) -> Array:
     climbing = np.arange(forest.split_count)  # The splits whose edge may still be of another feature.
     while len(climbing := climbing[earlier_edge[climbing] != _NO_EDGE]):
         ancestors = earlier_edge[climbing] // 2
-        has_other_feature = forest.feature[ancestors] != forest.feature[climbing]
+        has_other_feature = player[ancestors] != player[climbing]
         climbing = climbing[has_other_feature]
         earlier_edge[climbing] = edge_into[ancestors[has_other_feature]]
     return earlier_edge

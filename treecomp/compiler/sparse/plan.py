@@ -26,8 +26,8 @@ _MOST_CORRECTED_CONDITIONS = 32  # Of one column. With more, binning its whole g
 
 
 def takes_sparse_rows(forest: Forest) -> bool:
-    """Whether the model gets the sparse kernels. Linear leaves and recoding read whole columns."""
-    if forest.is_linear or forest.schema.takes_labels_in_arrays:
+    """Whether the model gets the sparse kernels. The others here read whole columns."""
+    if forest.is_linear or forest.combination_count or forest.schema.takes_labels_in_arrays:
         return False
     is_wide = forest.schema.feature_count > _MOST_NARROW_FEATURES
     features = forest.used_features
@@ -85,7 +85,7 @@ def binned_channel_count(binning: Binning, tables: SparseTables) -> int:
 
 def _conditions(forest: Forest, binning: Binning) -> tuple[Array, Array]:
     """Return the numeric conditions, and the column of each."""
-    numeric_splits = np.flatnonzero(forest.kind != SplitKind.CATEGORICAL)
+    numeric_splits = np.flatnonzero(forest.is_numeric)
     example_split = np.zeros(len(binning.numeric.conditions), np.int64)
     example_split[binning.splits.mask[numeric_splits] - FIRST_CONDITION_MASK] = numeric_splits
     conditions = records(

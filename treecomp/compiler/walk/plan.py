@@ -19,7 +19,7 @@ _MOST_TILE_BYTES = 1 << 22  # Of keys and sums.
 
 def walk_pays(forest: Forest, reach_probability: Array, block_rows: int) -> bool:
     """Whether the masks of the forest's thresholds would alone cost more than walking it."""
-    if forest.is_linear or (forest.kind == SplitKind.CATEGORICAL).any():
+    if forest.is_linear or not forest.is_numeric.all():
         return False
 
     def masks_cost_more(threshold_count: int) -> bool:

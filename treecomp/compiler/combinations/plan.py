@@ -1,0 +1,65 @@
+"""Plan the combinations: their parts as weights of the mixed key, and their cuckoo tables."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from treecomp.compiler.binning.plan_bounds import greatest_rounding_to
+from treecomp.compiler.combinations.plan_cuckoo import build_tables
+from treecomp.compiler.combinations.tables import COMBINATION, PART, CombinationTables
+from treecomp.compiler.tables import records
+from treecomp.forest import Array, Forest
+from treecomp.forest.combinations import HASH_BITS, PartKind, part_weights
+
+
+def plan_combinations(forest: Forest, first_mask: int) -> CombinationTables:
+    count = forest.combination_count
+    owner = np.repeat(np.arange(count), np.diff(forest.key_start))
+    tables = build_tables(forest.key, forest.key_answers ^ forest.unknown_answers[owner], forest.key_start)
+
+    combination = np.repeat(np.arange(count), np.diff(forest.part_start))
+    weights = part_weights(forest.part_start) * tables.multipliers[combination]
+    is_hash = forest.part_kind == PartKind.HASH
+    is_negated = forest.part_kind == PartKind.ABOVE
+    # What the parts as stored lack: hashes are made unsigned, and x is 1 - (not x).
+    offsets = np.select(
+        [is_hash, is_negated], [-(weights << np.uint64(HASH_BITS - 1)), weights], np.uint64(0)
+    )
+    least, most = _passing_ranges(forest)
+    parts = records(
+        PART,
+        len(weights),
+        weight=np.where(is_negated, -weights, weights),
+        least=least,
+        most=most,
+        column=np.searchsorted(forest.used_features, forest.part_feature),
+    )
+    first_parts = forest.part_start[:-1]
+    combinations = records(
+        COMBINATION,
+        count,
+        start=np.add.reduceat(offsets, first_parts),
+        first_entry=tables.first_entries,
+        shift=tables.shifts,
+        first_part=first_parts,
+        first_test=first_parts + np.bincount(combination[is_hash], minlength=count),
+        end_part=forest.part_start[1:],
+        unknown_answers=forest.unknown_answers,
+    )
+    return CombinationTables(
+        count=count,
+        first_mask=first_mask,
+        combinations=combinations,
+        parts=parts[np.lexsort((~is_hash, combination))],
+        entries=tables.entries,
+    )
+
+
+def _passing_ranges(forest: Forest) -> tuple[Array, Array]:
+    """Per part, the `least` and `most` of a PART."""
+    values = forest.part_value
+    bounds = greatest_rounding_to(values) if forest.input_precision == "float32" else values
+    kinds = [forest.part_kind == kind for kind in (PartKind.ABOVE, PartKind.ABOVE_OR_MISSING)]
+    least = np.select(kinds, [-np.inf, np.nextafter(bounds, np.inf)], values)
+    most = np.select(kinds, [bounds, np.inf], values)
+    return least, most

@@ -1,0 +1,37 @@
+"""Decide what a split's gain is credited to: its *player*.
+
+That is its column, unless it tests a combination of several. As in CatBoost, all combinations of the same
+columns are one player, whose SHAP value those columns share evenly.
+"""
+
+from __future__ import annotations
+
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from treecomp.compiler.shap.tables import SHARE
+from treecomp.forest import Array, Forest, SplitKind
+from treecomp.forest.combinations import ANSWER_BITS
+
+
+class Players(NamedTuple):
+    player_count: int
+    of_split: Array
+    shares: Array  # SHARE.
+
+
+def plan_players(forest: Forest) -> Players:
+    numbers: dict[tuple[int, ...], int] = {(column,): column for column in range(len(forest.used_features))}
+    part_columns = np.searchsorted(forest.used_features, forest.part_feature).tolist()
+    of_combination = [
+        numbers.setdefault(tuple(sorted(set(part_columns[first:end]))), len(numbers))
+        for first, end in pairwise(forest.part_start.tolist())
+    ]
+    of_split = np.searchsorted(forest.used_features, forest.feature)
+    is_combination = forest.kind == SplitKind.COMBINATION
+    combination = forest.threshold[is_combination].astype(np.int64) // ANSWER_BITS
+    of_split[is_combination] = np.take(of_combination, combination)
+    shares = [(1 / len(columns), player, column) for columns, player in numbers.items() for column in columns]
+    return Players(len(numbers), of_split, np.array(shares, SHARE))

@@ -1,0 +1,107 @@
+"""The parts of a .cbm file: `CBM1`, the core, and then a table for each base of its CTRs.
+
+Each is a FlatBuffer after its size. The enumerations here have the fields' positions in CatBoost's schema.
+"""
+
+from __future__ import annotations
+
+from enum import IntEnum
+from typing import NamedTuple
+
+from treecomp.errors import UnsupportedModelError, require
+from treecomp.importers.catboost.flatbuffers import Table
+from treecomp.importers.fields import quoted, unknown
+
+SIGNATURE = b"CBM1"
+_FORMAT = "FlabuffersModel_v1"  # So spelt.
+_CTR_PART = "static_provider_v1"
+_LONG_SIZE = 0xFFFFFFFF  # In place of a size, it says that one of eight bytes follows.
+
+
+class _Core(IntEnum):
+    FORMAT = 0
+    BODY = 1
+    METADATA = 2
+    PART_NAMES = 3
+
+
+class Body(IntEnum):
+    OUTPUT_COUNT = 0
+    TESTS = 1  # Per split or node: the number of its test.
+    TREE_SIZES = 2
+    TREE_STARTS = 3
+    CATEGORY_FEATURES = 4
+    FLOAT_FEATURES = 5
+    ONE_HOT_FEATURES = 6
+    CTR_FEATURES = 7
+    LEAF_VALUES = 8
+    LEAF_WEIGHTS = 9
+    STEPS = 10
+    NODE_VALUES = 11
+    TEXT_FEATURES = 12
+    ESTIMATED_FEATURES = 13
+    SCALE = 14
+    BIAS = 15
+    BIAS_BY_OUTPUT = 16
+    REPACKED_TESTS = 17  # A copy of the tests, for CatBoost's own speed.
+    EMBEDDING_FEATURES = 18
+
+
+class ModelFile(NamedTuple):
+    body: Table
+    metadata: dict[str, str]
+    ctr_tables: list[Table]
+
+
+def read_container(data: bytes) -> ModelFile:
+    reader = _Reader(memoryview(data)[len(SIGNATURE) :])
+    core = reader.table()
+    version = core.text(_Core.FORMAT)
+    require(version.startswith("Fla"), "it does not name its format")
+    if version != _FORMAT:
+        raise unknown(f"the format {quoted(version)}")
+    body = core.table(_Core.BODY)
+    _refuse_other_features(body)
+    if unknown_fields := core.fields_from(len(_Core)) + body.fields_from(len(Body)):
+        raise unknown(f"a field with the number {unknown_fields[0]}")
+
+    ctr_tables: list[Table] = []
+    for name in core.texts(_Core.PART_NAMES):
+        if name != _CTR_PART:
+            raise unknown(f"the part {quoted(name)}")
+        ctr_tables += [reader.table() for _ in range(reader.size())]
+    metadata = {pair.text(0): pair.text(1) for pair in core.tables(_Core.METADATA)}
+    return ModelFile(body, metadata, ctr_tables)
+
+
+def _refuse_other_features(body: Table) -> None:
+    """Estimated features are those that are computed from the other two."""
+    kinds = {
+        Body.TEXT_FEATURES: "text",
+        Body.EMBEDDING_FEATURES: "embedding",
+        Body.ESTIMATED_FEATURES: "estimated",
+    }
+    for field, kind in kinds.items():
+        if body.tables(field):
+            raise UnsupportedModelError(
+                f"This CatBoost model has {kind} features, which take more than trees to score. "
+                "Predict with CatBoost, or train it on numeric and categorical features alone."
+            )
+
+
+class _Reader:
+    def __init__(self, data: memoryview) -> None:
+        self._rest = data
+
+    def table(self) -> Table:
+        return Table.root(self._take(self.size()))
+
+    def size(self) -> int:
+        size = int.from_bytes(self._take(4), "little")
+        return int.from_bytes(self._take(8), "little") if size == _LONG_SIZE else size
+
+    def _take(self, byte_count: int) -> memoryview:
+        require(byte_count <= len(self._rest), "it is cut short")
+        taken = self._rest[:byte_count]
+        self._rest = self._rest[byte_count:]
+        return taken

@@ -1,0 +1,103 @@
+"""Read FlatBuffers, in which CatBoost stores its models, and check every offset and count.
+
+A *table* starts with the distance to its *vtable*, which has the offset of each field in the table, or 0 for
+one that is absent. Fields go by their position in the schema. A string, a vector or another table is stored
+as the distance to it, and a vector starts with its length.
+"""
+
+from __future__ import annotations
+
+import struct
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from treecomp.errors import require
+from treecomp.forest import Array
+
+_OUT_OF_RANGE = "an offset or a length in it is out of range"
+_VTABLE_HEAD_BYTES = 4
+# Many fields may point to one vector. A sound file does not, so this bounds the work that a file can cause.
+_MOST_READS_OF_A_BYTE = 4
+
+
+class _Buffer:
+    def __init__(self, data: memoryview) -> None:
+        self._data = data
+        self._unread_bytes = _MOST_READS_OF_A_BYTE * len(data)
+
+    def number(self, code: str, position: int) -> Any:
+        """`code` is that of `struct`."""
+        require(0 <= position <= len(self._data) - struct.calcsize(code), _OUT_OF_RANGE)
+        return struct.unpack_from(f"<{code}", self._data, position)[0]
+
+    def target(self, pointer: int) -> int:
+        return pointer + int(self.number("I", pointer))
+
+    def vector(self, pointer: int, dtype: DTypeLike) -> tuple[int, Array]:
+        """Return where its first item is, and the items."""
+        length_position = self.target(pointer)
+        length = self.number("I", length_position)
+        start = length_position + 4
+        byte_count = length * np.dtype(dtype).itemsize
+        self._unread_bytes -= byte_count
+        require(start + byte_count <= len(self._data) and self._unread_bytes >= 0, _OUT_OF_RANGE)
+        return start, np.frombuffer(self._data, dtype, length, start)
+
+
+class Table:
+    def __init__(self, buffer: _Buffer, pointer: int) -> None:
+        self._buffer = buffer
+        self._start = buffer.target(pointer)
+        self._vtable = self._start - buffer.number("i", self._start)
+        self._field_count = (buffer.number("H", self._vtable) - _VTABLE_HEAD_BYTES) // 2
+
+    @classmethod
+    def root(cls, data: memoryview) -> Table:
+        return cls(_Buffer(data), 0)
+
+    def fields_from(self, first: int) -> list[int]:
+        """Those that are present."""
+        return [field for field in range(first, self._field_count) if self._position(field)]
+
+    def number(self, field: int, code: str, default: Any = 0) -> Any:
+        position = self._position(field)
+        return self._buffer.number(code, position) if position else default
+
+    def array(self, field: int, dtype: DTypeLike) -> Array:
+        """An absent vector is empty, as are the next three."""
+        position = self._position(field)
+        return self._buffer.vector(position, dtype)[1] if position else np.zeros(0, dtype)
+
+    def text(self, field: int) -> str:
+        return _decoded(self.array(field, np.uint8))
+
+    def texts(self, field: int) -> list[str]:
+        return [_decoded(self._buffer.vector(pointer, np.uint8)[1]) for pointer in self._pointers(field)]
+
+    def tables(self, field: int) -> list[Table]:
+        return [Table(self._buffer, pointer) for pointer in self._pointers(field)]
+
+    def table(self, field: int) -> Table:
+        position = self._position(field)
+        require(position, "a part of it is missing")
+        return Table(self._buffer, position)
+
+    def _position(self, field: int) -> int:
+        """0 for a field that is absent."""
+        if field >= self._field_count:
+            return 0
+        offset: int = self._buffer.number("H", self._vtable + _VTABLE_HEAD_BYTES + 2 * field)
+        return self._start + offset if offset else 0
+
+    def _pointers(self, field: int) -> range:
+        position = self._position(field)
+        if not position:
+            return range(0)
+        start, pointers = self._buffer.vector(position, "<u4")
+        return range(start, start + pointers.nbytes, pointers.itemsize)
+
+
+def _decoded(characters: Array) -> str:
+    return characters.tobytes().decode(errors="replace")

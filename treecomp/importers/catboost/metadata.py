@@ -1,0 +1,71 @@
+"""What a CatBoost model's metadata says of its outputs: the loss, and the classes."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from treecomp.errors import damaged, require
+from treecomp.forest import Array, Link
+from treecomp.forest.limits import OUTPUT_LIMIT
+from treecomp.importers.fields import Fields, get, get_count, get_list
+
+Metadata = Mapping[str, str]
+
+MULTILABEL_LOSSES = ("MultiLogloss", "MultiCrossEntropy")
+_SIGMOID_LOSSES = ("Logloss", "CrossEntropy", "Focal", "MultiClassOneVsAll", *MULTILABEL_LOSSES)
+_REGRESSION_LINKS = {"Poisson": Link.EXP, "Tweedie": Link.EXP, "RMSEWithUncertainty": Link.VARIANCE}
+# By CatBoost's `prediction_type`. That of probabilities depends on the loss.
+_LINKS = {"RawFormulaVal": Link.IDENTITY, "Exponent": Link.EXP, "RMSEWithUncertainty": Link.VARIANCE}
+
+
+def loss_of(metadata: Metadata) -> str:
+    """Empty if the model does not say, as a sum of unlike models does not."""
+    loss = get(_document(metadata, "params"), "loss_function", dict, {}) or _document(
+        metadata, "loss_function"
+    )
+    return get(loss, "type", str, "")
+
+
+def link_of(metadata: Metadata, output_count: int, prediction_type: str | None) -> Link:
+    """A live model says which type its class predicts. For a file, the loss decides."""
+    loss = loss_of(metadata)
+    is_classifier = loss == "MultiClass" or loss in _SIGMOID_LOSSES or bool(_class_settings(metadata))
+    if prediction_type == "Probability" or (prediction_type is None and is_classifier):
+        return Link.SIGMOID if output_count == 1 or loss in _SIGMOID_LOSSES else Link.SOFTMAX
+    return _REGRESSION_LINKS.get(loss, Link.IDENTITY) if prediction_type is None else _LINKS[prediction_type]
+
+
+def trained_outputs(metadata: Metadata, trained_count: int) -> tuple[Array, int]:
+    """Return the position of each output that has leaves, and the number of all.
+
+    Classes that were declared but never seen in training have none.
+    """
+    settings = _class_settings(metadata)
+    declared_count = max(get_count(settings, "classes_count", 0), len(get(settings, "class_names", list, [])))
+    labels: list[Any] = get_list(settings, "class_to_label", (int, float), [])  # type: ignore[arg-type]
+    if trained_count == 1 or not (declared_count and labels) or loss_of(metadata) in MULTILABEL_LOSSES:
+        return np.arange(trained_count), trained_count
+    OUTPUT_LIMIT.check(declared_count)
+    are_positions = all(0 <= label < declared_count and label == int(label) for label in labels)
+    require(
+        are_positions and len(set(labels)) == len(labels) == trained_count,
+        "its classes do not fit its outputs",
+    )
+    return np.array(labels, np.int64), declared_count
+
+
+def _class_settings(metadata: Metadata) -> Fields:
+    return _document(metadata, "class_params") or _document(metadata, "multiclass_params")
+
+
+def _document(metadata: Metadata, key: str) -> Fields:
+    try:
+        document = json.loads(metadata.get(key) or "{}")
+    except (ValueError, RecursionError):
+        raise damaged(f"its {key} is not JSON") from None
+    require(isinstance(document, dict), f"its {key} is not a JSON object")
+    return dict(document)
