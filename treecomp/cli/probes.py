@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from treecomp.forest import ZERO_BAND, Array, Forest, SplitKind
+from treecomp.forest.sample_rows import likely_labels
 
 _BATCH_CELLS = 1 << 22
 _RANDOM_ROWS = 1000  # They follow the probes' rows, and are not steered.
@@ -50,6 +51,8 @@ def probe_rows(forest: Forest) -> Iterator[Array]:
             rows[:, feature] = random.choice(values, len(rows))
         batch_probes = _Probes(probes.splits[start:stop], probes.values[start:stop])
         _steer(forest, rows, batch_probes, branch_values, entry_branches)
+        for feature in forest.schema.hashed_features:
+            rows[:, feature] = likely_labels(random, len(rows))
         if forest.schema.conventions.refuses_infinite_input:
             largest = float(np.finfo(np.float32).max)
             rows = rows.clip(-largest, largest)
@@ -59,7 +62,7 @@ def probe_rows(forest: Forest) -> Iterator[Array]:
 def _all_probes(forest: Forest) -> _Probes:
     # One split stands for all that make the same test.
     splits = _distinct(forest.feature, forest.threshold, forest.kind, forest.default_left)
-    numeric_splits = splits[forest.kind[splits] != SplitKind.CATEGORICAL]
+    numeric_splits = splits[forest.is_numeric[splits]]
     groups = [
         _Probes(splits, np.full(len(splits), np.nan)),
         _Probes(splits, np.zeros(len(splits))),
@@ -138,6 +141,8 @@ def _pick(categories: list[int], random: np.random.Generator) -> float:
 
 def _entry_branches(forest: Forest) -> Array:
     """Per split: the branch of its parent that leads to it, or `_NO_BRANCH` for a root."""
+    if forest.is_symmetric:  # Every row meets every split.
+        return np.full(forest.split_count, _NO_BRANCH)
     branches = np.full(forest.node_count, _NO_BRANCH)
     branches[forest.children.ravel()] = np.arange(forest.children.size)
     return branches[: forest.split_count]
@@ -152,6 +157,9 @@ def _samples(forest: Forest, branch_values: Array, random: np.random.Generator) 
     value_groups = np.split(branch_values[splits_by_feature], group_starts)[1:]
     for feature, values in zip(features.tolist(), value_groups, strict=True):
         samples[feature] = values.ravel()
+    for feature, border in zip(forest.part_feature.tolist(), forest.part_value, strict=True):
+        around = border, _next_float(border, np.inf, forest.input_precision)
+        samples[feature] = np.append(samples.get(feature, []), around)
     return {feature: np.append(values[~np.isinf(values)], np.nan) for feature, values in samples.items()}
 
 

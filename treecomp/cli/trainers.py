@@ -7,11 +7,12 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from treecomp.errors import MissingDependencyError, UnsupportedModelError
-from treecomp.forest import Array, Forest
+from treecomp.forest import Array, Forest, Schema
 from treecomp.importers import Source, family_table
 from treecomp.importers.formats import unpack
 from treecomp.inputs import open_rows
 from treecomp.inputs.frame import FrameRows
+from treecomp.inputs.open_codebooks import label_text
 
 
 class Trainer:
@@ -29,6 +30,7 @@ class Trainer:
             raise MissingDependencyError(
                 f"Verifying {source.name} needs {library} ({error}). Run: pip install {library}"
             ) from None
+        self._schema = forest.schema
         self.name = f"{title} {module.__version__}"
         data = unpack(source.data)
         try:
@@ -43,14 +45,14 @@ class Trainer:
         return f"\n  {self._oracle.caveat}" if self._oracle.caveat else ""
 
     def predict(self, rows: Array, *, raw_score: bool) -> Array:
-        return self._oracle.predict(rows, raw_score=raw_score)
+        return self._oracle.predict(with_text_labels(rows, self._schema), raw_score=raw_score)
 
     def fastest_call(self, threads: int) -> Callable[[Array], object]:
         return self._oracle.fastest_call(threads)
 
 
 def file_batches(data: str, forest: Forest) -> Iterator[tuple[Any, Array]]:
-    """Yield each batch as it was read, and as an array of numbers and category codes for the trainer."""
+    """Yield each batch as it was read, and as an array in the form that the trainer takes."""
     from treecomp.cli.tables import read_batches
 
     for rows in read_batches(data, [forest.schema]):
@@ -58,6 +60,17 @@ def file_batches(data: str, forest: Forest) -> Iterator[tuple[Any, Array]]:
             continue
         opened = open_rows(rows)
         if isinstance(opened, FrameRows):
-            yield rows, opened.to_matrix(forest.schema).astype(forest.input_precision)
+            matrix = opened.to_matrix(forest.schema)
+            yield rows, matrix if matrix.dtype == object else matrix.astype(forest.input_precision)
         else:
             yield rows, rows
+
+
+def with_text_labels(rows: Array, schema: Schema) -> Array:
+    """A trainer that hashes its labels takes no float for one."""
+    if not schema.hashed_features:
+        return rows
+    objects = rows.astype(object)
+    for feature in schema.hashed_features:
+        objects[:, feature] = list(map(label_text, objects[:, feature]))
+    return objects

@@ -13,7 +13,7 @@ from treecomp.compiler import Plan, make_plan
 from treecomp.compiler.listing import list_routes
 from treecomp.compiler.llvm import backend
 from treecomp.compiler.plan import pack_routes
-from treecomp.errors import InputError
+from treecomp.errors import InputError, UnsupportedModelError
 from treecomp.forest import Schema
 from treecomp.process.float_mode import in_default_float_mode
 from treecomp.targets import Target
@@ -58,6 +58,7 @@ def modules_of(models: Iterable[tuple[str, StoredModel]]) -> list[Module]:
         str, str
     ] = {}  # By symbol in capitals, as macros have it. Some file systems ignore case too.
     for name, model in models:
+        _refuse_hashed_labels(name, model.schema)
         scoring_code = [code for code in model.code if code.task == "scores"]
         for code in scoring_code:
             symbol = _identifier(name if len(scoring_code) == 1 else f"{name}_{code.target}")
@@ -69,6 +70,15 @@ def modules_of(models: Iterable[tuple[str, StoredModel]]) -> list[Module]:
             model_names[symbol.upper()] = name
             modules.append(Module(symbol, code.plan, model, code.target))
     return modules
+
+
+def _refuse_hashed_labels(name: str, schema: Schema) -> None:
+    if schema.hashed_features:
+        raise UnsupportedModelError(
+            f"{name} has categorical features, one-hot or CTR, and {schema.conventions.title} stores no "
+            "codes for their labels that a C program could pass. Score it from Python or with "
+            "`treecomp predict`, or train it on numeric features alone."
+        )
 
 
 def _identifier(name: str) -> str:

@@ -36,6 +36,7 @@ class Conventions:
     explains_from_any_iteration: bool  # Otherwise leaf numbers and SHAP values must start at the first.
 
     # Results.
+    prediction_ulps: int  # How far the trainer's own `exp` may take a prediction from the C library's.
     leaf_number_dtype: Literal["int32", "uint32", "float32"]
     leaves_of_one_tree_are_flat: bool  # Of shape (rows,), and not (rows, 1).
     shap_has_output_axis: bool  # With several outputs. Otherwise their values follow one another.
@@ -60,6 +61,7 @@ CONVENTIONS = {
         takes_base_margin=False,
         clamps_iteration_range=True,
         explains_from_any_iteration=True,
+        prediction_ulps=4,
         leaf_number_dtype="int32",
         leaves_of_one_tree_are_flat=False,
         shap_has_output_axis=False,
@@ -81,6 +83,7 @@ CONVENTIONS = {
         takes_base_margin=True,
         clamps_iteration_range=False,
         explains_from_any_iteration=False,
+        prediction_ulps=4,
         leaf_number_dtype="float32",
         leaves_of_one_tree_are_flat=True,
         shap_has_output_axis=True,
@@ -102,6 +105,7 @@ CONVENTIONS = {
         takes_base_margin=False,
         clamps_iteration_range=False,
         explains_from_any_iteration=True,
+        prediction_ulps=4,
         leaf_number_dtype="int32",
         leaves_of_one_tree_are_flat=False,
         shap_has_output_axis=True,
@@ -123,6 +127,7 @@ CONVENTIONS = {
         takes_base_margin=False,
         clamps_iteration_range=False,
         explains_from_any_iteration=True,
+        prediction_ulps=1024,  # On x86 its own errs by about an ulp for each unit of the exponent.
         leaf_number_dtype="uint32",
         leaves_of_one_tree_are_flat=False,
         shap_has_output_axis=True,

@@ -9,20 +9,30 @@ from treecomp.forest.kinds import SplitKind
 from treecomp.forest.trees import Forest
 
 _LARGEST_REAL_THRESHOLD = 1e30  # A larger one only tells missing values from the rest.
+_CHANCE_OF_LABEL_0 = 0.1
 
 
 def sample_rows(forest: Forest, count: int) -> Array:
     """The same rows every time, of the forest's input precision."""
     random = np.random.default_rng(0)
     rows = np.zeros((count, forest.schema.feature_count), forest.input_precision)
-    for feature in np.unique(forest.feature):
-        splits = forest.feature == feature
+    has_own_test = forest.kind != SplitKind.COMBINATION
+    for feature in np.unique(forest.feature[has_own_test]):
+        splits = has_own_test & (forest.feature == feature)
         thresholds = np.unique(forest.threshold[splits])
         if (forest.kind[splits] == SplitKind.CATEGORICAL).all():
             rows[:, feature] = random.choice(_categories(forest, thresholds.astype(int)), count)
         elif len(thresholds := thresholds[abs(thresholds) < _LARGEST_REAL_THRESHOLD]):
             rows[:, feature] = _spread_over(thresholds, random.random(count))
+    for feature in forest.schema.hashed_features:
+        rows[:, feature] = likely_labels(random, count)
     return rows
+
+
+def likely_labels(random: np.random.Generator, count: int) -> Array:
+    """For a feature whose labels the model does not list. If they are numbers, most are small ones."""
+    labels: Array = random.geometric(_CHANCE_OF_LABEL_0, count) - 1
+    return labels
 
 
 def _categories(forest: Forest, set_numbers: Array) -> Array:

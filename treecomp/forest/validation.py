@@ -134,6 +134,7 @@ def _check_combinations(forest: Forest) -> None:
     has_parts = _partitions(forest.part_start, len(forest.part_kind)) and np.diff(forest.part_start).all()
     require(has_parts and _partitions(forest.key_start, len(forest.key)), "its combinations do not add up")
     require(_are_indices(forest.part_kind, len(PartKind)), "a combination has a part of an unknown kind")
+    require((forest.part_kind[forest.part_start[:-1]] == PartKind.HASH).all(), "a combination hashes nothing")
     require(np.isfinite(forest.part_value).all(), "a combination tests for a value that is not finite")
     descents = np.flatnonzero(forest.key[1:] <= forest.key[:-1]) + 1
     require(np.isin(descents, forest.key_start).all(), "a combination has a key twice, or out of order")

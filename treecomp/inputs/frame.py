@@ -15,6 +15,7 @@ from treecomp.inputs.columns import Column, Content, Kind, locate
 from treecomp.inputs.label_owners import encodings_by_feature
 from treecomp.inputs.labels import Encoding, Labels, Unseen
 from treecomp.inputs.names import match_columns
+from treecomp.inputs.open_codebooks import GrowingCodebook
 from treecomp.inputs.request import AS_STORED, Reading, Request, Values
 from treecomp.inputs.rows import LOCATION_FIELDS, Matching, Piece, Rows, span_length
 
@@ -45,12 +46,23 @@ class FrameRows(Rows):
         self._columns: dict[int, Column] = {}
 
     def to_matrix(self, schema: Schema) -> Values:
-        """A copy of all the model's columns, as numbers and codes."""
+        """A copy of all the model's columns, as its trainer takes an array: with codes, or with labels."""
         requests = self.select(schema, tuple(range(schema.feature_count)), "name")
         columns = self._opened(requests)
-        return np.column_stack(
-            [columns[position].read(0, self.count, reading) for position, reading in requests]
-        )
+        values = [columns[position].read(0, self.count, reading) for position, reading in requests]
+        if schema.takes_labels_in_arrays:
+            for feature in schema.categorical_features:
+                position, reading = requests[feature]
+                if reading.encoding is not None:
+                    values[feature] = self._labels_of(columns[position])
+        return np.column_stack(values)
+
+    def _labels_of(self, column: Column) -> Values:
+        """As Python objects, with NaN for a missing one."""
+        codebook = GrowingCodebook()
+        numbers = column.read(0, self.count, Reading(encoding=Encoding(codebook)))
+        labels = np.array([np.nan, *list(codebook.values.values())[1:]], object)
+        return labels[np.fmax(numbers, codebook.MISSING).astype(np.intp)]
 
     def column(self, position: int) -> tuple[Content, Column]:
         return self._contents[position], self._opened([Request(position)])[position]

@@ -1,7 +1,8 @@
-"""Codebooks that list no labels, and compute a value's code from the value itself."""
+"""Codebooks that are made from no list of labels, and so have a code for any value."""
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
 from numbers import Integral
 from typing import Any
@@ -26,7 +27,7 @@ class _Hashes(Codebook):
 
     def find(self, value: Any) -> int:
         try:
-            return city_hash(_text_of(value).encode()) % (1 << _HASH_BITS)
+            return city_hash(label_text(value).encode()) % (1 << _HASH_BITS)
         except UnicodeError:
             raise LabelError(f"{value!r:.60}, which is not valid Unicode. Correct it.") from None
 
@@ -35,7 +36,7 @@ class _Hashes(Codebook):
             return None
         try:
             are_plain = set(map(type, values)) <= {str, int}
-            texts = list(map(str.encode, map(str if are_plain else _text_of, values)))
+            texts = list(map(str.encode, map(str if are_plain else label_text, values)))
         except (LabelError, UnicodeError):
             return None
         return city_hashes(texts).astype(np.uint32)
@@ -54,11 +55,33 @@ class _OwnValues(Codebook):
         return float(number)  # type: ignore[arg-type]
 
 
+class GrowingCodebook(Codebook):
+    """It finds any value, and gives a new one a new number. 1, 1.0 and True are not always one label."""
+
+    MISSING = 0  # No value gets this number.
+    takes_numbers = True
+
+    def __init__(self) -> None:
+        super().__init__(())
+        self.values: dict[int, Any] = {self.MISSING: None}
+        self._numbers: dict[tuple[type, Any], int] = {}
+        self._unused_numbers = itertools.count(self.MISSING + 1)
+
+    def find(self, value: Any) -> int:
+        key = type(value), value
+        if key not in self._numbers:
+            number = next(self._unused_numbers)
+            self.values[number] = value
+            self._numbers[key] = number
+        return self._numbers[key]
+
+
 HASHES = _Hashes(())
 OWN_VALUES = _OwnValues(())
 
 
-def _text_of(label: Any) -> str:
+def label_text(label: Any) -> str:
+    """What is hashed."""
     if isinstance(label, str):
         return label
     if isinstance(label, int | Integral | np.bool_):

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from treecomp.cli.benching.model import MOST_BATCH_CELLS, read_rows
+from treecomp.cli.trainers import with_text_labels
 from treecomp.errors import InputError
 from treecomp.forest import Array, Schema
 from treecomp.forest.sample_rows import sample_rows
@@ -25,10 +26,10 @@ def ensemble_rows(members: Members, data: str | None, row_limit: int) -> Any:
     if not data:
         return _drawn_rows(members, row_limit)
     forests = [stored.forest for stored in members.stored]
-    if (
-        len({(_columns(each.schema), each.schema.category_labels, each.input_precision) for each in forests})
-        == 1
-    ):
+    readings = {
+        (_columns(each.schema), each.schema.category_labels, each.input_precision) for each in forests
+    }
+    if len(readings) == 1 and not any(schema.takes_labels_in_arrays for schema in schemas):
         return read_rows(data, forests[0], row_limit)
     return _read_table(data, schemas, row_limit)
 
@@ -37,8 +38,8 @@ def trainers_rows(rows: Any, schemas: Sequence[Schema]) -> list[Array]:
     """For each member, an array of its own columns and codes."""
     opened = open_rows(rows)
     if isinstance(opened, FrameRows):
-        return [opened.to_matrix(schema) for schema in schemas]
-    return [rows] * len(schemas)
+        return [with_text_labels(opened.to_matrix(schema), schema) for schema in schemas]
+    return [with_text_labels(rows, schema) for schema in schemas]
 
 
 def _columns(schema: Schema) -> object:
@@ -61,6 +62,8 @@ def _drawn_rows(members: Members, count: int) -> Array:
         if features := sorted(set(stored.forest.feature.tolist()) - drawn):
             rows[:, features] = sample_rows(stored.forest, count)[:, features]
             drawn.update(features)
+    hashed = sorted({feature for schema in schemas for feature in schema.hashed_features})
+    rows[:, hashed] = rows[:, hashed].round()  # Labels are whole, whatever another member makes of them.
     return rows
 
 

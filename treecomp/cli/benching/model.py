@@ -10,7 +10,7 @@ import typer
 
 from treecomp.artifact.container import is_artifact
 from treecomp.cli.benching.timing import SINGLE_ROWS, Contender, Workload, time_and_print
-from treecomp.cli.trainers import Trainer, file_batches
+from treecomp.cli.trainers import Trainer, file_batches, with_text_labels
 from treecomp.errors import InputError, MissingDependencyError, UnsupportedModelError
 from treecomp.forest import Array, Forest
 from treecomp.forest.sample_rows import sample_rows
@@ -28,6 +28,7 @@ def bench_model(
     forest = members_of(opened).stored[0].forest
     row_limit = min(rows, max(1, MOST_BATCH_CELLS // forest.schema.feature_count))
     batch = read_rows(data, forest, row_limit) if data else sample_rows(forest, row_limit)
+    batch = with_text_labels(batch, forest.schema)
     row_source = data or "across its thresholds"
     print(f"{path}: {forest.tree_count:,} trees, {len(batch):,} rows from {row_source}.")
 
@@ -53,7 +54,7 @@ def load_trainer(path: Path, forest: Forest) -> Trainer | None:
 
 
 def read_rows(data: str, forest: Forest, row_limit: int) -> Array:
-    """Both sides get an array of numbers and category codes, so that neither is timed on converting."""
+    """Both sides get the array that the trainer takes, so that neither is timed on converting."""
     parts: list[Array] = []
     for _, codes in file_batches(data, forest):
         parts.append(codes)
@@ -61,7 +62,8 @@ def read_rows(data: str, forest: Forest, row_limit: int) -> Array:
             break
     if not parts:
         raise InputError(f"{data} has no rows to time. Give other data, or none to have rows drawn.")
-    return np.ascontiguousarray(np.concatenate(parts)[:row_limit], forest.input_precision)
+    rows = np.concatenate(parts)[:row_limit]
+    return rows if rows.dtype == object else np.ascontiguousarray(rows, forest.input_precision)
 
 
 def _check_answers(

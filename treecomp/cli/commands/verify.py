@@ -23,9 +23,9 @@ from treecomp.importers.missing import with_missing
 from treecomp.model import Model
 from treecomp.portable import members_of
 
-_LINK_ULPS = 4  # A trainer's wheel may carry another `exp` than this machine's.
 _SMALL_BATCHES = (1, 7, 100)  # These sizes take other code than a large batch does.
 _MOST_ROW_CHARACTERS = 2000
+_UNDERFLOW = np.float64(1e-307)
 
 
 @dataclass(frozen=True)
@@ -106,6 +106,10 @@ def _verify(subject: _Subject, data: str | None) -> bool:
         raise InputError(f"{data} has no rows to compare. Give other data, or none to have rows made.")
     target = subject.model.target
     print(f"{subject.name}: equal to {trainer.name} on {row_count:,} rows, with code for {target}.")
+    if schema.hashed_features and not data:
+        print(
+            "  The model lists no labels, so those rows had small numbers for them. Give data to check yours."
+        )
     return True
 
 
@@ -131,7 +135,8 @@ def _first_difference(
         expected = trainer_answers[raw][:size]
         if actual.shape != expected.shape:
             return f"The {noun}s have the shape {actual.shape} in place of {expected.shape}."
-        wrong_rows = _differing_rows(actual, expected, forest.link, allowed_ulps=0 if raw else _LINK_ULPS)
+        allowed_ulps = 0 if raw else forest.schema.conventions.prediction_ulps
+        wrong_rows = _differing_rows(actual, expected, forest.link, allowed_ulps)
         if len(wrong_rows):
             row = wrong_rows[0]
             return (
@@ -152,6 +157,8 @@ def _differing_rows(actual: Array, expected: Array, link: Link, allowed_ulps: in
         magnitudes = magnitudes.max(axis=1, keepdims=True)
     with np.errstate(invalid="ignore"):
         is_near = np.abs(actual - expected) <= allowed_ulps * np.spacing(magnitudes)
+        if allowed_ulps:  # Where `exp` underflows, some give the least normal number and others 0.
+            is_near |= np.abs(actual - expected) <= _UNDERFLOW
     both_nan = np.isnan(actual) & np.isnan(expected)
     agrees = is_near | (actual == expected) | both_nan  # Equal infinities are not near each other.
     return np.flatnonzero(~agrees.reshape(len(agrees), -1).all(axis=1))

@@ -10,12 +10,15 @@ from treecomp.cli.tables.labels import LabelReader
 from treecomp.cli.tables.numbers import NumberReader, is_value
 from treecomp.cli.tables.options import ReadOptions
 from treecomp.cli.tables.selection import Cells
+from treecomp.cli.tables.unlisted_labels import UnlistedLabelReader
 from treecomp.errors import InputError
 from treecomp.forest import Schema
 from treecomp.inputs.arrow import arrow_content
 from treecomp.inputs.columns import Content, Kind
 from treecomp.inputs.label_owners import encodings_by_feature
 from treecomp.inputs.labels import Encoding
+
+_Reader = LabelReader | UnlistedLabelReader
 
 _SAMPLED_CELLS = 1000  # Of a column, to tell whether it holds labels.
 
@@ -29,7 +32,7 @@ class FeatureReader:
         # What must hold from file to file, by the column's name for the models.
         self._dictionaries: dict[str, pa.Array] = {}
         self._text_holds_codes: dict[str, bool] = {}
-        self._shared_readers: dict[tuple[str, tuple[Encoding, ...], bool], LabelReader] = {}
+        self._shared_readers: dict[tuple[str, tuple[Encoding, ...], bool], _Reader] = {}
 
     def start_file(self, name: str, first: Cells) -> None:
         """A file's first batch settles how each of its columns is read."""
@@ -87,7 +90,7 @@ class FeatureReader:
         place = f"{cells.row_unit} {cells.row_numbers[row]}"
         return f"{self._file_name}, {place}, {cells.selection.describe(column)}"
 
-    def _find_label_columns(self, cells: Cells) -> dict[int, LabelReader]:
+    def _find_label_columns(self, cells: Cells) -> dict[int, _Reader]:
         header = cells.selection.header
         encodings: dict[int, dict[Encoding, None]] = {}
         read_as_numbers = set()
@@ -130,16 +133,17 @@ class FeatureReader:
                 )
         return readers
 
-    def _label_reader(self, name: str, encodings: tuple[Encoding, ...], *, is_text_file: bool) -> LabelReader:
+    def _label_reader(self, name: str, encodings: tuple[Encoding, ...], *, is_text_file: bool) -> _Reader:
         """The files share a column's reader, so that it gives each warning once."""
         key = (name, encodings, is_text_file)
         if key not in self._shared_readers:
-            self._shared_readers[key] = LabelReader(
+            are_listed = any(encoding.codebook.labels for encoding in encodings)
+            self._shared_readers[key] = (LabelReader if are_listed else UnlistedLabelReader)(
                 encodings, is_text_file=is_text_file, is_routed=self._options.route is not None
             )
         return self._shared_readers[key]
 
-    def _holds_codes(self, name: str, array: pa.Array, reader: LabelReader) -> bool:
+    def _holds_codes(self, name: str, array: pa.Array, reader: _Reader) -> bool:
         """For text the first file with values decides, or "3" could be a code here and a label there."""
         if arrow_content(array.type) is Kind.TEXT and array.null_count < len(array):
             return self._text_holds_codes.setdefault(name, reader.holds_codes(array))
@@ -160,7 +164,7 @@ def _contents(
     lists = schema.category_labels or ()
     contents = [arrow_content(cells.columns[column].type) for column in columns]
     for feature, column in enumerate(columns):
-        if contents[feature] is Kind.TEXT:
+        if contents[feature] is Kind.TEXT and feature not in schema.hashed_features:
             if None in lists and lists[feature] is None:  # Its labels are damaged, so any word will do.
                 shows_labels = not all(map(is_value, texts_of(column)))
             else:

@@ -4,7 +4,6 @@ Which label a value stands for is decided by `treecomp.inputs.labels`, as for a 
 only adds ways to spell a value: padding, decimal commas, and words for a missing value.
 """
 
-import math
 import unicodedata
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -30,6 +29,7 @@ class LabelReader:
         self._all_labels = Codebook(tuple(dict.fromkeys(labels)))
         self._warns_of_unseen = encodings[0].unseen is None
         self._some_refuse_unseen = any(encoding.trainer_refuses_unseen for encoding in encodings)
+        self._some_refuse_missing = any(encoding.codebook.refuses_missing for encoding in encodings)
         self._warns_of_respelling = is_text_file
         self._by_plain_text: dict[str, list[str]] = {}
         for label in self._all_labels.labels:
@@ -97,7 +97,7 @@ class LabelReader:
 
     def _check(self, value: Any, cell: Any) -> str | None:
         """Raise what a model would. Return a warning, once for each kind."""
-        if is_missing(value):
+        if is_missing(value) and (self._is_routed or not self._some_refuse_missing):
             return None
         if self._is_routed:  # Only the row's own member may refuse the label, which it does when it scores.
             is_unseen = self._all_labels.find(value) is None and not self._some_refuse_unseen
@@ -105,7 +105,7 @@ class LabelReader:
             findings = [encoding.find(value) for encoding in self._encodings]
             if errors := [finding.error for finding in findings if finding.error]:
                 raise LabelError(errors[0])
-            is_unseen = all(math.isnan(finding.code) for finding in findings)
+            is_unseen = self._all_labels.find(value) is None
         if self._warns_of_unseen and is_unseen:
             self._warns_of_unseen = False
             return (

@@ -45,11 +45,14 @@ def find_layout(
     if options.header is False:
         return layout
     named_layout = _find_by_names(samples, wanted_names(schemas), labels)
-    layout = named_layout or _find_by_content(samples[delimiter], layout, labels, bool(options.header))
+    has_labels = any(schema.has_labels for schema in schemas)  # A model may have some and list none.
+    layout = named_layout or _find_by_content(
+        samples[delimiter], layout, labels, has_labels=has_labels, has_header=bool(options.header)
+    )
     if layout.header and not options.header and not options.keep:
         # In a table with no numbers, a header looks like a row of labels that training did not see.
         cells = (cell for row in samples[delimiter].values() for cell in row if cell not in labels)
-        could_be_labels = labels and not named_layout and not any(map(looks_numeric, cells))
+        could_be_labels = has_labels and not named_layout and not any(map(looks_numeric, cells))
         if could_be_labels or all(is_value(cell, labels) for cell in layout.header):
             warn(f"{name}, line {layout.table_line} is taken for a header. If it is a row, pass --no-header.")
     return layout
@@ -93,7 +96,9 @@ def _find_by_names(samples: dict[str, Sample], names: list[str], labels: set[str
     return best
 
 
-def _find_by_content(sample: Sample, plain: CsvLayout, labels: set[str], has_header: bool) -> CsvLayout:
+def _find_by_content(
+    sample: Sample, plain: CsvLayout, labels: set[str], *, has_labels: bool, has_header: bool
+) -> CsvLayout:
     """Go down past the titles to the header or the first row. `plain` is the layout if there are neither."""
     lines = [line for line, cells in sample.items() if _filled(cells) and line >= plain.table_line]
     table_line = plain.table_line
@@ -107,7 +112,7 @@ def _find_by_content(sample: Sample, plain: CsvLayout, labels: set[str], has_hea
         pairs = zip(sample[line], sample.get(next_line, ()), strict=False)
         under_words = {below for cell, below in pairs if not is_value(cell, labels)} - labels
         could_be_row = (
-            labels and len(sample[line]) >= plain.width and not any(map(looks_numeric, under_words))
+            has_labels and len(sample[line]) >= plain.width and not any(map(looks_numeric, under_words))
         )
         has_gaps = "" in sample[line][1 : plain.width]
         has_only_names = (is_numbering and not has_gaps) or not (values or (could_be_row and has_gaps))

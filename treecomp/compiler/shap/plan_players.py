@@ -1,7 +1,7 @@
 """Decide what a split's gain is credited to: its *player*.
 
-That is its column, unless it tests a combination of several. As in CatBoost, all combinations of the same
-columns are one player, whose SHAP value those columns share evenly.
+That is its column, unless it tests a combination of several. As in CatBoost, only the columns that a
+combination hashes count. The combinations of the same ones are one player, whose value they share evenly.
 """
 
 from __future__ import annotations
@@ -13,7 +13,7 @@ import numpy as np
 
 from treecomp.compiler.shap.tables import SHARE
 from treecomp.forest import Array, Forest, SplitKind
-from treecomp.forest.combinations import ANSWER_BITS
+from treecomp.forest.combinations import ANSWER_BITS, PartKind
 
 
 class Players(NamedTuple):
@@ -24,11 +24,11 @@ class Players(NamedTuple):
 
 def plan_players(forest: Forest) -> Players:
     numbers: dict[tuple[int, ...], int] = {(column,): column for column in range(len(forest.used_features))}
-    part_columns = np.searchsorted(forest.used_features, forest.part_feature).tolist()
-    of_combination = [
-        numbers.setdefault(tuple(sorted(set(part_columns[first:end]))), len(numbers))
-        for first, end in pairwise(forest.part_start.tolist())
-    ]
+    part_columns = np.searchsorted(forest.used_features, forest.part_feature)
+    of_combination = []
+    for first, end in pairwise(forest.part_start.tolist()):
+        hashed_columns = part_columns[first:end][forest.part_kind[first:end] == PartKind.HASH]
+        of_combination.append(numbers.setdefault(tuple(np.unique(hashed_columns).tolist()), len(numbers)))
     of_split = np.searchsorted(forest.used_features, forest.feature)
     is_combination = forest.kind == SplitKind.COMBINATION
     combination = forest.threshold[is_combination].astype(np.int64) // ANSWER_BITS

@@ -9,6 +9,7 @@ from __future__ import annotations
 from treecomp.importers.catboost import model
 from treecomp.importers.catboost.container import SIGNATURE
 from treecomp.importers.catboost.live import save_model
+from treecomp.importers.catboost.oracle import CatboostOracle
 from treecomp.importers.family import Family, FileFormat
 from treecomp.importers.refusals import not_a_model, unsupported
 
@@ -20,6 +21,7 @@ FAMILY = Family(
     other_files={
         rb"CatboostQuantizedPool": not_a_model("CatBoost's quantized Pool, which holds training data")
     },
+    load_oracle=CatboostOracle,
     other_json={
         rb'\s*\{\s*"(ctr_data|features_info|model_info|oblivious_trees)"': unsupported(
             "This is CatBoost's JSON export, which can lose the tables of categorical features. "

@@ -10,7 +10,6 @@ numbers, whose code is looked up in Python once and afterwards found in a direct
 
 from __future__ import annotations
 
-import itertools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -20,12 +19,12 @@ import numpy as np
 from treecomp.forest import Array
 from treecomp.inputs import Request, Rows
 from treecomp.inputs.frame import FrameRows
-from treecomp.inputs.labels import Codebook, Encoding, is_number
+from treecomp.inputs.labels import Encoding, is_number
+from treecomp.inputs.open_codebooks import GrowingCodebook
 from treecomp.inputs.request import Reading
 
 UNREAD = 0  # The reading's number for a row whose member has no labels in the column.
 
-_MISSING_VALUE = 0
 _MOST_VALUES = 1 << 17  # That are remembered from one tile to the next.
 _CACHE_BITS = 20  # Only the pages in use take memory.
 # A pair's low bits choose its entry, and the others plus one are its tag. Threads share the cache without a
@@ -33,25 +32,12 @@ _CACHE_BITS = 20  # Only the pages in use take memory.
 _ENTRY = np.dtype([("tag", "<u4"), ("code", "<f4")])
 
 
-class _ValueNumbers(Codebook):
-    """It finds any value, and gives a new one a new number. 1, 1.0 and True are not always one label."""
-
-    takes_numbers = True
+class _ValueNumbers(GrowingCodebook):
+    """With the cache of the pairs that its numbers are part of."""
 
     def __init__(self) -> None:
-        super().__init__(())
-        self.values: dict[int, Any] = {_MISSING_VALUE: None}
+        super().__init__()
         self.cache = np.zeros(1 << _CACHE_BITS, np.uint64)
-        self._numbers: dict[tuple[type, Any], int] = {}
-        self._unused_numbers = itertools.count(_MISSING_VALUE + 1)
-
-    def find(self, value: Any) -> int:
-        key = type(value), value
-        if key not in self._numbers:
-            number = next(self._unused_numbers)
-            self.values[number] = value
-            self._numbers[key] = number
-        return self._numbers[key]
 
 
 class RoutedLabels:
@@ -83,7 +69,7 @@ class RoutedLabels:
         values = self._values
         _, column = rows.column(self._position)
         value_of_row = column.read(start, start + len(reading_of_row), Reading(encoding=Encoding(values)))
-        pairs = np.fmax(value_of_row, _MISSING_VALUE).astype(np.int64)  # NaN becomes _MISSING_VALUE.
+        pairs = np.fmax(value_of_row, values.MISSING).astype(np.int64)  # NaN becomes values.MISSING.
         pairs *= self._pairs_per_value
         pairs += reading_of_row
 
