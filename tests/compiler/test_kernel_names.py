@@ -11,7 +11,7 @@ from treecomp.compiler.config import Lookup
 from treecomp.compiler.kernels import all_kernels
 from treecomp.compiler.llvm.module import render
 from treecomp.compiler.machine.assembler import InstructionSet
-from treecomp.forest import Link, Precision
+from treecomp.forest import Link, Precision, Summation
 
 VALUES = {
     "task": get_args(Task),
@@ -23,8 +23,11 @@ VALUES = {
     "top_leaves": (2, 16, 512),
     "tree_leaves": (2, 16, 64, 512),
     "has_tail": (False, True),
+    "summation": tuple(Summation),
     "leaf_lanes": (1, 4),
     "categorical": (False, True),
+    "combinations": (False, True),
+    "symmetric": (False, True),
     "linear": (False, True),
     "sparse": (False, True),
     "walk": (None, *get_args(Precision)),
@@ -45,6 +48,7 @@ BASES = [
     replace(PLAIN, precision="float32", lookup=Lookup.NEON_TBL, tree_leaves=64, categorical=True),
     replace(PLAIN, task="leaves", has_tail=True, block_rows=512, lookup=Lookup.VPERMI2),
     replace(PLAIN, task="explain", sparse=True),
+    replace(PLAIN, symmetric=True, combinations=True),
     replace(PLAIN, walk="float32"),
 ]
 

@@ -9,9 +9,11 @@ import numpy as np
 import pytest
 
 import treecomp
+from scripts import catboost_cases
 from tests.emulated import cases
 from tests.emulated.programs import Program
 from tests.importers import test_corpus as corpus
+from tests.support import catboost_models
 from tests.support.explaining import assert_close
 from tests.support.plans import stored_of, with_row_kernel
 from tests.support.requirements import emulated_python
@@ -35,6 +37,9 @@ if Target.parse("x86-64-v4@linux").runs_on(Target.host()):
 ROW_COUNTS = (0, 1, 3, 63, 65, 511, 512, 513)
 EXPLAINED = ("lightgbm-16-leaves", "lightgbm-deep", "xgboost-categorical", "xgboost-multiclass")
 FLUSHED = ("xgboost-wide",)  # It has subnormal thresholds.
+CATBOOST = [
+    f"catboost-{kind}" for kind in ("numeric", "many-borders", "ctrs", "multiclass", "lossguide-ctrs")
+]
 EXPORTED = ("lightgbm-categorical", "xgboost-multiclass", "xgboost-grown")
 
 
@@ -103,6 +108,18 @@ class Suite:
         if "expectile" not in name:  # Its running sums magnify an ulp of `exp`.
             self._call(name, scores, rows, [final for _, final in answers], raw=False)
 
+    def add_catboost(self, name):
+        live, frame = catboost_models.trained(name.removeprefix("catboost-"))
+        stored = stored_of(treecomp.compile(live, target=self.target))
+        rows = catboost_models.with_hashes(frame, stored.schema)
+        raw = catboost_cases.raw_scores(live, frame)
+        (scores,) = stored.code
+        for count in (len(rows), 65):
+            self._call(name, scores, rows[:count], [raw[:count]])
+        self._call(name, replace(scores, plan=with_row_kernel(scores.plan)), rows[:30], [raw[:30]])
+        (leaves,) = ForestJob(stored.packed_forest, self.target, "leaves", Cache.open(True)).run().code
+        self._call(name, leaves, rows, [live.calc_leaf_indexes(frame)])
+
     def _call(self, name, build, rows, answers, *, raw=True, iterations=None):
         program, plan = self.program, build.plan
         self.configs.add(plan.config)
@@ -152,10 +169,12 @@ def finished(request, tmp_path_factory):
         suite.add_random(name)
     for name in corpus.WITH_ARRAYS:
         suite.add_stored(name)
+    for name in CATBOOST:
+        suite.add_catboost(name)
     return suite, run(suite.program)
 
 
-@pytest.mark.parametrize("name", [*cases.NAMES, *corpus.WITH_ARRAYS])
+@pytest.mark.parametrize("name", [*cases.NAMES, *corpus.WITH_ARRAYS, *CATBOOST])
 def test_answers(finished, name):
     suite, results = finished
     for check in suite.checks[name]:

@@ -3,15 +3,20 @@
 import numpy as np
 
 from treecomp.forest import ZERO_BAND, SplitKind, Summation
+from treecomp.forest.combinations import ANSWER_BITS, KEY_MULTIPLIER, PartKind
+from treecomp.forest.symmetric import expanded
 
 
 def prepared(forest, rows):
     """Return the rows as the trees see them."""
     with np.errstate(over="ignore"):
-        rows = np.asarray(rows).astype(forest.input_precision)
+        given = np.asarray(rows)
+        rows = given.astype(forest.input_precision)
         if forest.schema.missing_value is not None:
             rows[rows == rows.dtype.type(forest.schema.missing_value)] = np.nan
     rows = rows.astype(np.float64)
+    hashed = list(forest.schema.hashed_features)
+    rows[:, hashed] = given[:, hashed]  # These hold hashes, which are not rounded.
     if forest.flushes_zeros:
         rows[np.abs(rows) <= ZERO_BAND] = 0
     return rows
@@ -28,8 +33,28 @@ def goes_left(forest, split, x):
     return np.where(missing, forest.default_left[split], left)
 
 
+def combination_goes_left(forest, split, rows):
+    combination, bit = divmod(int(forest.threshold[split]), ANSWER_BITS)
+    keys = np.zeros(len(rows), np.uint64)
+    for part in range(*forest.part_start[combination : combination + 2]):
+        x, value = rows[:, forest.part_feature[part]], forest.part_value[part]
+        match forest.part_kind[part]:
+            case PartKind.HASH:
+                numbers = x.astype(np.uint32).view(np.int32)
+            case PartKind.EQUAL:
+                numbers = x == value
+            case kind:
+                numbers = np.where(np.isnan(x), kind == PartKind.ABOVE_OR_MISSING, x > value)
+        keys = (keys + numbers.astype(np.int64).view(np.uint64) * KEY_MULTIPLIER) * KEY_MULTIPLIER
+    own = slice(*forest.key_start[combination : combination + 2])
+    table = dict(zip(forest.key[own].tolist(), forest.key_answers[own].tolist(), strict=True))
+    answers = np.array([table.get(key, forest.unknown_answers[combination]) for key in keys.tolist()])
+    return answers >> bit & 1 == 0
+
+
 def leaves(forest, rows):
     """Return (rows, trees): where each row ends, as an index into the forest's per-leaf arrays."""
+    forest = expanded(forest) if forest.is_symmetric else forest
     rows, split_count = prepared(forest, rows), len(forest.kind)
     found = np.empty((len(rows), forest.tree_count), np.int64)
     for tree, root in enumerate(forest.roots):
@@ -39,7 +64,10 @@ def leaves(forest, rows):
             if node >= split_count:
                 found[arrived, tree] = node - split_count
             elif len(arrived):
-                left = goes_left(forest, node, rows[arrived, forest.feature[node]])
+                if forest.kind[node] == SplitKind.COMBINATION:
+                    left = combination_goes_left(forest, node, rows[arrived])
+                else:
+                    left = goes_left(forest, node, rows[arrived, forest.feature[node]])
                 pending += zip(forest.children[node], (arrived[left], arrived[~left]), strict=True)
     return found
 

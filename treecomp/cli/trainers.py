@@ -6,6 +6,8 @@ import importlib
 from collections.abc import Callable, Iterator
 from typing import Any
 
+import numpy as np
+
 from treecomp.errors import MissingDependencyError, UnsupportedModelError
 from treecomp.forest import Array, Forest, Schema
 from treecomp.importers import Source, family_table
@@ -61,7 +63,9 @@ def file_batches(data: str, forest: Forest) -> Iterator[tuple[Any, Array]]:
         opened = open_rows(rows)
         if isinstance(opened, FrameRows):
             matrix = opened.to_matrix(forest.schema)
-            yield rows, matrix if matrix.dtype == object else matrix.astype(forest.input_precision)
+            with np.errstate(over="ignore"):
+                matrix = matrix if matrix.dtype == object else matrix.astype(forest.input_precision)
+            yield rows, matrix
         else:
             yield rows, rows
 

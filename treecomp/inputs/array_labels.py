@@ -29,6 +29,8 @@ def match_array(
         reading = number_reading
         if encoding and holds_labels(content, encoding):
             reading = Reading(encoding=encoding)
+        elif content is Kind.TEXT:  # An array's text is parsed, where a frame's would be refused.
+            content = Kind.WIDE_NUMBER
         matched.append(
             FeatureColumn(Request(feature, reading), content, encoding.codebook.labels if encoding else ())
         )
