@@ -28,6 +28,7 @@ def main() -> int:
     parser.add_argument("-t", "--target", action="append", help="a target to time; may be repeated")
     parser.add_argument("--models", type=int, help="how many models, for ensemble, memory and scaling")
     parser.add_argument("--commit", default=suites.FIRST_RELEASE, help="the one to race, for earlier")
+    parser.add_argument("--peers", action="store_true", help="also race oneDAL and lignum, for families")
     arguments = parser.parse_args()
     if unknown := [name for name in arguments.suites if name not in found]:
         parser.error(f"no suite is called {unknown[0]}; choose from {', '.join(found)}")
@@ -40,6 +41,7 @@ def main() -> int:
         tuple(arguments.target or ()),
         arguments.models,
         arguments.commit,
+        arguments.peers,
     )
 
     # In place of n_jobs=1, so that small calls are timed as users write them.

@@ -53,7 +53,8 @@ def setting() -> str:
     import treecomp
 
     providers = importlib.metadata.packages_distributions()
-    packages = [name for name in ("llvmlite", "numpy", "lightgbm", "xgboost") if name in providers]
+    wanted = ("llvmlite", "numpy", "lightgbm", "xgboost", "sklearn", "catboost")
+    packages = [name for name in wanted if name in providers]
     versions = ", ".join(f"{name} {importlib.metadata.version(providers[name][0])}" for name in packages)
     return (
         f"{cpu_name()}, {len(os.sched_getaffinity(0))} cores, {platform.system()}; "

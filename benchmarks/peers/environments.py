@@ -22,15 +22,20 @@ def versions_of(peer: Peer) -> dict[str, str]:
     return _versions(peer.environment) if peer.environment else {}
 
 
-@cache
 def _made(name: str) -> Path:
+    return environment(name, REQUIREMENTS[name])
+
+
+@cache
+def environment(name: str, requirements: tuple[str, ...]) -> Path:
+    """Return its Python."""
     folder = FOLDER / "peers" / "environments" / name
     python, receipt = folder / "bin" / "python", folder / "requirements.txt"
-    wanted = "\n".join(REQUIREMENTS[name])
+    wanted = "\n".join(requirements)
     if not receipt.exists() or receipt.read_text() != wanted:
         print(f"installing {name}", file=sys.stderr, flush=True)
         venv.create(folder, clear=True, symlinks=True, with_pip=True)
-        command = [str(python), "-m", "pip", "install", "--quiet", *REQUIREMENTS[name]]
+        command = [str(python), "-m", "pip", "install", "--quiet", *requirements]
         if subprocess.run(command, stdout=sys.stderr, check=False).returncode:
             raise ProcessError(f"pip cannot install {name}")
         receipt.write_text(wanted)

@@ -19,6 +19,7 @@ class Options:
     targets: tuple[str, ...] = ()
     models: int | None = None
     commit: str = FIRST_RELEASE
+    peers: bool = False
 
     @property
     def target(self) -> str:

@@ -48,7 +48,7 @@ def assert_same_bits(got, wanted):
 
 
 def assert_near(got, wanted, raw):
-    """As the manual states: 4 ulp, and one more for each unit of the exponent, by which CatBoost's `exp` errs."""
+    """4 ulp, and one more for each unit of the exponent, by which CatBoost's own `exp` errs."""
     assert (got.shape, got.dtype) == (wanted.shape, wanted.dtype)
     exponents = 2 * np.abs(raw[np.isfinite(raw)]).max()
     underflow = 1e-307
