@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import importlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,7 @@ import numpy as np
 from treecomp.errors import MissingDependencyError, UnsupportedModelError
 from treecomp.forest import Array, Forest, Schema
 from treecomp.importers import Source, family_table
+from treecomp.importers.family import Assisted
 from treecomp.importers.formats import unpack
 from treecomp.inputs import open_rows
 from treecomp.inputs.frame import FrameRows
@@ -42,6 +43,11 @@ class Trainer:
             raise UnsupportedModelError(f"{self.name} cannot load {source.name}: {cause}.") from None
 
     @property
+    def assistance(self) -> list[str]:
+        """Sentences on what treecomp did for the trainer, which any report of agreement must include."""
+        return self._oracle.assistance if isinstance(self._oracle, Assisted) else []
+
+    @property
     def caveat(self) -> str:
         """A line to add to a report that the answers differ, or nothing."""
         return f"\n  {self._oracle.caveat}" if self._oracle.caveat else ""
@@ -51,6 +57,12 @@ class Trainer:
 
     def fastest_call(self, threads: int) -> Callable[[Array], object]:
         return self._oracle.fastest_call(threads)
+
+
+def print_assistance(trainers: Iterable[Trainer]) -> None:
+    sentences = [sentence for trainer in trainers for sentence in trainer.assistance]
+    for sentence in dict.fromkeys(sentences):
+        print(f"  {sentence}")
 
 
 def file_batches(data: str, forest: Forest) -> Iterator[tuple[Any, Array]]:

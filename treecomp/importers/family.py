@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 from treecomp.forest import Array, Forest, Schema
 from treecomp.importers.fields import Fields
@@ -44,6 +44,13 @@ class Oracle(Protocol):
 
     def fastest_call(self, threads: int) -> Callable[[Array], object]:
         """Return the library's quickest way to predict, so that a race with it is fair."""
+
+
+@runtime_checkable
+class Assisted(Protocol):
+    """An oracle whose library may need treecomp's help to answer for a file."""
+
+    assistance: list[str]  # A sentence for each thing that treecomp did, and that is therefore not checked.
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

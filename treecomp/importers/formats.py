@@ -5,9 +5,12 @@ from __future__ import annotations
 import codecs
 import gzip
 import io
+import re
 import zlib
 
 from treecomp.errors import UnsupportedModelError, damaged
+from treecomp.importers.families import family_table
+from treecomp.importers.family import FileFormat
 
 MAX_BYTES = 4 << 30
 HEAD_SIZE = 4096  # How much of its start decides what a file is.
@@ -19,10 +22,23 @@ _GZIP_MAGIC = b"\x1f\x8b"
 _GZIP_CHUNK = 1 << 20
 
 
+def format_of_file(data: bytes) -> FileFormat | None:
+    """Return None unless the data starts with the signature of a family's format."""
+    head = data[:HEAD_SIZE]
+    for family in family_table().values():
+        for file_format in family.file_formats:
+            if re.match(file_format.signature, head):
+                return file_format
+    return None
+
+
 def unpack(data: bytes) -> bytes:
     """Return the bytes as the trainer wrote them."""
-    if data.startswith(_GZIP_MAGIC):
+    # A binary format may start with a number, whose bytes can be those of gzip's magic or of a BOM.
+    if data.startswith(_GZIP_MAGIC) and format_of_file(data) is None:
         data = _gunzip(data)
+    if format_of_file(data) is not None:
+        return data
     if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         try:
             return data.decode("utf-16").encode()

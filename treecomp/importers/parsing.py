@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import re
-
 from treecomp.errors import InputError, ModelError
 from treecomp.forest import Forest
 from treecomp.importers import documents, ubjson
-from treecomp.importers.families import document_formats, family_table, format_of_document
+from treecomp.importers.families import document_formats, format_of_document
 from treecomp.importers.fields import Fields
-from treecomp.importers.formats import HEAD_SIZE, unpack
+from treecomp.importers.formats import HEAD_SIZE, format_of_file, unpack
 from treecomp.importers.other_files import other_file_error, refuse_other_json
 from treecomp.importers.packages import refuse_archive
 from treecomp.importers.refusals import NOT_A_MODEL
@@ -32,12 +30,10 @@ def import_forest(source: Source) -> Forest:
 
 
 def _parse(data: bytes, options: Fields) -> Forest:
-    head = data[:HEAD_SIZE]
-    for family in family_table().values():
-        for file_format in family.file_formats:
-            if re.match(file_format.signature, head):
-                return file_format.parse(data, options)
+    if file_format := format_of_file(data):
+        return file_format.parse(data, options)
 
+    head = data[:HEAD_SIZE]
     if ubjson.starts_as_object(head):
         return _parse_document(ubjson.read_object(data), options)
     refuse_other_json(head)

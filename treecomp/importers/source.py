@@ -44,6 +44,8 @@ class Source:
     sigmoid               a LightGBM booster's slope, of which its text keeps six digits
     in_place              an XGBoost wrapper, which predicts through `inplace_predict`
     missing               the `missing=` of that wrapper, or of `treecomp.compile`
+    release               the version of an XGBoost before 1.6, whose Booster saves too little of it
+    feature_names         the names that such a Booster has and does not save
     """
 
     data: bytes = field(repr=False)

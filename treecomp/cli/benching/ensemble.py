@@ -15,7 +15,7 @@ from treecomp.cache.sources import files_by_name
 from treecomp.cli.benching.ensemble_rows import ensemble_rows, trainers_rows
 from treecomp.cli.benching.model import load_trainer
 from treecomp.cli.benching.timing import SINGLE_ROWS, Contender, Workload, time_and_print
-from treecomp.cli.trainers import Trainer
+from treecomp.cli.trainers import Trainer, print_assistance
 from treecomp.ensemble import Ensemble
 from treecomp.errors import TreecompWarning
 from treecomp.forest import Array
@@ -119,3 +119,4 @@ def _check_answers(
                 )
                 raise typer.Exit(1)
     print(f"Raw scores are equal to those of {reference_name}, for every member, target and thread count.")
+    print_assistance(trainers)

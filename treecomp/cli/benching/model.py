@@ -10,7 +10,7 @@ import typer
 
 from treecomp.artifact.container import is_artifact
 from treecomp.cli.benching.timing import SINGLE_ROWS, Contender, Workload, time_and_print
-from treecomp.cli.trainers import Trainer, file_batches, with_text_labels
+from treecomp.cli.trainers import Trainer, file_batches, print_assistance, with_text_labels
 from treecomp.errors import InputError, MissingDependencyError, UnsupportedModelError
 from treecomp.forest import Array, Forest
 from treecomp.forest.sample_rows import sample_rows
@@ -87,6 +87,8 @@ def _check_answers(
             raise typer.Exit(1)
     if trainer or len(models) > 1:
         print(f"Raw scores are equal to those of {reference_name}, for every target and thread count.")
+    if trainer:
+        print_assistance([trainer])
 
 
 def _contenders(

@@ -15,7 +15,7 @@ from treecomp.artifact.container import is_artifact
 from treecomp.cache.sources import Name, files_by_name
 from treecomp.cli.opening import open_model
 from treecomp.cli.probes import probe_rows
-from treecomp.cli.trainers import Trainer, file_batches
+from treecomp.cli.trainers import Trainer, file_batches, print_assistance
 from treecomp.errors import InputError, ModelError
 from treecomp.forest import Array, Forest, Link
 from treecomp.importers import import_forest, read_source
@@ -110,6 +110,7 @@ def _verify(subject: _Subject, data: str | None) -> bool:
         print(
             "  The model lists no labels, so those rows had small numbers for them. Give data to check yours."
         )
+    print_assistance([trainer])
     return True
 
 

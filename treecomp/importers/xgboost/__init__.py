@@ -1,14 +1,14 @@
-"""XGBoost's JSON, its UBJSON and its live objects.
+"""XGBoost's JSON, its UBJSON, its legacy binary format and its live objects.
 
-Both formats decode to the same document. `model` makes a `Forest` of it, with the help of `objectives`,
-`schema` and `trees`.
+All three formats decode to the same document. `model` makes a `Forest` of it, with the help of `objectives`,
+`releases`, `schema` and `trees`.
 """
 
 from __future__ import annotations
 
-from treecomp.importers.family import DocumentFormat, Family
+from treecomp.importers.family import DocumentFormat, Family, FileFormat
 from treecomp.importers.refusals import not_a_model, unsupported
-from treecomp.importers.xgboost import model
+from treecomp.importers.xgboost import legacy, model
 from treecomp.importers.xgboost.booster import save_booster
 from treecomp.importers.xgboost.nodes import ARRAY_KEYS
 from treecomp.importers.xgboost.oracle import XgboostOracle
@@ -16,15 +16,21 @@ from treecomp.importers.xgboost.wrappers import XgboostWrappers
 
 FAMILY = Family(
     library="xgboost",
+    file_formats=(FileFormat(legacy.SIGNATURE, legacy.parse),),
     document_formats=(DocumentFormat(model.has_learner, model.parse, ARRAY_KEYS),),
     model_classes={("xgboost", "Booster"): save_booster},
     wrappers=XgboostWrappers(),
     training_data_classes=(("xgboost", "DMatrix"),),
     other_files={
         rb"\x01\xab\xff\xff": not_a_model("XGBoost's binary DMatrix, which holds training data"),
-        rb"binf|bs64\t|CONFIG-offset:|.{130,200}\x00{7}(gbtree|dart|gblinear)": unsupported(
-            "This is XGBoost's legacy binary format. Convert it with XGBoost 1.2 to 3.0: "
-            "xgboost.Booster(model_file=old).save_model('model.json')."
+        rb"bs64\t": unsupported(
+            "This is the base64 form of a model, from XGBoost 0.4 or earlier. "
+            "Load it with the release that saved it, and write it to a file with save_model."
+        ),
+        # The booster's name, but not where a model file has it.
+        rb".{130,400}\x00{7}(gbtree|dart|gblinear)": unsupported(
+            "This holds a model in XGBoost's legacy binary format, but is not laid out as save_model writes "
+            "it. Load it with the program that wrote it, and save the Booster alone with save_model."
         ),
     },
     other_json={

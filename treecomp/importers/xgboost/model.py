@@ -1,4 +1,4 @@
-"""The meaning of an XGBoost model's document, whether it comes from JSON or from UBJSON."""
+"""The meaning of an XGBoost model's document, whether it comes from JSON, UBJSON or the legacy binary."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ from treecomp.forest.limits import OUTPUT_LIMIT
 from treecomp.importers.columns import numbers
 from treecomp.importers.fields import Fields, get, get_count, get_list, quoted, refuse_unknown, unknown
 from treecomp.importers.xgboost import objectives
+from treecomp.importers.xgboost.releases import summation_of
 from treecomp.importers.xgboost.schema import read_schema
 from treecomp.importers.xgboost.sections import Version, get_section
 from treecomp.importers.xgboost.trees import tree_arrays
@@ -18,17 +19,17 @@ _NEWEST_MAJOR_VERSION = 3
 
 
 def has_learner(document: Fields) -> bool:
-    return "learner" in _without_checkpoint(document)
+    return "learner" in without_checkpoint(document)
 
 
-def _without_checkpoint(document: Fields) -> Fields:
+def without_checkpoint(document: Fields) -> Fields:
     """A training checkpoint holds the model under "Model", beside its configuration."""
     model = document.get("Model")
     return model if isinstance(model, dict) else document
 
 
 def parse(document: Fields, options: Fields) -> Forest:
-    document = _without_checkpoint(document)
+    document = without_checkpoint(document)
     saved_by = _checked_version(document)
     learner = get_section(document, "learner")
     parameters = get_section(learner, "learner_model_param")
@@ -38,7 +39,8 @@ def parse(document: Fields, options: Fields) -> Forest:
 
     objective = get(get(learner, "objective", dict), "name", str)
     link = objectives.link_of(objective, saved_by)
-    base_margin = objectives.base_margin(link, get(parameters, "base_score", str), output_count, saved_by)
+    base_score = get(parameters, "base_score", str)
+    base_margin = objectives.base_margin(objective, base_score, output_count, saved_by)
 
     trees = get_list(model, "trees", dict)
     tree_output = _tree_output(model, len(trees), output_count)
@@ -60,6 +62,7 @@ def parse(document: Fields, options: Fields) -> Forest:
         objective=objective,
         input_precision="float32",
         sum_precision="float32",
+        summation=summation_of(saved_by, is_dart=dart_weights is not None),
         link=link,
         link_scale=1.0,
         averaged=False,  # XGBoost scales the leaves of a random forest as it trains.
@@ -83,10 +86,7 @@ def _checked_version(document: Fields) -> Version:
     return version
 
 
-def _model_and_dart_weights(learner: Fields) -> tuple[Fields, Array | None]:
-    """Return the object that holds the trees, and each tree's weight if the model is DART."""
-    booster = get_section(learner, "gradient_booster")
-    name = get(booster, "name", str)
+def check_booster(name: str) -> None:
     if name == "gblinear":
         raise UnsupportedModelError(
             "This XGBoost model uses the gblinear booster, which has no trees. Train it with "
@@ -94,6 +94,13 @@ def _model_and_dart_weights(learner: Fields) -> tuple[Fields, Array | None]:
         )
     if name not in ("gbtree", "dart"):
         raise unknown(f"the booster {quoted(name)}")
+
+
+def _model_and_dart_weights(learner: Fields) -> tuple[Fields, Array | None]:
+    """Return the object that holds the trees, and each tree's weight if the model is DART."""
+    booster = get_section(learner, "gradient_booster")
+    name = get(booster, "name", str)
+    check_booster(name)
     # Releases differ in where DART keeps its trees and its weights, and in whether it is named "dart".
     gbtree = get_section(booster, "gbtree") if "gbtree" in booster else booster
     model = get_section(gbtree, "model")

@@ -40,14 +40,24 @@ def link_of(objective: str, saved_by: Version) -> Link:
     return link
 
 
-def base_margin(link: Link, base_score: str, output_count: int, saved_by: Version) -> Array:
+def margin_link_of(objective: str, saved_by: Version) -> Link:
+    """Return the link that makes `base_score` of the margin. It is usually that of the predictions."""
+    if saved_by < (1, 0):  # These stored the margin itself.
+        return Link.IDENTITY
+    if objective == "binary:logitraw" and saved_by < (1, 3, 1):
+        return Link.SIGMOID
+    link = link_of(objective, saved_by)
+    return Link.IDENTITY if link is Link.SORT else link
+
+
+def base_margin(objective: str, base_score: str, output_count: int, saved_by: Version) -> Array:
     """Take `base_score` back through the link, in float32 and step by step as `ProbToMargin` does."""
     # It is one number, or from 3.1 a list in brackets.
     score = numbers(base_score.strip("[] ").encode(errors="replace"), "base_score", np.float32)
     require(len(score) in (1, output_count), f"it has {output_count} outputs and {len(score)} base scores")
     score = np.resize(score, output_count)
     with np.errstate(all="ignore"):
-        match link:
+        match margin_link_of(objective, saved_by):
             case Link.SIGMOID:
                 require(((score >= 0) & (score <= 1)).all(), "its base_score is not a probability")
                 if saved_by >= (3, 2):

@@ -1,4 +1,13 @@
-"""A model file in the installed XGBoost."""
+"""A model file in the installed XGBoost.
+
+A file answers as the release that saved it, and the installed release may need help to do so:
+
+- From 3.1 it cannot load the legacy binary format, so it gets the same trees as JSON.
+- Where it would make another margin of the base score, it gets treecomp's as each row's `base_margin`.
+- Where it would add the margin first, it sums the trees from zero, and the margin is added here.
+
+XGBoost always walks the trees, sums them and applies the link. `assistance` tells the user of the rest.
+"""
 
 from __future__ import annotations
 
@@ -9,33 +18,110 @@ from typing import Any
 import numpy as np
 
 from treecomp.forest import Array, Forest
-from treecomp.importers import documents
-from treecomp.importers.wrappers import installed_release
+from treecomp.importers import documents, ubjson
+from treecomp.importers.fields import Fields
+from treecomp.importers.xgboost import legacy, model, objectives, rewriting
+from treecomp.importers.xgboost.nodes import ARRAY_KEYS
+from treecomp.importers.xgboost.releases import release_of, summation_of
+
+_CONVERTED = "This XGBoost cannot load the legacy binary format, so it got treecomp's reading of it as JSON."
+_MARGIN_GIVEN = "The release that saved the file read base_score otherwise, so treecomp gave the margin."
+_MARGIN_ADDED = (
+    "The release that saved the file added the margin last, so treecomp added it to XGBoost's sum."
+)
 
 
 class XgboostOracle:
     caveat = "If another release of XGBoost saved this file, verify with that: they differ."
 
     def __init__(self, xgboost: Any, data: bytes, forest: Forest) -> None:
+        self._xgboost = xgboost
+        self._installed = release_of(xgboost)
+        self._forest = forest
+        self._missing = np.nan if forest.schema.missing_value is None else forest.schema.missing_value
         # Up to 3.1, trees with vector leaves were saved without covers.
         has_old_vector_leaves = forest.leaf_width > 1 and not len(forest.leaf_cover)
-        if has_old_vector_leaves and installed_release("xgboost") >= (3, 2):  # It would crash, not raise.
+        if has_old_vector_leaves and self._installed >= (3, 2):  # It would crash, not raise.
             raise ValueError(
                 "its vector leaves are in the form of XGBoost 3.1 and earlier. Verify with those"
             )
-        if documents.starts_as_object(data):
-            data = b"{" + data.strip()[1:].lstrip()  # XGBoost tells JSON by its first two bytes.
-        self._xgboost = xgboost
-        self._missing = np.nan if forest.schema.missing_value is None else forest.schema.missing_value
-        self._booster = xgboost.Booster(model_file=bytearray(data))
+
+        document = _document(data)
+        learner = document["learner"]
+        self._adds_margin = self._order_differs(learner)
+        self._gives_margin = self._adds_margin or self._margin_differs(document)
+        converts = legacy.is_legacy(data) and self._installed >= (3, 1)
+        if converts:
+            self._booster = self._load(rewriting.as_json(learner, keeps_base_score=not self._gives_margin))
+        else:
+            self._booster = self._load(_loadable(data))
+        if self._adds_margin:
+            self._link_booster = self._load(rewriting.without_trees(learner))
+
+        self.assistance = [_CONVERTED] if converts else []
+        if self._gives_margin:
+            self.assistance.append(_MARGIN_ADDED if self._adds_margin else _MARGIN_GIVEN)
 
     def predict(self, rows: Array, *, raw_score: bool) -> Array:
         with np.errstate(over="ignore"):  # A DMatrix refuses infinities.
-            finite_rows = np.nan_to_num(rows.astype(np.float32), nan=np.nan)
-        matrix = self._xgboost.DMatrix(finite_rows, missing=self._missing)
-        return np.asarray(self._booster.predict(matrix, output_margin=raw_score, validate_features=False))
+            rows = np.nan_to_num(rows.astype(np.float32), nan=np.nan)
+        if not self._gives_margin:
+            return self._ask(self._booster, rows, raw_score=raw_score)
+        margins = np.tile(self._forest.base_margin.astype(np.float32), (len(rows), 1))
+        if not self._adds_margin:
+            return self._ask(self._booster, rows, margins, raw_score=raw_score)
+        sums = self._ask(self._booster, rows, np.zeros_like(margins), raw_score=True)
+        scores: Array = sums + margins.reshape(sums.shape)
+        return scores if raw_score else self._ask(self._link_booster, rows, scores, raw_score=False)
 
     def fastest_call(self, threads: int) -> Callable[[Array], object]:
         booster = self._booster.copy()  # The thread count belongs to the Booster, and not to a call.
         booster.set_param("nthread", threads)
+        if self._installed < (1, 4):  # Until then, `inplace_predict` was absent or experimental.
+            return partial(self._ask, booster, raw_score=False)
         return partial(booster.inplace_predict, missing=self._missing, validate_features=False)
+
+    def _order_differs(self, learner: Fields) -> bool:
+        is_dart = learner["gradient_booster"]["name"] == "dart"
+        installed_order = summation_of(self._installed, is_dart=is_dart)
+        if installed_order is self._forest.summation:
+            return False
+        if installed_order.adds_margin_last:
+            raise ValueError("a later release saved it, which adds the margin first. Verify with that")
+        return True
+
+    def _margin_differs(self, document: Fields) -> bool:
+        objective = self._forest.objective
+        saved_link = objectives.margin_link_of(objective, tuple(document["version"]))
+        if saved_link is not objectives.margin_link_of(objective, self._installed):
+            return True
+        base_score = document["learner"]["learner_model_param"]["base_score"]
+        margin = objectives.base_margin(objective, base_score, self._forest.output_count, self._installed)
+        return not np.array_equal(margin, self._forest.base_margin, equal_nan=True)
+
+    def _load(self, data: bytearray) -> Any:
+        return self._xgboost.Booster(model_file=data)
+
+    def _ask(self, booster: Any, rows: Array, margins: Array | None = None, *, raw_score: bool) -> Array:
+        matrix = self._xgboost.DMatrix(rows, missing=self._missing)
+        if margins is not None:
+            matrix.set_base_margin(margins.ravel())
+        # Before 1.0, DART drops trees at random unless it is given a limit.
+        limit = {"ntree_limit": self._forest.tree_count} if self._installed < (1, 0) else {}
+        return np.asarray(booster.predict(matrix, output_margin=raw_score, validate_features=False, **limit))
+
+
+def _document(data: bytes) -> Fields:
+    if legacy.is_legacy(data):
+        return legacy.read_document(data)
+    if ubjson.starts_as_object(data):
+        return model.without_checkpoint(ubjson.read_object(data))
+    return model.without_checkpoint(documents.read_object(data, ARRAY_KEYS))
+
+
+def _loadable(data: bytes) -> bytearray:
+    if legacy.is_legacy(data):
+        return bytearray(legacy.without_snapshot(data))
+    if documents.starts_as_object(data):
+        return bytearray(b"{" + data.strip()[1:].lstrip())  # XGBoost tells JSON by its first two bytes.
+    return bytearray(data)

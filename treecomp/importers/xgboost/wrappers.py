@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from treecomp.errors import ModelError
+from treecomp.errors import ModelError, UnsupportedModelError
 from treecomp.forest import Forest, Schema
 from treecomp.importers.wrappers import InputSettings, Saved, WrapperRules, installed_release
 from treecomp.importers.xgboost.booster import save_booster
@@ -41,6 +41,11 @@ class XgboostWrappers(WrapperRules):
         return getattr(wrapper, "_Booster", None) is not None
 
     def save(self, wrapper: Any) -> Saved:
+        if installed_release("xgboost") < (1, 6):  # Each of those has its own rules for trees and labels.
+            raise UnsupportedModelError(
+                f"This {type(wrapper).__name__} is from an XGBoost before 1.6, whose wrappers treecomp "
+                f"does not reproduce. Compile its {self.booster_accessor}."
+            )
         data, options = save_booster(wrapper.get_booster())
         options["in_place"] = True
         best_iteration = getattr(wrapper, "best_iteration", None)

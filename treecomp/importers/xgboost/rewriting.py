@@ -1,0 +1,51 @@
+"""JSON for the installed XGBoost to load, where the oracle cannot give it the model's own file."""
+
+from __future__ import annotations
+
+import json
+
+import numpy as np
+
+from treecomp.importers.fields import Fields
+
+_VERSION = [1, 6, 0]  # XGBoost warns of older JSON.
+_ANY_BASE_SCORE = "0.5"  # Every objective takes it.
+
+
+def as_json(learner: Fields, *, keeps_base_score: bool) -> bytearray:
+    """Write a document's learner. A caller that gives XGBoost each row's margin needs no base score."""
+    parameters = dict(learner["learner_model_param"])
+    if "num_target" in parameters:
+        parameters["num_target"] = str(max(1, int(parameters["num_target"])))
+    if not keeps_base_score:
+        parameters["base_score"] = _ANY_BASE_SCORE
+    rewritten = {
+        "attributes": {},
+        "learner_model_param": parameters,
+        "objective": _objective_with_settings(learner),
+        "gradient_booster": learner["gradient_booster"],
+    }
+    document = {"learner": rewritten, "version": _VERSION}
+    return bytearray(json.dumps(document, default=np.ndarray.tolist).encode())
+
+
+def without_trees(learner: Fields) -> bytearray:
+    """Write a model that only applies the objective's link to the margins that it is given."""
+    parameters = {"num_trees": "0", "size_leaf_vector": "0"}
+    model = {"gbtree_model_param": parameters, "trees": [], "tree_info": []}
+    booster = {"name": "gbtree", "model": model}
+    return as_json({**learner, "gradient_booster": booster}, keeps_base_score=False)
+
+
+def _objective_with_settings(learner: Fields) -> object:
+    """XGBoost requires an objective's training settings. From 1.0, a legacy file has them in an attribute."""
+    if stored := learner.get("attributes", {}).get("objective"):
+        return json.loads(stored)
+    defaults = {
+        "reg_loss_param": {},
+        "poisson_regression_param": {},
+        "tweedie_regression_param": {},
+        "lambda_rank_param": {},
+        "softmax_multiclass_param": {"num_class": learner["learner_model_param"]["num_class"]},
+    }
+    return defaults | learner["objective"]
