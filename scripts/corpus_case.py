@@ -19,6 +19,7 @@ from corpus_data import NUMERIC, PRESENT, STAMP, as_input, labels, training_data
 
 CORPUS = Path(__file__).resolve().parent.parent / "tests" / "corpus"
 SEED = 628306980
+OTHER_ANSWER_ROWS = 16
 DEFAULTS = {
     "rounds": 10,
     "target": None,  # Derived from the objective unless given.
@@ -26,7 +27,7 @@ DEFAULTS = {
     "categorical": False,  # False, True, or "wide" for sparse category ids up to a few thousand.
     "nan": True,  # Whether the training data has missing values.
     "input": "float64",  # A NumPy dtype, or "frame", "frame-nullable".
-    "model": None,  # File name; by default model.txt or model.json.
+    "model": None,  # File name; by default model.txt or model.json. model.snapshot is a checkpoint.
     "early_stop": False,
     "custom": False,
     "prune": None,  # XGBoost: gamma of a second, pruning pass, which leaves deleted nodes.
@@ -98,7 +99,27 @@ def train_xgboost(spec, data, y, seed, path):
         del params["tree_method"]
         params.update(process_type="update", updater="prune", gamma=spec["prune"])
         booster = xgb.train(params, train, spec["rounds"], xgb_model=booster)
-    booster.save_model(str(path))
+    if path.suffix == ".snapshot":
+        path.write_bytes(booster.__getstate__()["handle"])
+    else:
+        booster.save_model(str(path))
+
+
+def load_xgboost(path):
+    import xgboost as xgb
+
+    if path.suffix != ".snapshot":
+        return xgb.Booster(model_file=str(path))
+    booster = xgb.Booster()
+    booster.__setstate__({"handle": bytearray(path.read_bytes())})
+    return booster
+
+
+def every_tree(booster):
+    """Return options for predict. In 0.90, DART drops trees at random unless it is given a limit."""
+    import xgboost as xgb
+
+    return {"ntree_limit": len(booster.get_dump())} if xgb.__version__ == "0.90" else {}
 
 
 def predictor(library, path):
@@ -108,10 +129,10 @@ def predictor(library, path):
 
         booster = lgb.Booster(model_file=str(path))
         return lambda data, raw: booster.predict(data, raw_score=raw)
-    import xgboost as xgb
-
-    booster = xgb.Booster(model_file=str(path))
-    return lambda data, raw: booster.predict(dmatrix(data, data.shape[1] > NUMERIC), output_margin=raw)
+    booster = load_xgboost(path)
+    return lambda data, raw: booster.predict(
+        dmatrix(data, data.shape[1] > NUMERIC), output_margin=raw, **every_tree(booster)
+    )
 
 
 def numeric_splits(library, path):
@@ -124,10 +145,8 @@ def numeric_splits(library, path):
         )
         pairs = zip(map(int, features), map(float, thresholds), strict=True)
     else:
-        import xgboost as xgb
-
-        booster = xgb.Booster(model_file=str(path))
-        if path.suffix == ".bin":
+        booster = load_xgboost(path)
+        if path.suffix not in (".json", ".ubj"):
             pairs = [
                 (int(f), float(t)) for f, t in re.findall(r"\[f(\d+)<([^\]]+)\]", "".join(booster.get_dump()))
             ]
@@ -236,6 +255,18 @@ def write_json(path, value):
     path.write_text(json.dumps(value, indent=1) + "\n")
 
 
+def save_other_answers(folder, model, rows):
+    """Current releases cannot load a legacy file, so the tests cannot ask the installed one for these."""
+    booster = load_xgboost(model)
+    leaves = booster.predict(dmatrix(rows, False), pred_leaf=True)
+    shap = booster.predict(dmatrix(rows, False), pred_contribs=True)
+    margin = np.random.RandomState(SEED).normal(size=shap.shape[:-1]).astype(np.float32)
+    matrix = dmatrix(rows, False)
+    matrix.set_base_margin(margin.ravel())
+    from_margin = booster.predict(matrix, output_margin=True, **every_tree(booster))
+    np.savez(folder / "other.npz", leaves=leaves, shap=shap, margin=margin, from_margin=from_margin)
+
+
 def build(spec, folder):
     library = spec["library"]
     assert __import__(library).__version__ == spec["version"]
@@ -252,6 +283,8 @@ def build(spec, folder):
     np.save(source, data) if isinstance(data, np.ndarray) else data.to_parquet(source, index=False)
     for name, raw in (("expected", False), ("expected_raw", True)):  # From the files alone, as a user would.
         np.save(folder / f"{name}.npy", predictor(library, model)(read_input(source), raw))
+    if "legacy" in spec["name"]:
+        save_other_answers(folder, model, read_input(source)[:OTHER_ANSWER_ROWS])
     facts = {key: spec[key] for key in ("library", "version", "about")}
     write_json(folder / "case.json", {**facts, "model": model.name, "input": source.name})
 

@@ -22,7 +22,9 @@ MID = "numpy==1.26.4 pandas==2.2.3 scipy==1.13.1 pyarrow==17.0.0 scikit-learn==1
 NEW = "numpy pandas scipy pyarrow scikit-learn narwhals"
 ENVIRONMENTS = [  # Python, supporting packages, LightGBM, XGBoost. The last row is "current".
     ("3.11", OLD, "3.2.1", "0.90"),
+    ("3.11", OLD, "3.2.1", "1.0.2"),
     ("3.11", OLD, "2.2.3", "1.2.1"),
+    ("3.11", OLD, "2.2.3", "1.3.0"),
     ("3.11", OLD, "2.3.1", "1.3.3"),
     ("3.11", OLD, "3.0.0", "1.6.2"),
     ("3.11", OLD, "3.3.5", "1.7.6"),
@@ -33,6 +35,7 @@ ENVIRONMENTS = [  # Python, supporting packages, LightGBM, XGBoost. The last row
     ("3.13", NEW, "4.6.0", "3.3.0"),
     ("3.13", NEW, "4.7.0", "3.4.1"),
 ]
+PUBLISHED_AS = {"1.3.0": "1.3.0.post0"}  # XGBoost's wheels whose version is not the library's own.
 
 
 def environment(scratch, row):
@@ -47,7 +50,8 @@ def environment(scratch, row):
         shutil.rmtree(folder, ignore_errors=True)
         subprocess.run(["uv", "venv", "-q", "--python", base, folder], check=True)
         subprocess.run([*install, *support.split()], check=True)
-        subprocess.run([*install, "--no-deps", f"lightgbm=={lightgbm}", f"{flavour}=={xgboost}"], check=True)
+        trainers = f"lightgbm=={lightgbm}", f"{flavour}=={PUBLISHED_AS.get(xgboost, xgboost)}"
+        subprocess.run([*install, "--no-deps", *trainers], check=True)
         (folder / "ready").touch()
     return interpreter
 

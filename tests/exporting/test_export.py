@@ -82,6 +82,8 @@ def test_the_example_builds_and_predicts(export, compiler, language):
         "lgb-4.7.0-linear",
         "lgb-4.7.0-single-leaf",
         "lgb-4.6.0-early-stop",
+        "xgb-0.90-legacy-binary",
+        "xgb-1.0.2-legacy-softprob",
         "xgb-3.1.3-softmax",
         "xgb-3.2.0-logistic",
     ],

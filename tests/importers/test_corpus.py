@@ -1,6 +1,6 @@
 """Models from many releases of both trainers, against the answers of the release that saved each.
 
-Where the newest release answers otherwise, either answer passes, whole. scripts/make_corpus.py makes them.
+scripts/make_corpus.py makes them.
 """
 
 import json
@@ -17,10 +17,13 @@ from treecomp.importers import import_forest, read_source
 
 CORPUS = Path(__file__).parents[1] / "corpus"
 NAMES = sorted(path.parent.name for path in CORPUS.glob("*/case.json"))
-REFUSED = [name for name in NAMES if "gblinear" in name or "legacy" in name]
+REFUSED = [name for name in NAMES if "gblinear" in name]
+LEGACY = [name for name in NAMES if "legacy" in name]
 ACCEPTED = [name for name in NAMES if name not in REFUSED]
 WITH_ARRAYS = [name for name in ACCEPTED if (CORPUS / name / "input.npy").exists()]
 LINK_ULPS = 4  # The answers were made with another machine's C library.
+# docs/models.md says that these get the answers of current releases.
+AS_CURRENT = ["xgb-1.6.2-categorical"]
 
 
 def load(name):
@@ -28,7 +31,7 @@ def load(name):
     folder = CORPUS / name
     case = json.loads((folder / "case.json").read_text())
     rows = (np.load if case["input"].endswith(".npy") else pd.read_parquet)(folder / case["input"])
-    releases = ["expected", "current"] if case.get("differs_in_current") else ["expected"]
+    releases = ["current"] if name in AS_CURRENT else ["expected"]
     answers = [[np.load(folder / f"{release}{part}.npy") for part in ("_raw", "")] for release in releases]
     return folder / case["model"], rows, answers
 

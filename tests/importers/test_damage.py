@@ -23,6 +23,8 @@ SAMPLES = {
     "dart json": lambda: (CORPUS / "xgb-2.1.4-dart/model.json").read_bytes(),
     "vector json": lambda: (CORPUS / "xgb-3.2.0-vector-leaf/model.json").read_bytes(),
     "ubjson": lambda: (CORPUS / "xgb-3.4.1-vector-leaf-categorical/model.ubj").read_bytes(),
+    "legacy": lambda: (CORPUS / "xgb-1.7.6-legacy-dart/model.bin").read_bytes(),
+    "legacy without magic": lambda: (CORPUS / "xgb-1.0.2-legacy-softprob/model.bin").read_bytes(),
     "gzip": lambda: gzip.compress((CORPUS / "xgb-1.3.3-cox/model.json").read_bytes(), mtime=0),
 }
 ODD_NUMBERS = [0, 1, -1, -2, 7, 0.5, 2**24, 2**31 - 1, 2**31, 2**32, 2**63 - 1, -(2**63), 10**30, 1e300]
@@ -189,6 +191,13 @@ def mutate_number(data, chance):
     return data[: match.start(1)] + chance.choice(ODD_WORDS).encode() + data[match.end(1) :]
 
 
+def mutate_word(data, chance):
+    """Overwrite 32 bits in place, as a binary count. Half the time they are in the headers."""
+    at = chance.randrange(chance.choice([500, len(data) - 4]))
+    word = chance.choice([0, 1, 2, 7, 2**24, 2**31 - 1, 2**31, 2**32 - 1])
+    return data[:at] + word.to_bytes(4, "little") + data[at + 4 :]
+
+
 def mutate_structure(data, chance):
     if not data.startswith(b'{"'):
         lines = data.split(b"\n")
@@ -208,7 +217,7 @@ def mutate_structure(data, chance):
 
 
 @pytest.mark.parametrize("sample", SAMPLES)
-@pytest.mark.parametrize("mutate", [mutate_bytes, mutate_number, mutate_structure])
+@pytest.mark.parametrize("mutate", [mutate_bytes, mutate_number, mutate_word, mutate_structure])
 def test_a_mutant_is_refused_or_is_a_forest_that_can_be_walked(sample, mutate, rounds=100):
     data, chance, refused = SAMPLES[sample](), random.Random(sample), 0
     for _ in range(rounds):

@@ -17,16 +17,8 @@ def assert_refused(source, advice):
         forest_of(source)
 
 
-@pytest.mark.parametrize(
-    ("path", "advice"),
-    [
-        ("xgb-0.90-legacy-binary/model.bin", "legacy binary.*save_model"),
-        ("xgb-1.7.6-legacy-binary/model.bin", "legacy binary.*save_model"),
-        ("xgb-3.2.0-gblinear/model.json", "gblinear.*gbtree"),
-    ],
-)
-def test_corpus_refusals(path, advice):
-    assert_refused(CORPUS / path, advice)
+def test_gblinear():
+    assert_refused(CORPUS / "xgb-3.2.0-gblinear/model.json", "gblinear.*gbtree")
 
 
 @pytest.mark.parametrize("dump_format", ["text", "json"])

@@ -7,7 +7,7 @@ import lightgbm
 import numpy as np
 import xgboost
 
-from tests.importers.test_corpus import load
+from tests.importers.test_corpus import LEGACY, load
 from tests.support import reference
 from tests.support.kinds import XGBOOST_VERSION
 from tests.support.plans import forest_of, run_plan
@@ -19,8 +19,10 @@ from treecomp.compiler.machine.assembler import InstructionSet
 _NAMED = {Target.parse(name) for name in ("native", "x86-64-v3", "x86-64-v2", "x86-64")}
 TARGETS = sorted(target.name for target in _NAMED if target.runs_on(Target.host()))
 TOLERANCE = {"float64": 1e-9, "float32": 1e-4}
-# Corpus models that the installed XGBoost refuses, misreads or crashes on.
-UNREADABLE = [
+# Corpus models that current releases of XGBoost refuse, or give another margin.
+OUTDATED = [*LEGACY, "xgb-1.3.0-logitraw"]
+# Those, and others that the installed XGBoost refuses, misreads or crashes on.
+UNREADABLE = OUTDATED + [
     name
     for name, is_read in {
         "xgb-2.1.4-vector-leaf": XGBOOST_VERSION < (3, 2),

@@ -13,6 +13,7 @@ import treecomp
 from tests.importers.test_corpus import ACCEPTED, load
 from tests.support import kinds
 from tests.support.explaining import (
+    OUTDATED,
     TARGETS,
     UNREADABLE,
     assert_close,
@@ -54,7 +55,7 @@ def test_models_that_need_a_new_xgboost(name):
     path, rows, _ = load(name)
     model = treecomp.compile(path)
     check_values(model, rows, shapley_values(stored_of(model).forest, rows))
-    if kinds.XGBOOST_VERSION >= (3, 4):
+    if kinds.XGBOOST_VERSION >= (3, 4) and name not in OUTDATED:
         _, booster, rows = corpus_case(name)
         check_values(model, rows, their_values(booster, rows))
 

@@ -5,30 +5,34 @@ A file answers as the release that saved it, and the installed release may need 
 - From 3.1 it cannot load the legacy binary format, so it gets the same trees as JSON.
 - Where it would make another margin of the base score, it gets treecomp's as each row's `base_margin`.
 - Where it would add the margin first, it sums the trees from zero, and the margin is added here.
+- Where it would sort quantiles, its raw scores stand for the predictions.
 
-XGBoost always walks the trees, sums them and applies the link. `assistance` tells the user of the rest.
+XGBoost always walks the trees and sums them. `assistance` tells the user of the rest.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from treecomp.forest import Array, Forest
+from treecomp.forest import Array, Forest, Link
 from treecomp.importers import documents, ubjson
 from treecomp.importers.fields import Fields
 from treecomp.importers.xgboost import legacy, model, objectives, rewriting
 from treecomp.importers.xgboost.nodes import ARRAY_KEYS
 from treecomp.importers.xgboost.releases import release_of, summation_of
 
-_CONVERTED = "This XGBoost cannot load the legacy binary format, so it got treecomp's reading of it as JSON."
+_CONVERTED = "This XGBoost cannot load the legacy binary file, so it got treecomp's reading of it as JSON."
 _MARGIN_GIVEN = "The release that saved the file read base_score otherwise, so treecomp gave the margin."
 _MARGIN_ADDED = (
     "The release that saved the file added the margin last, so treecomp added it to XGBoost's sum."
 )
+
+_NOT_SORTED = "The release that saved the file did not sort quantiles, so its predictions are the raw scores."
 
 
 class XgboostOracle:
@@ -47,22 +51,26 @@ class XgboostOracle:
             )
 
         document = _document(data)
+        if self._installed < (1, 0) <= tuple(document["version"]):  # It would misread the file, or crash.
+            raise ValueError("a later release saved it. Verify with that")
         learner = document["learner"]
         self._adds_margin = self._order_differs(learner)
         self._gives_margin = self._adds_margin or self._margin_differs(document)
-        converts = legacy.is_legacy(data) and self._installed >= (3, 1)
-        if converts:
-            self._booster = self._load(rewriting.as_json(learner, keeps_base_score=not self._gives_margin))
-        else:
-            self._booster = self._load(_loadable(data))
+        installed_link = objectives.link_of(forest.objective, self._installed)
+        self._skips_sort = installed_link is Link.SORT and forest.link is not Link.SORT
+        self.assistance: list[str] = []
+
+        self._booster = self._load_legacy(data, learner) if legacy.is_legacy(data) else self._load_json(data)
         if self._adds_margin:
             self._link_booster = self._load(rewriting.without_trees(learner))
-
-        self.assistance = [_CONVERTED] if converts else []
-        if self._gives_margin:
-            self.assistance.append(_MARGIN_ADDED if self._adds_margin else _MARGIN_GIVEN)
+            self.assistance.append(_MARGIN_ADDED)
+        elif self._gives_margin:
+            self.assistance.append(_MARGIN_GIVEN)
+        if self._skips_sort:
+            self.assistance.append(_NOT_SORTED)
 
     def predict(self, rows: Array, *, raw_score: bool) -> Array:
+        raw_score = raw_score or self._skips_sort
         with np.errstate(over="ignore"):  # A DMatrix refuses infinities.
             rows = np.nan_to_num(rows.astype(np.float32), nan=np.nan)
         if not self._gives_margin:
@@ -99,6 +107,19 @@ class XgboostOracle:
         margin = objectives.base_margin(objective, base_score, self._forest.output_count, self._installed)
         return not np.array_equal(margin, self._forest.base_margin, equal_nan=True)
 
+    def _load_legacy(self, data: bytes, learner: Fields) -> Any:
+        if self._installed < (3, 1):
+            with suppress(self._xgboost.core.XGBoostError):  # 2.1 and 3.0 refuse older files of reg:gamma.
+                return self._load(bytearray(legacy.without_snapshot(data)))
+        self.assistance.append(_CONVERTED)
+        return self._load(rewriting.as_json(learner, keeps_base_score=not self._gives_margin))
+
+    def _load_json(self, data: bytes) -> Any:
+        """Load JSON or UBJSON."""
+        if documents.starts_as_object(data):
+            data = b"{" + data.strip()[1:].lstrip()  # XGBoost tells JSON by its first two bytes.
+        return self._load(bytearray(data))
+
     def _load(self, data: bytearray) -> Any:
         return self._xgboost.Booster(model_file=data)
 
@@ -117,11 +138,3 @@ def _document(data: bytes) -> Fields:
     if ubjson.starts_as_object(data):
         return model.without_checkpoint(ubjson.read_object(data))
     return model.without_checkpoint(documents.read_object(data, ARRAY_KEYS))
-
-
-def _loadable(data: bytes) -> bytearray:
-    if legacy.is_legacy(data):
-        return bytearray(legacy.without_snapshot(data))
-    if documents.starts_as_object(data):
-        return bytearray(b"{" + data.strip()[1:].lstrip())  # XGBoost tells JSON by its first two bytes.
-    return bytearray(data)

@@ -10,6 +10,15 @@ from treecomp.importers.fields import Fields
 
 _VERSION = [1, 6, 0]  # XGBoost warns of older JSON.
 _ANY_BASE_SCORE = "0.5"  # Every objective takes it.
+_NO_TREES = {
+    "name": "gbtree",
+    "model": {
+        "gbtree_model_param": {"num_trees": "0", "size_leaf_vector": "0"},
+        "iteration_indptr": [0],  # XGBoost works this out for itself only if there are trees.
+        "tree_info": [],
+        "trees": [],
+    },
+}
 
 
 def as_json(learner: Fields, *, keeps_base_score: bool) -> bytearray:
@@ -19,11 +28,13 @@ def as_json(learner: Fields, *, keeps_base_score: bool) -> bytearray:
         parameters["num_target"] = str(max(1, int(parameters["num_target"])))
     if not keeps_base_score:
         parameters["base_score"] = _ANY_BASE_SCORE
+    booster = learner["gradient_booster"]
+    has_trees = bool(booster.get("gbtree", booster)["model"]["trees"])
     rewritten = {
         "attributes": {},
         "learner_model_param": parameters,
         "objective": _objective_with_settings(learner),
-        "gradient_booster": learner["gradient_booster"],
+        "gradient_booster": booster if has_trees else _NO_TREES,
     }
     document = {"learner": rewritten, "version": _VERSION}
     return bytearray(json.dumps(document, default=np.ndarray.tolist).encode())
@@ -31,16 +42,12 @@ def as_json(learner: Fields, *, keeps_base_score: bool) -> bytearray:
 
 def without_trees(learner: Fields) -> bytearray:
     """Write a model that only applies the objective's link to the margins that it is given."""
-    parameters = {"num_trees": "0", "size_leaf_vector": "0"}
-    model = {"gbtree_model_param": parameters, "trees": [], "tree_info": []}
-    booster = {"name": "gbtree", "model": model}
-    return as_json({**learner, "gradient_booster": booster}, keeps_base_score=False)
+    return as_json({**learner, "gradient_booster": _NO_TREES}, keeps_base_score=False)
 
 
 def _objective_with_settings(learner: Fields) -> object:
     """XGBoost requires an objective's training settings. From 1.0, a legacy file has them in an attribute."""
-    if stored := learner.get("attributes", {}).get("objective"):
-        return json.loads(stored)
+    stored = json.loads(learner.get("attributes", {}).get("objective", "{}"))
     defaults = {
         "reg_loss_param": {},
         "poisson_regression_param": {},
@@ -48,4 +55,4 @@ def _objective_with_settings(learner: Fields) -> object:
         "lambda_rank_param": {},
         "softmax_multiclass_param": {"num_class": learner["learner_model_param"]["num_class"]},
     }
-    return defaults | learner["objective"]
+    return defaults | stored | learner["objective"]
