@@ -63,6 +63,7 @@ def parse(document: Fields, options: Fields) -> Forest:
         input_precision="float32",
         sum_precision="float32",
         summation=summation_of(saved_by, is_dart=dart_weights is not None),
+        sum_scale=1.0,
         link=link,
         link_scale=1.0,
         averaged=False,  # XGBoost scales the leaves of a random forest as it trains.

@@ -9,7 +9,7 @@ import numpy as np
 from treecomp.importers.fields import Fields
 
 _VERSION = [1, 6, 0]  # XGBoost warns of older JSON.
-_ANY_BASE_SCORE = "0.5"  # Every objective takes it.
+_ANY_BASE_SCORE = 0.5  # Every objective takes it.
 _NO_TREES = {
     "name": "gbtree",
     "model": {
@@ -26,8 +26,8 @@ def as_json(learner: Fields, *, keeps_base_score: bool) -> bytearray:
     parameters = dict(learner["learner_model_param"])
     if "num_target" in parameters:
         parameters["num_target"] = str(max(1, int(parameters["num_target"])))
-    if not keeps_base_score:
-        parameters["base_score"] = _ANY_BASE_SCORE
+    base_score = float(parameters["base_score"]) if keeps_base_score else _ANY_BASE_SCORE
+    parameters["base_score"] = f"{base_score:.8E}"  # Nine digits fix a float32. XGBoost 2.1 misreads more.
     booster = learner["gradient_booster"]
     has_trees = bool(booster.get("gbtree", booster)["model"]["trees"])
     rewritten = {
