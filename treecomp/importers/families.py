@@ -20,9 +20,10 @@ def family_table() -> dict[str, Family]:
 
     The folders are imported at first use, since an artifact or a cached file needs no parser.
     """
-    from treecomp.importers import catboost, lightgbm, xgboost
+    from treecomp.importers import catboost, lightgbm, sklearn, xgboost
 
-    return {family.library: family for family in (lightgbm.FAMILY, xgboost.FAMILY, catboost.FAMILY)}
+    families = (lightgbm.FAMILY, xgboost.FAMILY, catboost.FAMILY, sklearn.FAMILY)
+    return {family.library: family for family in families}
 
 
 def document_formats() -> list[DocumentFormat]:

@@ -20,15 +20,12 @@ from treecomp.importers.refusals import ANY_LIBRARY
 from treecomp.process.libraries import is_instance
 
 _GIVE_ONE_MODEL = (
-    f"Give one {ANY_LIBRARY} model: "
-    "a path, its text or bytes, an open file, a Booster or a fitted scikit-learn wrapper."
+    f"Give one {ANY_LIBRARY} model: a path, its text or bytes, an open file, a Booster or a fitted estimator."
 )
 _TRAINING_DATA_ADVICE = "It holds training data. Give the Booster that was trained on it."
 _ARCHIVE_ADVICE = "It is an archive. Open the model file inside it, and give that."
 # What to give in place of these objects, by module and class. Each family lists its library's.
 _OTHER_CLASSES = {
-    ("sklearn.pipeline", "Pipeline"): "Compile its last step, with treecomp.sklearn.compile.",
-    ("sklearn.model_selection._search", "BaseSearchCV"): "Compile its best_estimator_.",
     ("zipfile", "ZipFile"): _ARCHIVE_ADVICE,
     ("tarfile", "TarFile"): _ARCHIVE_ADVICE,
 }
@@ -46,6 +43,7 @@ class Source:
     missing               the `missing=` of that wrapper, or of `treecomp.compile`
     release               the version of an XGBoost before 1.6, whose Booster saves too little of it
     feature_names         the names that such a Booster has and does not save
+    for_stand_in          a scikit-learn forest keeps both of two classes, or its total path length
     """
 
     data: bytes = field(repr=False)
@@ -54,7 +52,7 @@ class Source:
 
 
 def read_source(source: object) -> Source:
-    """Read a path, text, bytes, open file, parsed JSON, Booster or scikit-learn wrapper. Parse nothing."""
+    """Read a path, text, bytes, open file, parsed JSON, Booster or fitted estimator. Parse nothing."""
     try:
         loaded = _read(source)
     except (TreecompError, MemoryError):

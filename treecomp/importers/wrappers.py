@@ -28,6 +28,30 @@ def installed_release(library: str) -> tuple[int, ...]:
     return tuple(map(int, numbers[:2]))
 
 
+def not_fitted(estimator: object) -> ModelError:
+    return ModelError(f"This {type(estimator).__name__} is not fitted. Call fit before compiling it.")
+
+
+def is_overridden(estimator: object, method: str, library: str) -> bool:
+    """Whether calling the method runs code that is not the library's."""
+    if method in vars(estimator):
+        return True
+    defining_classes = [base for base in type(estimator).__mro__ if method in vars(base)]
+    # Each class can call the next through super(), but the library's last calls no further.
+    if any(_is_from(base, library) for base in defining_classes):
+        while not _is_from(defining_classes[-1], library):
+            defining_classes.pop()
+    # The function is checked too, since a class of the library's may have been patched.
+    return not all(
+        _is_from(base, library) and _is_from(vars(base)[method], library) for base in defining_classes
+    )
+
+
+def _is_from(class_or_function: object, library: str) -> bool:
+    module = getattr(class_or_function, "__module__", None) or ""
+    return module.partition(".")[0] == library
+
+
 class WrapperRules(ABC):
     """A library's folder has one subclass. `read_source` and `treecomp.sklearn` use it."""
 
@@ -73,36 +97,21 @@ class WrapperRules(ABC):
 
     def is_classifier(self, wrapper: object) -> bool:
         """Whether the trainer takes it for one. A mixin of scikit-learn's does not change how it predicts."""
-        return any(self._in_library(base) and "predict_proba" in vars(base) for base in type(wrapper).__mro__)
+        trainers_classes = [base for base in type(wrapper).__mro__ if _is_from(base, self.library)]
+        return any("predict_proba" in vars(base) for base in trainers_classes)
 
     def check_and_save(self, wrapper: Any) -> Saved:
         if not self.is_fitted(wrapper):
-            raise ModelError(f"This {type(wrapper).__name__} is not fitted. Call fit before compiling it.")
+            raise not_fitted(wrapper)
         # A compiled model stands for this one method. A classifier may have its own way to choose a class.
         self.refuse_override(wrapper, "predict_proba" if self.is_classifier(wrapper) else "predict")
         return self.save(wrapper)
 
     def refuse_override(self, wrapper: object, method: str) -> None:
         """Raise if calling this method of the wrapper runs code that is not the trainer's."""
-        if self._is_overridden(wrapper, method):
+        if is_overridden(wrapper, method, self.library):
             raise UnsupportedModelError(
                 f"This {type(wrapper).__name__} has its own {method}, which compiled code would not run, so "
                 f"the answers would differ. Give treecomp.compile its {self.booster_accessor}, "
                 "and apply your own steps around that."
             )
-
-    def _is_overridden(self, wrapper: object, method: str) -> bool:
-        if method in vars(wrapper):
-            return True
-        defining_classes = [base for base in type(wrapper).__mro__ if method in vars(base)]
-        # Each class can call the next through super(), but the trainer's last calls no further.
-        while any(map(self._in_library, defining_classes)) and not self._in_library(defining_classes[-1]):
-            defining_classes.pop()
-        # The function is checked too, since a class of the trainer's may have been patched.
-        return not all(
-            self._in_library(base) and self._in_library(vars(base)[method]) for base in defining_classes
-        )
-
-    def _in_library(self, class_or_function: object) -> bool:
-        module = getattr(class_or_function, "__module__", None) or ""
-        return module.partition(".")[0] == self.library

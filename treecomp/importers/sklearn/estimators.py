@@ -1,0 +1,95 @@
+"""Which of scikit-learn's objects are tree models, and the checks that come before one is saved."""
+
+from __future__ import annotations
+
+import sys
+from typing import Any
+
+from treecomp.errors import UnsupportedModelError
+from treecomp.importers.sklearn import cart, histogram
+from treecomp.importers.sklearn.saved import Kind
+from treecomp.importers.wrappers import Saved, installed_release, is_overridden, not_fitted
+from treecomp.process.libraries import is_instance
+
+# An ExtraTree is a DecisionTree too, so it comes first.
+KINDS = {
+    ("sklearn.tree", "ExtraTreeClassifier"): Kind.TREE,
+    ("sklearn.tree", "ExtraTreeRegressor"): Kind.TREE,
+    ("sklearn.tree", "DecisionTreeClassifier"): Kind.TREE,
+    ("sklearn.tree", "DecisionTreeRegressor"): Kind.TREE,
+    ("sklearn.ensemble", "RandomForestClassifier"): Kind.FOREST,
+    ("sklearn.ensemble", "RandomForestRegressor"): Kind.FOREST,
+    ("sklearn.ensemble", "ExtraTreesClassifier"): Kind.FOREST,
+    ("sklearn.ensemble", "ExtraTreesRegressor"): Kind.FOREST,
+    ("sklearn.ensemble", "GradientBoostingClassifier"): Kind.BOOSTING,
+    ("sklearn.ensemble", "GradientBoostingRegressor"): Kind.BOOSTING,
+    ("sklearn.ensemble", "HistGradientBoostingClassifier"): Kind.HISTOGRAM,
+    ("sklearn.ensemble", "HistGradientBoostingRegressor"): Kind.HISTOGRAM,
+    ("sklearn.ensemble", "IsolationForest"): Kind.ISOLATION,
+}
+_SAVERS = {
+    Kind.TREE: cart.save_tree,
+    Kind.FOREST: cart.save_forest,
+    Kind.BOOSTING: cart.save_boosting,
+    Kind.HISTOGRAM: histogram.save,
+    Kind.ISOLATION: cart.save_isolation_forest,
+}
+_OLDEST_RELEASE = (1, 4)  # Before it, a classifier's leaves held counts, and categories had no labels.
+_ATTRIBUTES_WITH_TREES = ("tree_", "estimators_", "_predictors")
+# The public methods, and the private ones through which they reach the trees.
+_PREDICTING_METHODS = (
+    "predict",
+    "predict_proba",
+    "predict_log_proba",
+    "decision_function",
+    "score_samples",
+    "apply",
+    "_validate_X_predict",
+    "_preprocess_X",
+    "_raw_predict",
+    "_raw_predict_init",
+    "_predict_iterations",
+    "_score_samples",
+    "_compute_chunked_score_samples",
+    "_compute_score_samples",
+)
+
+
+def kind_of(value: object) -> Kind | None:
+    """Return None if the value is not one of scikit-learn's tree models."""
+    return next((kind for class_name, kind in KINDS.items() if is_instance(value, *class_name)), None)
+
+
+def is_fitted(estimator: object) -> bool:
+    return any(name in vars(estimator) for name in _ATTRIBUTES_WITH_TREES)
+
+
+def check_and_save(estimator: Any) -> Saved:
+    kind = kind_of(estimator)
+    assert kind is not None
+    if installed_release("sklearn") < _OLDEST_RELEASE:
+        raise UnsupportedModelError(
+            f"This {type(estimator).__name__} is from scikit-learn {sys.modules['sklearn'].__version__}, "
+            "and treecomp reads 1.4 and later. Upgrade scikit-learn, and fit it again."
+        )
+    if not is_fitted(estimator):
+        raise not_fitted(estimator)
+    _refuse_overrides(estimator)
+    if kind in (Kind.FOREST, Kind.ISOLATION):  # They predict by calling their trees' methods.
+        for tree in _unlike_trees(estimator):
+            _refuse_overrides(tree)
+    return _SAVERS[kind](estimator), {}
+
+
+def _unlike_trees(forest: Any) -> list[object]:
+    """One tree for each class and set of attributes, since the check takes longer than saving a tree."""
+    return list({(type(tree), *vars(tree)): tree for tree in forest.estimators_}.values())
+
+
+def _refuse_overrides(estimator: object) -> None:
+    for method in _PREDICTING_METHODS:
+        if is_overridden(estimator, method, "sklearn"):
+            raise UnsupportedModelError(
+                f"This {type(estimator).__name__} has its own {method}, which compiled code would not run, "
+                "so the answers would differ. Fit scikit-learn's own class, and apply your steps around it."
+            )

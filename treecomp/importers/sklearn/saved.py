@@ -1,0 +1,172 @@
+"""The bytes that stand for a live model: a signature, a line of JSON, and little-endian arrays.
+
+They are the cache's key, so equal models must give equal bytes. scikit-learn's own arrays of nodes would not
+do: they are structs with padding, which holds whatever was in memory.
+"""
+
+from __future__ import annotations
+
+import json
+import math
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass, fields
+from enum import StrEnum
+from typing import NamedTuple
+
+import numpy as np
+
+from treecomp.errors import damaged, require
+from treecomp.forest import Array, Label, Link
+from treecomp.importers.fields import Fields, get, get_count, get_list, quoted, refuse_unknown, unknown
+
+SIGNATURE = b"treecomp: a scikit-learn model\n"
+SET_BYTES = 32  # A set of categories has a bit for each of 256 codes.
+
+
+class Kind(StrEnum):
+    """Models of one kind predict by the same steps."""
+
+    TREE = "tree"
+    FOREST = "forest"
+    BOOSTING = "boosting"
+    HISTOGRAM = "histogram"
+    ISOLATION = "isolation"
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Head:
+    """What is known of a model besides its arrays."""
+
+    kind: Kind
+    objective: str
+    link: Link = Link.IDENTITY
+    link_scale: float = 1.0
+    feature_count: int
+    feature_names: list[str] | None
+    labels: list[list[Label]] | None = None  # Per feature, in code order. None if no feature is categorical.
+    leaves_hold_two_classes: bool = False  # A leaf has the probabilities of both classes of one target.
+
+
+class Nodes(NamedTuple):
+    """The nodes of one tree, or of several end to end. Within a tree they have scikit-learn's numbers."""
+
+    left: Array  # Negative for a leaf.
+    right: Array
+    feature: Array
+    threshold: Array  # For a categorical split, the number of its set.
+    is_categorical: Array
+    missing_goes_left: Array
+    cover: Array
+    leaf_value: Array  # (leaves, width), in the order of the nodes.
+
+
+class SavedModel(NamedTuple):
+    head: Head
+    base_margin: Array
+    node_counts: Array  # Per tree.
+    nodes: Nodes
+    sets: Array  # (sets, SET_BYTES)
+
+
+_NODE_TYPES = {
+    "left": "<i4",
+    "right": "<i4",
+    "feature": "<i4",
+    "threshold": "<f8",
+    "is_categorical": "u1",
+    "missing_goes_left": "u1",
+    "cover": "<f8",
+    "leaf_value": "<f8",
+}
+_COUNTS = ("output_count", "tree_count", "node_count", "leaf_count", "leaf_width", "set_count")
+_LINKS = (Link.IDENTITY, Link.EXP, Link.SIGMOID, Link.SOFTMAX, Link.ISOLATION)
+
+
+def to_bytes(head: Head, base_margin: Array, trees: list[Nodes], sets: Iterable[Array] = ()) -> bytes:
+    """`sets` are arrays of bytes, each of any number of whole sets."""
+    node_counts = [len(tree.left) for tree in trees]
+    set_bytes = b"".join(each.tobytes() for each in sets)
+    counts = {
+        "output_count": len(base_margin),
+        "tree_count": len(trees),
+        "node_count": sum(node_counts),
+        "leaf_count": sum(len(tree.leaf_value) for tree in trees),
+        "leaf_width": trees[0].leaf_value.shape[1],
+        "set_count": len(set_bytes) // SET_BYTES,
+    }
+    line = json.dumps(asdict(head) | counts, sort_keys=True).encode() + b"\n"
+    arrays = [np.ascontiguousarray(base_margin, "<f8"), np.array(node_counts, "<i4")]
+    for name, dtype in _NODE_TYPES.items():
+        arrays += [np.ascontiguousarray(getattr(tree, name), dtype) for tree in trees]
+    return b"".join([SIGNATURE, line, *(array.data for array in arrays), set_bytes])
+
+
+def from_bytes(data: bytes) -> SavedModel:
+    """The arrays are views of the data. Their shapes are checked, and their contents are not."""
+    end_of_line = data.find(b"\n", len(SIGNATURE))
+    require(end_of_line >= 0, "it is cut short")
+    document = _decoded(data[len(SIGNATURE) : end_of_line])
+    refuse_unknown(document, {*_COUNTS, *(field.name for field in fields(Head))})
+    counts = {name: get_count(document, name) for name in _COUNTS}
+
+    node_shapes: dict[str, tuple[int, ...]] = dict.fromkeys(_NODE_TYPES, (counts["node_count"],))
+    node_shapes["leaf_value"] = (counts["leaf_count"], counts["leaf_width"])
+    layout = [
+        ("<f8", (counts["output_count"],)),
+        ("<i4", (counts["tree_count"],)),
+        *((dtype, node_shapes[name]) for name, dtype in _NODE_TYPES.items()),
+        ("u1", (counts["set_count"], SET_BYTES)),
+    ]
+    base_margin, node_counts, *node_arrays, sets = _arrays(data, end_of_line + 1, layout)
+    return SavedModel(_head(document), base_margin, node_counts, Nodes(*node_arrays), sets)
+
+
+def _decoded(line: bytes) -> Fields:
+    try:
+        document = json.loads(line)
+    except (ValueError, RecursionError):
+        raise damaged("its first lines are garbled") from None
+    if not isinstance(document, dict):
+        raise damaged("its first lines are garbled")
+    return document
+
+
+def _arrays(data: bytes, offset: int, layout: list[tuple[str, tuple[int, ...]]]) -> list[Array]:
+    size = offset + sum(np.dtype(dtype).itemsize * math.prod(shape) for dtype, shape in layout)
+    require(len(data) == size, f"it has {len(data):,} bytes, and its counts call for {size:,}")
+    arrays = []
+    for dtype, shape in layout:
+        arrays.append(np.frombuffer(data, dtype, math.prod(shape), offset).reshape(shape))
+        offset += arrays[-1].nbytes
+    return arrays
+
+
+def _head(document: Fields) -> Head:
+    kind = get(document, "kind", str)
+    if kind not in tuple(Kind):
+        raise unknown(f"the kind {quoted(kind)}")
+    link = get(document, "link", str)
+    if link not in _LINKS:
+        raise unknown(f"the link {quoted(link)}")
+    link_scale = get(document, "link_scale", float)
+    require(0 <= link_scale < math.inf, f"the scale of its link is {link_scale}")
+    has_names = document.get("feature_names") is not None
+    has_labels = document.get("labels") is not None
+    return Head(
+        kind=Kind(kind),
+        objective=get(document, "objective", str),
+        link=Link(link),
+        link_scale=link_scale,
+        feature_count=get_count(document, "feature_count"),
+        feature_names=get_list(document, "feature_names", str) if has_names else None,
+        labels=_labels(document) if has_labels else None,
+        leaves_hold_two_classes=get(document, "leaves_hold_two_classes", bool),
+    )
+
+
+def _labels(document: Fields) -> list[list[Label]]:
+    lists = get_list(document, "labels", list)
+    for labels in lists:
+        require(all(isinstance(label, Label) for label in labels), "a label is neither text nor a number")
+        require(len(set(labels)) == len(labels), "a feature has the same label twice")
+    return lists
