@@ -21,6 +21,7 @@ ORDERS = {
         "portable collecting description trainer_options other_results model ensemble loading "
         "__init__ sklearn exporting ray cli __main__"
     ),
+    "treecomp.sklearn": "finding finite tags stand_in wrappers tree_models compiling __init__",
     "treecomp.compiler": (
         "llvm machine objects config tables model_tables interface plan table_view costs nodes tree_order "
         "masks lookups binning scores block row combinations walk sparse shap driver ensemble python "
@@ -175,6 +176,7 @@ def test_only_importers_and_conventions_tell_the_libraries_apart():
         f"{module}, {comparison}"
         for module, tree in TREES.items()
         if not module.startswith(("treecomp.importers.", "treecomp.forest.conventions"))
+        if module != "treecomp.__init__"  # Its "sklearn" is our own module.
         for comparison in comparisons_with_a_library(tree)
     ]
     assert not found, "add a field to Conventions, or to the library's entry in the importers"

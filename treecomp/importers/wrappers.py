@@ -59,6 +59,7 @@ class WrapperRules(ABC):
     base_class: str  # The name of the class that all of the library's wrappers derive from.
     booster_accessor: str  # How a user gets the Booster out of a wrapper, for messages.
     classifier_stand_in: str  # The name of the class in `treecomp.sklearn` that acts as its classifiers.
+    fitted_attributes: tuple[str, ...] = ()  # For a stand-in to copy, besides scikit-learn's usual ones.
 
     @abstractmethod
     def is_fitted(self, wrapper: Any) -> bool: ...

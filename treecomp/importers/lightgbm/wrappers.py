@@ -22,6 +22,15 @@ class LightgbmWrappers(WrapperRules):
     base_class = "LGBMModel"
     booster_accessor = "booster_"
     classifier_stand_in = "CompiledLGBMClassifier"
+    fitted_attributes = (
+        "best_iteration_",
+        "best_score_",
+        "evals_result_",
+        "feature_name_",
+        "n_estimators_",
+        "n_features_",
+        "n_iter_",
+    )
 
     def is_fitted(self, wrapper: Any) -> bool:
         return getattr(wrapper, "_Booster", None) is not None

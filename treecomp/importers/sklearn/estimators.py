@@ -60,6 +60,11 @@ def kind_of(value: object) -> Kind | None:
     return next((kind for class_name, kind in KINDS.items() if is_instance(value, *class_name)), None)
 
 
+def reads_its_trees_itself(value: object) -> bool:
+    """Whether it is a forest of any kind, such as RandomTreesEmbedding. Its trees cannot be replaced."""
+    return is_instance(value, "sklearn.ensemble._forest", "BaseForest")
+
+
 def is_fitted(estimator: object) -> bool:
     return any(name in vars(estimator) for name in _ATTRIBUTES_WITH_TREES)
 

@@ -36,6 +36,7 @@ class XgboostWrappers(WrapperRules):
     base_class = "XGBModel"
     booster_accessor = "get_booster(), which ignores best_iteration and missing"
     classifier_stand_in = "CompiledXGBClassifier"
+    fitted_attributes = ("best_iteration", "best_score", "evals_result_")
 
     def is_fitted(self, wrapper: Any) -> bool:
         return getattr(wrapper, "_Booster", None) is not None

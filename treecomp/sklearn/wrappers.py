@@ -1,35 +1,33 @@
-"""Compiled stand-ins for the fitted scikit-learn wrappers of LightGBM and XGBoost.
+"""Stand-ins for the scikit-learn wrappers of LightGBM and XGBoost.
 
-How a wrapper reads input is in its library's `WrapperRules`, under `importers/`. Pickles name the classes
-here and their attributes, so neither may be renamed or moved.
+How a wrapper reads input is in its library's `WrapperRules`, under `importers/`.
 """
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, NoReturn, Self
+from typing import Any
 
 import numpy as np
+from sklearn.base import RegressorMixin
 
-import treecomp
-from treecomp.errors import InputError, MissingDependencyError, ModelError
-from treecomp.forest import Array
+from treecomp.errors import InputError
+from treecomp.forest import Array, Schema
 from treecomp.importers import Source, family_table, import_forest, read_source
 from treecomp.importers.families import wrapper_rules_for
-from treecomp.importers.wrappers import InputSettings, WrapperRules
+from treecomp.importers.wrappers import InputSettings, WrapperRules, is_overridden
+from treecomp.model import Model
 from treecomp.portable import members_of
 from treecomp.process.float_mode import in_default_float_mode
-
-try:
-    from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
-except ImportError:
-    raise MissingDependencyError("treecomp.sklearn needs scikit-learn: pip install scikit-learn") from None
-
-if TYPE_CHECKING:
-    from treecomp.forest import Schema
-    from treecomp.model import Model
-
-__all__ = ["compile"]
+from treecomp.sklearn.stand_in import (
+    Classifier,
+    Regressor,
+    StandIn,
+    StandInMaker,
+    copy_attributes,
+    if_original_has_it,
+)
 
 _PREDICTING_METHODS = ("predict", "predict_proba", "decision_function")
 _FITTED_ATTRIBUTES = ("n_features_in_", "feature_names_in_", "classes_", "n_classes_")
@@ -37,34 +35,44 @@ _RAW_SCORE_SPELLINGS = ("raw_score", "output_margin", "predict_type")
 _MODEL_RESULT_FLAGS = ("raw_score", "output_margin", "pred_leaf", "pred_contrib", "pred_contribs")
 
 
-@in_default_float_mode
-def compile(estimator: Any, **options: Any) -> CompiledEstimator:
-    """Return an estimator that predicts as this fitted one does. Options are those of `treecomp.compile`."""
-    rules = wrapper_rules_for(estimator)
-    if rules is None:
-        raise ModelError(
-            f"A {type(estimator).__name__} is not one of LightGBM's or XGBoost's scikit-learn wrappers. "
-            "Of a Pipeline, compile the last step; of a search, its best_estimator_; "
-            "give a Booster or a file to treecomp.compile."
-        )
-    source = read_source(estimator)
-    for method in _PREDICTING_METHODS:
-        rules.refuse_override(estimator, method)
-    compiled = _stand_in(estimator, rules, treecomp.compile(source, **options))
+class WrapperMaker(StandInMaker):
+    def claims(self, value: object) -> bool:
+        return wrapper_rules_for(value) is not None
 
-    for name in _FITTED_ATTRIBUTES:
-        if (value := getattr(estimator, name, None)) is not None:
-            setattr(compiled, name, value)
-    if (importances := _feature_importances(estimator, rules, source)) is not None:
-        compiled.feature_importances_ = importances
+    def is_fitted(self, estimator: Any) -> bool:
+        return _rules_for(estimator).is_fitted(estimator)
 
-    settings = rules.input_settings(estimator)
-    compiled._reads_tables = settings.reads_tables
-    compiled._drops_qid = settings.drops_qid
-    if (fallback_options := rules.fallback_options(estimator)) is not None:
-        fallback_source = replace(source, options=source.options | fallback_options)
-        compiled._dmatrix_model = treecomp.compile(fallback_source, **options)
-    return compiled
+    def sources(self, estimator: Any) -> list[Source]:
+        rules = _rules_for(estimator)
+        source = read_source(estimator)
+        for method in _PREDICTING_METHODS:
+            rules.refuse_override(estimator, method)
+        fallback_options = rules.fallback_options(estimator)
+        if fallback_options is None:
+            return [source]
+        return [source, replace(source, options=source.options | fallback_options)]
+
+    def make(self, estimator: Any, sources: Sequence[Source], models: Sequence[Model]) -> StandIn:
+        rules = _rules_for(estimator)
+        stand_in = _stand_in(estimator, rules, models[0])
+        if len(models) > 1:
+            stand_in._dmatrix_model = models[1]
+        settings = rules.input_settings(estimator)
+        stand_in._reads_tables = settings.reads_tables
+        stand_in._drops_qid = settings.drops_qid
+
+        copy_attributes(estimator, stand_in, [*_FITTED_ATTRIBUTES, *rules.fitted_attributes])
+        if (importances := _feature_importances(estimator, rules, sources[0])) is not None:
+            stand_in.feature_importances_ = importances
+        if is_overridden(estimator, "apply", rules.library):
+            stand_in._absent_methods |= {"apply"}
+        return stand_in
+
+
+def _rules_for(wrapper: object) -> WrapperRules:
+    rules = wrapper_rules_for(wrapper)
+    assert rules is not None
+    return rules
 
 
 def _stand_in(estimator: Any, rules: WrapperRules, model: Model) -> CompiledEstimator:
@@ -86,20 +94,15 @@ def _feature_importances(estimator: Any, rules: WrapperRules, source: Source) ->
         return None
 
 
-class CompiledEstimator(BaseEstimator):  # type: ignore[misc]
-    """Holds the compiled `model` and nothing of the trainer, which need not be installed to unpickle it."""
+class CompiledEstimator(StandIn):
+    """For a wrapper that is neither a classifier nor a regressor, such as a ranker."""
+
+    methods_when_alone = frozenset({"decision_function", "score"})
 
     # Older pickles lack these attributes, and so get the defaults. The first two are `InputSettings`.
     _reads_tables = True
     _drops_qid = False
     _dmatrix_model: Model | None = None  # For the input of `WrapperRules.takes_fallback`.
-
-    def __init__(self, model: Model) -> None:
-        self.model = model
-
-    def fit(self, X: object, y: object = None, **options: object) -> NoReturn:
-        # Doing nothing would let a Pipeline refit its other steps under trees that stay as they were.
-        raise InputError("A compiled estimator cannot be fitted. Fit the original, and compile it again.")
 
     def predict(self, X: Any, **options: Any) -> Array:
         """Options are those of `Model.predict`, in our spelling or a trainer's."""
@@ -112,6 +115,11 @@ class CompiledEstimator(BaseEstimator):  # type: ignore[misc]
         is_plain_matrix = type(X) is np.ndarray and X.ndim == 2 and X.dtype.kind != "O"
         rows = X if is_plain_matrix else self._as_the_wrapper_reads(X)
         return model.predict(rows, **options)
+
+    @if_original_has_it
+    def apply(self, X: Any, iteration_range: Any = None) -> Array:
+        """Return the leaf that each row reaches in each tree."""
+        return CompiledEstimator.predict(self, X, pred_leaf=True, iteration_range=iteration_range)
 
     @in_default_float_mode
     def _as_the_wrapper_reads(self, X: Any) -> Any:
@@ -126,24 +134,12 @@ class CompiledEstimator(BaseEstimator):  # type: ignore[misc]
         (schema,) = members_of(self.model).schemas
         return schema
 
-    def __sklearn_is_fitted__(self) -> bool:
-        return True
 
-    def __sklearn_clone__(self) -> Self:
-        return self
-
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = True
-        tags.input_tags.sparse = True
-        return tags
-
-
-class CompiledRegressor(RegressorMixin, CompiledEstimator):  # type: ignore[misc]
+class CompiledRegressor(Regressor, CompiledEstimator):
     pass
 
 
-class CompiledLGBMClassifier(ClassifierMixin, CompiledEstimator):  # type: ignore[misc]
+class CompiledLGBMClassifier(Classifier, CompiledEstimator):
     """As in `LGBMClassifier`, every method gives raw scores if the objective is a custom one."""
 
     classes_: Array
@@ -161,6 +157,7 @@ class CompiledLGBMClassifier(ClassifierMixin, CompiledEstimator):  # type: ignor
         scores = CompiledEstimator.predict(self, X, **options)
         return scores if self._gives_model_result(options) else _per_class(scores)
 
+    @if_original_has_it  # Older releases of LightGBM have none.
     def decision_function(self, X: Any, **options: Any) -> Array:
         return CompiledEstimator.predict(self, X, raw_score=True, **options)
 
@@ -168,7 +165,7 @@ class CompiledLGBMClassifier(ClassifierMixin, CompiledEstimator):  # type: ignor
         return self.custom_objective or _wants_model_result(options)
 
 
-class CompiledXGBClassifier(ClassifierMixin, CompiledEstimator):  # type: ignore[misc]
+class CompiledXGBClassifier(Classifier, CompiledEstimator):
     """`predicts_class` is true for multi:softmax, whose model gives a class and not probabilities."""
 
     classes_: Array

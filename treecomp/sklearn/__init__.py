@@ -1,0 +1,43 @@
+"""Copies of fitted estimators, in which a compiled stand-in takes the place of every tree model.
+
+`compiling` has `finding` search the estimator, and a library's `StandInMaker` replace what it finds.
+Pickles name the stand-ins' classes as members of this module, and their attributes. Neither may be renamed.
+"""
+
+from __future__ import annotations
+
+from treecomp.errors import MissingDependencyError
+
+try:
+    import sklearn  # noqa: F401
+except ImportError:
+    raise MissingDependencyError("treecomp.sklearn needs scikit-learn: pip install scikit-learn") from None
+
+from treecomp.sklearn.compiling import compile
+from treecomp.sklearn.tree_models import (
+    CompiledBoostingClassifier,
+    CompiledForestClassifier,
+    CompiledIsolationForest,
+    CompiledTreeRegressor,
+)
+from treecomp.sklearn.wrappers import (
+    CompiledEstimator,
+    CompiledLGBMClassifier,
+    CompiledRegressor,
+    CompiledXGBClassifier,
+)
+
+__all__ = ["compile"]
+
+# So that pickles name this module, and the files behind it stay free to move.
+for _stand_in_class in (
+    CompiledBoostingClassifier,
+    CompiledEstimator,
+    CompiledForestClassifier,
+    CompiledIsolationForest,
+    CompiledLGBMClassifier,
+    CompiledRegressor,
+    CompiledTreeRegressor,
+    CompiledXGBClassifier,
+):
+    _stand_in_class.__module__ = __name__

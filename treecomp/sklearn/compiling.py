@@ -1,0 +1,162 @@
+"""Copy a fitted estimator, with a stand-in for each tree model that it holds."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from copy import deepcopy
+from itertools import chain, islice
+from types import MethodType
+from typing import Any
+
+from treecomp.cache.disk import Cache
+from treecomp.cache.workers import Outcome, compile_sources
+from treecomp.errors import ModelError, TreecompError, UnsupportedModelError
+from treecomp.importers import Source
+from treecomp.importers.refusals import ANY_LIBRARY
+from treecomp.importers.sklearn.estimators import reads_its_trees_itself
+from treecomp.model import Model
+from treecomp.portable import CompiledBase
+from treecomp.process.float_mode import in_default_float_mode
+from treecomp.runtime.members import Members
+from treecomp.sklearn.finding import Found, find
+from treecomp.sklearn.stand_in import StandIn, StandInMaker, mirror
+from treecomp.sklearn.tree_models import TreeModelMaker
+from treecomp.sklearn.wrappers import WrapperMaker
+from treecomp.targets import Targets, parse_targets
+
+MAKERS: tuple[StandInMaker, ...] = (WrapperMaker(), TreeModelMaker())
+
+Replacements = dict[int, Any]  # By the id of an object: what the copy has in its place. deepcopy's "memo".
+
+
+@in_default_float_mode
+def compile(
+    estimator: Any,
+    *,
+    target: Targets = "native",
+    cache: bool | str | os.PathLike[str] = True,
+    n_jobs: int | None = None,
+    missing: float | None = None,
+) -> Any:
+    """Return a copy of a fitted estimator in which every tree model is compiled. The original is untouched.
+
+    The estimator may be a tree model itself, or hold some at any depth, as a Pipeline or a search does.
+    The options are those of `treecomp.compile_many`.
+    """
+    targets = parse_targets(target)
+    opened_cache = Cache.open(cache)
+    found = find(estimator, _ends_the_search)
+    originals = _tree_models(estimator, found)
+
+    sources: list[list[Source]] = []
+    for path, original in originals:
+        with _naming(estimator, path):
+            sources.append(_maker(original).sources(original))
+    outcomes = iter(compile_sources(list(chain(*sources)), targets, opened_cache, n_jobs, missing))
+
+    # What is compiled already never changes, so the copy shares it.
+    replacements: Replacements = {
+        id(value): value for _, value in found if isinstance(value, StandIn | CompiledBase)
+    }
+    for (path, original), its_sources in zip(originals, sources, strict=True):
+        with _naming(estimator, path):
+            models = [_model(outcome, opened_cache) for outcome in islice(outcomes, len(its_sources))]
+            stand_in = _maker(original).make(original, its_sources, models)
+            mirror(original, stand_in, is_alone=original is estimator)
+        replacements[id(original)] = stand_in
+    for path, value in found:
+        if isinstance(value, MethodType):
+            with _naming(estimator, path):
+                replacements[id(value)] = _same_method(value, replacements[id(value.__self__)])
+    return _copy(estimator, replacements)
+
+
+def _maker_of(value: object) -> StandInMaker | None:
+    return next((maker for maker in MAKERS if maker.claims(value)), None)
+
+
+def _maker(tree_model: object) -> StandInMaker:
+    maker = _maker_of(tree_model)
+    assert maker is not None
+    return maker
+
+
+def _is_fitted_tree_model(value: object) -> bool:
+    maker = _maker_of(value)
+    return maker is not None and maker.is_fitted(value)
+
+
+def _owner(value: object) -> object:
+    """An estimator may hold only a method of a model, as `FunctionTransformer(forest.apply)` does."""
+    return value.__self__ if isinstance(value, MethodType) else value
+
+
+def _ends_the_search(value: object) -> bool:
+    return (
+        _is_fitted_tree_model(_owner(value))
+        or isinstance(value, StandIn | CompiledBase)
+        or reads_its_trees_itself(value)
+    )
+
+
+def _tree_models(estimator: object, found: list[Found]) -> list[Found]:
+    """The fitted ones, each once. Those that are not fitted are templates, such as a search's `estimator`."""
+    if _maker_of(estimator) is not None:
+        return [Found("", estimator)]  # If it is not fitted, its maker says so.
+    by_id: dict[int, Found] = {}
+    for path, value in found:
+        if _is_fitted_tree_model(model := _owner(value)):
+            by_id.setdefault(id(model), Found(path, model))
+    if not by_id:
+        raise ModelError(
+            f"There is nothing to compile in this {type(estimator).__name__}: it holds no fitted tree "
+            f"estimator of {ANY_LIBRARY} that is not compiled yet. Fit it first. "
+            "For a Booster or a file, use treecomp.compile."
+        )
+    return list(by_id.values())
+
+
+@contextmanager
+def _naming(estimator: object, path: str) -> Iterator[None]:
+    """Start the message of an error with where in the estimator it arose."""
+    try:
+        yield
+    except TreecompError as error:
+        if not path:
+            raise
+        raise type(error)(f"{type(estimator).__name__}{path}: {error}") from error.__cause__
+
+
+def _model(outcome: Outcome, cache: Cache) -> Model:
+    if isinstance(outcome, TreecompError):
+        raise outcome
+    return Model(Members.of([outcome], cache))
+
+
+def _same_method(method: MethodType, stand_in: StandIn) -> Any:
+    """deepcopy would bind the original's function to the stand-in."""
+    if not hasattr(stand_in, method.__name__):
+        raise UnsupportedModelError(
+            f"It is the {method.__name__} of a {type(method.__self__).__name__}, and a compiled model has no "
+            "such method. Compile the estimator's other parts one by one."
+        )
+    return getattr(stand_in, method.__name__)
+
+
+def _copy(estimator: object, replacements: Replacements) -> Any:
+    remedy = "Compile the models inside it one by one, and put them in place yourself."
+    try:
+        copied = deepcopy(estimator, replacements)
+    except Exception as error:  # Copying runs the objects' own code, which may raise anything.
+        raise ModelError(
+            f"This {type(estimator).__name__} cannot be copied ({type(error).__name__}: {error}). {remedy}"
+        ) from error
+    for path, value in find(copied, _ends_the_search):
+        if _is_fitted_tree_model(_owner(value)):
+            raise UnsupportedModelError(
+                f"{type(estimator).__name__}{path}: An object that holds it has its own way of being copied, "
+                f"which leaves the model uncompiled. {remedy}"
+            )
+    return copied

@@ -1,0 +1,122 @@
+"""What the stand-ins of every library share, and what a library must supply to have some."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from copy import deepcopy
+from typing import Any, ClassVar, NoReturn, Self, TypeVar
+
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.utils.metaestimators import available_if
+
+from treecomp.errors import InputError, UnsupportedModelError
+from treecomp.importers import Source
+from treecomp.model import Model
+from treecomp.sklearn.tags import SavedTags, restore_tags, save_tags
+
+Method = TypeVar("Method", bound=Callable[..., Any])
+
+# Meta-estimators choose among these with `hasattr`, so to have one more or one fewer changes their answers.
+_PREDICTING_METHODS = ("predict", "predict_proba", "predict_log_proba", "decision_function", "score_samples")
+_SCORES = (ClassifierMixin.score, RegressorMixin.score)
+
+
+def if_original_has_it(method: Method) -> Method:
+    """Decorate a method that only some originals have. A stand-in for the others does not have it either."""
+
+    def is_present(stand_in: StandIn) -> bool:
+        return method.__name__ not in stand_in._absent_methods
+
+    decorated: Method = available_if(is_present)(method)
+    return decorated
+
+
+class StandIn(BaseEstimator):  # type: ignore[misc]
+    """Holds the compiled `model` and nothing of the trainer, which need not be installed to unpickle it."""
+
+    # Methods that it has even if its original does not, where no meta-estimator holds it.
+    methods_when_alone: ClassVar[frozenset[str]] = frozenset()
+
+    # Older pickles lack these attributes, and so get the defaults.
+    _absent_methods = frozenset({"apply"})
+    _saved_tags: SavedTags | None = None
+
+    def __init__(self, model: Model) -> None:
+        self.model = model
+        self._absent_methods = frozenset()
+
+    def fit(self, X: object, y: object = None, **options: object) -> NoReturn:
+        # Doing nothing would let a Pipeline refit its other steps under trees that stay as they were.
+        raise InputError("A compiled estimator cannot be fitted. Fit the original, and compile it again.")
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return True
+
+    def __sklearn_clone__(self) -> Self:
+        return self
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        tags.input_tags.sparse = True
+        restore_tags(tags, self._saved_tags or {})
+        return tags
+
+    def _more_tags(self) -> SavedTags:
+        """scikit-learn before 1.6 asks this instead."""
+        return self._saved_tags or {"allow_nan": True}
+
+
+class Classifier(ClassifierMixin):  # type: ignore[misc]
+    score = if_original_has_it(ClassifierMixin.score)
+
+
+class Regressor(RegressorMixin):  # type: ignore[misc]
+    score = if_original_has_it(RegressorMixin.score)
+
+
+class StandInMaker(ABC):
+    """Makes the stand-ins for some libraries' estimators. `compiling.MAKERS` lists one of each subclass."""
+
+    @abstractmethod
+    def claims(self, value: object) -> bool:
+        """Whether the value is one of those estimators, fitted or not."""
+
+    @abstractmethod
+    def is_fitted(self, estimator: Any) -> bool: ...
+
+    @abstractmethod
+    def sources(self, estimator: Any) -> list[Source]:
+        """Return what must be compiled, usually one source. Raise a ModelError if it can have no stand-in."""
+
+    @abstractmethod
+    def make(self, estimator: Any, sources: Sequence[Source], models: Sequence[Model]) -> StandIn:
+        """Return a stand-in with the fitted attributes. `models` were compiled from the sources."""
+
+
+def copy_attributes(original: object, stand_in: StandIn, names: Iterable[str]) -> None:
+    """Copy those that the original has."""
+    for name in names:
+        with suppress(AttributeError):
+            setattr(stand_in, name, deepcopy(getattr(original, name)))
+
+
+def mirror(original: object, stand_in: StandIn, *, is_alone: bool) -> None:
+    """Give the stand-in its original's tags, and hide the methods that the original does not have."""
+    absent = set(stand_in._absent_methods)
+    absent.update(name for name in (*_PREDICTING_METHODS, "apply") if not hasattr(original, name))
+    if getattr(getattr(original, "score", None), "__func__", None) not in _SCORES:
+        absent.add("score")  # The original's computes something else.
+    stand_in._absent_methods = frozenset(absent - stand_in.methods_when_alone if is_alone else absent)
+    with suppress(AttributeError):  # Old wrappers have no tags of the kind that a new scikit-learn asks for.
+        stand_in._saved_tags = save_tags(original)
+    if is_alone:
+        return
+    for name in _PREDICTING_METHODS:
+        if hasattr(original, name) and not hasattr(stand_in, name):
+            raise UnsupportedModelError(
+                f"This {type(original).__name__} has its own {name}, which compiled code would not run, and "
+                "which the estimator around it may call. Fit the library's own class in its place."
+            )

@@ -1,0 +1,278 @@
+"""Stand-ins for scikit-learn's own tree models.
+
+Compiled code gives the raw scores. The steps from those to probabilities and labels are scikit-learn's, in
+NumPy and in its order, so that the last bits and the ties come out the same.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from scipy.special import expit
+from sklearn.base import is_classifier
+
+from treecomp.forest import Array, Link
+from treecomp.importers import Source, read_source
+from treecomp.importers.sklearn.attributes import link_of
+from treecomp.importers.sklearn.cart import usual_path_length
+from treecomp.importers.sklearn.estimators import is_fitted, kind_of
+from treecomp.importers.sklearn.model import FOR_STAND_IN
+from treecomp.importers.sklearn.saved import Kind
+from treecomp.model import Model
+from treecomp.process.float_mode import in_default_float_mode
+from treecomp.process.libraries import is_sparse
+from treecomp.sklearn import finite
+from treecomp.sklearn.stand_in import (
+    Classifier,
+    Regressor,
+    StandIn,
+    StandInMaker,
+    copy_attributes,
+    if_original_has_it,
+)
+from treecomp.sklearn.tags import allows_nan
+
+_OPTIONS = frozenset({"columns", "unseen", "n_jobs"})  # Those of `Model.predict` that keep its meaning.
+_ATTRIBUTES_WITH_ESTIMATORS = ("tree_", "estimator_", "estimators_", "init_")
+_FITTED_PROPERTIES = ("feature_importances_", "n_iter_")
+
+
+class TreeModel(StandIn):
+    """`kind` and `link` are values of `Kind` and `Link`, held as plain text so that pickles name neither."""
+
+    def __init__(
+        self,
+        model: Model,
+        *,
+        kind: str,
+        link: str,
+        link_scale: float,
+        allows_nan: bool,
+        allows_infinity: bool,
+    ) -> None:
+        super().__init__(model)
+        self.kind = kind
+        self.link = link
+        self.link_scale = link_scale
+        self.allows_nan = allows_nan
+        self.allows_infinity = allows_infinity
+
+    @if_original_has_it
+    def apply(self, X: Any, **options: Any) -> Array:
+        """Return the leaf that each row reaches in each tree, in the original's shape and dtype."""
+        leaves = self.model.predict_leaves(self._checked(X), **self._model_options(options))
+        if self.kind == Kind.TREE:
+            return leaves[:, 0].astype(np.intp)
+        if self.kind == Kind.FOREST:
+            return leaves.astype(np.intp)
+        if isinstance(self, Classifier):
+            leaves = leaves.reshape(len(leaves), self.model.n_iterations, self.model.n_outputs)
+        return leaves.astype(np.float64)
+
+    def _raw_scores(self, X: Any, options: dict[str, Any]) -> Array:
+        if options:
+            return self.model.predict(self._checked(X), raw_score=True, **self._model_options(options))
+        return self.model.predict(self._checked(X), raw_score=True)
+
+    def _model_options(self, options: dict[str, Any]) -> dict[str, Any]:
+        if self.kind == Kind.TREE:
+            options.pop("check_input", None)  # Other libraries' ensembles give it to their trees.
+        if unknown := options.keys() - _OPTIONS:
+            raise TypeError(
+                f"This estimator has no option {min(unknown)!r}. It takes {', '.join(sorted(_OPTIONS))}. "
+                "For the others, call the predict of its `model`."
+            )
+        return options
+
+    def _checked(self, X: Any) -> Any:
+        """Return the input for the model, unless the original rejects its values."""
+        if type(X) is not np.ndarray or X.dtype.kind != "f":
+            return self._checked_other_input(X)
+        if not self.allows_infinity:
+            finite.check_finite(X, allows_nan=self.allows_nan)
+        return X
+
+    def _checked_other_input(self, X: Any) -> Any:
+        if is_sparse(X):
+            self._check_sparse(finite.stored_values(X))
+            return X
+        if isinstance(X, np.ma.MaskedArray):
+            X = X.data  # scikit-learn ignores the mask.
+        if self.allows_infinity:
+            return X
+        values = finite.as_numbers(X)
+        finite.check_finite(values, allows_nan=self.allows_nan)
+        is_plain_matrix = values.ndim == 2 and self._is_in_training_order(X)
+        return values if is_plain_matrix else X
+
+    def _check_sparse(self, values: Array) -> None:
+        """No tree takes NaN from a sparse matrix for missing. Most reject it, and the rest send it right."""
+        if not self.allows_infinity:
+            finite.check_finite(values, allows_nan=False)
+        elif values.dtype.kind == "f" and np.isnan(values).any():
+            raise finite.nan_error()
+
+    def _is_in_training_order(self, X: Any) -> bool:
+        """If not, the model must see the columns' names."""
+        is_arrow_table = hasattr(type(X), "column_names")
+        names = X.column_names if is_arrow_table else getattr(X, "columns", None)
+        training_names = self.model.feature_names
+        return names is None or training_names is None or tuple(names) == training_names
+
+    @in_default_float_mode
+    def _through_link(self, scores: Array) -> Array:
+        if self.link == Link.SIGMOID:
+            predictions: Array = expit(self.link_scale * scores)
+        elif self.link == Link.EXP:
+            predictions = np.exp(scores)
+        elif self.link == Link.SOFTMAX:
+            predictions = np.exp(scores - scores.max(axis=1, keepdims=True))
+            predictions /= predictions.sum(axis=1, keepdims=True)
+        else:
+            predictions = scores
+        return predictions
+
+
+class CompiledTreeRegressor(Regressor, TreeModel):
+    def predict(self, X: Any, **options: Any) -> Array:
+        scores = self._raw_scores(X, options)
+        return scores if self.link == Link.IDENTITY else self._through_link(scores)
+
+
+class CompiledForestClassifier(Classifier, TreeModel):
+    """For a forest or one tree. With several targets, `classes_` and the probabilities are lists."""
+
+    classes_: Any
+    n_outputs_: int
+
+    def predict(self, X: Any, **options: Any) -> Array:
+        probabilities = self.predict_proba(X, **options)
+        if self.n_outputs_ == 1:
+            labels: Array = self.classes_.take(probabilities.argmax(axis=1))
+            return labels
+        labels = np.empty((len(probabilities[0]), self.n_outputs_), self.classes_[0].dtype)
+        for target, classes in enumerate(self.classes_):
+            labels[:, target] = classes.take(probabilities[target].argmax(axis=1))
+        return labels
+
+    def predict_proba(self, X: Any, **options: Any) -> Any:
+        scores = self._raw_scores(X, options)
+        if self.n_outputs_ == 1:
+            return scores if scores.ndim == 2 else scores[:, None]  # Training may have seen one class.
+        ends = np.cumsum([len(classes) for classes in self.classes_])
+        return [block.copy() for block in np.split(scores, ends[:-1], axis=1)]
+
+    @in_default_float_mode
+    def predict_log_proba(self, X: Any, **options: Any) -> Any:
+        probabilities = self.predict_proba(X, **options)
+        return np.log(probabilities) if self.n_outputs_ == 1 else list(map(np.log, probabilities))
+
+
+class CompiledBoostingClassifier(Classifier, TreeModel):
+    classes_: Array
+
+    def predict(self, X: Any, **options: Any) -> Array:
+        scores = self._raw_scores(X, options)
+        if scores.ndim == 2:
+            class_numbers: Array = scores.argmax(axis=1)
+        else:
+            is_second_class = scores > 0 if self.kind == Kind.HISTOGRAM else scores >= 0
+            class_numbers = is_second_class.astype(np.intp)
+        return self.classes_.take(class_numbers)
+
+    def decision_function(self, X: Any, **options: Any) -> Array:
+        scores = self._raw_scores(X, options)
+        # HistGradientBoosting lays scores out by columns, which decides the order in which NumPy sums a row.
+        return np.asfortranarray(scores) if self.kind == Kind.HISTOGRAM else scores
+
+    def predict_proba(self, X: Any, **options: Any) -> Array:
+        predictions = self._through_link(self.decision_function(X, **options))
+        if predictions.ndim == 2:
+            return predictions
+        probabilities = np.empty((len(predictions), 2))
+        probabilities[:, 0] = 1 - predictions
+        probabilities[:, 1] = predictions
+        return probabilities
+
+    @if_original_has_it
+    @in_default_float_mode
+    def predict_log_proba(self, X: Any, **options: Any) -> Array:
+        logarithms: Array = np.log(self.predict_proba(X, **options))
+        return logarithms
+
+
+class CompiledIsolationForest(TreeModel):
+    """Its model's raw score is the total of the path lengths, and `link_scale` is the usual total."""
+
+    _estimator_type = "outlier_detector"  # scikit-learn before 1.6 reads it, and later ones the tags.
+    offset_: float
+
+    def predict(self, X: Any, **options: Any) -> Array:
+        labels: Array = np.where(self.decision_function(X, **options) < 0, -1, 1)
+        return labels
+
+    def decision_function(self, X: Any, **options: Any) -> Array:
+        return self.score_samples(X, **options) - self.offset_
+
+    @in_default_float_mode
+    def score_samples(self, X: Any, **options: Any) -> Array:
+        lengths = self._raw_scores(X, options)
+        ratios = lengths / self.link_scale if self.link_scale else np.ones_like(lengths)
+        scores: Array = -(2**-ratios)
+        return scores
+
+
+class TreeModelMaker(StandInMaker):
+    def claims(self, value: object) -> bool:
+        return kind_of(value) is not None
+
+    def is_fitted(self, estimator: Any) -> bool:
+        return is_fitted(estimator)
+
+    def sources(self, estimator: Any) -> list[Source]:
+        return [replace(read_source(estimator), options={FOR_STAND_IN: True})]
+
+    def make(self, estimator: Any, sources: Sequence[Source], models: Sequence[Model]) -> StandIn:
+        kind = kind_of(estimator)
+        assert kind is not None
+        link, link_scale = _link(estimator, kind)
+        takes_nan = _takes_nan(estimator, kind)
+        stand_in = _stand_in_class(estimator, kind)(
+            models[0],
+            kind=kind.value,
+            link=link.value,
+            link_scale=link_scale,
+            allows_nan=takes_nan,
+            allows_infinity=takes_nan and kind in (Kind.HISTOGRAM, Kind.ISOLATION),
+        )
+        fitted_names = [name for name in vars(estimator) if name.endswith("_") and not name.startswith("_")]
+        kept_names = [name for name in fitted_names if name not in _ATTRIBUTES_WITH_ESTIMATORS]
+        copy_attributes(estimator, stand_in, [*kept_names, *_FITTED_PROPERTIES])
+        return stand_in
+
+
+def _stand_in_class(estimator: Any, kind: Kind) -> type[TreeModel]:
+    if kind is Kind.ISOLATION:
+        return CompiledIsolationForest
+    if not is_classifier(estimator):
+        return CompiledTreeRegressor
+    return CompiledForestClassifier if kind in (Kind.TREE, Kind.FOREST) else CompiledBoostingClassifier
+
+
+def _link(estimator: Any, kind: Kind) -> tuple[Link, float]:
+    if kind is Kind.ISOLATION:
+        return Link.ISOLATION, len(estimator.estimators_) * usual_path_length(estimator)
+    if kind is Kind.HISTOGRAM or (kind is Kind.BOOSTING and is_classifier(estimator)):
+        return link_of(estimator)
+    return Link.IDENTITY, 1.0
+
+
+def _takes_nan(estimator: Any, kind: Kind) -> bool:
+    """In dense input. For a tree it depends on the release, the criterion and the constraints."""
+    if kind in (Kind.TREE, Kind.FOREST):
+        tree = estimator if kind is Kind.TREE else estimator.estimators_[0]
+        return bool(tree._support_missing_values(np.empty((0, 0))))
+    return allows_nan(estimator)
