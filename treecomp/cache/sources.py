@@ -11,7 +11,7 @@ from typing import Any
 
 from treecomp.artifact.container import is_artifact
 from treecomp.errors import FileError, InputError, ModelError
-from treecomp.importers import models_in, refuse_packaged_folder
+from treecomp.importers import is_live_model, models_in, refuse_packaged_folder
 
 Name = str | int  # Of a member of an ensemble.
 
@@ -26,6 +26,11 @@ def sources_by_name(sources: Any) -> dict[Name, Any]:
     if isinstance(sources, str | bytes | os.PathLike) or not isinstance(sources, Iterable):
         raise InputError(
             f"compile_many takes a list of models, a dict of them or a folder, not {sources!r:.80}."
+        )
+    # A forest of scikit-learn's would pass for a list of its trees. Plain containers need no importer loaded.
+    if not isinstance(sources, list | tuple | Mapping) and is_live_model(sources):
+        raise InputError(
+            f"compile_many was given one {type(sources).__name__}. Put it in a list, or in a dict by name."
         )
     named = dict(sources.items() if isinstance(sources, Mapping) else enumerate(sources))
     if not named:

@@ -7,7 +7,13 @@ Both consult `families.family_table`. It has a `Family` for each library, whose 
 name. docs/model-families.md says how to add one.
 """
 
-from treecomp.importers.families import family_table, is_training_data, models_in, upgraded_schema
+from treecomp.importers.families import (
+    family_table,
+    is_live_model,
+    is_training_data,
+    models_in,
+    upgraded_schema,
+)
 from treecomp.importers.other_files import ARTIFACT_MAGIC
 from treecomp.importers.packages import refuse_packaged_folder
 from treecomp.importers.parsing import import_forest
@@ -18,6 +24,7 @@ __all__ = [
     "Source",
     "family_table",
     "import_forest",
+    "is_live_model",
     "is_training_data",
     "models_in",
     "read_source",

@@ -45,6 +45,15 @@ def wrapper_rules_for(value: object) -> WrapperRules | None:
     return None
 
 
+def is_live_model(value: object) -> bool:
+    """Whether the value is of one of a family's `model_classes`."""
+    return any(
+        is_instance(value, *class_name)
+        for family in family_table().values()
+        for class_name in family.model_classes
+    )
+
+
 def is_training_data(value: object) -> bool:
     """Whether the value is a library's own container of rows, which holds neither a model nor raw values."""
     return any(

@@ -215,7 +215,8 @@ class CompiledIsolationForest(TreeModel):
         return labels
 
     def decision_function(self, X: Any, **options: Any) -> Array:
-        return self.score_samples(X, **options) - self.offset_
+        decisions: Array = self.score_samples(X, **options) - self.offset_
+        return decisions
 
     @in_default_float_mode
     def score_samples(self, X: Any, **options: Any) -> Array:

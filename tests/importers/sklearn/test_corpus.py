@@ -1,0 +1,26 @@
+"""Models that other releases of scikit-learn fitted, from scripts/make_sklearn_corpus.py."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import treecomp
+from tests.support import reference
+from tests.support.forests import assert_same_bits
+from tests.support.sklearn_models import CASES, assert_within_ulps, forest_of
+
+CORPUS = Path(__file__).parents[2] / "corpus-sklearn"
+
+
+@pytest.mark.parametrize("release", ["1.4.2", "1.6.1", "1.8.0", "1.9.1"])
+@pytest.mark.parametrize("name", CASES)
+def test_the_answers_of_the_release_that_fitted_it(name, release):
+    with np.load(CORPUS / f"{release}.npz") as stored:
+        case = {key.partition("/")[2]: stored[key] for key in stored if key.startswith(f"{name}/")}
+    saved = case["model"].tobytes()
+    model = treecomp.compile(saved)
+    assert_same_bits(model.predict(case["rows"], raw_score=True), case["raw"])
+    assert_within_ulps(model.predict(case["rows"]), case["predictions"])
+    if "leaves" in case:
+        assert_same_bits(reference.leaf_ids(forest_of(saved), case["rows"]), case["leaves"])
