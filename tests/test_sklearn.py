@@ -162,7 +162,7 @@ def test_unpickles_where_the_trainer_is_absent():
 
 def test_what_is_not_a_fitted_wrapper():
     for other in (trained("lgb/binary"), make_pipeline(lgb()), "model.txt"):
-        with pytest.raises(ModelError, match="nothing to compile.*use treecomp.compile"):
+        with pytest.raises(ModelError, match=r"nothing to compile.*use treecomp.compile"):
             treecomp.sklearn.compile(other)
     with pytest.raises(ModelError, match="not fitted"):
         treecomp.sklearn.compile(lgb())

@@ -14,7 +14,7 @@ from sklearn.utils.metaestimators import available_if
 from treecomp.errors import InputError, UnsupportedModelError
 from treecomp.importers import Source
 from treecomp.model import Model
-from treecomp.sklearn.tags import SavedTags, restore_tags, save_tags
+from treecomp.sklearn.tags import MirroredTags, save_tags
 
 Method = TypeVar("Method", bound=Callable[..., Any])
 
@@ -33,15 +33,14 @@ def if_original_has_it(method: Method) -> Method:
     return decorated
 
 
-class StandIn(BaseEstimator):  # type: ignore[misc]
+class StandIn(MirroredTags, BaseEstimator):  # type: ignore[misc]
     """Holds the compiled `model` and nothing of the trainer, which need not be installed to unpickle it."""
 
     # Methods that it has even if its original does not, where no meta-estimator holds it.
     methods_when_alone: ClassVar[frozenset[str]] = frozenset()
 
-    # Older pickles lack these attributes, and so get the defaults.
+    # Older pickles lack this attribute, and so get the default.
     _absent_methods = frozenset({"apply"})
-    _saved_tags: SavedTags | None = None
 
     def __init__(self, model: Model) -> None:
         self.model = model
@@ -57,23 +56,12 @@ class StandIn(BaseEstimator):  # type: ignore[misc]
     def __sklearn_clone__(self) -> Self:
         return self
 
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = True
-        tags.input_tags.sparse = True
-        restore_tags(tags, self._saved_tags or {})
-        return tags
 
-    def _more_tags(self) -> SavedTags:
-        """scikit-learn before 1.6 asks this instead."""
-        return self._saved_tags or {"allow_nan": True}
-
-
-class Classifier(ClassifierMixin):  # type: ignore[misc]
+class Classifier(MirroredTags, ClassifierMixin):  # type: ignore[misc]
     score = if_original_has_it(ClassifierMixin.score)
 
 
-class Regressor(RegressorMixin):  # type: ignore[misc]
+class Regressor(MirroredTags, RegressorMixin):  # type: ignore[misc]
     score = if_original_has_it(RegressorMixin.score)
 
 

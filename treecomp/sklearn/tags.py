@@ -14,18 +14,35 @@ from sklearn.base import BaseEstimator
 SavedTags = dict[str, Any]
 
 
+class MirroredTags:
+    """Answers with the original's tags. It must precede scikit-learn's classes, which set their own."""
+
+    _saved_tags: SavedTags | None = None  # Older pickles have none.
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()  # type: ignore[misc]
+        tags.input_tags.allow_nan = True
+        tags.input_tags.sparse = True
+        _restore_tags(tags, self._saved_tags or {})
+        return tags
+
+    def _more_tags(self) -> SavedTags:
+        """scikit-learn before 1.6 asks this instead."""
+        return self._saved_tags or {"allow_nan": True}
+
+
 def save_tags(estimator: Any) -> SavedTags:
     if hasattr(BaseEstimator, "__sklearn_tags__"):
         return asdict(estimator.__sklearn_tags__())
     return dict(estimator._get_tags())
 
 
-def restore_tags(tags: Any, saved: SavedTags) -> None:
+def _restore_tags(tags: Any, saved: SavedTags) -> None:
     """Set those fields of a `Tags` that were saved."""
     for name, value in saved.items():
         if isinstance(value, dict):
             if is_dataclass(group := getattr(tags, name, None)):
-                restore_tags(group, value)
+                _restore_tags(group, value)
         elif hasattr(tags, name):
             setattr(tags, name, value)
 
