@@ -16,11 +16,9 @@ from sklearn.base import is_classifier
 
 from treecomp.forest import Array, Link
 from treecomp.importers import Source, read_source
-from treecomp.importers.sklearn.attributes import link_of
-from treecomp.importers.sklearn.cart import usual_path_length
 from treecomp.importers.sklearn.estimators import is_fitted, kind_of
 from treecomp.importers.sklearn.model import FOR_STAND_IN
-from treecomp.importers.sklearn.saved import Kind
+from treecomp.importers.sklearn.saved import Kind, from_bytes
 from treecomp.model import Model
 from treecomp.process.float_mode import in_default_float_mode
 from treecomp.process.libraries import is_sparse
@@ -237,14 +235,16 @@ class TreeModelMaker(StandInMaker):
         return [replace(read_source(estimator), options={FOR_STAND_IN: True})]
 
     def make(self, estimator: Any, sources: Sequence[Source], models: Sequence[Model]) -> StandIn:
-        kind = kind_of(estimator)
-        assert kind is not None
-        link, link_scale = _link(estimator, kind)
+        head = from_bytes(sources[0].data).head
+        kind = head.kind
+        link_scale = head.link_scale
+        if kind is Kind.ISOLATION:
+            link_scale *= len(estimator.estimators_)
         takes_nan = _takes_nan(estimator, kind)
         stand_in = _stand_in_class(estimator, kind)(
             models[0],
             kind=kind.value,
-            link=link.value,
+            link=head.link.value,
             link_scale=link_scale,
             allows_nan=takes_nan,
             allows_infinity=takes_nan and kind in (Kind.HISTOGRAM, Kind.ISOLATION),
@@ -261,14 +261,6 @@ def _stand_in_class(estimator: Any, kind: Kind) -> type[TreeModel]:
     if not is_classifier(estimator):
         return CompiledTreeRegressor
     return CompiledForestClassifier if kind in (Kind.TREE, Kind.FOREST) else CompiledBoostingClassifier
-
-
-def _link(estimator: Any, kind: Kind) -> tuple[Link, float]:
-    if kind is Kind.ISOLATION:
-        return Link.ISOLATION, len(estimator.estimators_) * usual_path_length(estimator)
-    if kind is Kind.HISTOGRAM or (kind is Kind.BOOSTING and is_classifier(estimator)):
-        return link_of(estimator)
-    return Link.IDENTITY, 1.0
 
 
 def _takes_nan(estimator: Any, kind: Kind) -> bool:

@@ -101,14 +101,14 @@ def save_isolation_forest(forest: Any) -> bytes:
         kind=Kind.ISOLATION,
         objective="isolation",
         link=Link.ISOLATION,
-        link_scale=usual_path_length(forest),
+        link_scale=_usual_path_length(forest),
         feature_count=int(forest.n_features_in_),
         feature_names=feature_names(forest),
     )
     return to_bytes(head, np.zeros(1), trees)
 
 
-def usual_path_length(forest: Any) -> float:
+def _usual_path_length(forest: Any) -> float:
     """The c(n) by which an isolation forest divides. Its own function is called, for the last bit."""
     average_path_length = sys.modules["sklearn.ensemble._iforest"]._average_path_length
     return float(average_path_length([forest._max_samples])[0])
