@@ -23,7 +23,8 @@ from treecomp.runtime.members import Members
 Options = dict[str, Any]
 
 _OUR_NAMES = ("raw_score", "start_iteration", "num_iteration", "base_margin", "columns", "unseen", "n_jobs")
-_THREAD_COUNTS = frozenset({"num_threads", "num_thread", "nthread", "nthreads"})
+_THREAD_COUNTS = frozenset({"num_threads", "num_thread", "nthread", "nthreads", "thread_count"})
+_TREE_BOUNDS = ("ntree_start", "ntree_end")  # CatBoost's two halves of `iteration_range`.
 # These ask for another result than scores in their usual shape. See `other_results.py`.
 RESULT_OPTIONS = frozenset({"pred_leaf", "pred_contrib", "pred_contribs", "strict_shape"})
 _IGNORED = frozenset(
@@ -47,7 +48,7 @@ _UNSUPPORTED = {
 }
 _TRAINER_NAMES = frozenset(
     {"data", "output_margin", "predict_type", "iteration_range", "validate_features", "missing"}
-).union(_THREAD_COUNTS, RESULT_OPTIONS, _IGNORED, _UNSUPPORTED)
+).union(_TREE_BOUNDS, {"prediction_type"}, _THREAD_COUNTS, RESULT_OPTIONS, _IGNORED, _UNSUPPORTED)
 _LIGHTGBM_SPELLINGS_OF_FALSE = ("false", "-")
 
 
@@ -71,6 +72,11 @@ def translate(
             raw_score = value
         elif name == "iteration_range":
             start_iteration, num_iteration = _iterations(value, start_iteration, num_iteration)
+        elif name in _TREE_BOUNDS:
+            bounds = [trainer_options.get(half, 0) for half in _TREE_BOUNDS]
+            start_iteration, num_iteration = _iterations(bounds, start_iteration, num_iteration)
+        elif name == "prediction_type":
+            raw_score = _is_raw_formula_value(value)
         elif name in _THREAD_COUNTS:
             n_jobs = _thread_count(name, value, n_jobs)
         elif name == "validate_features":
@@ -194,6 +200,15 @@ def _is_margin(predict_type: object, raw_score: bool, trainer_options: Options) 
     if raw_score and not is_margin:
         raise _conflict("predict_type", predict_type, "raw_score", raw_score)
     return is_margin
+
+
+def _is_raw_formula_value(prediction_type: object) -> bool:
+    if prediction_type != "RawFormulaVal":
+        raise InputError(
+            f"A Model takes no prediction_type={prediction_type!r}, only 'RawFormulaVal'. Leave it out "
+            "to get predictions, or call the estimator that treecomp.sklearn.compile returns."
+        )
+    return True
 
 
 def _rows(data: Any, X: Any) -> Any:

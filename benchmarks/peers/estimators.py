@@ -1,4 +1,4 @@
-"""oneDAL and lignum on the models of scikit-learn and CatBoost. Each races the trainer, in its own environment."""
+"""oneDAL and lignum on scikit-learn's and CatBoost's models. Each races the trainer in its own process."""
 
 import importlib.metadata
 import tempfile

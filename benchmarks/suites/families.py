@@ -1,4 +1,4 @@
-"""scikit-learn's and CatBoost's default models, beside their trainers. With --peers, oneDAL and lignum too."""
+"""scikit-learn's and CatBoost's default models, beside their trainers. --peers adds oneDAL and lignum."""
 
 import sys
 from collections.abc import Iterator

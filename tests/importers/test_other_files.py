@@ -90,7 +90,6 @@ def test_formats_that_are_zip_archives(names, advice, tmp_path):
 @pytest.mark.parametrize(
     ("start", "advice"),
     [
-        (b"CBM1\x18\x22\0\0", "CatBoost.*library that wrote it"),
         (b'{\n  "features_info":\n    {', "CatBoost"),
         (b'{\n  "ctr_data":\n    {', "CatBoost"),
         (b"\x08\x04\x12\x0bOnnxMLTools", "ONNX.*original"),

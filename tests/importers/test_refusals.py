@@ -57,7 +57,7 @@ def test_joblib_files(compress):
     [
         (b"", "empty"),
         (b"a,b\n1,2\n", "not a LightGBM, .* model"),
-        (b'{"oblivious_trees": []}', "not a LightGBM, .* model"),
+        (b'{"oblivious_trees": []}', "CatBoost's JSON"),
         (b"version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
         (gzip.compress(b"\x89TCM....", mtime=0), r"treecomp\.load"),
     ],

@@ -13,6 +13,7 @@ try:
 except ImportError:
     raise MissingDependencyError("treecomp.sklearn needs scikit-learn: pip install scikit-learn") from None
 
+from treecomp.sklearn.catboost import CompiledCatBoost, CompiledCatBoostClassifier, CompiledCatBoostRegressor
 from treecomp.sklearn.compiling import compile
 from treecomp.sklearn.tree_models import (
     CompiledBoostingClassifier,
@@ -32,6 +33,9 @@ __all__ = ["compile"]
 # So that pickles name this module, and the files behind it stay free to move.
 for _stand_in_class in (
     CompiledBoostingClassifier,
+    CompiledCatBoost,
+    CompiledCatBoostClassifier,
+    CompiledCatBoostRegressor,
     CompiledEstimator,
     CompiledForestClassifier,
     CompiledIsolationForest,

@@ -20,13 +20,14 @@ from treecomp.model import Model
 from treecomp.portable import CompiledBase
 from treecomp.process.float_mode import in_default_float_mode
 from treecomp.runtime.members import Members
+from treecomp.sklearn.catboost import CatboostMaker
 from treecomp.sklearn.finding import Found, find
 from treecomp.sklearn.stand_in import StandIn, StandInMaker, mirror
 from treecomp.sklearn.tree_models import TreeModelMaker
 from treecomp.sklearn.wrappers import WrapperMaker
 from treecomp.targets import Targets, parse_targets
 
-MAKERS: tuple[StandInMaker, ...] = (WrapperMaker(), TreeModelMaker())
+MAKERS: tuple[StandInMaker, ...] = (WrapperMaker(), TreeModelMaker(), CatboostMaker())
 
 Replacements = dict[int, Any]  # By the id of an object: what the copy has in its place. deepcopy's "memo".
 
@@ -148,6 +149,7 @@ def _same_method(method: MethodType, stand_in: StandIn) -> Any:
 def _copy(estimator: object, replacements: Replacements) -> Any:
     remedy = "Compile the models inside it one by one, and put them in place yourself."
     try:
+        _copy_proxies(estimator, replacements)
         copied = deepcopy(estimator, replacements)
     except Exception as error:  # Copying runs the objects' own code, which may raise anything.
         raise ModelError(
@@ -160,3 +162,15 @@ def _copy(estimator: object, replacements: Replacements) -> Any:
                 f"which leaves the model uncompiled. {remedy}"
             )
     return copied
+
+
+def _copy_proxies(estimator: object, replacements: Replacements) -> None:
+    """A FrozenEstimator hands on its model's `__deepcopy__`, which would copy that model in its place."""
+
+    def is_proxy(value: object) -> bool:
+        return hasattr(value, "__deepcopy__") and not hasattr(type(value), "__deepcopy__")
+
+    for _, value in find(estimator, lambda value: _ends_the_search(value) or is_proxy(value)):
+        if is_proxy(value) and id(value) not in replacements:
+            copied = replacements[id(value)] = object.__new__(type(value))
+            vars(copied).update(deepcopy(vars(value), replacements))
