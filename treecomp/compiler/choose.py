@@ -7,7 +7,8 @@ from typing import TypeVar
 
 import numpy as np
 
-from treecomp.compiler.block.plan_top import splits_in_top, tail_pays
+from treecomp.compiler import costs
+from treecomp.compiler.block.plan_top import routed_splits, splits_in_top, tail_pays
 from treecomp.compiler.config import MAX_TOP_LEAVES, WIDEST_BLOCK_ROWS, KernelConfig, Lookup, Task
 from treecomp.compiler.machine.assembler import InstructionSet
 from treecomp.compiler.nodes import reach_probabilities
@@ -55,9 +56,15 @@ def choose_config(forest: Forest, target: Target, task: Task) -> KernelConfig:
     if forest.is_symmetric:
         return replace(config, symmetric=True, top_leaves=1 << forest.depth, tree_leaves=1 << forest.depth)
     reach_probability = reach_probabilities(forest)
-    if walk_pays(forest, reach_probability, config.block_rows):
-        return replace(config, walk=compared_precision(forest), sparse=False)
-    return _with_routing(config, forest, reach_probability)
+    walked = replace(config, walk=compared_precision(forest), sparse=False)
+    if walk_pays(forest, reach_probability, config.block_rows):  # This spares the largest forests the rest.
+        return walked
+    routed = _with_routing(config, forest, reach_probability)
+    if routed.has_tail and not routed.sparse:
+        tail_reach = reach_probability[~routed_splits(forest, routed, reach_probability)].sum()
+        if walk_pays(forest, reach_probability, config.block_rows, costs.UNCACHED_TAIL_SPLIT * tail_reach):
+            return walked
+    return routed
 
 
 def _best_for(target: Target, by_feature: dict[str, Choice], otherwise: Choice) -> Choice:

@@ -44,8 +44,9 @@ STEP_GROUP_CATEGORY = 6.0  # The same, for each category column.
 # The walk kernel, for each row.
 WALK_COLUMN = 3.0
 WALK_TREE = 12.0
-WALK_SPLIT = 6.5  # For each split that the row reaches.
+WALK_SPLIT = 5.0  # For each split that the row reaches.
 UNCACHED_MASK = 8.0  # In place of NUMERIC_MASK, where there are so many that walking might pay.
+UNCACHED_TAIL_SPLIT = 24.0  # The same for TAIL_SPLIT.
 
 # Shared ranks in an ensemble.
 RANKED_VALUE = 6.0  # For each row and shared channel, like the next.

@@ -16,13 +16,11 @@ from treecomp.compiler.llvm.function import Function
 from treecomp.compiler.llvm.signature import Signature
 from treecomp.compiler.llvm.types import F64, I64, POINTER, PointerTo, Type
 from treecomp.compiler.table_view import TableView
-from treecomp.compiler.walk.tables import WalkTables, key_dtype
+from treecomp.compiler.walk.tables import LANES, WalkTables, key_dtype
 from treecomp.forest import ZERO_BAND
 
 # Makes one block's keys for one group of staged columns.
 WALK_KEYS = Signature(tables=POINTER, column_group=I64, staged=PointerTo(F64), row_count=I64, keys=POINTER)
-
-_ROWS_AT_ONCE = 8
 
 
 def key_type(config: KernelConfig) -> Type:
@@ -36,17 +34,18 @@ def emit_walk_keys(module: ir.Module, name: str, config: KernelConfig) -> None:
     args = f.arguments
     walk = TableView(args.tables, WalkTables)
     key = key_type(config)
+    reading_count = walk.reading_count
     first_readings = walk.first_readings + args.column_group
     with f.range(first_readings[0], first_readings[1]) as index:
         reading = walk.readings.at(index)
         column = staged_column(config, args.staged, reading.column)
-        keys = args.keys.cast(key) + index * config.block_rows
+        keys = args.keys.cast(key) + index * LANES
         missing_key = (reading.missing_goes_right != 0).select(f.constant(-1, key), 0)
         missing_band = (reading.zero_is_missing != 0).select(f.constant(ZERO_BAND, F64), -1)
-        with f.range(0, args.row_count, _ROWS_AT_ONCE) as row:
-            values = column.load_vector(row, _ROWS_AT_ONCE)
+        with f.range(0, args.row_count, LANES) as row:
+            values = column.load_vector(row, LANES)
             rounded = values.to(Type.of(config.walk)) + 0.0  # That makes -0.0 equal to 0.0.
-            bits = rounded.view(key * _ROWS_AT_ONCE)
+            bits = rounded.view(key * LANES)
             in_order = (rounded < 0).select(~bits, bits ^ (1 << (key.bits - 1)))
-            keys.store_vector(row, (abs(values) > missing_band).select(in_order, missing_key))
+            keys.store_vector(row * reading_count, (abs(values) > missing_band).select(in_order, missing_key))
     f.finish()

@@ -10,22 +10,23 @@ from treecomp.compiler.binning.plan_numeric import BOUNDS_PER_CHANNEL, first_cha
 from treecomp.compiler.config import KernelConfig
 from treecomp.compiler.nodes import depth_first_order
 from treecomp.compiler.tables import records
-from treecomp.compiler.walk.tables import LINK_BITS, READING, WalkTables, key_dtype, node_record
+from treecomp.compiler.walk.tables import LINK_BITS, READING, WALKED_TREE, WalkTables, key_dtype, node_record
 from treecomp.forest import Array, Forest, Precision, SplitKind
 
 _MOST_TILE_ROWS = 1 << 14
 _MOST_TILE_BYTES = 1 << 22  # Of keys and sums.
+_LOCKSTEP_DEPTH = 1.15  # Times the mean depth at which a row arrives.
 
 
-def walk_pays(forest: Forest, reach_probability: Array, block_rows: int) -> bool:
-    """Whether the masks of the forest's thresholds would alone cost more than walking it."""
+def walk_pays(forest: Forest, reach_probability: Array, block_rows: int, tail_cycles: float = 0) -> bool:
+    """Whether the masks of the forest's thresholds, and a row's descent of any tails, alone cost more."""
     if forest.is_linear or not forest.is_numeric.all():
         return False
 
     def masks_cost_more(threshold_count: int) -> bool:
         binning = costs.BIN_VALUE * threshold_count / BOUNDS_PER_CHANNEL
         masks = costs.UNCACHED_MASK * threshold_count / block_rows
-        return binning + masks > walk_cycles(forest, reach_probability)
+        return binning + masks + tail_cycles > walk_cycles(forest, reach_probability)
 
     # The first test spares most forests a sort.
     if not (masks_cost_more(forest.split_count) and masks_cost_more(_distinct_threshold_count(forest))):
@@ -70,6 +71,16 @@ def plan_walk(
     leaves = np.zeros((forest.node_count, leaf_contents.shape[1]), leaf_contents.dtype)
     leaves[node_index[forest.split_count :]] = leaf_contents
 
+    mean_depths = np.bincount(forest.split_tree, reach_probability, forest.tree_count)
+    lockstep_levels = np.ceil(mean_depths.round(3) * _LOCKSTEP_DEPTH)
+    trees = records(
+        WALKED_TREE,
+        forest.tree_count,
+        root=first_node,
+        node_count=2 * np.diff(forest.tree_start) + 1,
+        lockstep_levels=lockstep_levels,
+    )
+
     row_bytes = len(readings) * key_dtype(config.walk).itemsize + forest.output_count * leaf_contents.itemsize
     tile_blocks = min(_MOST_TILE_ROWS, _MOST_TILE_BYTES // row_bytes) // config.block_rows
     return WalkTables(
@@ -79,7 +90,7 @@ def plan_walk(
         leaf_width=leaf_contents.shape[1],
         first_readings=first_channels_by_group(forest, readings["column"]),
         readings=readings,
-        roots=first_node[tree_order],
+        trees=trees[tree_order],
         nodes=nodes.view(np.uint8),
         leaves=leaves.ravel().view(np.uint8),
     )

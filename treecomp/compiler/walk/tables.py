@@ -13,6 +13,8 @@ from treecomp.forest import Array, Precision
 # One way to turn a column into keys. A missing value gets the greatest key, or else the least.
 READING = record(column="<u4", zero_is_missing="<u4", missing_goes_right="<u4")
 LINK_BITS = 32
+LANES = 8  # Walkers that go down together.
+WALKED_TREE = record(root="<u4", node_count="<u4", lockstep_levels="<u4")
 
 
 def key_dtype(precision: Precision) -> np.dtype[Any]:
@@ -39,6 +41,6 @@ class WalkTables(TableGroup):
     leaf_width: int = number()
     first_readings: Array = array("<u4")  # By group of columns, and one more.
     readings: Array = array(READING)
-    roots: Array = array("<u4")  # By tree.
+    trees: Array = array(WALKED_TREE)
     nodes: Array = array("u1")  # Of `node_record`.
     leaves: Array = array("u1")  # [node][output of a leaf]: values, or the trainer's numbers.
