@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-
 from llvmlite import ir
 
 from treecomp.compiler.binning.emit_gather import staged_stride
@@ -13,7 +11,7 @@ from treecomp.compiler.llvm.function import Function
 from treecomp.compiler.llvm.pointers import Pointer, Record
 from treecomp.compiler.llvm.signature import Signature
 from treecomp.compiler.llvm.types import BOOL, F64, I64, POINTER, U8, U64, PointerTo
-from treecomp.compiler.llvm.values import Value
+from treecomp.compiler.llvm.values import Value, vector
 from treecomp.compiler.masks import mask_type, transpose
 from treecomp.compiler.row.tables import RowBinTables
 from treecomp.compiler.table_view import TableView
@@ -27,103 +25,104 @@ COMBINATION_MASKS = Signature(
 )
 COMBINATION_KEYS = Signature(tables=POINTER, values=PointerTo(F64), keys=PointerTo(U8))
 
-_ROWS_AT_ONCE = 16
+_ROWS_AT_ONCE = 32
+_LOOKUPS_AT_ONCE = 8
 _INTEGER_IN_LOW_BITS = 2.0**52  # Added to a smaller whole number, it leaves that in the low bits of the sum.
 
 
 def emit_combination_masks(module: ir.Module, name: str, config: KernelConfig) -> None:
-    """A table's entries are fetched while the table before is read, since most are beyond the near caches."""
     f = Function(module, name, COMBINATION_MASKS)
     args = f.arguments
     tables = TableView(args.tables, CombinationTables)
-    padded_rows = args.row_count.rounded_up(_ROWS_AT_ONCE)
-    key_buffers = f.stack(U64, 2 * config.block_rows)
+    mixed_keys = f.stack(U64, config.block_rows)
     answers = f.stack(U8, config.block_rows)
     answers.fill(0, config.block_rows, 0)
     masks = args.masks.cast(mask_type(config)) + tables.first_mask
+    hashes = tables.hashes
+    tests = tables.tests
 
-    with f.range(0, tables.count + 1) as step:
-        next_keys = key_buffers + (step & 1) * config.block_rows
-        keys = key_buffers + (~step & 1) * config.block_rows
-        upcoming = tables.combinations.at(step.at_most(tables.count - 1))
-        with f.range(0, padded_rows, _ROWS_AT_ONCE) as row:
-            staged = args.staged + row
-            mixed = _mixed_key(
-                f,
-                tables,
-                upcoming,
-                lambda column: staged.load_vector(column * staged_stride(config), _ROWS_AT_ONCE),
-                lanes=_ROWS_AT_ONCE,
-            )
-            next_keys.store_vector(row, mixed)
-        with f.when(step > 0):
-            table = _Table(tables, tables.combinations.at(step - 1))
-            next_table = _Table(tables, upcoming)
-            with f.range(0, args.row_count) as row:
-                next_table.prefetch(next_keys[row])
-                answers[row] = table.answers(keys[row])
-            vectors = answers.cast(mask_type(config))
-            for bit, mask in enumerate(transpose([vectors[index] for index in range(ANSWER_BITS)])):
-                masks[(step - 1) * ANSWER_BITS + bit] = mask
+    with f.range(0, tables.count) as number:
+        combination = tables.combinations.at(number)
+        with f.range(0, args.row_count, _ROWS_AT_ONCE) as row:
+
+            def values_of(part: Record) -> Value:
+                values: Value = args.staged.load_vector(
+                    part.column * staged_stride(config) + row, _ROWS_AT_ONCE
+                )
+                return values
+
+            mixed = f.variable(f.constant(0, U64 * _ROWS_AT_ONCE) + combination.load("start"))
+            with f.each(hashes, combination.first_hash, combination.end_hash) as part:
+                mixed.value += _hash_term(part, values_of(part))
+            with f.each(tests, combination.first_test, combination.end_test) as part:
+                mixed.value += _test_term(part, values_of(part))
+            mixed_keys.store_vector(row, mixed.value)
+
+        table = _Table(tables.entries, combination)
+        with f.range(0, args.row_count, _LOOKUPS_AT_ONCE) as row:
+            answers.store_vector(row, table.answers(mixed_keys.load_vector(row, _LOOKUPS_AT_ONCE)))
+        vectors = answers.cast(mask_type(config))
+        for bit, mask in enumerate(transpose([vectors[index] for index in range(ANSWER_BITS)])):
+            masks[number * ANSWER_BITS + bit] = mask
     f.finish()
 
 
 def emit_combination_keys(module: ir.Module, name: str, config: KernelConfig) -> None:
+    """Each loop takes all the combinations, since short loops of varying lengths are hard to predict."""
     f = Function(module, name, COMBINATION_KEYS)
     args = f.arguments
     tables = TableView(args.tables, CombinationTables)
+    combinations = tables.combinations
+    entries = tables.entries
+    last = combinations.at(tables.count - 1)
     first_key = TableView(args.tables, RowBinTables).set_key_offset + tables.first_mask
     keys = (args.keys + first_key).as_vectors(ANSWER_BITS)
-    mixed_keys = keys.cast(U64)  # Each waits where its answers will be, while its entries are fetched.
+    mixed_keys = keys.cast(U64)  # Each is made where its answers will be.
+
     with f.range(0, tables.count) as number:
-        combination = tables.combinations.at(number)
-        mixed_keys[number] = _mixed_key(f, tables, combination, args.values.__getitem__, lanes=0)
-        _Table(tables, combination).prefetch(mixed_keys[number])
+        mixed_keys[number] = combinations.at(number).load("start")
+    with f.each(tables.hashes, 0, last.end_hash) as part:
+        mixed_keys[part.combination] += _hash_term(part, args.values[part.column])
+    with f.each(tables.tests, 0, last.end_test) as part:
+        mixed_keys[part.combination] += _test_term(part, args.values[part.column])
     with f.range(0, tables.count) as number:
-        answers = _Table(tables, tables.combinations.at(number)).answers(mixed_keys[number])
+        answers = _Table(entries, combinations.at(number)).answers(mixed_keys[number])
         keys[number] = answers.view(BOOL * ANSWER_BITS).to(U8)
     f.finish()
 
 
-def _mixed_key(
-    f: Function, tables: TableView, combination: Record, load: Callable[[Value], Value], *, lanes: int
-) -> Value:
-    """`load` gives a column's value, or a vector of them."""
-    zero = f.constant(0, U64 * lanes)
-    mixed = f.variable(zero + combination.load("start"))
-    with f.each(tables.parts, combination.first_part, combination.first_test) as part:
-        shifted = load(part.column) + (_INTEGER_IN_LOW_BITS + (1 << (HASH_BITS - 1)))
-        mixed.value += (shifted.view(zero.type) & ((1 << HASH_BITS) - 1)) * part.load("weight")
-    with f.each(tables.parts, combination.first_test, combination.end_part) as part:
-        value = load(part.column)
-        mixed.value += ((value < part.least) | (value > part.most)).select(zero, part.load("weight"))
-    return mixed.value
+def _hash_term(part: Record, value: Value) -> Value:
+    shifted = value + (_INTEGER_IN_LOW_BITS + (1 << (HASH_BITS - 1)))
+    return (shifted.view(U64 * value.type.lanes) & ((1 << HASH_BITS) - 1)) * part.load("weight")
+
+
+def _test_term(part: Record, value: Value) -> Value:
+    fails = (value < part.least) | (value > part.most)
+    if value.type.lanes:
+        return fails.select(value.view(U64 * value.type.lanes).like(0), part.load("weight"))
+    return part.field("weight")[fails.to(I64)]  # Or the zero after it: a load, and so never a branch.
 
 
 class _Table:
-    def __init__(self, tables: TableView, combination: Record) -> None:
-        self._shift = combination.shift.to(U64)
+    def __init__(self, entries: Pointer, combination: Record) -> None:
+        self._index_bits = combination.index_bits.to(U64)
+        self._half_size = self._index_bits.like(1) << self._index_bits
         self._unknown_answers = combination.unknown_answers.to(U8)
-        self._first_half: Pointer = tables.entries + combination.first_entry
-        self._second_half = self._first_half + (self._shift.like(-1) >> self._shift) + 1
-
-    def prefetch(self, mixed: Value) -> None:
-        for entry, _ in self._places(mixed):
-            entry.prefetch()
+        self._first_half = entries + combination.first_entry
 
     def answers(self, mixed: Value) -> Value:
-        answers = self._unknown_answers
-        for entry, number in self._places(mixed):
-            difference = entry[0] ^ (number << ANSWER_BITS)
-            # As a mask, since a branch could not be predicted.
-            matches = -(difference < (1 << ANSWER_BITS)).to(U8)
-            answers ^= difference.to(U8) & matches
-        return answers
-
-    def _places(self, mixed: Value) -> list[tuple[Pointer, Value]]:
-        """The two entries that may hold the key, each with the number that indexes it."""
+        """For one mixed key, or a vector of them."""
         rotated = mixed << HALF_ROTATION | mixed >> (64 - HALF_ROTATION)
-        return [
-            (self._first_half + (mixed >> self._shift), mixed),
-            (self._second_half + (rotated >> self._shift), rotated),
-        ]
+        found = mixed.like(0)
+        for half, number in ((self._first_half, mixed), (self._first_half + self._half_size, rotated)):
+            index = number >> (self._index_bits.like(64) - self._index_bits)
+            difference = _load(half, index) ^ (number << self._index_bits)
+            # All ones for a match. LLVM would make a branch of a comparison, which could not be predicted.
+            matches = ((difference >> self._index_bits) - 1).to(I64) >> 63
+            found |= difference & matches.to(U64)
+        return found.to(U8) ^ self._unknown_answers
+
+
+def _load(entries: Pointer, index: Value) -> Value:
+    lanes = index.type.lanes
+    return vector([entries[index.lane(lane)] for lane in range(lanes)]) if lanes else entries[index]

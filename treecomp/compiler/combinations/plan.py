@@ -8,7 +8,7 @@ from treecomp.compiler.binning.plan_bounds import greatest_rounding_to
 from treecomp.compiler.combinations.plan_cuckoo import build_tables
 from treecomp.compiler.combinations.tables import COMBINATION, PART, CombinationTables
 from treecomp.compiler.tables import records
-from treecomp.forest import Array, Forest
+from treecomp.forest import Array, Forest, starts
 from treecomp.forest.combinations import HASH_BITS, PartKind, part_weights
 
 
@@ -33,24 +33,28 @@ def plan_combinations(forest: Forest, first_mask: int) -> CombinationTables:
         least=least,
         most=most,
         column=np.searchsorted(forest.used_features, forest.part_feature),
+        combination=combination,
     )
-    first_parts = forest.part_start[:-1]
+    hash_start = starts(np.bincount(combination[is_hash], minlength=count))
+    test_start = forest.part_start - hash_start
     combinations = records(
         COMBINATION,
         count,
-        start=np.add.reduceat(offsets, first_parts),
+        start=np.add.reduceat(offsets, forest.part_start[:-1]),
         first_entry=tables.first_entries,
-        shift=tables.shifts,
-        first_part=first_parts,
-        first_test=first_parts + np.bincount(combination[is_hash], minlength=count),
-        end_part=forest.part_start[1:],
+        index_bits=tables.index_bits,
+        first_hash=hash_start[:-1],
+        end_hash=hash_start[1:],
+        first_test=test_start[:-1],
+        end_test=test_start[1:],
         unknown_answers=forest.unknown_answers,
     )
     return CombinationTables(
         count=count,
         first_mask=first_mask,
         combinations=combinations,
-        parts=parts[np.lexsort((~is_hash, combination))],
+        hashes=parts[is_hash],
+        tests=parts[~is_hash],
         entries=tables.entries,
     )
 

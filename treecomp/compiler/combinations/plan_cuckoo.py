@@ -14,7 +14,6 @@ import numpy as np
 from treecomp.compiler.combinations.tables import HALF_ROTATION
 from treecomp.compiler.tables import require_room
 from treecomp.forest import Array, positions, starts
-from treecomp.forest.combinations import ANSWER_BITS
 
 _MOST_KEYS_PER_ENTRY = 0.45  # Past a half, a table never settles.
 _MOST_ROUNDS = 200
@@ -25,7 +24,7 @@ _NOBODY = -1
 
 class CuckooTables(NamedTuple):
     multipliers: Array  # Per table, like the next two: what mixes its keys.
-    shifts: Array
+    index_bits: Array
     first_entries: Array
     entries: Array
 
@@ -33,8 +32,10 @@ class CuckooTables(NamedTuple):
 def build_tables(keys: Array, answers: Array, key_start: Array) -> CuckooTables:
     """Table t has the distinct keys from `key_start[t]` on."""
     key_counts = np.diff(key_start)
-    _, index_bits = np.frexp(key_counts / _MOST_KEYS_PER_ENTRY / 2)
-    index_bits = np.maximum(index_bits.astype(np.int64), ANSWER_BITS)
+    # An index must be long enough for the keys, and for an entry to hold their answers.
+    greatest_indices = np.maximum(key_counts / _MOST_KEYS_PER_ENTRY / 2, 1)
+    np.maximum.at(greatest_indices, np.repeat(np.arange(len(key_counts)), key_counts), answers)
+    index_bits = np.frexp(greatest_indices)[1].astype(np.int64)
     multipliers = np.zeros(len(key_counts), np.uint64)
     contents: dict[int, Array] = {}
     pending = np.arange(len(key_counts))
@@ -51,7 +52,7 @@ def build_tables(keys: Array, answers: Array, key_start: Array) -> CuckooTables:
         if attempt % _ATTEMPTS_PER_SIZE == 0:
             index_bits[pending] += 1
     entries = np.concatenate(list(contents.values()))
-    return CuckooTables(multipliers, 64 - index_bits, starts(2 << index_bits)[:-1], entries)
+    return CuckooTables(multipliers, index_bits, starts(2 << index_bits)[:-1], entries)
 
 
 def _try_tables(
@@ -61,7 +62,8 @@ def _try_tables(
     table = np.repeat(np.arange(len(key_counts)), key_counts)
     first_entries = starts(2 << index_bits)
     rotated = mixed << np.uint64(HALF_ROTATION) | mixed >> np.uint64(64 - HALF_ROTATION)
-    shift = (64 - index_bits[table]).astype(np.uint64)
+    bits = index_bits[table].astype(np.uint64)
+    shift = 64 - bits
     first_places = first_entries[table] + (mixed >> shift).astype(np.int64)
     second_places = first_entries[table] + (1 << index_bits[table]) + (rotated >> shift).astype(np.int64)
 
@@ -80,5 +82,5 @@ def _try_tables(
     entries = np.zeros(len(holder), np.uint64)
     for places, numbers in ((first_places, mixed), (second_places, rotated)):
         is_there = holder[places] == np.arange(len(mixed))
-        entries[places[is_there]] = numbers[is_there] << np.uint64(ANSWER_BITS) | answers[is_there]
+        entries[places[is_there]] = numbers[is_there] << bits[is_there] | answers[is_there]
     return np.split(entries, first_entries[1:-1]), np.unique(table[homeless])

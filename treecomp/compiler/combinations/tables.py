@@ -7,23 +7,24 @@ from dataclasses import dataclass
 from treecomp.compiler.tables import Section, TableGroup, array, number, record
 from treecomp.forest import Array
 
-# A table has two halves, each of 2 ** (64 - shift) entries. The first is indexed by the high bits of a
+# A table has two halves, each of 2 ** index_bits entries. The first is indexed by the high bits of a
 # *mixed* key, which is the key times an odd number. The second takes that rotated by HALF_ROTATION bits.
-# An entry is the number that indexed it, shifted left to make room for the answers. The bits that it loses
-# are among those of the index, so no other key can match. An empty entry is 0.
+# An entry is the number that indexed it, shifted left by `index_bits`, with the answers in their place.
+# The bits that it loses are those of the index, so no other key can match. An empty entry is 0.
 HALF_ROTATION = 32
 COMBINATION = record(
     start="<u8",  # The mixed key before any part is added.
     first_entry="<u4",
-    shift="<u4",
-    first_part="<u4",
-    first_test="<u4",  # Its parts before this one are hashes.
-    end_part="<u4",
+    index_bits="<u4",
+    first_hash="<u4",
+    end_hash="<u4",
+    first_test="<u4",
+    end_test="<u4",
     unknown_answers="<u4",  # Entries hold their answers XORed with these.
 )
 # A hash adds `weight` times itself plus 2 ** 31, modulo 2 ** 32. A test adds `weight` unless the value is
 # below `least` or above `most`. NaN is neither, so it passes; a test that NaN fails is stored negated.
-PART = record(weight="<u8", least="<f8", most="<f8", column="<u4")
+PART = record(weight="<u8", zero="<u8", least="<f8", most="<f8", column="<u4", combination="<u4")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,5 +34,6 @@ class CombinationTables(TableGroup):
     count: int = number()
     first_mask: int = number()  # Each combination has one for each bit of its answers.
     combinations: Array = array(COMBINATION)
-    parts: Array = array(PART)
+    hashes: Array = array(PART)
+    tests: Array = array(PART)
     entries: Array = array("<u8")

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
@@ -70,7 +69,7 @@ def _refusing_missing(read: _Read, fields: Sequence[Field]) -> _Read:
 
     def read_whole(data: Any) -> Array | None:
         matrix = read(data)
-        return None if matrix is None or math.isnan(np.add.reduce(matrix[:, columns], None)) else matrix
+        return None if matrix is None or np.count_nonzero(np.isnan(matrix.take(columns, axis=1))) else matrix
 
     return read_whole
 

@@ -16,12 +16,14 @@ import pandas as pd
 
 from treecomp.compiler.python.tables import OWN_CODES, Storage
 from treecomp.forest import Array
+from treecomp.inputs.columns import Kind
 from treecomp.inputs.pandas import NULLABLE_ARRAYS, pandas_scalars
 from treecomp.runtime.readers.columns import ColumnFiller, most_rows, numpy_source
 from treecomp.runtime.readers.containers import tuple_reader
 from treecomp.runtime.readers.fields import Addresses, Field, Reader, Source
 
 _BLOCK_VALUES = attrgetter("values")
+_MOST_LISTED_ROWS = 4  # Listing so few texts of Arrow's takes less time than making a table of them.
 
 
 class _UnreadableError(Exception):
@@ -69,6 +71,7 @@ class _PandasReader:
         values = list(map(_BLOCK_VALUES, manager.blocks))
         self._block_layout = _block_layout(manager, values)
         self._names = example.columns.tolist()
+        self._arrow_names = _in_arrow(example.columns)
         self._row_limit = most_rows(fields)
         self._width = len(fields)
 
@@ -93,8 +96,10 @@ class _PandasReader:
         }
         self._filler = ColumnFiller(addresses, "readers_arrays", fields, sources)
         self._table_filler = None
+        self._text_filler = None
         arrow_types: tuple[Hashable, ...] = ()
         if self._arrow.positions:
+            from treecomp.inputs.arrow import arrow_content
             from treecomp.runtime.readers.arrow import TableFiller
 
             positions = {
@@ -107,6 +112,12 @@ class _PandasReader:
             self._table_filler = TableFiller.of(addresses, fields, positions, schema)
             if self._table_filler is None:
                 raise _UnreadableError
+            if all(arrow_content(each) is Kind.TEXT for each in arrow_types):
+                texts = numpy_source(np.empty(0, object), position=0)
+                assert texts is not None
+                by_row = {number: texts._replace(block_row=row) for number, row in positions.items()}
+                self._text_filler = ColumnFiller(addresses, "readers_arrays", fields, by_row)
+        self._arrow_types = list(arrow_types)
         self.layout = self._block_layout, tuple(self._names), tuple(sources.values()), arrow_types
 
     def read(self, frame: pd.DataFrame) -> Array | None:
@@ -116,14 +127,30 @@ class _PandasReader:
         values = list(map(_BLOCK_VALUES, manager.blocks))
         if row_count > self._row_limit or _block_layout(manager, values) != self._block_layout:
             return None
-        if names.tolist() != self._names:
+        if not self._has_names(names):
             return None
         columns = np.zeros((self._width, row_count))
         if not self._filler.fill(self._arrays(values), columns):
             return None
-        if self._table_filler and not self._table_filler.fill(self._table(values), columns):
+        if self._table_filler and not self._fill_from_arrow(values, columns):
             return None
         return columns.T
+
+    def _has_names(self, names: pd.Index) -> bool:
+        """From pandas 3 they are in Arrow, and listing them would take as long as the rest of a row."""
+        if self._arrow_names is not None and (arrow_names := _in_arrow(names)) is not None:
+            return bool(arrow_names.equals(self._arrow_names))
+        return bool(names.tolist() == self._names)
+
+    def _fill_from_arrow(self, values: list[Any], columns: Array) -> bool:
+        assert self._table_filler is not None
+        if self._text_filler is None or columns.shape[1] > _MOST_LISTED_ROWS:
+            return self._table_filler.fill(self._table(values), columns)
+        chunked_arrays = self._arrow.of(values)
+        if [each.type for each in chunked_arrays] != self._arrow_types:
+            return False
+        texts = np.array([each.to_pylist() for each in chunked_arrays], object)
+        return self._text_filler.fill([texts], columns)
 
     def _arrays(self, values: list[Any]) -> list[Any]:
         arrays = values.copy()
@@ -171,3 +198,8 @@ class _PandasReader:
 def _block_layout(manager: Any, values: list[Any]) -> Hashable:
     """Which block each column is in, and where. Native code checks the arrays' dtypes."""
     return manager.blknos.tobytes(), manager.blklocs.tobytes(), tuple(map(type, values))
+
+
+def _in_arrow(index: pd.Index) -> Any:
+    """The Arrow array that holds it, or None."""
+    return getattr(getattr(index, "_data", None), "_pa_array", None)
