@@ -4,7 +4,7 @@ LANES walkers go down in lockstep, so that their loads overlap. A leaf leads to 
 there. With fewer rows than lanes, they are one row in neighbouring trees, and go on until all have arrived.
 
 Otherwise they are neighbouring rows in one tree, and stop at a depth that is enough for most. No branch then
-depends on a row, and few steps are wasted. The stragglers of a *batch* of rows are listed, and go on in passes.
+depends on a row, and few steps are wasted. The stragglers of a *batch* of rows then go on in passes.
 """
 
 from __future__ import annotations
@@ -143,7 +143,8 @@ class _Walk:
         node = self._nodes.at(index)
         link = node.link
         key = keys[(link >> self._distance_bits) * LANES]
-        return index + (link & self._distance_mask) + (key > node.load("bound")).to(I64)
+        following: Value = index + (link & self._distance_mask) + (key > node.load("bound")).to(I64)
+        return following
 
     def deliver(self, tree: Value, first_row: Value, row_count: Value, reached: Pointer) -> None:
         f = self._f
