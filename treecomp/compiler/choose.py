@@ -31,7 +31,7 @@ _BASELINE_INSTRUCTION_SETS = {
     Architecture.AARCH64: InstructionSet.NEON,
 }
 _FEWEST_SPLITS_FOR_A_TAIL = 32  # In smaller trees, leaving splits out never pays for finding their rows.
-_MOST_LEAF_BYTES_AT_ONCE = 32
+_MOST_LEAF_LANES = 8
 
 
 def choose_config(forest: Forest, target: Target, task: Task) -> KernelConfig:
@@ -45,7 +45,7 @@ def choose_config(forest: Forest, target: Target, task: Task) -> KernelConfig:
         block_rows=WIDEST_BLOCK_ROWS if lookup is Lookup.VPERMI2 else 256,
         instruction_set=_best_for(target, _WIDE_INSTRUCTION_SETS, baseline),
         lookup=lookup,
-        leaf_lanes=_leaf_lanes(forest) if task == "scores" else 1,
+        leaf_lanes=_leaf_lanes(forest, lookup) if task == "scores" else 1,
         categorical=bool((forest.kind == SplitKind.CATEGORICAL).any()),
         combinations=forest.combination_count > 0,
         linear=forest.is_linear and task == "scores",
@@ -71,11 +71,12 @@ def _best_for(target: Target, by_feature: dict[str, Choice], otherwise: Choice) 
     return next((best for feature, best in by_feature.items() if feature in target.features), otherwise)
 
 
-def _leaf_lanes(forest: Forest) -> int:
+def _leaf_lanes(forest: Forest, lookup: Lookup) -> int:
     """Leaves are added as vectors where each has a value for every output."""
     if forest.leaf_width < forest.output_count:
         return 1
-    most_lanes = _MOST_LEAF_BYTES_AT_ONCE // np.dtype(forest.sum_precision).itemsize
+    vector_bytes = 64 if lookup is Lookup.VPERMI2 else 32
+    most_lanes = min(_MOST_LEAF_LANES, vector_bytes // np.dtype(forest.sum_precision).itemsize)
     return min(_power_of_two_from(forest.leaf_width), most_lanes)
 
 

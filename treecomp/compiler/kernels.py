@@ -84,7 +84,7 @@ def _mask_kernels(config: KernelConfig) -> dict[str, Kernel]:
     if config.task == "leaves":
         stages["leaf_numbers"] = kernel(emit_leaf_numbers, ["block_rows", "leaf_number_bits"])
     elif config.task == "scores":
-        leaf_layout = ["leaf_number_bits", "leaf_lanes", "leaf_lookup", "leaf_table_size"]
+        leaf_layout = ["leaf_number_bits", "leaf_lanes", "leaf_lookup", "leaf_table_size", "symmetric_depth"]
         stages["sum"] = kernel(emit_sum, ["block_rows", "precision", "linear", *leaf_layout])
         stages["row"] = kernel(
             emit_row, ["precision", "lookup", "categorical", "linear", "leaf_lanes", "symmetric_depth"]

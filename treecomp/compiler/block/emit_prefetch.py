@@ -1,6 +1,7 @@
 """Fetch the next chunk's routes during this chunk's sums, where routes outgrow the second-level cache.
 
 A CPU fetches code from beyond that cache much more slowly than it runs it, while the sums leave memory idle.
+Symmetric trees have no routes. Their leaves are fetched in the same way, since the rows would meet most.
 """
 
 from __future__ import annotations
@@ -16,6 +17,7 @@ from treecomp.compiler.llvm.values import Value
 from treecomp.compiler.table_view import TableView
 
 _MOST_CACHED_ROUTE_BYTES = 1 << 20
+_MOST_FETCHED_TREE_BYTES = 8 << 10  # Of leaves. A block would meet only some of a larger tree's.
 _LINES_PER_STEP = 2
 
 
@@ -41,6 +43,16 @@ def routes_ahead(config: KernelConfig, tables: Pointer, routes: Pointer, first_t
     bytes_per_tree = (~stays_in_cache).select(chunk_bytes / config.chunk_trees, 0)
     offset = (first_tree - chunk * config.chunk_trees) * bytes_per_tree
     return RoutesAhead(routes.address() + next_start + offset, bytes_per_tree)
+
+
+def leaves_ahead(config: KernelConfig, tables: Pointer, chunk_leaves: Pointer) -> RoutesAhead:
+    """The same for symmetric trees, whose leaves start there. No tree is larger than the configuration's."""
+    leaf_bytes = chunk_leaves.element.itemsize
+    tree_bytes = leaf_bytes << config.symmetric_depth
+    leaf_count = TableView(tables, BlockTables).leaf_count
+    pays = (leaf_count * leaf_bytes > _MOST_CACHED_ROUTE_BYTES) & (tree_bytes <= _MOST_FETCHED_TREE_BYTES)
+    address = chunk_leaves.address() + config.chunk_trees * tree_bytes
+    return RoutesAhead(address, pays.select(address.like(tree_bytes), 0))
 
 
 class RoutePrefetcher:

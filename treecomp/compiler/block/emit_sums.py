@@ -17,7 +17,7 @@ from llvmlite import ir
 
 from treecomp.compiler.binning.emit_gather import staged_stride
 from treecomp.compiler.block.emit_leaf_shuffles import leaf_shuffles
-from treecomp.compiler.block.emit_prefetch import RoutePrefetcher, RoutesAhead
+from treecomp.compiler.block.emit_prefetch import RoutePrefetcher, RoutesAhead, leaves_ahead
 from treecomp.compiler.block.emit_route import leaf_number_type
 from treecomp.compiler.block.tables import TREE, BlockTables
 from treecomp.compiler.config import KernelConfig, Lookup
@@ -86,7 +86,7 @@ class _ChunkSummer:
 
     def sum_by_loads(self) -> None:
         f = self.f
-        prefetcher = self._prefetcher(_ROWS_AT_ONCE)
+        prefetcher = self._leaf_prefetcher(self.leaves) or self._prefetcher(_ROWS_AT_ONCE)
         with f.range(0, self.args.row_count, _ROWS_AT_ONCE) as row:
             sums = self.sums + row
             totals = [f.variable(sums[lane]) for lane in range(_ROWS_AT_ONCE)]
@@ -101,15 +101,17 @@ class _ChunkSummer:
         stride = sums_stride(self.config)
         leaf_count = TableView(self.args.tables, BlockTables).leaf_count
         output_count = TableView(self.args.tables, ModelTables).output_count
-        prefetcher = self._prefetcher(_ROWS_AT_ONCE)
-        with f.range(0, output_count, lanes) as output, f.range(0, self.args.row_count, _ROWS_AT_ONCE) as row:
-            sums = self.sums + output * stride + row
-            by_output = [sums.load_vector(lane * stride, _ROWS_AT_ONCE) for lane in range(lanes)]
-            totals = [f.variable(row_sums) for row_sums in _transposed(by_output)]
+        route_prefetcher = self._prefetcher(_ROWS_AT_ONCE)
+        with f.range(0, output_count, lanes) as output:
             leaves = (self.leaves + output * leaf_count).as_vectors(lanes)
-            self._add_loaded_leaves(leaves, row, totals, prefetcher)
-            for lane, output_sums in enumerate(_transposed([total.value for total in totals])):
-                sums.store_vector(lane * stride, output_sums)
+            prefetcher = self._leaf_prefetcher(leaves) or route_prefetcher
+            with f.range(0, self.args.row_count, _ROWS_AT_ONCE) as row:
+                sums = self.sums + output * stride + row
+                by_output = [sums.load_vector(lane * stride, _ROWS_AT_ONCE) for lane in range(lanes)]
+                totals = [f.variable(row_sums) for row_sums in _transposed(by_output)]
+                self._add_loaded_leaves(leaves, row, totals, prefetcher)
+                for lane, output_sums in enumerate(_transposed([total.value for total in totals])):
+                    sums.store_vector(lane * stride, output_sums)
 
     def _add_loaded_leaves(
         self, leaves: Pointer, row: Value, totals: list[Variable], prefetcher: RoutePrefetcher
@@ -151,6 +153,13 @@ class _ChunkSummer:
     def _prefetcher(self, rows_at_once: int) -> RoutePrefetcher:
         ahead = RoutesAhead(self.args.ahead_address, self.args.ahead_bytes_per_tree)
         return RoutePrefetcher(self.f, self.config, ahead, rows_at_once)
+
+    def _leaf_prefetcher(self, leaves: Pointer) -> RoutePrefetcher | None:
+        """None unless the trees are symmetric."""
+        if not self.config.symmetric_depth:
+            return None
+        ahead = leaves_ahead(self.config, self.args.tables, leaves + self.args.trees.at(0).first_leaf)
+        return RoutePrefetcher(self.f, self.config, ahead, _ROWS_AT_ONCE)
 
     def _leaves_of(self, tree: Value) -> Pointer:
         """What a tree's entries in `reached` index."""
