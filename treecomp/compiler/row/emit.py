@@ -22,6 +22,7 @@ from treecomp.compiler.masks import append_set_bits
 from treecomp.compiler.model_tables import ModelTables
 from treecomp.compiler.row.emit_bins import store_category_codes, store_numeric_keys, store_set_keys
 from treecomp.compiler.row.emit_simd_top import SimdTop
+from treecomp.compiler.row.emit_symmetric import number_leaves
 from treecomp.compiler.row.tables import (
     FIRST_TOP_NODE,
     KEYS_PER_PAGE,
@@ -78,7 +79,7 @@ def emit_row(module: ir.Module, name: str, config: KernelConfig) -> None:
     if config.symmetric_depth:
         if config.categorical:
             store_set_keys(f, args.tables, args.codes, args.keys)
-        _number_leaves(f, config, iterations)
+        number_leaves(f, config, *_all_trees(f, iterations))
     else:
         waiting_count = _route_tops(f, config, iterations)
         with f.when(waiting_count > 0):
@@ -100,19 +101,6 @@ def _all_trees(f: Function, iterations: Iterations) -> tuple[Value, Value]:
     first_tree, _ = tree_range(tables, 0, iterations)
     _, end_tree = tree_range(tables, TableView(tables, ModelTables).run_count - 1, iterations)
     return first_tree, end_tree
-
-
-def _number_leaves(f: Function, config: KernelConfig, iterations: Iterations) -> None:
-    """Fill `node_of_tree` for symmetric trees."""
-    args = f.arguments
-    bit_tests = TableView(args.tables, RowTables).bit_tests
-    with f.range(*_all_trees(f, iterations)) as tree:
-        entries = bit_tests + tree * (1 + config.symmetric_depth)
-        number = f.constant(0, U32)
-        for bit in reversed(range(config.symmetric_depth)):
-            test = entries[1 + bit]
-            number = number * 2 + (args.keys[test >> 8] > test.to(U8)).to(U32)
-        args.node_of_tree[tree] = entries[0] + number
 
 
 def _route_tops(f: Function, config: KernelConfig, iterations: Iterations) -> Value:

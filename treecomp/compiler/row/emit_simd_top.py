@@ -75,6 +75,19 @@ class SimdTop:
         last_slot = slot.value - 1
         return last_slot.to(U8).to(U32), self._is_open(tree_group, last_slot)
 
+    def leaf_numbers(self, tree_group: Value) -> Value:
+        """For symmetric trees, which have one step group, and a step for each bit of a leaf's number."""
+        vectors_per_group = (self._top.key_page_count + FIRST_KEY_PLANE) * STEPS_PER_GROUP
+        planes = self._top.steps.cast(_BYTE_PER_TREE) + tree_group * vectors_per_group
+        key_indices = planes + FIRST_KEY_PLANE * STEPS_PER_GROUP
+        keys = self._look_up_keys(key_indices, self._top.needed_chunks[tree_group])
+        numbers = self._f.constant(0, U8 * TREES_PER_VECTOR)
+        for bit in range(self._config.symmetric_depth):
+            numbers |= (keys[bit] > planes[RANK_PLANE * STEPS_PER_GROUP + bit]).select(
+                numbers.like(1 << bit), 0
+            )
+        return numbers.to(U32)
+
     def _moves(self, slot: Value, slot_of_split: Value, goes_right: Value) -> Value:
         """Whether the row is at the split and goes right. Only one instruction waits for `slot`."""
         if self._config.lookup is Lookup.VPERMI2:  # AVX-512 masks a comparison at no cost.

@@ -62,15 +62,20 @@ class SimdTopPlanner:
         has_too_many_codes = categorical.channels["code_count"].sum() > MOST_CATEGORY_CODES
         if not self.config.key_chunk_size or has_too_many_codes or self.config.combinations:
             return 0, cycles[0]
+        cycles[1:] += np.cumsum(self.step_group_cycles())
+        best_count = int(cycles.round().argmin())
+        return best_count, cycles[best_count]
+
+    def step_group_cycles(self) -> Array:
+        """For each possible step group, what it takes in all the trees."""
         group_cycles = (
             costs.STEP_GROUP
             + costs.STEP_GROUP_CHUNK * self._needed_chunks
-            + costs.STEP_GROUP_CATEGORY * categorical.channel_count
+            + costs.STEP_GROUP_CATEGORY * self.binning.categorical.channel_count
         )
         registers_per_vector = 2 if self.config.lookup in (Lookup.PSHUFB128, Lookup.NEON_TBL) else 1
-        cycles[1:] += registers_per_vector * np.cumsum(group_cycles.sum(axis=0))
-        best_count = int(cycles.round().argmin())
-        return best_count, cycles[best_count]
+        cycles: Array = registers_per_vector * group_cycles.sum(axis=0)
+        return cycles
 
     def tables(self, step_group_count: int, slot: Array, tail_roots: Array) -> SimdTopTables:
         """`slot` has one for each node."""

@@ -10,8 +10,10 @@ from treecomp.compiler.config import KernelConfig
 from treecomp.compiler.nodes import by_tree_and_bit, in_lanes
 from treecomp.compiler.row.plan import RowPlan, key_cycles
 from treecomp.compiler.row.plan_bins import plan_row_bins
-from treecomp.compiler.row.tables import MAX_ROW_NODES, ROW_NODE, RowTables
-from treecomp.forest import Array, Forest
+from treecomp.compiler.row.plan_simd_top import SimdTopPlanner
+from treecomp.compiler.row.tables import MAX_ROW_NODES, ROW_NODE, STEPS_PER_GROUP, TREES_PER_VECTOR, RowTables
+from treecomp.compiler.tables import TableGroup
+from treecomp.forest import Array, Forest, positions
 
 _NEVER = 255  # A test whose rank no key exceeds.
 
@@ -23,15 +25,29 @@ def plan_symmetric_row(
     keys = plan_row_bins(forest, binning)
     if max(forest.leaf_count, keys.tables.key_count) > MAX_ROW_NODES:
         return None
-    tests = by_tree_and_bit(forest, (keys.key << 8) | keys.rank, padding=_NEVER)
+    top_tables: tuple[TableGroup, ...] = ()
+    bit_tests = by_tree_and_bit(forest, (keys.key << 8) | keys.rank, padding=_NEVER)[tree_order]
+    split_cycles = costs.ROW_SYMMETRIC_SPLIT * bit_tests.size
+    if config.key_chunk_size and forest.depth <= STEPS_PER_GROUP and forest.is_numeric.all():
+        tree_position = np.argsort(tree_order)[forest.split_tree]
+        top = SimdTopPlanner(
+            forest, config, binning, keys, tree_position, positions(np.diff(forest.tree_start))
+        )
+        if (top_cycles := top.step_group_cycles()[0]) < split_cycles:
+            no_slots = np.zeros(forest.split_count, np.int64)
+            top_tables = (top.tables(1, slot=no_slots, tail_roots=no_slots[:0]),)
+            bit_tests = bit_tests[:0]
+            split_cycles = top_cycles
+
     tables = RowTables(
         tree_count=forest.tree_count,
         slot_count=0,
         node_count=forest.leaf_count,
         has_tails=False,
         nodes=np.zeros(0, ROW_NODE),
-        bit_tests=np.column_stack([forest.leaf_start[:-1], tests])[tree_order],
+        first_leaves=np.pad(forest.leaf_start[tree_order], (0, -forest.tree_count % TREES_PER_VECTOR)),
+        bit_tests=bit_tests,
         leaves=in_lanes(leaf_contents, config.leaf_lanes).ravel().view(np.uint8),
     )
-    tree_cycles = (costs.ROW_TREE + costs.ROW_SYMMETRIC_SPLIT * config.top_bits) * forest.tree_count
-    return RowPlan(keys.tables, (tables,), key_cycles(forest, keys), tree_cycles)
+    tree_cycles = split_cycles + costs.ROW_TREE * forest.tree_count
+    return RowPlan(keys.tables, (*top_tables, tables), key_cycles(forest, keys), tree_cycles)

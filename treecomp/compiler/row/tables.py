@@ -83,7 +83,7 @@ class RowTables(TableGroup):
     node_count: int = number()
     has_tails: bool = number()
     nodes: Array = array(ROW_NODE)  # Empty without tails.
-    # For each symmetric tree: the node of its leaf 0, and then for each bit of a leaf's number a test, which
-    # is (key << 8) | rank.
+    first_leaves: Array = array("<u4")  # By symmetric tree, padded to a tree group: the node of its leaf 0.
+    # [symmetric tree][bit of a leaf's number]: (key << 8) | rank. Empty where the SIMD top has these.
     bit_tests: Array = array("<u4")
     leaves: Array = array("u1")  # By node: a value, or the index of a linear leaf. See `in_lanes`.
