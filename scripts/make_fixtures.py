@@ -10,6 +10,7 @@ import sys
 import tempfile
 from pathlib import Path
 
+import blend
 import lightgbm
 import numpy as np
 import pandas as pd
@@ -81,8 +82,22 @@ def save_with_shap_code(booster, path):
         subprocess.run([*command, "--march", "x86-64", "--march", "neoverse-n1"], check=True)
 
 
+def save_blend(folder):
+    members = blend.train()
+    rows, _ = blend.sample(1, STORED_ROWS)
+    rows.to_parquet(folder / "blend.parquet")
+    treecomp.compile_many(members, target="x86-64").save(folder / "blend.tcm")
+    newer = ("catboost", "forest", "histogram")
+    stand_ins = {name: treecomp.sklearn.compile(members[name], target="x86-64") for name in newer}
+    (folder / "blend-stand-ins.pickle").write_bytes(pickle.dumps(stand_ins))
+    np.savez_compressed(
+        folder / "blend.npz", raw=blend.raw_scores(members, rows), final=blend.probabilities(members, rows)
+    )
+
+
 def main(folder):
     folder.mkdir(parents=True)
+    save_blend(folder)
     frame, signal = training_data()
     rows = frame[:STORED_ROWS]
     rows.to_parquet(folder / "rows.parquet")

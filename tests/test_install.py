@@ -13,6 +13,8 @@ import lightgbm
 import numpy as np
 import pytest
 
+import treecomp
+from scripts import blend
 from tests.support.requirements import require, require_program
 
 pytestmark = pytest.mark.slow
@@ -24,6 +26,12 @@ import sys, numpy, treecomp
 assert treecomp.__file__.startswith(sys.prefix), treecomp.__file__
 models = treecomp.load("model.tcm", jit=False), treecomp.compile("model.txt")
 numpy.save("scores.npy", [model.predict(numpy.load("rows.npy"), raw_score=True) for model in models])
+"""
+PREDICT_BLEND = """
+import importlib.util, numpy, pyarrow.parquet, treecomp
+assert not any(map(importlib.util.find_spec, ["lightgbm", "xgboost", "catboost", "sklearn"]))
+rows = pyarrow.parquet.ParquetFile("rows.parquet").read()
+numpy.save("blend.npy", treecomp.load("blend.tcm", jit=False).predict(rows, raw_score=True))
 """
 
 
@@ -90,3 +98,9 @@ def test_an_installed_copy_builds_and_predicts(source, programs, tmp_path):
     np.testing.assert_array_equal(
         np.load(tmp_path / "scores.npy"), [booster.predict(rows, raw_score=True)] * 2
     )
+
+    members, (frame, _) = blend.train(), blend.sample(1, 600)
+    treecomp.compile_many(members, n_jobs=1).save(tmp_path / "blend.tcm")
+    frame.to_parquet(tmp_path / "rows.parquet")
+    run("python", "-c", PREDICT_BLEND, **as_a_user)
+    np.testing.assert_array_equal(np.load(tmp_path / "blend.npy"), blend.raw_scores(members, frame))

@@ -23,7 +23,8 @@ ROWS = pd.read_parquet(SECOND / "rows.parquet").astype({"store": "category"})
 ANSWERS = dict(np.load(SECOND / "answers.npz"))
 RANGES = {"all": {}, "first": {"num_iteration": 2}, "middle": {"start_iteration": 1, "num_iteration": 2}}
 MODELS = ("deep", "categorical", "multiclass", "stopped-early", "float32")
-WITH_ROUTES = (3, 4)  # Calling conventions, each with a folder like the second's.
+WITH_ROUTES = (3, 4, 5)  # Calling conventions, each with a folder like the second's.
+WITH_A_BLEND = (5,)  # Those whose folder has models of CatBoost and scikit-learn too.
 
 # The fixtures have code for x86-64, which `jit=False` insists on.
 pytestmark = pytest.mark.skipif(not Target.parse("x86-64@linux").runs_on("native"), reason="needs x86-64")
@@ -62,6 +63,20 @@ def test_artifacts_with_routes(name, convention):
     for span, options in RANGES.items():
         assert_same_bits(model.predict(rows, raw_score=True, **options), answers[f"{name}/{span}"])
     assert (model.origin == "artifact") == (convention == ABI)
+
+
+@pytest.mark.parametrize("convention", WITH_A_BLEND)
+def test_a_blend_of_every_library(convention):
+    folder = FIRST / f"convention-{convention}"
+    blend = treecomp.load(folder / "blend.tcm", jit=False)
+    rows = pd.read_parquet(folder / "blend.parquet")
+    answers = np.load(folder / "blend.npz")
+    for ensemble in (blend, blend.for_target("native")):
+        assert_same_bits(ensemble.predict(rows, raw_score=True), answers["raw"])
+    for name, stand_in in pickle.loads((folder / "blend-stand-ins.pickle").read_bytes()).items():
+        own_rows = rows[list(stand_in.model.feature_names)]
+        wanted = answers["final"][:, blend.names.index(name)]
+        np.testing.assert_array_max_ulp(stand_in.predict_proba(own_rows)[:, 1], wanted, 4)
 
 
 @pytest.mark.parametrize("span", RANGES)

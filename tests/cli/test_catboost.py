@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 
 from scripts import catboost_cases as cases
-from tests.support.catboost_models import assert_same_bits, trained
+from tests.exporting.test_export import predictor
+from tests.support.catboost_models import assert_near, assert_same_bits, trained
 from tests.support.predict_command import run
 from treecomp import InputError, UnsupportedModelError
 from treecomp.cli.commands.bench import command as bench
@@ -103,6 +104,23 @@ def test_bench(saved, tmp_path, capsys, with_data, is_ensemble):
 def test_inspect(saved, capsys):
     inspect(saved("depth-8")[0])
     assert "at most 256 leaves and depth 8" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("kind", ["nan-high", "absent-classes", "depthwise", "uncertainty"])
+def test_the_c_export(saved, tmp_path, monkeypatch, kind):
+    path, live, rows = saved(kind)
+    export(path, out=tmp_path, name="model")
+    monkeypatch.chdir(tmp_path)
+    predict, raw = predictor(tmp_path), cases.raw_scores(live, rows)
+    for count in (len(rows), 1):
+        assert_same_bits(predict(rows[:count].to_numpy(), raw=True).reshape(raw[:count].shape), raw[:count])
+    assert_near(predict(rows.to_numpy(), raw=False).reshape(raw.shape), cases.predictions(live, rows), raw)
+
+
+@pytest.mark.parametrize("emitted", ["llvm", "asm"])
+def test_emitted_code(saved, tmp_path, emitted):
+    command = [sys.executable, "-m", "treecomp", "build", saved("numeric")[0], "--emit", emitted]
+    assert "numeric_predict" in subprocess.run(command, capture_output=True, text=True, check=True).stdout
 
 
 def test_the_c_export_refuses_labels(saved, tmp_path):

@@ -22,6 +22,7 @@ from treecomp.compiler.walk.tables import node_record
 PINNED = {
     3: {"tables": "66e459c1b4d62252", "interface": "93ef199a0116a4db"},
     4: {"tables": "8cca7529f0a861b1", "interface": "a80c31161dc380c3"},
+    5: {"tables": "1f0b9895ddd0a2ae", "interface": "1ea7d95202dd96de"},
 }
 TARGETS = [Target.parse(name) for name in ("x86-64", "x86-64-v2", "x86-64-v3", "x86-64-v4", "aarch64")]
 TASKS = ("scores", "leaves", "explain")
@@ -34,6 +35,8 @@ def forests():
     for pattern in ("lgb-4*linear*/model.txt", "xgb-3.2.0-vector-leaf/model.json"):
         yield forest_of(min((TESTS / "corpus").glob(pattern)))
     yield wide_forest()
+    for name in ("0.22-nan-high", "0.22-multiclass", "0.26.1-lossguide-ctrs", "1.2.10-every-ctr"):
+        yield forest_of(TESTS / "corpus/catboost" / name / "model.cbm")
 
 
 def wide_forest():
@@ -47,9 +50,9 @@ def configs(forest, target):
     for task in TASKS[:2] if forest.is_linear else TASKS:
         config = choose_config(forest, target, task)
         yield config
-        if task == "scores":
+        if task == "scores" and not config.symmetric:
             yield replace(config, has_tail=True, top_leaves=8)
-            if not (config.linear or config.categorical):
+            if not (config.linear or config.categorical or config.combinations):
                 yield replace(config, walk=forest.input_precision, sparse=False)
 
 
@@ -85,7 +88,8 @@ def test_the_interface():
     forest = wide_forest()
     facts += [node_record(precision).descr for precision in ("float32", "float64")]
     masked = [choose_config(forest, TARGETS[0], task) for task in TASKS]
-    for config in (*masked, replace(masked[0], walk="float32", sparse=False)):
+    others = replace(masked[0], walk="float32", sparse=False), replace(masked[0], combinations=True)
+    for config in (*masked, *others):
         for stage, kernel in all_kernels(config).items():
             facts.append((stage, re.findall(r"^define .*\)", render([kernel.emit], TARGETS[0]), re.M)))
     assert hashlib.sha256(repr(facts).encode()).hexdigest()[:16] == PINNED[ABI]["interface"]

@@ -11,6 +11,7 @@ import ray
 import scipy.sparse
 
 import treecomp
+from scripts import blend
 from tests.ray.models import assert_same, codes, frame, matrix, train_lightgbm, train_linear, train_xgboost
 from tests.support.plans import stored_of
 from treecomp import ClusterError, InputError
@@ -238,3 +239,13 @@ def test_the_warning_about_codes_reaches_the_driver(deploy):
     with warnings.catch_warnings(action="error", category=treecomp.TreecompWarning):
         deployment.explain(coded, weights=[1, 0, 0])
         deployment.predict_routed(coded, [0, 1] * 250)
+
+
+def test_a_blend_of_every_library(deploy):
+    members, (rows, _) = blend.train(), blend.sample(1, 3000)
+    ensemble = treecomp.compile_many(members, n_jobs=1)
+    deployment = deploy(ensemble, "native", "nehalem", shard_rows=500)
+    assert_same(deployment.predict(rows, raw_score=True), blend.raw_scores(members, rows))
+    deployment = deploy(ensemble["catboost"], "native", shard_rows=500)
+    for labels in (rows.to_numpy(object), rows.to_numpy(object).tolist(), pl.from_pandas(rows)):
+        assert_same(deployment.predict(labels), members["catboost"].predict_proba(rows)[:, 1].copy())
