@@ -118,8 +118,9 @@ def test_the_c_export(saved, tmp_path, monkeypatch, kind):
 
 
 @pytest.mark.parametrize("emitted", ["llvm", "asm"])
-def test_emitted_code(saved, tmp_path, emitted):
+def test_emitted_code(saved, emitted):
     command = [sys.executable, "-m", "treecomp", "build", saved("numeric")[0], "--emit", emitted]
+    command += ["-o", "-"]
     assert "numeric_predict" in subprocess.run(command, capture_output=True, text=True, check=True).stdout
 
 

@@ -21,7 +21,7 @@ EXAMPLE = trees.forest(trees.EXAMPLE)
         ({"left": [0, -1, -3]}, "cycle"),
         ({"right": [2, -2, -5]}, "out of range"),
         ({"right": [2, -2, -2]}, "two parents"),
-        ({"kind": [0, 0, 3]}, "unknown kind"),
+        ({"kind": [0, 0, 99]}, "unknown kind"),
         ({"kind": [0, 0, 2]}, "set that does not exist"),
         ({"tree_output": [1]}, "output that is not among its 1"),
         ({"tree_start": [0, 2]}, "sizes do not add up"),

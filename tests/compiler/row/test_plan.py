@@ -27,7 +27,7 @@ def tables_of(made, target):
     tree_order = np.arange(made.tree_count)
     return plan_row(
         made, config, plan_binning(made, config), reach_probabilities(made), leaves, tree_order
-    ).tables
+    ).trees
 
 
 @pytest.mark.parametrize("missing_goes_left", list(itertools.product([False, True], repeat=4)))
@@ -50,7 +50,7 @@ def test_common_keys_come_first_and_sets_last():
 
 
 def test_the_steps_of_the_simd_top():
-    _, top, row = tables_of(forest(*[EXAMPLE] * 40), "haswell")
+    top, row = tables_of(forest(*[EXAMPLE] * 40), "haswell")
     assert (top.tree_group_count, top.step_group_count, row.has_tails) == (2, 1, False)
     last_tree = top.steps[1, 0, :, :4, 7]
     assert last_tree[SLOT_PLANE, :3].tolist() == [1, 1, 2]
@@ -60,7 +60,7 @@ def test_the_steps_of_the_simd_top():
 
 
 def test_without_a_shuffle_a_row_descends_from_the_root():
-    _, top, row = tables_of(forest(EXAMPLE), "x86-64")
+    top, row = tables_of(forest(EXAMPLE), "x86-64")
     assert top.step_group_count == 0
     for keys, value in {(0, 0): 10, (0, 1): 20, (1, 1): 30, (2, 0): 40}.items():
         node = 1
