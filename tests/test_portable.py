@@ -75,7 +75,7 @@ def test_an_artifact_predicts_without_the_compiler(path):
         "        model.predict(numpy.zeros((rows, 4), dtype), num_iteration=3)\n"
         "print(*sys.modules)"
     ).split()
-    assert "treecomp.runtime.linker" in loaded and "treecomp.compiler.kernels" not in loaded
+    assert "treecomp.runtime.linking" in loaded and "treecomp.compiler.kernels" not in loaded
 
 
 def test_equal_inputs_give_equal_artifacts(path, tmp_path):

@@ -22,7 +22,7 @@ from treecomp.compiler.objects import ObjectFile
 from treecomp.inputs import open_rows
 from treecomp.portable import members_of
 from treecomp.runtime.linked_kernel import LinkedKernel
-from treecomp.runtime.linker import link
+from treecomp.runtime.linking import link
 
 ROWS = 20_000
 STAGES = {

@@ -11,9 +11,10 @@ from treecomp.exporting.interface import ROW_TYPES, SUPPORTED, UNSUPPORTED_CPU, 
 from treecomp.exporting.module import Module
 from treecomp.forest import Label, Schema
 from treecomp.inputs.label_owners import known_labels
+from treecomp.targets import ObjectFormat
 
 _HEADER = Template("""\
-/* $name: a $library model, compiled by treecomp for $target. Link with $name.o and -lm. */
+/* $name: a $library model, compiled by treecomp for $target. Link with $object_file and $c_library. */
 #ifndef TREECOMP_${NAME}_H
 #define TREECOMP_${NAME}_H
 
@@ -51,7 +52,7 @@ $notes
 """)
 
 _EXAMPLE = Template("""\
-/* cc ${name}_example.c $name.o -lm && ./a.out */
+/* $build_and_run */
 #include <stdio.h>
 
 #include "$name.h"
@@ -100,7 +101,17 @@ def example(module: Module) -> str:
 
 
 def _names(module: Module) -> dict[str, object]:
-    return {"name": module.name, "NAME": module.name.upper(), "target": module.target}
+    name = module.name
+    inputs = f"{name}_example.c {module.object_file_name}"
+    is_windows = module.target.object_format is ObjectFormat.COFF
+    return {
+        "name": name,
+        "NAME": name.upper(),
+        "target": module.target,
+        "object_file": module.object_file_name,
+        "c_library": "the C runtime" if is_windows else "-lm",
+        "build_and_run": f"cl {inputs} && {name}_example" if is_windows else f"cc {inputs} -lm && ./a.out",
+    }
 
 
 def _notes(schema: Schema) -> Iterator[str]:

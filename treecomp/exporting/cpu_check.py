@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from llvmlite import ir
 
-from treecomp.compiler.llvm.function import Function
+from treecomp.compiler.llvm.function import UNIX_X86_CONVENTION, Function
 from treecomp.compiler.llvm.signature import Signature
 from treecomp.compiler.llvm.types import I32, I64, U32, PointerTo
 from treecomp.compiler.llvm.values import Value, llvm_type
@@ -70,19 +70,20 @@ def _emit_probe(module: ir.Module, name: str, target: Target) -> None:
         with f.when(~condition):
             f.finish(0)
 
-    f.call("treecomp.cpuid", _CPUID, leaf=0, registers=registers)
+    cpuid = f.address_of("treecomp.cpuid", _CPUID)
+    f.call_as_on_unix(cpuid, f.constant(0), registers)
     last_leaf = registers[_EAX]
     for (leaf, register), bits in _FEATURE_BITS.items():
         if mask := sum(1 << bit for feature, bit in bits.items() if feature in needed):
             refuse_unless(last_leaf >= leaf)
-            f.call("treecomp.cpuid", _CPUID, leaf=leaf, registers=registers)
+            f.call_as_on_unix(cpuid, f.constant(leaf), registers)
             refuse_unless((registers[register] & mask) == mask)
     if "avx" in needed:
         # macOS starts to save the AVX-512 state at its first use.
         needs_zmm = "avx512f" in needed and target.object_format is not ObjectFormat.MACHO
         state = _YMM_STATE | _ZMM_STATE if needs_zmm else _YMM_STATE
         _emit_bytes(module, "treecomp.xgetbv", _XGETBV, _XGETBV_CODE)
-        f.call("treecomp.xgetbv", _XGETBV, registers=registers)
+        f.call_as_on_unix(f.address_of("treecomp.xgetbv", _XGETBV), registers)
         refuse_unless((registers[_EAX] & state) == state)
     f.finish(1)
 
@@ -93,6 +94,7 @@ def _emit_bytes(module: ir.Module, name: str, signature: Signature, instructions
     f = Function(module, name, signature)
     f.finish()
     f.make_internal()
+    f.raw.calling_convention = UNIX_X86_CONVENTION
     # llvmlite sorts attributes, which puts the prologue last, where LLVM wants it.
     prologue = f'prologue [{len(code)} x i8] c"\\' + code.hex("\\") + '"'
     set.update(f.raw.attributes, ("naked", "noinline", "optnone", prologue))

@@ -16,7 +16,7 @@ from treecomp.compiler.plan import pack_routes
 from treecomp.errors import InputError, UnsupportedModelError
 from treecomp.forest import Schema
 from treecomp.process.float_mode import in_default_float_mode
-from treecomp.targets import Target
+from treecomp.targets import ObjectFormat, Target
 
 _PLACEHOLDER = "the routes"
 
@@ -31,6 +31,10 @@ class Module:
     @property
     def schema(self) -> Schema:
         return self.model.schema
+
+    @property
+    def object_file_name(self) -> str:
+        return f"{self.name}.obj" if self.target.object_format is ObjectFormat.COFF else f"{self.name}.o"
 
     def to_llvm(self) -> str:
         from treecomp.exporting.standalone import render_standalone  # It loads the IR builder.

@@ -23,11 +23,15 @@ T = TypeVar("T")
 (_LEAST_SUBNORMAL,) = struct.unpack("<d", (1).to_bytes(8, "little"))
 _EPSILON = sys.float_info.epsilon
 _ENVIRONMENT_BYTES = 64  # More than `fenv_t` has on any supported system.
+_WINDOWS_DEFAULT_ENVIRONMENT = (0x3F00003F, 0)  # It stands in Microsoft's header, and not in the library.
 
 
 def in_default_float_mode(function: Callable[P, T]) -> Callable[P, T]:
     """Decorate a function to round to nearest, keep subnormals and ignore NumPy's floating-point errors."""
-    quiet = np.errstate(all="ignore")(function)
+
+    def quiet(*arguments: P.args, **options: P.kwargs) -> T:
+        with np.errstate(all="ignore"):  # As a decorator, NumPy 1 shares it between threads and nested calls.
+            return function(*arguments, **options)
 
     @functools.wraps(function)
     def call(*arguments: P.args, **options: P.kwargs) -> T:
@@ -55,6 +59,8 @@ def _mode_is_default() -> bool:
 @functools.cache
 def _c_library() -> tuple[Any, Any]:
     """Return the C library that Python is linked with, and its `FE_DFL_ENV`."""
+    if sys.platform == "win32":
+        return ctypes.CDLL("ucrtbase"), ctypes.byref((ctypes.c_uint32 * 2)(*_WINDOWS_DEFAULT_ENVIRONMENT))
     library = ctypes.CDLL(None)
     if sys.platform == "darwin":
         return library, ctypes.byref(ctypes.c_char.in_dll(library, "_FE_DFL_ENV"))

@@ -97,7 +97,8 @@ def _interpreter() -> Array:
 
 
 def _interpreter_addresses() -> dict[str, Any]:
-    capsule = sys.modules["numpy._core._multiarray_umath"]._ARRAY_API
+    core = "numpy.core" if np.__version__.startswith("1.") else "numpy._core"
+    capsule = sys.modules[f"{core}._multiarray_umath"]._ARRAY_API
     open_capsule = _c_api("PyCapsule_GetPointer", ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)
     numpy_functions = open_capsule(capsule, None)
     types: list[type] = [bool, dict, float, int, list, str, tuple, np.float64, np.float32, np.int64]

@@ -15,7 +15,7 @@ from treecomp.inputs import Request, Rows
 from treecomp.inputs.sparse import CsrRows
 from treecomp.process.cpus import thread_count
 from treecomp.runtime.executable import executable_copy
-from treecomp.runtime.linker import link
+from treecomp.runtime.linking import link
 from treecomp.runtime.threads import run_spans
 
 THREAD_SECONDS = 250e-6  # Less work than this is not worth waking a thread for.

@@ -127,8 +127,11 @@ def parse_targets(targets: Targets) -> tuple[Target, ...]:
         parsed = {Target.parse(targets)}
     if not parsed:
         raise TargetError("The list of targets is empty. Name at least one, such as 'native'.")
-    if any(target.object_format is ObjectFormat.COFF for target in parsed):
-        raise TargetError("treecomp cannot generate code for Windows. Use it under WSL.")
+    if any(target.triple == _TRIPLES[Architecture.AARCH64, ObjectFormat.COFF] for target in parsed):
+        raise TargetError(
+            "treecomp has no code for Windows on AArch64. Use an x64 Python there, or WSL. "
+            "To build for ARM servers, name their system: 'aarch64@linux'."
+        )
     return tuple(sorted(parsed, key=lambda target: target.name))
 
 

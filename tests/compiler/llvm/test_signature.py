@@ -11,7 +11,7 @@ from treecomp.compiler.llvm.module import render
 from treecomp.compiler.llvm.signature import Signature
 from treecomp.compiler.llvm.types import F32, I32, I64, U64, PointerTo
 from treecomp.compiler.objects import ObjectFile
-from treecomp.runtime.linker import link
+from treecomp.runtime.linking import link
 
 SUM_FROM = Signature(I64, values=PointerTo(I64), first=I64, end=I64)
 

@@ -190,7 +190,7 @@ def _names_a_folder(out: Path) -> bool:
 
 
 def _check_module_path(file: Path, suffix: str) -> None:
-    if file.suffix == suffix:
+    if file.suffix == suffix or (file.suffix, suffix) == (".obj", ".o"):  # The name on Windows.
         return
     if file.is_file() or file.suffix in (_ARTIFACT_SUFFIX, *_SUFFIXES.values()):
         raise InputError(f"{file} is a name for another kind of file. End it with {suffix}.")

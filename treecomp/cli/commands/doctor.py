@@ -18,6 +18,7 @@ from treecomp.cli.opening import outdated_advice
 from treecomp.errors import FileError, TreecompError
 from treecomp.portable import members_of
 from treecomp.process.cpus import cgroup_throttling, cpu_limits, thread_count
+from treecomp.runtime.linking import linker_in_use
 from treecomp.targets import Target, best_for, detect, shortfall
 
 Facts = dict[str, Any]  # A part of the report, as --json prints it.
@@ -35,6 +36,7 @@ def command(
         "versions": _versions(),
         "cpu": _cpu(host),
         "target": {"name": host.name, "fingerprint": host.fingerprint, **host.to_json()},
+        "linker": linker_in_use(),
         "threads": _threads(),
         "cache": _cache(),
         "artifacts": [_artifact(path, host) for path in artifacts or []],
@@ -183,6 +185,7 @@ def _lines(report: Facts) -> Iterator[tuple[str, str]]:
     yield "Features", " ".join(target["features"]) or "baseline only"
     yield "Target", target["name"]
     yield "Fingerprint", target["fingerprint"]
+    yield "Linker", report["linker"]
     yield "Threads", f"{threads['count']}, set by {threads['set_by']}"
     yield "CPU limits", ", ".join(f"{name} {cpus:g}" for name, cpus in threads["limits"].items())
     size = f"{format_size(cache['bytes'])} of {format_size(cache['max_bytes'])}"

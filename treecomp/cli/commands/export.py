@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import re
 from pathlib import Path
-from typing import Annotated, NamedTuple
+from typing import TYPE_CHECKING, Annotated, NamedTuple
 
 import typer
 
 from treecomp.errors import InputError
+
+if TYPE_CHECKING:
+    from treecomp.exporting.module import Module
 
 _C_NAME = re.compile(r"[A-Za-z][A-Za-z0-9_]*")
 
@@ -19,8 +22,9 @@ class _ExportFiles(NamedTuple):
     example: Path
 
     @classmethod
-    def in_folder(cls, folder: Path, name: str) -> _ExportFiles:
-        return cls(folder / f"{name}.o", folder / f"{name}.h", folder / f"{name}_example.c")
+    def in_folder(cls, folder: Path, module: Module) -> _ExportFiles:
+        name = module.name
+        return cls(folder / module.object_file_name, folder / f"{name}.h", folder / f"{name}_example.c")
 
 
 def command(
@@ -54,7 +58,7 @@ def command(
         is_single = len(models) == 1
         models = [(name if is_single else f"{name}_{model_name}", stored) for model_name, stored in models]
     modules = modules_of(models)
-    module_files = [_ExportFiles.in_folder(out, module.name) for module in modules]
+    module_files = [_ExportFiles.in_folder(out, module) for module in modules]
     outputs.protect_inputs(building.input_files([model]), [file for files in module_files for file in files])
     outputs.make_folder(out)
     for module, files in zip(modules, module_files, strict=True):

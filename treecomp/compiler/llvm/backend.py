@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from treecomp.targets import Architecture, Target
+from treecomp.targets import Architecture, ObjectFormat, Target
 
 _BASELINES = {Architecture.X86_64: "x86-64", Architecture.AARCH64: "generic"}
 
@@ -24,6 +24,8 @@ def llvm() -> Any:
 
 def function_attributes(target: Target) -> dict[str, str]:
     # A frame larger than a page touches each page in turn, so that it cannot skip the stack's guard page.
+    if target.object_format is ObjectFormat.COFF:
+        return _tuning(target)  # LLVM calls the system's `__chkstk` for that.
     return {"probe-stack": "inline-asm"} | _tuning(target)
 
 

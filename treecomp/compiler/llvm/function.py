@@ -33,6 +33,8 @@ Argument = Value | Pointer | int
 Callee = str | Value  # A function's name, or its address.
 Case = TypeVar("Case", bound=int)
 
+UNIX_X86_CONVENTION = "x86_64_sysvcc"
+
 
 class Function:
     """One function of a module, while it is emitted. `arguments` has an attribute for each parameter."""
@@ -111,16 +113,22 @@ class Function:
         return None if returns is None else Value(self.builder, result, returns)
 
     def address_of(self, name: str, signature: Signature) -> Value:
-        """That of one of our own functions, which is declared if the module does not have it."""
+        """An address at which one of our own functions can be called."""
         function = find_or_declare(self.raw.module, name, _llvm_function_type(signature))
+        if function.is_declaration:
+            # Another object's address would need a table, for which MCJIT reserves no room on x86 Linux.
+            forwarder = Function(self.raw.module, self.raw.module.get_unique_name(f"{name}.near"), signature)
+            forwarder.make_internal()
+            forwarder.finish(forwarder.call(name, signature, **vars(forwarder.arguments)))
+            function = forwarder.raw
         return Value(self.builder, self.builder.ptrtoint(function, llvm_type(I64)), I64)
 
-    def call_as_on_unix(self, address: Value, *pointers: Pointer) -> None:
+    def call_as_on_unix(self, address: Value, *arguments: Value | Pointer) -> None:
         """Call machine code that follows Unix's calling convention, even where the system is Windows."""
-        function_type = ir.FunctionType(ir.VoidType(), [LLVM_POINTER] * len(pointers))
+        function_type = ir.FunctionType(ir.VoidType(), [argument.raw.type for argument in arguments])
         function = self.builder.inttoptr(address.raw, function_type.as_pointer())
-        convention = "x86_64_sysvcc" if self.is_x86 else None  # AArch64 has but one.
-        self.builder.call(function, [pointer.raw for pointer in pointers], cconv=convention)
+        convention = UNIX_X86_CONVENTION if self.is_x86 else None  # AArch64 has but one.
+        self.builder.call(function, [argument.raw for argument in arguments], cconv=convention)
 
     def finish(self, result: Operand | None = None) -> None:
         """Emit a return."""
