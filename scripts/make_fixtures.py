@@ -19,7 +19,7 @@ import xgboost
 import treecomp
 import treecomp.sklearn
 
-TARGETS = ["x86-64", "x86-64-v3", "x86-64-v4", "neoverse-n1"]
+TARGETS = ["x86-64", "x86-64-v3", "x86-64-v4", "neoverse-n1", "x86-64-v3@windows"]
 STORED_ROWS = 300  # A block and a remainder.
 RANGES = {"all": (0, 0), "first": (0, 2), "middle": (1, 2)}  # Start and count; a count of 0 is the default.
 

@@ -21,7 +21,7 @@ from tests.support.processes import run_python
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-RUN_ELSEWHERE = ("ray.md", "recipes.md")
+RUN_ELSEWHERE = ("ray.md", "serve.md", "recipes.md")
 NEEDS_RAY = re.compile(r"\bray\b|\bcluster\b")
 PRELUDE = """
 import pandas as _pandas

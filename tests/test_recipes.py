@@ -7,7 +7,6 @@ import shlex
 import shutil
 import socket
 import sys
-import time
 import tomllib
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
@@ -24,6 +23,7 @@ import uvicorn
 
 import treecomp
 from tests.support.processes import run_python
+from tests.support.waiting import PATIENCE_SECONDS, wait_until
 from treecomp import cli
 
 ROOT = Path(__file__).parent.parent
@@ -32,7 +32,6 @@ SECTIONS = dict(section.split("\n", 1) for section in re.split(r"^## ", PAGE, fl
 SERVICE = "A FastAPI service"
 NIGHTLY = "Nightly retraining"
 LOOPBACK = "127.0.0.1"
-PATIENCE_SECONDS = 60  # It only turns a hang into a failure.
 
 
 def make_frame(count=5000):
@@ -171,13 +170,6 @@ def scores(port, rows):
     status, text = post(port, rows)
     assert status == 200, text
     return json.loads(text)["scores"]
-
-
-def wait_until(condition):
-    deadline = time.monotonic() + PATIENCE_SECONDS
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.01)
 
 
 def test_the_service_answers_as_the_trainer(booster, port):

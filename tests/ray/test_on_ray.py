@@ -22,3 +22,7 @@ mixed_cluster = IsolatedGroup(
 
 # These begin with no cluster running, as a new user does.
 fresh_start = IsolatedGroup(INSIDE, ["arguments", "examples"])
+
+# Each has a cluster of its own.
+changing_cluster = IsolatedGroup(INSIDE, ["growing"])
+service = IsolatedGroup(INSIDE, ["serving"])

@@ -3,6 +3,8 @@
 import contextlib
 import os
 import stat
+import sys
+import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
@@ -12,6 +14,8 @@ from treecomp.errors import FileError, TreecompError
 # A temporary file is called ".NAME.RANDOM.partial". `cache/folder.py` knows leftovers by this form.
 _MOST_NAME_CHARACTERS = 48  # Keeps the whole within the file system's limit.
 _RANDOM_BYTES = 8
+_PATIENCE_SECONDS = 2.0  # With a program that has the file open.
+_POLL_SECONDS = 0.02
 
 
 @contextlib.contextmanager
@@ -39,7 +43,7 @@ def atomic_write(
                 if durable:
                     file.flush()
                     os.fsync(file.fileno())
-            temporary.replace(destination)
+            _replace(temporary, destination)
         except BaseException:
             with contextlib.suppress(OSError):
                 temporary.unlink()
@@ -50,6 +54,22 @@ def atomic_write(
         raise FileError(f"Cannot write {path}: its folder does not exist.") from error
     except OSError as error:
         raise FileError(f"Cannot write {path}: {error.strerror or error}.") from error
+
+
+def _replace(temporary: Path, destination: Path) -> None:
+    """Windows refuses while either file is open. A reader or a virus scanner soon lets go of it."""
+    deadline = time.monotonic() + _PATIENCE_SECONDS
+    while True:
+        try:
+            temporary.replace(destination)
+            return
+        except PermissionError as error:
+            if sys.platform != "win32":
+                raise
+            if time.monotonic() > deadline:
+                cause = "it is read-only, or open in a program. Close it there, or choose another name"
+                raise PermissionError(error.errno, cause) from error
+        time.sleep(_POLL_SECONDS)
 
 
 def _temporary_path(destination: Path) -> Path:

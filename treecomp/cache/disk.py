@@ -132,7 +132,9 @@ class Cache:
             # The folder may have been deleted during the build.
             folder.mkdir(mode=_PRIVATE_FOLDER_MODE, parents=True, exist_ok=True)
             path = folder / (entry.label + files.ENTRY_SUFFIX)
-            path.unlink(missing_ok=True)  # Whatever is there was no use, so inherit nothing from it.
+            # Whatever is there was no use, so inherit nothing from it. Windows keeps a file that is open.
+            with contextlib.suppress(PermissionError):
+                path.unlink(missing_ok=True)
             # Not durable: what a power cut damages fails its checksum.
             with atomic_write(path, mode=mode, durable=False) as file:
                 file.write(entry.data.data)

@@ -24,7 +24,7 @@ from treecomp.compiler.ensemble.emit import emit_ensemble
 from treecomp.compiler.ensemble.emit_masks import emit_shared_masks
 from treecomp.compiler.ensemble.emit_ranks import emit_shared_ranks
 from treecomp.compiler.llvm.backend import to_object
-from treecomp.compiler.llvm.module import Emitter, render
+from treecomp.compiler.llvm.module import Emitter, emit_writable_word, render
 from treecomp.compiler.python.emit_entry import emit_python_entry
 from treecomp.compiler.python.emit_readers import emit_readers
 from treecomp.compiler.row.emit import emit_row
@@ -43,7 +43,7 @@ class Kernel:
     emit: Emitter
 
     def to_object(self, target: Target) -> bytes:
-        return to_object(render([self.emit], target), target)
+        return to_object(render([self.emit, emit_writable_word], target), target)
 
 
 def model_kernels(config: KernelConfig) -> dict[str, Kernel]:

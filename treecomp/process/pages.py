@@ -60,7 +60,9 @@ else:
         if sys.platform == "darwin":
             _library(None).sys_icache_invalidate(*pages)
         elif platform.machine() == "aarch64":
-            _library("libgcc_s.so.1")["__clear_cache"](ctypes.c_void_p(address), ctypes.c_void_p(address + size))
+            _library("libgcc_s.so.1")["__clear_cache"](
+                ctypes.c_void_p(address), ctypes.c_void_p(address + size)
+            )
 
     @functools.cache
     def _library(name: str | None) -> ctypes.CDLL:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import ray
@@ -33,21 +32,28 @@ def connect(**options: Any) -> None:
 
 
 def live_nodes(selector: Labels) -> list[LiveNode]:
-    """Ray lets a task wait for ever for labels that no node has, so that is an error here."""
-    alive = [
+    return [
         LiveNode(
             id=record["NodeID"],
             address=record["NodeManagerAddress"],
             labels=record["Labels"],
             cpus=int(record["Resources"].get("CPU", 0)),
         )
-        for record in ray.nodes()  # type: ignore[no-untyped-call]
+        for record in _records(selector)
         if record["Alive"]
     ]
-    matching = [node for node in alive if matches(node.labels, selector)]
-    if not matching:
-        raise ClusterError(f"No live node matches the labels {dict(selector)}. {_hint(alive, selector)}")
-    return matching
+
+
+def has_ever_matched(selector: Labels) -> bool:
+    """Whether a node has these labels, or had them before it left."""
+    return bool(_records(selector))
+
+
+def no_match_message(selector: Labels) -> str:
+    nodes = live_nodes({})
+    seen = {f"{key}={node.labels[key]}" for node in nodes for key in selector if key in node.labels}
+    hint = f"The nodes have {', '.join(sorted(seen))}." if seen else "Set them with `ray start --labels`."
+    return f"No live node matches the labels {dict(selector)}. {hint}"
 
 
 def busy_node_ids() -> set[str]:
@@ -59,8 +65,6 @@ def busy_node_ids() -> set[str]:
     return {node_id for node_id, resources in free.items() if resources.get("CPU", 0) < 1}
 
 
-def _hint(nodes: Sequence[LiveNode], selector: Labels) -> str:
-    seen = {f"{key}={node.labels[key]}" for node in nodes for key in selector if key in node.labels}
-    if not seen:
-        return "Set them with `ray start --labels`."
-    return f"The nodes have {', '.join(sorted(seen))}."
+def _records(selector: Labels) -> list[dict[str, Any]]:
+    records = ray.nodes()  # type: ignore[no-untyped-call]
+    return [record for record in records if matches(record["Labels"], selector)]

@@ -79,6 +79,7 @@ class Deployment(Generic[Compiled]):
         or the worker ends. The cluster keeps running, and `report` still works.
         """
         self._shipped = None
+        self._pool.close()
 
     def __enter__(self) -> Self:
         return self
@@ -257,7 +258,8 @@ def deploy(
 
     "common" compiles once per architecture, for the lowest common target; "local" compiles on each node
     for its own CPU; "auto" chooses. `shard_rows` fixes the rows of a task, which otherwise follow from
-    what a row costs. A node that gives no answer in `timeout` seconds is left out, with a warning.
+    what a row costs. A node that gives no answer in `timeout` seconds is left out, with a warning, until it
+    does. Where no node has CPUs, this and each call wait that long for one to join.
     """
     if not isinstance(model, Model | Ensemble):
         raise InputError(
@@ -269,6 +271,7 @@ def deploy(
     check_timeout(timeout)
     pool = NodePool(checked_selector(labels), timeout)
     connect()
+    pool.wait_for_cpus()
     pool.examine_newcomers()
     if isinstance(model, Model):
         return ModelDeployment(model, strategy, pool, shard_rows)

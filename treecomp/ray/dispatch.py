@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, Self
 
@@ -17,7 +18,7 @@ from treecomp.ray.shards import ShardableInput
 from treecomp.ray.tasks import Future, cancel, error_summary, reraise_treecomp_error
 
 _TRIAL_SHARDS = 4  # Short shards that show what a row costs, before any more are cut.
-_POLL_SECONDS = 2.0  # Between looks at which nodes are alive, while no result comes.
+_COUNT_SECONDS = 1.0  # Between counts of the cluster's CPUs.
 
 
 class _SentShard(NamedTuple):
@@ -45,7 +46,8 @@ class ShardDispatcher:
         self._shard_rows = shard_rows
         self._most_in_flight = most_in_flight
 
-        self._cpu_count = pool.cpu_count()
+        self._cpu_count = pool.wait_for_cpus()
+        self._counted_at = time.monotonic()
         self._in_flight: dict[Future, _SentShard] = {}
         self._next_row = 0
         # What a row costs, as the results show it.
@@ -64,16 +66,31 @@ class ShardDispatcher:
         self._send_next()  # Even for no rows: the model knows the shape of the result.
         self._fill_window()
         while self._in_flight:
-            future = self._wait_for_one()
-            shard = self._in_flight.pop(future)
-            try:
-                result: worker.ShardResult = ray.get(future)
-            except ray.exceptions.RayError as error:
-                self._resend_or_raise(shard, error)
-            else:
-                self._record_cost(shard.rows, result)
-                yield shard.rows, result
+            finished, _ = ray.wait(list(self._in_flight), timeout=_COUNT_SECONDS)
+            for future in finished:
+                yield from self._receive(future)
+            self._recount_cpus(is_stalled=not finished)
             self._fill_window()
+
+    def _receive(self, future: Future) -> Iterator[tuple[range, worker.ShardResult]]:
+        """Yield the shard's result, unless it has to be sent again."""
+        shard = self._in_flight.pop(future)
+        try:
+            result: worker.ShardResult = ray.get(future)
+        except ray.exceptions.RayError as error:
+            self._resend_or_raise(shard, error)
+        else:
+            self._record_cost(shard.rows, result)
+            yield shard.rows, result
+
+    def _recount_cpus(self, *, is_stalled: bool) -> None:
+        if is_stalled:  # If the last node has left and none follows, this raises. Ray would wait for ever.
+            self._cpu_count = self._pool.wait_for_cpus()
+        elif time.monotonic() - self._counted_at >= _COUNT_SECONDS:
+            self._cpu_count = max(1, self._pool.cpu_count())
+        else:
+            return
+        self._counted_at = time.monotonic()
 
     def _fill_window(self) -> None:
         while self._next_row < self._row_count and len(self._in_flight) < self._window():
@@ -107,14 +124,6 @@ class ShardDispatcher:
         score = worker.score.options(num_cpus=1, scheduling_strategy="SPREAD", label_selector=selector)
         future = score.remote(*self._score_arguments(rows))
         self._in_flight[future] = _SentShard(rows, selector)
-
-    def _wait_for_one(self) -> Future:
-        while True:
-            finished, _ = ray.wait(list(self._in_flight), timeout=_POLL_SECONDS)
-            if finished:
-                return finished[0]
-            # This raises if the last node has died, where Ray would wait for ever.
-            self._cpu_count = self._pool.cpu_count()
 
     def _resend_or_raise(self, shard: _SentShard, error: Exception) -> None:
         """Ray does not retry a task that raised, as one does on a new node that lacks treecomp."""

@@ -11,14 +11,15 @@ from typing import Any
 import ray
 
 from treecomp import __version__
-from treecomp.errors import InputError, TargetError
-from treecomp.ray.cluster import LiveNode, busy_node_ids, connect, live_nodes
+from treecomp.errors import ClusterError, InputError, TargetError
+from treecomp.ray.cluster import LiveNode, busy_node_ids, connect, live_nodes, no_match_message
 from treecomp.ray.labels import Labels, checked_selector
 from treecomp.ray.probe import make_probe
 from treecomp.ray.tasks import Future, cancel, error_summary, finished_within, start_on_node
 from treecomp.targets import Target
 
 _probe = ray.remote(make_probe())
+_NO_ANSWER = "it gave no answer"
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -83,7 +84,9 @@ def survey(*, labels: Labels | None = None, timeout: float = 60) -> Survey:
     selector = checked_selector(labels)
     check_timeout(timeout)
     connect()
-    return Survey(examine(live_nodes(selector), timeout))
+    if not (candidates := live_nodes(selector)):
+        raise ClusterError(no_match_message(selector))
+    return Survey(examine(candidates, timeout))
 
 
 def check_timeout(timeout: float) -> None:
@@ -99,7 +102,7 @@ def usable(nodes: Iterable[Node]) -> Survey:
 def examine(candidates: Sequence[LiveNode], timeout: float) -> tuple[Node, ...]:
     """Run the probe on all the nodes at once."""
     busy_ids = busy_node_ids()
-    probes = [start_on_node(candidate.id, _probe) for candidate in candidates]
+    probes = [start_probe(candidate.id) for candidate in candidates]
     answered = set(finished_within(probes, timeout))
     cancel(probe for probe in probes if probe not in answered)
 
@@ -113,13 +116,22 @@ def examine(candidates: Sequence[LiveNode], timeout: float) -> tuple[Node, ...]:
             busy=candidate.cpus > 0 and candidate.id in busy_ids,
         )
         if probe in answered:
-            nodes.append(_with_answer(node, probe))
+            nodes.append(with_answer(node, probe))
         else:
-            nodes.append(replace(node, problem=f"it gave no answer in {timeout:g} s"))
+            nodes.append(replace(node, problem=f"{_NO_ANSWER} in {timeout:g} s"))
     return tuple(nodes)
 
 
-def _with_answer(node: Node, probe: Future) -> Node:
+def start_probe(node_id: str) -> Future:
+    return start_on_node(node_id, _probe)
+
+
+def is_unanswered(node: Node) -> bool:
+    return node.problem is not None and node.problem.startswith(_NO_ANSWER)
+
+
+def with_answer(node: Node, probe: Future) -> Node:
+    """The probe must have ended."""
     try:
         facts = ray.get(probe)
     except ray.exceptions.RayError as error:

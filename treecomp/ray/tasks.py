@@ -22,6 +22,12 @@ def start_on_node(node_id: str, function: Any, *arguments: Any) -> Future:
     return future
 
 
+def request_cpu(selector: dict[str, str]) -> Future:
+    """Start a task that does nothing. An autoscaler adds a node only for work that waits."""
+    future: Future = _do_nothing.options(num_cpus=1, label_selector=selector).remote()
+    return future
+
+
 def finished_within(futures: Sequence[Future], seconds: float) -> list[Future]:
     """Wait for all the tasks, and return those that ended in time. Ctrl-C cancels them."""
     if not futures:
@@ -65,6 +71,7 @@ def _make_canceller() -> Callable[[list[Any]], None]:
 
 
 _canceller = ray.remote(_make_canceller())
+_do_nothing = ray.remote(lambda: None)  # A lambda, too, is pickled by value.
 
 
 def reraise_treecomp_error(error: BaseException) -> None:

@@ -31,6 +31,6 @@ def deploy(cluster):
 
     def deploy(model, *names, **options):
         labels = {"name": f"in({','.join(names)})"} if names else {"pool": "sound"}
-        return treecomp.ray.deploy(model, labels=labels, timeout=600, **options)
+        return treecomp.ray.deploy(model, labels=labels, **{"timeout": 600} | options)
 
     return deploy

@@ -65,7 +65,7 @@ def test_the_python_of_the_page(names):
 def test_the_python_of_other_pages(names):
     """A page is run from its start to its last block that uses Ray."""
     ran = 0
-    for page in sorted({ROOT / "README.md", *ROOT.glob("docs/*.md")} - {PAGE}):
+    for page in sorted({ROOT / "README.md", *ROOT.glob("docs/*.md")} - {PAGE, ROOT / "docs/serve.md"}):
         code = blocks(page, "python")
         if ends := [number for number, block in enumerate(code, 1) if re.search(r"\bray\b", block)]:
             run_blocks(page, code[: ends[-1]], dict(names))

@@ -75,10 +75,11 @@ def test_a_killed_worker_loses_nothing(deploy, model, trap):
 
 
 def test_a_removed_node_loses_nothing_unless_it_was_the_last(cluster, deploy, model, trap):
-    deployment, stranded = deploy(model, "native", "doomed", shard_rows=SHARD), deploy(model, "doomed")
+    deployment = deploy(model, "native", "doomed", shard_rows=SHARD)
+    stranded = deploy(model, "doomed", timeout=5)
     results = predict_with_accident(deployment, trap, lambda: cluster.remove("doomed"))
     check_complete(deployment, results, model)
-    with pytest.raises(ClusterError, match="No live node matches"):
+    with pytest.raises(ClusterError, match=r"No live node matches.* None joined in 5 s"):
         stranded.predict(ROWS)
 
 

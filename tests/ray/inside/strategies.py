@@ -127,13 +127,9 @@ def test_a_node_without_treecomp_is_left_out(cluster, deploy):
 
 
 @pytest.mark.parametrize(
-    ("name", "message"),
-    [
-        ("gpu", "No live node matches .* name=bare"),
-        ("head", "no CPUs there"),
-        ("bare", "does not work there"),
-    ],
+    ("name", "timeout", "message"),
+    [("head", 0.1, "no CPUs there. None joined in 0.1 s"), ("bare", 600, "does not work there")],
 )
-def test_labels_that_leave_no_node_are_an_error(deploy, name, message):
+def test_labels_that_leave_no_node_are_an_error(deploy, name, timeout, message):
     with pytest.raises(ClusterError, match=message):
-        deploy(treecomp.compile(train_lightgbm(matrix(500))), name)
+        deploy(treecomp.compile(train_lightgbm(matrix(500))), name, timeout=timeout)

@@ -113,14 +113,8 @@ class Function:
         return None if returns is None else Value(self.builder, result, returns)
 
     def address_of(self, name: str, signature: Signature) -> Value:
-        """An address at which one of our own functions can be called."""
+        """That of one of our own functions, which is declared if the module does not have it."""
         function = find_or_declare(self.raw.module, name, _llvm_function_type(signature))
-        if function.is_declaration:
-            # Another object's address would need a table, for which MCJIT reserves no room on x86 Linux.
-            forwarder = Function(self.raw.module, self.raw.module.get_unique_name(f"{name}.near"), signature)
-            forwarder.make_internal()
-            forwarder.finish(forwarder.call(name, signature, **vars(forwarder.arguments)))
-            function = forwarder.raw
         return Value(self.builder, self.builder.ptrtoint(function, llvm_type(I64)), I64)
 
     def call_as_on_unix(self, address: Value, *arguments: Value | Pointer) -> None:

@@ -26,3 +26,13 @@ def render(emitters: Iterable[Emitter], target: Target) -> str:
 
 def defined_functions(module: ir.Module) -> list[ir.Function]:
     return [function for function in module.functions if not function.is_declaration]
+
+
+def emit_writable_word(module: ir.Module) -> None:
+    """For any object that MCJIT may link. On x86 Linux it keeps the addresses of imports in writable memory.
+
+    It reserves none for them, and ends the process unless the object itself has asked for a page of it.
+    """
+    word = ir.GlobalVariable(module, ir.IntType(64), "treecomp.writable")
+    word.linkage = "internal"
+    word.initializer = ir.Constant(ir.IntType(64), 1)

@@ -32,7 +32,9 @@ def link_object(content: bytes, exports: Sequence[str], imports: Mapping[str, in
     addresses = {**_system_functions(), **imports}
     # An engine takes an address only for what its module declares. Other symbols it seeks in the process.
     declarations = binding.parse_assembly("\n".join(f'declare void @"{symbol}"()' for symbol in addresses))
-    machine = binding.Target.from_triple(binding.get_process_triple()).create_target_machine(codemodel="small")
+    machine = binding.Target.from_triple(binding.get_process_triple()).create_target_machine(
+        codemodel="small"
+    )
     # llvmlite's memory manager keeps an object's code and constants together, within each other's reach.
     engine = binding.create_mcjit_compiler(declarations, machine, use_lmm=True)
     _engines.append(engine)
