@@ -1,15 +1,22 @@
 """Development tasks. `nox` runs the checks; `nox -l` lists every task. Arguments after `--` are passed on."""
 
+import os
+from pathlib import Path
+
 import nox
 
 nox.needs_version = ">=2025.2.9"
 nox.options.default_venv_backend = "uv|virtualenv"
 nox.options.reuse_venv = "yes"
 
-PYTEST = ("pytest", "--numprocesses=auto", "--maxprocesses=4", "--dist=loadfile", "-rsfE")
-# The tests of the layers that call llvmlite, or that rely on NumPy's layout in memory.
+PROJECT = nox.project.load_toml("pyproject.toml")["project"]
+PYTEST = ("-m", "pytest", "--numprocesses=auto", "--maxprocesses=4", "--dist=loadfile", "-rfE")
+NOT_SLOW = ("-m", "not slow")
+# The tests of the layers that call llvmlite or the system, or that rely on NumPy's layout in memory.
 CORE_TESTS = (
     "tests/importers/test_corpus.py",
+    "tests/importers/catboost/test_corpus.py",
+    "tests/importers/sklearn/test_corpus.py",
     "tests/compiler/test_kernels.py",
     "tests/test_model.py",
     "tests/test_portable.py",
@@ -17,6 +24,30 @@ CORE_TESTS = (
     "tests/process/test_float_mode.py",
     "tests/artifact/test_container.py",
     "tests/cache/test_cached_models.py",
+)
+# With those, what meets Windows' files, processes and consoles.
+WINDOWS_TESTS = (
+    *CORE_TESTS,
+    "tests/test_ensemble.py",
+    "tests/artifact",
+    "tests/cache",
+    "tests/cli/test_build.py",
+    "tests/cli/test_predict.py",
+    "tests/cli/test_doctor.py",
+)
+ARM_TESTS = CORE_TESTS
+OLDEST_TESTS = CORE_TESTS
+# What those tests import, besides the package's own dependencies.
+CORE_PACKAGES = (
+    *("pytest", "pytest-xdist", "hypothesis", "cloudpickle", "joblib", "pandas", "polars", "scipy"),
+    *("lightgbm", "xgboost-cpu", "scikit-learn"),
+)
+WHEEL_PLATFORMS = (
+    "x86_64-manylinux_2_28",
+    "aarch64-manylinux_2_28",
+    "x86_64-apple-darwin",
+    "aarch64-apple-darwin",
+    "x86_64-pc-windows-msvc",
 )
 
 
@@ -39,18 +70,80 @@ def types(session):
 def tests(session):
     """Run the tests."""
     session.install("-e", ".[test]", "pip")
-    session.run(*PYTEST, *session.posargs)
+    session.run("python", *PYTEST, *session.posargs)
+
+
+@nox.session(default=False)
+def mcjit(session):
+    """Run the core tests on the second linker."""
+    session.install("-e", ".", *CORE_PACKAGES)
+    tests = session.posargs or CORE_TESTS
+    session.run("python", *PYTEST, *NOT_SLOW, *tests, env={"TREECOMP_LINKER": "mcjit"})
 
 
 @nox.session(default=False)
 def oldest(session):
-    """Run the core tests on the oldest llvmlite and NumPy that pyproject.toml allows."""
-    dependencies = nox.project.load_toml("pyproject.toml")["project"]["dependencies"]
-    bounds = [each.partition(",")[0] for each in dependencies if each.startswith(("llvmlite>=", "numpy>="))]
-    if len(bounds) != 2:
-        session.error("pyproject.toml must give llvmlite and numpy a lower bound.")
+    """Run the core tests, the commands and Ray clusters on the oldest release of each direct dependency."""
+    bounds = list(PROJECT["dependencies"])
+    for extra, requirements in PROJECT["optional-dependencies"].items():
+        bounds += requirements if extra != "test" else []
     session.install("-e", ".[test]", *(bound.replace(">=", "==") for bound in bounds))
-    session.run(*PYTEST, *(session.posargs or CORE_TESTS))
+    session.run("python", *PYTEST, *(session.posargs or OLDEST_TESTS))
+
+
+@nox.session(default=False)
+def wheels(session):
+    """Check that on every system the release that pip would choose of each dependency has a wheel."""
+    session.install("uv")
+    for platform in WHEEL_PLATFORMS:
+        resolve = ("uv", "pip", "compile", "--quiet", "--no-header", "--no-annotate", "pyproject.toml")
+        resolve += ("--python-platform", platform)
+        newest = session.run(*resolve, silent=True)
+        with_wheels = session.run(*resolve, "--only-binary=:all:", silent=True)
+        if unbuilt := set(newest.split()) - set(with_wheels.split()):
+            session.error(f"{', '.join(unbuilt)} would be built from source on {platform}.")
+
+
+@nox.session(default=False)
+def arm(session):
+    """Run the core tests in an AArch64 Python under qemu, and as a worker of a Ray cluster."""
+    session.install("-e", ".[test]", "uv")
+    ray_release = session.run("python", "-c", "import ray; print(ray.__version__)", silent=True).strip()
+    folder = make_python(session, "arm", f"ray=={ray_release}")
+    python = str(folder / "bin/emulated-python")
+    cache = str(folder / "cache")
+    session.run("python", "-m", "tests.systems.precompile", "aarch64", env={"TREECOMP_CACHE_DIR": cache})
+    tests = session.posargs or ARM_TESTS
+    session.run(python, *PYTEST, *NOT_SLOW, *tests, env={"TREECOMP_TESTS_CACHE": cache}, external=True)
+    run_beside(session, python, "test_arrival.py", "test_arm_worker.py")
+
+
+@nox.session(default=False)
+def windows(session):
+    """Run the tests for Windows: on it, or else in a Windows Python under wine."""
+    tests = session.posargs or WINDOWS_TESTS
+    if os.name == "nt":
+        session.install("-e", ".", *CORE_PACKAGES)
+        session.run("python", *PYTEST, *NOT_SLOW, *tests)
+        return
+    session.install("-e", ".", *CORE_PACKAGES, "uv")
+    python = str(make_python(session, "windows") / "emulated-python")
+    session.run(python, *PYTEST, *NOT_SLOW, *tests, external=True)
+    run_beside(session, python, "test_arrival.py", "test_windows_export.py")
+
+
+def make_python(session, system, *packages):
+    """Return the folder of a Python of that system, which has the core tests' packages."""
+    folder = Path(session.virtualenv.location) / system
+    requirements = (*PROJECT["dependencies"], *CORE_PACKAGES, *packages)
+    session.run("bash", f"scripts/systems/{system}", folder, *requirements, external=True)
+    return folder
+
+
+def run_beside(session, python, *files):
+    """Run tests that use both this machine's Python and that one."""
+    paths = (f"tests/systems/{file}" for file in files)
+    session.run("python", *PYTEST, *paths, env={"TREECOMP_TESTS_PYTHON": python})
 
 
 @nox.session(default=False)

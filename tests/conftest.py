@@ -6,6 +6,8 @@ from hypothesis import settings
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
+collect_ignore = ["systems"]  # The nox tasks `arm` and `windows` name those files, and make their Pythons.
+
 
 @pytest.fixture(scope="session", autouse=True)
 def _own_cache(tmp_path_factory):
@@ -13,5 +15,5 @@ def _own_cache(tmp_path_factory):
     base = tmp_path_factory.getbasetemp()
     with pytest.MonkeyPatch.context() as patch:
         shared = base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
-        patch.setenv("TREECOMP_CACHE_DIR", str(shared / "cache"))
+        patch.setenv("TREECOMP_CACHE_DIR", os.environ.get("TREECOMP_TESTS_CACHE", str(shared / "cache")))
         yield

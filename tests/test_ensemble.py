@@ -1,8 +1,4 @@
-import os
 import pickle
-import signal
-import subprocess
-import sys
 import tracemalloc
 
 import lightgbm
@@ -14,6 +10,7 @@ import xgboost
 
 import treecomp
 from tests.support.forests import RandomModel, Recipe, assert_same_bits
+from tests.support.processes import run_python
 
 
 @pytest.fixture(scope="module")
@@ -206,28 +203,19 @@ def test_every_bad_file_is_named_and_only_changed_ones_are_compiled_again(folder
 
 @pytest.mark.parametrize("n_jobs", [1, 2])
 def test_ctrl_c_stops_a_call_that_would_take_an_hour(folder, n_jobs):
-    script = (
-        "import numpy, sys, treecomp\n"
-        "ensemble = treecomp.compile_many([sys.argv[1] + '/00.txt'] * 2000)\n"
-        "ensemble.predict(numpy.ones(4))\n"
-        "rows = numpy.broadcast_to(numpy.ones(4), (10**8, 4))\n"
-        "print(flush=True)\n"
-        f"ensemble.predict_sum(rows, n_jobs={n_jobs})\n"
-    )
-    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-    with subprocess.Popen(
-        [sys.executable, "-c", script, folder],
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
-        **pipes,
-    ) as child:
+    script = f"""
+        import numpy, signal, sys, threading, treecomp
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        ensemble = treecomp.compile_many([sys.argv[1] + "/00.txt"] * 2000)
+        ensemble.predict(numpy.ones(4))
+        rows = numpy.broadcast_to(numpy.ones(4), (10**8, 4))
+        threading.Timer(0.5, signal.raise_signal, [signal.SIGINT]).start()
         try:
-            child.stdout.readline()
-            with pytest.raises(subprocess.TimeoutExpired):
-                child.wait(0.5)
-            os.kill(child.pid, signal.SIGINT)
-            assert b"KeyboardInterrupt" in child.communicate(timeout=30)[1]
-        finally:
-            child.kill()
+            ensemble.predict_sum(rows, n_jobs={n_jobs})
+        except KeyboardInterrupt:
+            print("stopped")
+    """
+    assert run_python(script, folder) == "stopped"
 
 
 def test_a_packaged_model_is_not_taken_for_a_folder_of_members(folder):

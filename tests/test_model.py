@@ -16,6 +16,7 @@ import xgboost
 import treecomp
 from tests.support.forests import RandomModel, Recipe, assert_same_bits
 from tests.support.plans import selector_of, stored_of
+from tests.support.requirements import posix_only
 from treecomp.inputs import open_rows
 
 MADE = RandomModel(Recipe(seed=3, trees=20, features=11, categories=9))
@@ -59,13 +60,23 @@ def test_any_strides(model, booster, view, dtype, count, columns):
     assert_same_bits(model.predict(rows, columns=columns), booster.predict(np.ascontiguousarray(rows)))
 
 
+def forbid_access(address, size):
+    if os.name == "nt":
+        no_access = 1
+        assert ctypes.windll.kernel32.VirtualProtect(
+            address, size, no_access, ctypes.byref(ctypes.c_uint32())
+        )
+    else:
+        assert ctypes.CDLL(None).mprotect(address, size, 0) == 0
+
+
 @pytest.mark.parametrize("order", "CF")
 @pytest.mark.parametrize("count", [1, 17, 100, 257, 300])
 def test_nothing_past_the_last_row_is_read(model, booster, order, count):
     memory = mmap.mmap(-1, 17 * 2**16)
     whole, size = np.frombuffer(memory, np.uint8), ROWS[:count].nbytes
     guard = ctypes.c_void_p(whole.ctypes.data + 2**20)
-    assert ctypes.CDLL(None).mprotect(guard, ctypes.c_size_t(2**16), 0) == 0
+    forbid_access(guard, ctypes.c_size_t(2**16))
     rows = whole[2**20 - size : 2**20].view("f8").reshape(count, -1, order=order)
     rows[:] = ROWS[:count]
     assert_same_bits(model.predict(rows), booster.predict(ROWS[:count]))
@@ -182,6 +193,7 @@ def test_other_threads_run_during_a_call(model, way):
         other.join()
 
 
+@posix_only
 @pytest.mark.filterwarnings("ignore:.*fork")
 def test_predicting_after_a_fork(model):
     rows = np.tile(ROWS, (30, 1))
@@ -192,6 +204,7 @@ def test_predicting_after_a_fork(model):
     assert os.waitpid(child, 0)[1] == 0
 
 
+@posix_only
 def test_more_than_two_to_the_31_cells():
     made = RandomModel(Recipe(seed=1, features=2**12, thresholds=1, trees=1, leaves=8))
     text, count = made.lightgbm_text(), 2**19 + 300

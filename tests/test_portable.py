@@ -159,7 +159,7 @@ def test_a_model_that_arrives_again_is_not_linked_again(monkeypatch):
 
 
 @pytest.mark.filterwarnings("ignore:.*fork")
-@pytest.mark.parametrize("method", ["fork", "spawn"])
+@pytest.mark.parametrize("method", sorted({"fork", "spawn"} & {*multiprocessing.get_all_start_methods()}))
 def test_multiprocessing(method):
     with ProcessPoolExecutor(1, multiprocessing.get_context(method)) as pool:
         for target in ("native", FOREIGN):

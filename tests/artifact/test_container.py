@@ -10,6 +10,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from tests.support.requirements import posix_only
 from treecomp.artifact.container import pack, read, stored_digest, unpack, write
 from treecomp.errors import ArtifactError, FileError, MissingFileError
 
@@ -114,6 +115,7 @@ def test_a_file_is_read_in_one_copy_that_outlives_it(tmp_path):
     assert contents(loaded) == contents(large)
 
 
+@posix_only
 def test_a_pipe_can_be_read():
     reader, writer = os.pipe()
     os.write(writer, SAMPLE.data)

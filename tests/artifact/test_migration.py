@@ -170,7 +170,7 @@ UNREADABLE = {
 @pytest.mark.parametrize("fault", UNREADABLE)
 def test_a_build_that_cannot_be_read_is_skipped(fault, tmp_path):
     made, path = RandomModel(Recipe(seed=4)), tmp_path / "model.tcm"
-    model, rows = treecomp.compile(made.lightgbm_text(), target=["aarch64", "x86-64"]), made.rows(50)
+    model, rows = treecomp.compile(made.lightgbm_text(), target=["aarch64@linux", "x86-64"]), made.rows(50)
     model.save(path)
     packed = container.read(path)
     origins = []

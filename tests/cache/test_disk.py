@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.requirements import posix_only
 from treecomp.cache import folder as files
 from treecomp.cache.disk import Cache
 from treecomp.cache.sizes import parse_size
@@ -76,6 +77,7 @@ def test_a_build_can_ask_for_any_other_key(cache):
     assert cache.get_or_build({"outer": True}, build)[0].header == {"hits": 0}
 
 
+@posix_only
 def test_the_folder_may_vanish_during_a_build(cache):
     def build():
         shutil.rmtree(cache.folder)
@@ -129,6 +131,7 @@ def test_an_entry_larger_than_the_cap_evicts_nothing(tmp_path):
     assert [ask(cache, 1), ask(cache, 2, 20_000), ask(cache, 2, 20_000), ask(cache, 1)] == [0, 0, 0, 1]
 
 
+@posix_only
 def test_the_default_folder_is_private(default_cache, tmp_path):
     ask(default_cache, 1)
     assert default_cache.folder.is_relative_to(tmp_path)
@@ -136,6 +139,7 @@ def test_the_default_folder_is_private(default_cache, tmp_path):
     assert {stat.S_IMODE(path.stat().st_mode) for path in default_cache.folder.iterdir()} == {0o600}
 
 
+@posix_only
 @pytest.mark.parametrize("fault", ["group", "world", "owner"])
 def test_a_folder_that_others_can_write_is_used_only_if_named(default_cache, fault):
     ask(default_cache, 1)
@@ -161,9 +165,9 @@ def test_a_folder_that_cannot_be_made_gives_one_warning(tmp_path):
 
 def test_the_argument_beats_the_variable_and_is_made_absolute(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("HOME", "/home/someone")
+    monkeypatch.setenv("USERPROFILE" if os.name == "nt" else "HOME", str(tmp_path / "home"))
     monkeypatch.setenv("TREECOMP_CACHE_DIR", "~/theirs")
-    assert Cache.open(True).folder == Path("/home/someone/theirs")
+    assert Cache.open(True).folder == tmp_path / "home/theirs"
     assert Cache.open("mine").folder == Path.cwd() / "mine"
 
 

@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from tests.support.processes import run_python
-from tests.support.requirements import require_namespaces
+from tests.support.requirements import posix_only, require_namespaces
 from treecomp.cache.disk import Cache
 
 PRELUDE = """
@@ -21,7 +21,10 @@ from treecomp.cache import folder as files
 from treecomp.cache.disk import Cache
 
 folder = Path(sys.argv[1])
-fork = multiprocessing.get_context("fork")
+# Where there is no fork, loky can still start a function of this script.
+if os.name == "nt":
+    import loky
+context = multiprocessing.get_context("loky" if os.name == "nt" else "fork")
 
 def ask(cache, number=1, during=lambda: None):
     payload = bytes([number]) * 100_000
@@ -30,7 +33,7 @@ def ask(cache, number=1, during=lambda: None):
     return hit
 
 def run_all(*functions):
-    processes = [fork.Process(target=function) for function in functions]
+    processes = [context.Process(target=function) for function in functions]
     for process in processes:
         process.start()
     for process in processes:
@@ -46,7 +49,7 @@ def run(script, folder, **options):
 def test_sixteen_processes_build_once(tmp_path):
     script = """
         import filelock
-        start = fork.Barrier(16)
+        start = context.Barrier(16)
 
         def build_slowly():
             print("built")
@@ -73,6 +76,7 @@ def test_eight_threads_build_once(tmp_path):
         assert sorted(pool.map(race, range(8))) == [False] + [True] * 7
 
 
+@posix_only
 def test_a_writer_may_be_killed_at_any_line(tmp_path):
     script = """
         import filelock, itertools
@@ -106,15 +110,17 @@ def test_a_writer_may_be_killed_at_any_line(tmp_path):
     assert killed_after > 5
 
 
-@pytest.mark.parametrize(("fate", "patience"), [(signal.SIGKILL, 1000), (signal.SIGSTOP, 0.1)])
+@pytest.mark.parametrize(
+    ("fate", "patience"), [("SIGTERM", 1000), pytest.param("SIGSTOP", 0.1, marks=posix_only)]
+)
 def test_a_waiter_outlives_the_lock_holder(tmp_path, fate, patience):
     script = "ask(Cache(folder), during=lambda: print('holding', flush=True) or time.sleep(1000))"
     with subprocess.Popen(
         [sys.executable, "-c", PRELUDE + script, tmp_path], stdout=subprocess.PIPE
     ) as holder:
         try:
-            assert holder.stdout.readline() == b"holding\n"
-            blow = threading.Timer(0.05, os.kill, (holder.pid, fate))
+            assert holder.stdout.readline().strip() == b"holding"
+            blow = threading.Timer(0.05, os.kill, (holder.pid, signal.Signals[fate]))
             blow.start()
             cache = Cache(tmp_path, patience=patience)
             entry, hit = cache.get_or_build({"number": 1}, lambda: ({"by": "waiter"}, []))
@@ -177,6 +183,7 @@ def test_a_file_system_that_takes_no_writes_gives_one_warning(tmp_path, mount, h
     assert f"cannot be written ({cause}" in warning
 
 
+@posix_only
 @pytest.mark.parametrize("error", ["ENOLCK", "EOPNOTSUPP", "ENOSYS"])
 def test_a_file_system_without_locks_gives_one_warning_and_still_caches(tmp_path, error):
     script = f"""

@@ -38,7 +38,7 @@ def test_the_json_has_the_labels(tmp_path, capsys):
 def test_a_folder_and_its_artifact(tmp_path):
     for name, trees in (("north", 2), ("south", 5)):
         (tmp_path / f"{name}.txt").write_text(RandomModel(Recipe(0, trees=trees)).lightgbm_text())
-    treecomp.compile_many(tmp_path, target=["x86-64", "aarch64"]).save(tmp_path / "all.tcm")
+    treecomp.compile_many(tmp_path, target=["x86-64", "aarch64@linux"]).save(tmp_path / "all.tcm")
     folder, artifact = (
         json.loads(run("inspect", path, "--json")) for path in (tmp_path, tmp_path / "all.tcm")
     )

@@ -119,7 +119,7 @@ def test_lines_that_arrow_would_take_for_rows(path, header, odd_line):
 def test_a_usual_file_goes_the_quick_way_with_exact_numbers(path, monkeypatch, delimiter, mark, n_jobs):
     numbers = np.random.default_rng(0).integers(0, 2**62, 200).view(np.float64).tolist()
     lines = [HEADER, *(f'"{row}",{number!r},New York,NA' for row, number in enumerate(numbers))]
-    path.write_text("\r\n".join(lines).replace(",", delimiter).replace(".", mark))
+    path.write_text("\r\n".join(lines).replace(",", delimiter).replace(".", mark), newline="")
     careful_chunks = []
     parse_table = delimited.parse_table
     monkeypatch.setattr(

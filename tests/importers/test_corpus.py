@@ -21,6 +21,7 @@ REFUSED = [name for name in NAMES if "gblinear" in name]
 LEGACY = [name for name in NAMES if "legacy" in name]
 ACCEPTED = [name for name in NAMES if name not in REFUSED]
 WITH_ARRAYS = [name for name in ACCEPTED if (CORPUS / name / "input.npy").exists()]
+SINGLE_FRAME_ROWS = 50  # pandas is slow to slice.
 LINK_ULPS = 4  # The answers were made with another machine's C library.
 # docs/models.md says that these get the answers of current releases.
 AS_CURRENT = ["xgb-1.6.2-categorical"]
@@ -69,6 +70,9 @@ def test_compiled(name, target):
     assert any(
         agree(scores, raw) and agree(predictions, final, LINK_ULPS, by_row=cancels) for raw, final in answers
     )
+    count = len(rows) if isinstance(rows, np.ndarray) else SINGLE_FRAME_ROWS
+    singles = [model.predict(rows[row : row + 1], raw_score=True) for row in range(count)]
+    assert agree(np.concatenate(singles), scores[:count])
 
 
 @pytest.mark.parametrize("name", REFUSED)

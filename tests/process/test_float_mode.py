@@ -2,8 +2,7 @@
 
 import ctypes
 import decimal
-import platform
-import sys
+import functools
 import warnings
 from contextlib import contextmanager
 
@@ -16,29 +15,42 @@ import xgboost
 
 import treecomp
 from tests.support.forests import RandomModel, Recipe, assert_same_bits
+from treecomp.compiler.llvm import backend
+from treecomp.runtime.linking.linkers import link_object
 
-MXCSR_WORD = 7  # Of glibc's fenv_t.
 CONTROL_BITS = 0xFFC0
+MXCSR_FUNCTIONS = """
+declare void @llvm.x86.sse.stmxcsr(ptr)
+declare void @llvm.x86.sse.ldmxcsr(ptr)
+define void @read_mxcsr(ptr %word) nounwind { call void @llvm.x86.sse.stmxcsr(ptr %word) ret void }
+define void @write_mxcsr(ptr %word) nounwind { call void @llvm.x86.sse.ldmxcsr(ptr %word) ret void }
+"""
 
 
-def read_environment():
-    if (sys.platform, platform.machine()) != ("linux", "x86_64"):
-        pytest.skip("the mode is set through x86-64 Linux's fenv_t")
-    environment = (ctypes.c_uint32 * 8)()
-    ctypes.CDLL(None).fegetenv(environment)
-    return environment
+@functools.cache
+def mxcsr_functions():
+    """No C library has one way to set every bit, on all systems."""
+    host = treecomp.Target.host()
+    if host.architecture != "x86-64":
+        pytest.skip("the mode is set through x86's MXCSR")
+    code = backend.to_object(f'target triple = "{host.triple}"\n{MXCSR_FUNCTIONS}', host)
+    addresses = link_object(code, ["read_mxcsr", "write_mxcsr"], {})
+    return [ctypes.CFUNCTYPE(None, ctypes.c_void_p)(address) for address in addresses.values()]
 
 
 @contextmanager
 def mxcsr_with(bits):
-    before, changed = read_environment(), read_environment()
-    changed[MXCSR_WORD] |= bits
-    ctypes.CDLL(None).fesetenv(changed)
+    read, write = mxcsr_functions()
+    before, after = ctypes.c_uint32(), ctypes.c_uint32()
+    read(ctypes.byref(before))
+    changed = ctypes.c_uint32(before.value | bits)
+    write(ctypes.byref(changed))
     try:
         yield
-        assert read_environment()[MXCSR_WORD] & CONTROL_BITS == changed[MXCSR_WORD] & CONTROL_BITS
+        read(ctypes.byref(after))
+        assert after.value & CONTROL_BITS == changed.value & CONTROL_BITS
     finally:
-        ctypes.CDLL(None).fesetenv(before)
+        write(ctypes.byref(before))
 
 
 @contextmanager

@@ -56,7 +56,7 @@ def test_on_a_stack_of_32_kib(tmp_path):
 @pytest.mark.parametrize("name", ["x86-64-v3", "x86-64-v4"])
 def test_frames_are_small_and_touch_each_page(name):
     """The manual promises that a call fits in 16 KiB."""
-    target = Target.parse(name)
+    target = Target.parse(f"{name}@linux")
     (build,) = stored_of(treecomp.compile(cases.case("lightgbm-deep").source, target=target)).code
     kernels = all_kernels(build.plan.config).values()
     assembly = backend.to_assembly(render([kernel.emit for kernel in kernels], target), target)

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 from tests.support.processes import run_python
+from tests.support.requirements import posix_only
 from treecomp.runtime import threads
 from treecomp.runtime.threads import run_spans
 
@@ -71,6 +72,7 @@ def test_an_error_stops_the_rest_and_waits_for_running_spans(caller_fails):
     assert 1 <= len(ended) < 50
 
 
+@posix_only
 def test_repeated_ctrl_c_waits_for_running_spans():
     script = """
         import signal, threading, time
@@ -128,6 +130,7 @@ def test_the_pool_keeps_no_buffer_alive(fails):
         gc.enable()
 
 
+@posix_only
 def test_the_pool_starts_lazily_stays_one_and_survives_fork_and_exit():
     script = """
         import atexit, os, threading

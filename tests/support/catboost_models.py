@@ -6,7 +6,6 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from scripts import catboost_cases as cases
 from treecomp.inputs import open_rows
 
 CORPUS = Path(__file__).parents[1] / "corpus" / "catboost"
@@ -16,6 +15,8 @@ CORPUS_NAMES = sorted(folder.name for folder in CORPUS.iterdir())
 @cache
 def trained(kind):
     """Return the model and its probes. Change neither."""
+    from scripts import catboost_cases as cases  # The corpus is also tested where CatBoost is not installed.
+
     model = cases.train(kind)
     return model, cases.probes(model)
 
@@ -53,3 +54,11 @@ def assert_near(got, wanted, raw):
     exponents = 2 * np.abs(raw[np.isfinite(raw)]).max()
     underflow = 1e-307
     assert (np.abs(got - wanted) <= (4 + exponents) * np.spacing(np.abs(wanted)) + underflow).all()
+
+
+def check_scores(model, rows, wanted):
+    """In blocks, in a short block, and row by row."""
+    assert_same_bits(model.predict(rows, raw_score=True), wanted)
+    assert_same_bits(model.predict(rows[:70], raw_score=True), wanted[:70])
+    singles = [model.predict(row, raw_score=True) for row in rows[:40].to_dict("records")]
+    assert_same_bits(np.concatenate(singles), wanted[:40])

@@ -12,6 +12,9 @@ import pytest
 
 AARCH64_SYSROOT = Path("/usr/aarch64-linux-gnu")
 
+posix_only = pytest.mark.skipif(os.name != "posix", reason="needs fork, signals, links, pipes or modes")
+windows_only = pytest.mark.skipif(os.name != "nt", reason="needs Windows")
+
 
 def require(condition, reason):
     """For what can be installed or allowed. For what CI cannot have, such as a CPU feature, just skip."""

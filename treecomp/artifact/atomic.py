@@ -28,6 +28,8 @@ def atomic_write(
     """
     try:
         existing_mode = Path(path).stat().st_mode if Path(path).exists() else None
+        if existing_mode is not None and stat.S_ISDIR(existing_mode):
+            raise FileError(f"Cannot write {path}: it is a directory. Name a file.")
         if existing_mode is not None and not stat.S_ISREG(existing_mode):
             with Path(path).open("wb") as stream:  # A pipe or a device must not be replaced.
                 yield stream

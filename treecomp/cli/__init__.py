@@ -1,6 +1,7 @@
 """The `treecomp` command. Each module of `commands` is one subcommand, and names it `command`."""
 
 import importlib
+import io
 import pkgutil
 import sys
 import warnings
@@ -46,6 +47,8 @@ def _make_app(arguments: list[str]) -> typer.Typer:
 @in_default_float_mode
 def main() -> None:
     warnings.formatwarning = lambda message, *_, **__: f"warning: {message}\n"
+    if sys.platform == "win32" and isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")  # Into a file, the default code page cannot hold every name.
     try:
         _make_app(sys.argv[1:])(prog_name="treecomp")
     except TreecompError as error:

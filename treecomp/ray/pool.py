@@ -82,7 +82,7 @@ class NodePool:
         cancel(probes.values())
 
     def _follow_slow_nodes(self) -> None:
-        """Ask again those that gave no answer, now with no time limit, and take the answers that have come."""
+        """Ask again those that gave no answer, now with no time limit. Take the answers that have come."""
         with self._lock:
             for node in filter(is_unanswered, self.examined.values()):
                 if node.id not in self._second_probes:

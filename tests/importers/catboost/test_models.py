@@ -10,10 +10,9 @@ import treecomp
 from scripts import catboost_cases as cases
 from tests.support import reference
 from tests.support.catboost_models import (
-    CORPUS_NAMES,
     assert_near,
     assert_same_bits,
-    stored,
+    check_scores,
     trained,
     with_hashes,
 )
@@ -26,14 +25,6 @@ PARTLY_EXPLAINED = {"absent-classes": [0, 2, 4, 6], "uncertainty": [0]}
 NOT_SYMMETRIC = [kind for kind, parameters in cases.KINDS.items() if "grow_policy" in parameters]
 
 
-def check_scores(model, rows, wanted):
-    """In blocks, in a short block, and row by row."""
-    assert_same_bits(model.predict(rows, raw_score=True), wanted)
-    assert_same_bits(model.predict(rows[:70], raw_score=True), wanted[:70])
-    singles = [model.predict(row, raw_score=True) for row in rows[:40].to_dict("records")]
-    assert_same_bits(np.concatenate(singles), wanted[:40])
-
-
 @pytest.mark.parametrize("kind", cases.KINDS)
 def test_scores_and_leaves(kind):
     live, rows = trained(kind)
@@ -43,15 +34,6 @@ def test_scores_and_leaves(kind):
     assert_same_bits(model.predict_leaves(rows), live.calc_leaf_indexes(rows))
     forest = forest_of(live)
     assert_same_bits(reference.raw_scores(forest, with_hashes(rows, forest.schema)[:60]), raw[:60])
-
-
-@pytest.mark.parametrize("name", CORPUS_NAMES)
-@pytest.mark.parametrize("target", ["native", "x86-64"])
-def test_files_of_other_releases(name, target):
-    path, rows, raw, final = stored(name)
-    model = treecomp.compile(path, target=target)
-    check_scores(model, rows, raw)
-    assert_near(model.predict(rows), final, raw)
 
 
 @pytest.mark.parametrize("kind", ["stumps", "ctrs", "numeric", "multiclass", "lossguide-ctrs"])

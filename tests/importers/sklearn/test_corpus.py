@@ -21,6 +21,8 @@ def test_the_answers_of_the_release_that_fitted_it(name, release):
     saved = case["model"].tobytes()
     model = treecomp.compile(saved)
     assert_same_bits(model.predict(case["rows"], raw_score=True), case["raw"])
+    singles = [model.predict(row[np.newaxis], raw_score=True) for row in case["rows"]]
+    assert_same_bits(np.concatenate(singles), case["raw"])
     assert_within_ulps(model.predict(case["rows"]), case["predictions"])
     if "leaves" in case:
         assert_same_bits(reference.leaf_ids(forest_of(saved), case["rows"]), case["leaves"])

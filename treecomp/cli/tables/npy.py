@@ -1,5 +1,6 @@
 """NumPy's npy format, a few megabytes at a time."""
 
+import sys
 from collections.abc import Iterator, Sequence
 from tokenize import TokenError
 from typing import Any
@@ -13,6 +14,9 @@ from treecomp.forest import Schema
 from treecomp.inputs.names import listed
 
 BATCH_BYTES = 1 << 23
+
+# Windows itself refuses to map more than a file holds.
+_DAMAGE_ERRORS = (ValueError, OverflowError, TokenError, *([OSError] if sys.platform == "win32" else []))
 
 
 def read_npy(file: DataFile) -> Iterator[tuple[NDArray[Any], float]]:
@@ -48,7 +52,7 @@ def split_keys(file: DataFile, rows: NDArray[Any], route: str, schemas: Sequence
 def _mapped(file: DataFile) -> NDArray[Any]:
     try:
         array = np.asarray(np.load(file.path, mmap_mode="r"))
-    except (ValueError, OverflowError, TokenError) as error:
+    except _DAMAGE_ERRORS as error:
         raise InputError(
             f"{file.name} is a cut or damaged npy file, or holds pickled objects, which are never loaded "
             f"({error}). Save an array of numbers again."

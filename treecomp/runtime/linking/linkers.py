@@ -17,7 +17,7 @@ _orc_has_failed = False
 
 @on_large_stack
 def link_object(content: bytes, exports: Sequence[str], imports: Mapping[str, int]) -> Mapping[str, int]:
-    """Return the addresses of `exports`, which stay valid. The object may call `imports` and the C library."""
+    """Return the addresses of `exports`, for good. The object may call `imports` and the C library."""
     global _orc_has_failed
     if linker_in_use() == "orc":
         try:
