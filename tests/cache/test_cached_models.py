@@ -9,6 +9,7 @@ import pytest
 
 import treecomp
 from tests.support.processes import run_python
+from tests.support.requirements import posix_only
 from treecomp.cache import folder as files
 from treecomp.errors import TreecompWarning
 from treecomp.targets import Architecture, Target
@@ -34,6 +35,7 @@ def origin(booster, cache):
     return model.origin
 
 
+@posix_only
 def test_sixteen_processes_compile_once_and_recover_from_damage_to_every_entry(tmp_path):
     booster = train(0)
     booster.save_model(tmp_path / "model.txt")

@@ -1,5 +1,6 @@
 import ctypes
 import shutil
+import os
 import subprocess
 import sys
 
@@ -192,9 +193,10 @@ def test_every_bad_file_is_named_and_nothing_is_written(build, folder, output):
 )
 def test_mistakes_are_refused_and_lose_nothing(build, folder, arguments, fault):
     treecomp.compile("models/a.txt").save("old.tcm")
-    (folder / "link.tcm").symlink_to("models/a.txt")
+    link = folder / "link.tcm"
+    (link.hardlink_to if os.name == "nt" else link.symlink_to)("models/a.txt")
     before = contents(folder)
-    assert fault in build(arguments, fails=True)
+    assert fault in build(arguments, fails=True).replace(os.sep, "/")
     assert contents(folder) == before
 
 

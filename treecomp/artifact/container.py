@@ -179,7 +179,9 @@ def read(path: str | os.PathLike[str]) -> Container:
     except FileNotFoundError as error:
         raise MissingFileError(f"{name} does not exist.") from error
     except OSError as error:
-        raise FileError(f"Cannot read {name}: {error.strerror or error}.") from error
+        is_folder = os.path.isdir(path)  # noqa: PTH112  Windows would say only "Permission denied".
+        cause = "it is a directory" if is_folder else error.strerror or error
+        raise FileError(f"Cannot read {name}: {cause}.") from error
 
 
 def is_artifact(path: str | os.PathLike[str]) -> bool:
