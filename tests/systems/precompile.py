@@ -25,7 +25,8 @@ def sources():
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
-    treecomp.compile_many(list(sources()), target=sys.argv[1])
+    for source in sources():
+        treecomp.compile(source, target=sys.argv[1])
     for entry in files.entries(Cache.open(True).folder):  # Importing and planning are left to the tests.
         if files.read_entry(entry.path).header["about"]["kind"] != "kernel":
             files.remove([entry])
