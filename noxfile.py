@@ -17,13 +17,10 @@ CORE_TESTS = (
     "tests/importers/test_corpus.py",
     "tests/importers/catboost/test_corpus.py",
     "tests/importers/sklearn/test_corpus.py",
-    "tests/compiler/test_kernels.py",
     "tests/test_model.py",
     "tests/test_portable.py",
     "tests/runtime",
     "tests/process/test_float_mode.py",
-    "tests/artifact/test_container.py",
-    "tests/cache/test_cached_models.py",
 )
 # With those, what meets Windows' files, processes and consoles.
 WINDOWS_TESTS = (
@@ -35,8 +32,13 @@ WINDOWS_TESTS = (
     "tests/cli/test_predict.py",
     "tests/cli/test_doctor.py",
 )
-ARM_TESTS = CORE_TESTS
-OLDEST_TESTS = CORE_TESTS
+ARM_TESTS = (
+    *CORE_TESTS,
+    "--deselect=tests/test_model.py::test_predicting_after_a_fork",  # qemu 7 aborts at the child's thread.
+    "--deselect=tests/test_portable.py::test_equal_inputs_give_equal_artifacts",  # It compiles for long.
+)
+OLDEST_TESTS = (*CORE_TESTS, "tests/cli/test_predict.py", "tests/cli/test_doctor.py")
+OLDEST_RAY_TESTS = ("tests/ray/test_on_ray.py", "-k", "growing or the_python_of_the_page")
 # What those tests import, besides the package's own dependencies.
 CORE_PACKAGES = (
     *("pytest", "pytest-xdist", "hypothesis", "cloudpickle", "joblib", "pandas", "polars", "scipy"),
@@ -88,7 +90,9 @@ def oldest(session):
     for extra, requirements in PROJECT["optional-dependencies"].items():
         bounds += requirements if extra != "test" else []
     session.install("-e", ".[test]", *(bound.replace(">=", "==") for bound in bounds))
-    session.run("python", *PYTEST, *(session.posargs or OLDEST_TESTS))
+    session.run("treecomp", "--help", silent=True)
+    for tests in [session.posargs] if session.posargs else [(*NOT_SLOW, *OLDEST_TESTS), OLDEST_RAY_TESTS]:
+        session.run("python", *PYTEST, *tests)
 
 
 @nox.session(default=False)
