@@ -138,7 +138,8 @@ def windows(session):
 
 def make_python(session, system, *packages):
     """Return the folder of a Python of that system, which has the core tests' packages."""
-    folder = Path(session.virtualenv.location) / system
+    # A Python just below the environment would take that for its own.
+    folder = Path(session.virtualenv.location) / "systems" / system
     requirements = (*PROJECT["dependencies"], *CORE_PACKAGES, *packages)
     session.run("bash", f"scripts/systems/{system}", folder, *requirements, external=True)
     return folder
