@@ -19,7 +19,7 @@ ORDERS = {
     "treecomp": (
         "errors process forest targets importers compiler artifact cache inputs runtime "
         "portable collecting description trainer_options other_results model ensemble loading "
-        "__init__ sklearn exporting ray cli __main__"
+        "exporting __init__ sklearn ray cli __main__"
     ),
     "treecomp.sklearn": "finding finite tags stand_in wrappers catboost tree_models compiling __init__",
     "treecomp.compiler": (

@@ -43,6 +43,7 @@ __all__ = [
     "UnsupportedModelError",
     "compile",
     "compile_many",
+    "export",
     "load",
 ]
 
@@ -51,6 +52,7 @@ _MODULES = {
     **dict.fromkeys(("Model", "compile"), "model"),
     **dict.fromkeys(("Ensemble", "compile_many"), "ensemble"),
     "load": "loading",
+    "export": "exporting.api",
     "Target": "targets",
     "ray": "ray",
     "sklearn": "sklearn",
@@ -60,6 +62,7 @@ if TYPE_CHECKING:
     from treecomp import ray as ray
     from treecomp import sklearn as sklearn
     from treecomp.ensemble import Ensemble, compile_many
+    from treecomp.exporting.api import export
     from treecomp.loading import load
     from treecomp.model import Model, compile
     from treecomp.targets import Target

@@ -1,6 +1,6 @@
 import ctypes
-import shutil
 import os
+import shutil
 import subprocess
 import sys
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterator
+from pathlib import Path
 from string import Template
 
 from treecomp.compiler.llvm.scratch import OUT_OF_MEMORY
@@ -77,6 +78,11 @@ int main(void) {
 """)
 
 
+def source_files(folder: Path, name: str) -> tuple[Path, Path]:
+    """Those of the header and the example."""
+    return folder / f"{name}.h", folder / f"{name}_example.c"
+
+
 def header(module: Module) -> str:
     predictors = [
         predict_signature(row_type).c_declaration(f"{module.name}_{suffix}")
@@ -124,24 +130,24 @@ def _notes(schema: Schema) -> Iterator[str]:
     unplaced = (schema.category_labels or ()) if known is None else ()  # Lists whose columns are unknown.
     categorical = {*schema.categorical_features, *labels}
     for column in range(schema.feature_count) if schema.feature_names else sorted(categorical):
-        name = f" {_quoted(schema.feature_names[column])}" if schema.feature_names else ""
+        name = f" {quoted(schema.feature_names[column])}" if schema.feature_names else ""
         if column in labels:
             yield f"  [{column}]{name}: a category. Pass its code, or NaN for one that is not listed:"
-            yield from _codes(labels[column])
+            yield from code_notes(labels[column])
         elif column in categorical:
             yield f"  [{column}]{name}: a category. Pass the code that it had in training."
         else:
             yield f"  [{column}]{name}"
     for number, column_labels in enumerate(unplaced, 1):
         yield f"The training frame's category column {number} of {len(unplaced)} takes these codes, else NaN:"
-        yield from _codes(column_labels or ())
+        yield from code_notes(column_labels or ())
 
 
-def _codes(labels: tuple[Label, ...]) -> Iterator[str]:
-    return (f"      {code} = {_quoted(label)}" for code, label in enumerate(labels))
+def code_notes(labels: tuple[Label, ...]) -> Iterator[str]:
+    return (f"      {code} = {quoted(label)}" for code, label in enumerate(labels))
 
 
-def _quoted(label: Label) -> str:
+def quoted(label: Label) -> str:
     """As JSON, with nothing that could open or end a comment, or make a trigraph."""
     text = json.dumps(label, ensure_ascii=not str(label).isprintable())
     return text.replace("*", "\\u002a").replace("??", "?\\u003f")

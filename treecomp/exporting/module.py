@@ -34,12 +34,17 @@ class Module:
 
     @property
     def object_file_name(self) -> str:
-        return f"{self.name}.obj" if self.target.object_format is ObjectFormat.COFF else f"{self.name}.o"
+        return object_file_name(self.name, self.target)
 
     def to_llvm(self) -> str:
         from treecomp.exporting.standalone import render_standalone  # It loads the IR builder.
 
         return render_standalone(self.name, self.plan, self.schema, self.target)
+
+    def to_object(self) -> bytearray:
+        from treecomp.exporting.standalone import standalone_object
+
+        return standalone_object(self.name, self.plan, self.schema, self.target)
 
     @in_default_float_mode
     def to_assembly(self) -> str:
@@ -58,14 +63,13 @@ class Module:
 def modules_of(models: Iterable[tuple[str, StoredModel]]) -> list[Module]:
     """The modules of named models, under names that let them all link into one program."""
     modules = []
-    model_names: dict[
-        str, str
-    ] = {}  # By symbol in capitals, as macros have it. Some file systems ignore case too.
+    # By symbol in capitals, as macros have it. Some file systems ignore case too.
+    model_names: dict[str, str] = {}
     for name, model in models:
-        _refuse_hashed_labels(name, model.schema)
+        refuse_hashed_labels(name, model.schema)
         scoring_code = [code for code in model.code if code.task == "scores"]
         for code in scoring_code:
-            symbol = _identifier(name if len(scoring_code) == 1 else f"{name}_{code.target}")
+            symbol = c_name(name if len(scoring_code) == 1 else f"{name}_{code.target}")
             if symbol.upper() in model_names:
                 raise InputError(
                     f"The models {model_names[symbol.upper()]!r} and {name!r} would both be {symbol} in C. "
@@ -76,7 +80,7 @@ def modules_of(models: Iterable[tuple[str, StoredModel]]) -> list[Module]:
     return modules
 
 
-def _refuse_hashed_labels(name: str, schema: Schema) -> None:
+def refuse_hashed_labels(name: str, schema: Schema) -> None:
     if schema.hashed_features:
         raise UnsupportedModelError(
             f"{name} has categorical features, one-hot or CTR, and {schema.conventions.title} stores no "
@@ -85,6 +89,10 @@ def _refuse_hashed_labels(name: str, schema: Schema) -> None:
         )
 
 
-def _identifier(name: str) -> str:
+def object_file_name(stem: str, target: Target) -> str:
+    return f"{stem}.obj" if target.object_format is ObjectFormat.COFF else f"{stem}.o"
+
+
+def c_name(name: str) -> str:
     words = re.sub(r"[^A-Za-z0-9_]+", "_", name)
     return words if words[:1].isalpha() else f"model_{words}".rstrip("_")

@@ -5,15 +5,18 @@ The C functions use only the architecture's baseline, so any CPU can call them a
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+
 from llvmlite import ir
 
 from treecomp.compiler import Plan
 from treecomp.compiler.interface import MATRIX_DRIVER, ColumnType
-from treecomp.compiler.kernels import model_kernels
+from treecomp.compiler.kernels import Kernel, model_kernels
+from treecomp.compiler.llvm.attachments import Attachment, to_object_with
 from treecomp.compiler.llvm.embedded import embed_code, embed_data
 from treecomp.compiler.llvm.float_mode import ensure_default_float_mode
 from treecomp.compiler.llvm.function import Function, add_string_attribute
-from treecomp.compiler.llvm.module import defined_functions, render
+from treecomp.compiler.llvm.module import Emitter, defined_functions, render
 from treecomp.compiler.llvm.pointers import Pointer
 from treecomp.compiler.llvm.scratch import scratch
 from treecomp.compiler.llvm.types import F32, F64, I32, I64, U8, Type
@@ -23,44 +26,82 @@ from treecomp.exporting.interface import ROW_TYPES, SUPPORTED, UNSUPPORTED_CPU, 
 from treecomp.forest import Schema
 from treecomp.targets import Architecture, Target
 
+TABLES = "treecomp.tables"
+ROUTES = "treecomp.routes"
 _BASELINE_FEATURES = {Architecture.X86_64: {"sse2"}, Architecture.AARCH64: {"neon"}}
 
 
 def render_standalone(name: str, plan: Plan, schema: Schema, target: Target) -> str:
     """Return the IR of a module whose only visible symbols start with `name`."""
-    kernels = model_kernels(plan.config)
+
+    def emit_entries(module: ir.Module) -> None:
+        tables = embed_data(module, TABLES, plan.tables.tobytes())
+        routes = embed_code(module, ROUTES, plan.routes())
+        _Predictors(module, name, plan, schema, tables, routes).emit_all()
+
+    return render_with_kernels(name, model_kernels(plan.config).values(), [emit_entries], target)
+
+
+def standalone_object(
+    name: str, plan: Plan, schema: Schema, target: Target, *, hidden: bool = False
+) -> bytearray:
+    """The same as an object. With `hidden`, a shared library does not export its symbols."""
+    tables = Attachment(TABLES)
+    routes = Attachment(ROUTES, is_code=True)
+    tables.add(plan.tables)
+    routes.add(plan.routes())
+
+    def emit_entries(module: ir.Module) -> None:
+        _Predictors(module, name, plan, schema, tables.symbol, routes.symbol).emit_all()
+
+    emitters = [emit_entries, tables.emit, routes.emit]
+    text = render_with_kernels(name, model_kernels(plan.config).values(), emitters, target, hidden=hidden)
+    return to_object_with(text, target, [tables, routes])
+
+
+def render_with_kernels(
+    name: str, kernels: Iterable[Kernel], entries: Iterable[Emitter], target: Target, *, hidden: bool = False
+) -> str:
+    """Return the IR of the kernels, of `name`_supported, and of baseline code that calls them."""
     baseline = _BASELINE_FEATURES[target.architecture]
 
     def emit_c_functions(module: ir.Module) -> None:
         kernel_names = {function.name for function in defined_functions(module)}
         emit_cpu_check(module, f"{name}_supported", target)
-        predictors = _Predictors(module, name, plan, schema, f"{kernels['driver'].name}_matrix")
-        for suffix, row_type in ROW_TYPES.items():
-            predictors.emit(suffix, row_type)
+        for emit in entries:
+            emit(module)
         for function in defined_functions(module):
             features = baseline
             if function.name in kernel_names:
                 function.linkage = "internal"
                 features = baseline | target.features
+            elif hidden and not function.linkage:
+                function.linkage = "hidden"
             # On every function, so that the IR gives the same code under another LLVM tool.
             add_string_attribute(
                 function, "target-features", ",".join(f"+{each}" for each in sorted(features))
             )
 
-    return render([*(kernel.emit for kernel in kernels.values()), emit_c_functions], target)
+    return render([*(kernel.emit for kernel in kernels), emit_c_functions], target)
 
 
 class _Predictors:
-    def __init__(self, module: ir.Module, name: str, plan: Plan, schema: Schema, matrix_driver: str) -> None:
+    def __init__(
+        self, module: ir.Module, name: str, plan: Plan, schema: Schema, tables: ir.Value, routes: ir.Value
+    ) -> None:
         self._module = module
         self._name = name
         self._plan = plan
         self._schema = schema
-        self._matrix_driver = matrix_driver
-        self._tables = embed_data(module, "treecomp.tables", plan.tables.tobytes())
-        self._routes = embed_code(module, "treecomp.routes", plan.routes())
+        self._matrix_driver = f"{model_kernels(plan.config)['driver'].name}_matrix"
+        self._tables = tables
+        self._routes = routes
 
-    def emit(self, suffix: str, row_type: ColumnType) -> None:
+    def emit_all(self) -> None:
+        for suffix, row_type in ROW_TYPES.items():
+            self._emit(suffix, row_type)
+
+    def _emit(self, suffix: str, row_type: ColumnType) -> None:
         f = Function(self._module, f"{self._name}_{suffix}", predict_signature(row_type))
         with f.when(f.call(f"{self._name}_supported", SUPPORTED) == 0):
             f.finish(UNSUPPORTED_CPU)

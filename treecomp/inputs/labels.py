@@ -78,8 +78,8 @@ class Codebook:
     def _find_text(self, text: str) -> int | None:
         if text in self._code_by_label:
             return self._code_by_label[text]
-        number = _TRUTH_VALUES.get(text.strip().lower(), parse_numeral(text))
-        return None if number is None else self._code_by_number.get(number)
+        number = number_spelt_by(text)
+        return None if number is None else self.code_by_number.get(number)
 
     def _find_truth_value(self, value: bool) -> int | None:
         if value in self._code_by_label:
@@ -94,8 +94,8 @@ class Codebook:
         self._check_precision(value)
         forms = _number_forms(value)
         for number in forms:
-            if number in self._code_by_number:
-                return self._code_by_number[number]
+            if number in self.code_by_number:
+                return self.code_by_number[number]
         for number in forms:
             if number in self._codes_by_numeral:
                 return self._unique_code(number, self._codes_by_numeral[number])
@@ -121,7 +121,7 @@ class Codebook:
                 )
 
     @cached_property
-    def _code_by_number(self) -> dict[Number, int]:
+    def code_by_number(self) -> dict[Number, int]:
         """The codes of the labels that are numbers. An exact value wins over a float32's short form."""
         numbers = [(code, label) for code, label in enumerate(self.labels) if not isinstance(label, str)]
         code_by_short_form = {_number_forms(label)[-1]: code for code, label in numbers}
@@ -151,7 +151,7 @@ class Codebook:
     def _rounded_integers(self, float_type: type[np.floating[Any]]) -> dict[float, int]:
         """The whole labels that the type cannot hold, by what they become."""
         integers = [
-            number for number in (*self._code_by_number, *self._codes_by_numeral) if isinstance(number, int)
+            number for number in (*self.code_by_number, *self._codes_by_numeral) if isinstance(number, int)
         ]
         as_floats = np.array(integers, np.float64).astype(float_type).tolist()
         return {
@@ -244,6 +244,11 @@ def pandas_missing_value() -> object:
 def parse_numeral(text: str) -> Number | None:
     """The number that a text spells, if any. Whole numbers stay exact, however long."""
     return _exact_value(Decimal(text)) if _NUMERAL.fullmatch(text) else None
+
+
+def number_spelt_by(text: str) -> Number | None:
+    """The same, where "true" is 1 and "false" is 0."""
+    return _TRUTH_VALUES.get(text.strip().lower(), parse_numeral(text))
 
 
 def _exact_value(number: Decimal) -> Number:

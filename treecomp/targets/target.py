@@ -137,7 +137,7 @@ def parse_targets(targets: Targets) -> tuple[Target, ...]:
 
 def best_for(host: Target, targets: Iterable[Target]) -> Target | None:
     """The fastest of `targets` that runs on `host`, whatever their order."""
-    return max((target for target in targets if target.runs_on(host)), key=_speed_rank, default=None)
+    return max((target for target in targets if target.runs_on(host)), key=speed_rank, default=None)
 
 
 def shortfall(target: Target, host: Target) -> str:
@@ -149,7 +149,7 @@ def shortfall(target: Target, host: Target) -> str:
     return ", ".join(sorted(target.features - host.features))
 
 
-def _speed_rank(target: Target) -> tuple[bool, bool, int, list[str]]:
+def speed_rank(target: Target) -> tuple[bool, bool, int, list[str]]:
     """A sort key: vector width decides, then the count of features. Their names only break ties."""
     features = target.features
     return "avx512f" in features, "avx2" in features, len(features), sorted(features)

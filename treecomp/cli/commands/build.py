@@ -10,11 +10,11 @@ from typing import Annotated
 
 import typer
 
+from treecomp.artifact import outputs
 from treecomp.artifact.container import is_artifact
 from treecomp.artifact.stored_model import StoredModel
-from treecomp.cli import building, outputs
+from treecomp.cli import building
 from treecomp.cli.updating import Update
-from treecomp.compiler.llvm import backend
 from treecomp.ensemble import Ensemble
 from treecomp.errors import InputError
 from treecomp.exporting.module import Module, modules_of
@@ -196,14 +196,14 @@ def _check_module_path(file: Path, suffix: str) -> None:
         raise InputError(f"{file} is a name for another kind of file. End it with {suffix}.")
 
 
-def _render(module: Module, emit: Emit) -> bytes:
+def _render(module: Module, emit: Emit) -> bytes | bytearray:
     match emit:
         case Emit.LLVM:
             return module.to_llvm().encode()
         case Emit.ASM:
             return module.to_assembly().encode()
         case Emit.OBJECT:
-            return backend.to_object(module.to_llvm(), module.target)
+            return module.to_object()
 
 
 def _report_written(path: Path, description: str, changes: Sequence[str] = ()) -> None:

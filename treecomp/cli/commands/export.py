@@ -1,30 +1,11 @@
-"""`treecomp export`: an object file, a header and an example, for programs without Python."""
+"""`treecomp export`: objects or a shared library, for programs without Python."""
 
 from __future__ import annotations
 
-import re
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, NamedTuple
+from typing import Annotated
 
 import typer
-
-from treecomp.errors import InputError
-
-if TYPE_CHECKING:
-    from treecomp.exporting.module import Module
-
-_C_NAME = re.compile(r"[A-Za-z][A-Za-z0-9_]*")
-
-
-class _ExportFiles(NamedTuple):
-    object_file: Path
-    header: Path
-    example: Path
-
-    @classmethod
-    def in_folder(cls, folder: Path, module: Module) -> _ExportFiles:
-        name = module.name
-        return cls(folder / module.object_file_name, folder / f"{name}.h", folder / f"{name}_example.c")
 
 
 def command(
@@ -44,29 +25,36 @@ def command(
         float | None,
         typer.Option(metavar="NUMBER", help="For XGBoost: a number that marks a missing value, besides NaN."),
     ] = None,
+    shared: Annotated[
+        bool, typer.Option("--shared", help="Write one shared library, for all the members and targets.")
+    ] = False,
+    category_column: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="NAME",
+            help="With --shared: a category column of the training frame, where LightGBM does not show them. "
+            "Repeatable.",
+        ),
+    ] = None,
 ) -> None:
-    """Write an object file, a C header and an example. They link with `cc ... -lm` and need no Python."""
-    from treecomp.cli import building, outputs
-    from treecomp.compiler.llvm import backend
-    from treecomp.exporting import c_sources
-    from treecomp.exporting.module import modules_of
+    """Write an object file or a shared library, with a C header and an example. They need no Python."""
+    from treecomp.cli import building
+    from treecomp.exporting import api
 
-    if name is not None and not _C_NAME.fullmatch(name):
-        raise InputError(f"--name {name!r} is no name in C. Use letters, digits and _, with a letter first.")
-    models = building.compile_each([model], building.parse_march(march), missing=missing)
+    api.check_options(name, shared, category_column or ())
+    targets = building.parse_march(march)
+    inputs = building.input_files([model])
+    if shared:
+        from treecomp.exporting.library.writing import write_libraries
+
+        members = building.compile_as_one(model, targets, missing)
+        name = name or api.default_name(model)
+        files = write_libraries(members, out, name, category_column or (), inputs)
+        print(f"Wrote {', '.join(map(str, files))}, for {', '.join(map(str, members.targets))}.")
+        return
+    models = building.compile_each([model], targets, missing=missing)
     if name is not None:
         is_single = len(models) == 1
         models = [(name if is_single else f"{name}_{model_name}", stored) for model_name, stored in models]
-    modules = modules_of(models)
-    module_files = [_ExportFiles.in_folder(out, module) for module in modules]
-    outputs.protect_inputs(building.input_files([model]), [file for files in module_files for file in files])
-    outputs.make_folder(out)
-    for module, files in zip(modules, module_files, strict=True):
-        contents = {
-            files.object_file: backend.to_object(module.to_llvm(), module.target),
-            files.header: c_sources.header(module).encode(),
-            files.example: c_sources.example(module).encode(),
-        }
-        for file, content in contents.items():
-            outputs.write_file(file, content)
+    for module, files in api.write_modules(models, out, inputs):
         print(f"Wrote {', '.join(map(str, files))}, for {module.target}.")

@@ -13,8 +13,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from treecomp.artifact.outputs import protect_inputs
 from treecomp.cache.sources import files_by_name
-from treecomp.cli.outputs import protect_inputs
 from treecomp.cli.scoring import Combine, Output, Scoring
 from treecomp.ensemble import Ensemble
 from treecomp.errors import InputError, UnsupportedModelError

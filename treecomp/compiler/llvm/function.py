@@ -90,6 +90,7 @@ class Function:
     def call(self, callee: Callee, signature: Signature, /, **arguments: Argument) -> Any:
         """Call one of our own functions. The result is a Value, or None."""
         assert arguments.keys() == signature.parameters.keys(), f"{callee} takes {list(signature.parameters)}"
+        assert not isinstance(signature.returns, PointerTo), "only C programs call those"
         in_order = []
         for name, type in signature.parameters.items():
             argument = arguments[name]
@@ -124,12 +125,14 @@ class Function:
         convention = UNIX_X86_CONVENTION if self.is_x86 else None  # AArch64 has but one.
         self.builder.call(function, [argument.raw for argument in arguments], cconv=convention)
 
-    def finish(self, result: Operand | None = None) -> None:
+    def finish(self, result: Operand | Pointer | None = None) -> None:
         """Emit a return."""
         if self.signature.returns is None:
             self.builder.ret_void()
+        elif isinstance(result, Pointer):
+            self.builder.ret(result.raw)
         else:
-            assert result is not None
+            assert result is not None and isinstance(self.signature.returns, Type)
             self.builder.ret(coerce(self.builder, result, self.signature.returns).raw)
 
     @contextmanager
@@ -233,5 +236,5 @@ def _llvm_parameter_type(type: Type | PointerTo) -> ir.Type:
     return LLVM_POINTER if isinstance(type, PointerTo) else llvm_type(type)
 
 
-def _llvm_return_type(type: Type | None) -> ir.Type:
-    return ir.VoidType() if type is None else llvm_type(type)
+def _llvm_return_type(type: Type | PointerTo | None) -> ir.Type:
+    return ir.VoidType() if type is None else _llvm_parameter_type(type)

@@ -14,14 +14,21 @@ from collections.abc import Callable
 from operator import itemgetter
 from typing import Any
 
-from treecomp.compiler.llvm.types import F32, F64, I32, I64, U64, Element, PointerTo, Type
+from treecomp.compiler.llvm.types import F32, F64, I8, I32, I64, U64, Element, PointerTo, Type
 
-_CTYPES: dict[Type | None, Any] = {None: None, I32: ctypes.c_int32, I64: ctypes.c_int64}
-_C_NAMES: dict[Element | None, str] = {None: "void", I32: "int", U64: "size_t", F32: "float", F64: "double"}
+_CTYPES: dict[Type | PointerTo | None, Any] = {None: None, I32: ctypes.c_int32, I64: ctypes.c_int64}
+_C_NAMES: dict[Element | None, str] = {
+    None: "void",
+    I8: "char",
+    I32: "int",
+    U64: "size_t",
+    F32: "float",
+    F64: "double",
+}
 
 
 class Signature:
-    def __init__(self, returns: Type | None = None, /, **parameters: Type | PointerTo) -> None:
+    def __init__(self, returns: Type | PointerTo | None = None, /, **parameters: Type | PointerTo) -> None:
         self.returns = returns
         self.parameters = parameters
 
@@ -39,11 +46,11 @@ class Signature:
         return lambda **arguments: function(*in_order(arguments))
 
     def c_declaration(self, name: str) -> str:
-        parameters = [_c_parameter(parameter, type) for parameter, type in self.parameters.items()]
-        return f"{_C_NAMES[self.returns]} {name}({', '.join(parameters) or 'void'});"
+        parameters = [_c_declarator(parameter, type) for parameter, type in self.parameters.items()]
+        return f"{_c_declarator(name, self.returns)}({', '.join(parameters) or 'void'});"
 
 
-def _c_parameter(name: str, type: Type | PointerTo) -> str:
+def _c_declarator(name: str, type: Type | PointerTo | None) -> str:
     if not isinstance(type, PointerTo):
         return f"{_C_NAMES[type]} {name}"
     qualifier = "const " if type.const else ""

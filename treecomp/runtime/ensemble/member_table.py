@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
+from treecomp.compiler import Plan
 from treecomp.compiler.ensemble.tables import MEMBER
 from treecomp.compiler.tables import records
 from treecomp.forest import Array
@@ -17,17 +19,24 @@ _MOST_FETCHED_BYTES = 1 << 18  # Half of a small second-level cache.
 
 def describe_members(kernels: Sequence[LinkedKernel]) -> Array:
     """A MEMBER for each, but for its `first_column`. It holds addresses in the kernels, so keep those."""
-    plans = [kernel.plan for kernel in kernels]
-    return records(
-        MEMBER,
-        len(plans),
+    return member_records(
+        [kernel.plan for kernel in kernels],
         driver=[kernel.addresses["driver"] for kernel in kernels],
         tables=[kernel.tables_address for kernel in kernels],
         routes=[kernel.routes_address for kernel in kernels],
         cold_route_bytes=[kernel.routes.size for kernel in kernels],
+    )
+
+
+def member_records(plans: Sequence[Plan], **other_fields: Any) -> Array:
+    """A MEMBER for each, with what its plan says."""
+    return records(
+        MEMBER,
+        len(plans),
         end_iteration=[plan.default_iteration_count for plan in plans],
         column_count=[len(plan.features) for plan in plans],
         is_float32=[plan.result_dtype == "float32" for plan in plans],
+        **other_fields,
     )
 
 

@@ -193,7 +193,7 @@ class RoutedScorer:
     ) -> None:
         """Threads take different members, so that each still gets its rows in whole blocks."""
         most_columns = 1 if is_sparse else max(int(call.member_table["column_count"].max()), 1)
-        part_rows = WIDEST_BLOCK_ROWS * max(_STAGED_BYTES // (8 * most_columns * WIDEST_BLOCK_ROWS), 1)
+        part_rows = rows_in_part(most_columns)
         parts = _in_parts(call.member_table, row_counts, part_rows)
         most_rows = min(part_rows, int(row_counts.max()))
         score_routed = SCORE_ROUTED.bind(call.kernel.addresses["ensemble_routed"])
@@ -217,6 +217,11 @@ class RoutedScorer:
         threads, span_rows = divide_rows(len(order), call.row_seconds, 1, n_jobs)
         first_parts = np.flatnonzero(np.diff(parts["first_row"] // span_rows, prepend=-1)).tolist()
         run_spans(score_parts, itertools.pairwise([*first_parts, len(parts)]), threads)
+
+
+def rows_in_part(column_count: int) -> int:
+    """How many of its rows a member stages at a time."""
+    return WIDEST_BLOCK_ROWS * max(_STAGED_BYTES // (8 * column_count * WIDEST_BLOCK_ROWS), 1)
 
 
 def _joined(parts: Sequence[bytes], dtype: np.dtype[np.void] | type) -> Array:

@@ -178,8 +178,7 @@ class TileScorer:
     ) -> None:
         block_rows = self._block_rows
         threads, span_rows = divide_rows(rows.count, selection.row_seconds, block_rows, n_jobs, SPAN_SECONDS)
-        tile_bytes = COLD_TILE_BYTES if selection.member_table["cold_route_bytes"].any() else TILE_BYTES
-        tile_rows = tile_bytes // (8 * max(len(selection.requests), self.width))
+        tile_rows = rows_in_tile(selection.member_table, max(len(selection.requests), self.width))
         if most_rows is not None:
             tile_rows = min(tile_rows, most_rows)
         tile_rows = block_rows * max(tile_rows // block_rows, 1)
@@ -229,3 +228,9 @@ class TileScorer:
         )
         check_status(status)
         return staged
+
+
+def rows_in_tile(member_table: Array, values_per_row: int) -> int:
+    """How many fit in the cache, for those members."""
+    tile_bytes = COLD_TILE_BYTES if member_table["cold_route_bytes"].any() else TILE_BYTES
+    return tile_bytes // (8 * values_per_row)

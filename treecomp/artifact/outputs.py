@@ -1,4 +1,4 @@
-"""Write the files of `build` and `export` without harming their inputs."""
+"""Write built and exported files without harming their inputs."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ def protect_inputs(inputs: Iterable[Path], outputs: Iterable[Path]) -> None:
         identity = _file_identity(output)
         if identity in inputs_by_identity:
             raise InputError(
-                f"The output would replace {inputs_by_identity[identity]}. Give -o another name."
+                f"The output would replace {inputs_by_identity[identity]}. Give the output another name."
             )
 
 
@@ -24,12 +24,12 @@ def make_folder(folder: Path) -> None:
     try:
         folder.mkdir(parents=True, exist_ok=True)
     except FileExistsError:
-        raise FileError(f"{folder} is a file, and -o must name a folder here.") from None
+        raise FileError(f"{folder} is a file, and the output must name a folder here.") from None
     except OSError as error:
         raise FileError(f"Cannot make the folder {folder}: {error.strerror}.") from error
 
 
-def write_file(path: Path, content: bytes) -> None:
+def write_file(path: Path, content: bytes | bytearray) -> None:
     with atomic_write(path) as file:
         file.write(content)
 

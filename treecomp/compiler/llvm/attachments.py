@@ -1,0 +1,94 @@
+"""Put many bytes into an object without passing them through LLVM, which needs twelve times their size.
+
+The module has only a placeholder: a marker, and then zeros. Once LLVM has written the object, the marker
+shows where the bytes go. That is the same for ELF, Mach-O and COFF.
+"""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numpy.typing import NDArray
+
+from treecomp.compiler.llvm import backend
+from treecomp.compiler.llvm.function import Function
+from treecomp.compiler.llvm.pointers import LLVM_POINTER, Pointer
+from treecomp.compiler.llvm.types import ALIGNMENT, U8, Type
+from treecomp.targets import Target
+
+
+class Attachment:
+    """Read-only data, or machine code, under one symbol. It is made of parts, each of them aligned."""
+
+    def __init__(self, name: str, *, is_code: bool = False) -> None:
+        self._name = name
+        self._is_code = is_code
+        self._parts: dict[int, tuple[int, bytes | NDArray[Any]]] = {}  # By identity, with their offsets.
+        self._size = 0
+        self.marker = hashlib.sha256(name.encode()).digest()
+        self.symbol = ir.FormattedConstant(LLVM_POINTER, f'@"{name}"')
+
+    def add(self, part: bytes | NDArray[Any]) -> int:
+        """Return its offset. Adding the same object again gives the same offset."""
+        if id(part) not in self._parts:
+            self._parts[id(part)] = self._size, part
+            self._size += _bytes_of(part).size
+            self._size += -self._size % ALIGNMENT
+        return self._parts[id(part)][0]
+
+    def start(self, f: Function) -> Pointer:
+        return Pointer(f.builder, self.symbol, U8)
+
+    def pointer_to(self, f: Function, array: NDArray[Any]) -> Pointer:
+        """Add an array, and return a pointer to its elements."""
+        element = array.dtype if array.dtype.fields else Type.of(array.dtype)
+        return (self.start(f) + self.add(array)).cast(element)
+
+    def emit(self, module: ir.Module) -> None:
+        """Call it last. Then its size is known, and no call on AArch64 has to reach across it."""
+        marker = f'[{len(self.marker)} x i8] c"\\' + self.marker.hex("\\") + '"'
+        zeros = f"[{self._size} x i8]"
+        placeholder = f"<{{ [{len(self.marker)} x i8], {zeros} }}> <{{ {marker}, {zeros} zeroinitializer }}>"
+        symbol = self.symbol.get_reference()
+        if self._is_code:
+            head = f"define internal void {symbol}() naked nounwind align {ALIGNMENT}"
+            text = f"{head} prologue {placeholder} {{\n  unreachable\n}}"
+        else:  # Unless it is initialized externally, LLVM replaces loads by the zeros.
+            text = f"{symbol} = internal externally_initialized constant {placeholder}, align {ALIGNMENT}"
+        _Definition(module, self._name, text)
+
+    def copy_to(self, room: memoryview) -> None:
+        room[: len(self.marker)] = bytes(len(self.marker))
+        for offset, part in self._parts.values():
+            content = _bytes_of(part)
+            room[offset : offset + content.size] = content.data
+
+
+def to_object_with(text: str, target: Target, attachments: Sequence[Attachment]) -> bytearray:
+    """Compile a module that has the placeholders of these attachments, and fill them."""
+    content = bytearray(backend.to_object(text, target))
+    offsets = [content.index(attachment.marker) for attachment in attachments]
+    for attachment, offset in zip(attachments, offsets, strict=True):
+        attachment.copy_to(memoryview(content)[offset:])
+    return content
+
+
+def _bytes_of(part: bytes | NDArray[Any]) -> NDArray[np.uint8]:
+    if isinstance(part, bytes):
+        return np.frombuffer(part, np.uint8)
+    return np.ascontiguousarray(part).reshape(-1).view(np.uint8)
+
+
+class _Definition(ir.GlobalVariable):  # type: ignore[misc]
+    """One that llvmlite has no way to write."""
+
+    def __init__(self, module: ir.Module, name: str, text: str) -> None:
+        super().__init__(module, LLVM_POINTER, name)
+        self._text = text
+
+    def __str__(self) -> str:
+        return self._text

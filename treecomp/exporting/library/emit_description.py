@@ -1,0 +1,122 @@
+"""The functions by which a library describes itself, and finds the code of a label."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+from llvmlite import ir
+
+from treecomp.compiler.llvm.attachments import Attachment
+from treecomp.compiler.llvm.function import Function
+from treecomp.compiler.llvm.pointers import Index, Pointer
+from treecomp.compiler.llvm.signature import Signature
+from treecomp.compiler.llvm.types import F64, I32, I64, POINTER, U8, U32
+from treecomp.compiler.llvm.values import Value
+from treecomp.exporting.library.contents import Library
+from treecomp.exporting.library.emit_numerals import Numeral, emit_normalize
+from treecomp.exporting.library.interface import INTERFACE_VERSION, NOT_FOUND, TEXT, descriptors
+from treecomp.exporting.library.plan_names import HashTable, plan_hash_table, plan_strings
+from treecomp.exporting.library.tables import FNV_OFFSET, FNV_PRIME, KeyKind
+
+# Both return a code, or NOT_FOUND.
+_LOOK_UP = "treecomp.look_up"
+_LOOK_UP_SIGNATURE = Signature(I64, list=I64, key=POINTER, length=I64)
+_FIND = "treecomp.find"
+_FIND_SIGNATURE = Signature(I64, owner=I64, text=TEXT)
+
+
+def emit_description(module: ir.Module, library: Library, data: Attachment) -> None:
+    def define(suffix: str) -> Function:
+        return Function(
+            module, f"{library.name}_{suffix}", descriptors(library.is_ensemble)[suffix].signature
+        )
+
+    columns = library.row.columns
+    member_names = library.member_names or ()
+    table = plan_hash_table([*(column.labels or () for column in columns), member_names])
+    emit_normalize(module)
+    _emit_look_up(Function(module, _LOOK_UP, _LOOK_UP_SIGNATURE), table, data)
+    _emit_find(Function(module, _FIND, _FIND_SIGNATURE))
+
+    define("interface_version").finish(INTERFACE_VERSION)
+    define("feature_count").finish(len(columns))
+    define("output_count").finish(library.width(raw=False))
+    define("raw_output_count").finish(library.width(raw=True))
+    f = define("feature_name")
+    finish_with_string(f, [column.name for column in columns], f.arguments.feature, data)
+    _emit_code(define("code"), [column.labels is not None for column in columns], data)
+    if library.is_ensemble:
+        define("member_count").finish(len(member_names))
+        f = define("member_name")
+        finish_with_string(f, member_names, f.arguments.member, data)
+        _emit_member_index(define("member_index"), owner=len(columns))
+
+
+def finish_with_string(f: Function, texts: Sequence[object], index: Value, data: Attachment) -> None:
+    """Return that one of the texts, or NULL. `index` is unsigned."""
+    strings = plan_strings(texts)
+    with f.when(index >= len(texts)):
+        f.finish(f.null())
+    f.finish(data.pointer_to(f, strings.characters) + data.pointer_to(f, strings.starts)[index])
+
+
+def _emit_code(f: Function, has_labels: list[bool], data: Attachment) -> None:
+    args = f.arguments
+    with f.when((args.feature >= len(has_labels)) | (args.label.address() == 0)):
+        f.finish(math.nan)
+    with f.when(data.pointer_to(f, np.array(has_labels, np.uint8))[args.feature] != 0):
+        code = f.call(_FIND, _FIND_SIGNATURE, owner=args.feature, text=args.label)
+        f.finish((code != NOT_FOUND).select(code.to(F64), math.nan))
+    numeral = Numeral(f, args.label)
+    with f.when(numeral.exists()):
+        f.finish(numeral.to_float())
+    f.finish(math.nan)
+
+
+def _emit_member_index(f: Function, owner: int) -> None:
+    with f.when(f.arguments.name.address() == 0):
+        f.finish(NOT_FOUND)
+    f.finish(f.call(_FIND, _FIND_SIGNATURE, owner=owner, text=f.arguments.name).to(I32))
+
+
+def _emit_find(f: Function) -> None:
+    """An exact match comes first, and then the number that the text spells."""
+    f.make_internal()
+    args = f.arguments
+
+    def look_up(kind: KeyKind, key: Pointer, length: Index) -> Value:
+        list_number = args.owner * len(KeyKind) + kind
+        code: Value = f.call(_LOOK_UP, _LOOK_UP_SIGNATURE, list=list_number, key=key, length=length)
+        return code
+
+    exact = look_up(KeyKind.TEXT, args.text, f.call_external("strlen", I64, args.text))
+    with f.when(exact != NOT_FOUND):
+        f.finish(exact)
+    numeral = Numeral(f, args.text)
+    with f.when(~numeral.exists()):
+        f.finish(NOT_FOUND)
+    with f.when(numeral.is_whole()):
+        f.finish(look_up(KeyKind.WHOLE_NUMBER, numeral.characters, numeral.length))
+    number = f.stack(F64, 1)
+    number[0] = numeral.to_float()
+    f.finish(look_up(KeyKind.FLOAT, number, F64.itemsize))
+
+
+def _emit_look_up(f: Function, table: HashTable, data: Attachment) -> None:
+    f.make_internal()
+    args = f.arguments
+    state = f.variable((args.list.to(U32) ^ FNV_OFFSET) * FNV_PRIME)
+    with f.range(0, args.length) as index:
+        state.value = (state.value ^ args.key.cast(U8)[index].to(U32)) * FNV_PRIME
+    slot_number = f.variable((state.value ^ (state.value >> 16)).to(I64))
+    with f.loop() as loop:
+        slot = data.pointer_to(f, table.slots).at(slot_number.value & (len(table.slots) - 1))
+        loop.break_unless(slot.code != NOT_FOUND)
+        with f.when((slot.list == args.list) & (slot.key_length == args.length)):
+            key = data.pointer_to(f, table.keys) + slot.key_start
+            with f.when(f.call_external("memcmp", I32, key, args.key, args.length) == 0):
+                f.finish(slot.code)
+        slot_number.value += 1
+    f.finish(NOT_FOUND)

@@ -1,0 +1,88 @@
+"""Write a library's files."""
+
+from __future__ import annotations
+
+import shutil
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+from treecomp.artifact import outputs
+from treecomp.artifact.atomic import atomic_write
+from treecomp.errors import FileError, warn
+from treecomp.exporting.c_sources import source_files
+from treecomp.exporting.library import c_sources, linking
+from treecomp.exporting.library.contents import Library, libraries_of
+from treecomp.exporting.library.objects import compile_objects, object_names
+from treecomp.runtime.members import Members
+
+_EXECUTABLE = 0o777
+
+
+def write_libraries(
+    members: Members, folder: Path, name: str, category_columns: Sequence[str], inputs: Sequence[Path]
+) -> list[Path]:
+    """Return the files. Targets of several platforms get a subfolder each. No input is replaced."""
+    libraries = libraries_of(members, name, category_columns)
+    if len(libraries) == 1:
+        return _write(libraries[0], folder, inputs)
+    return [file for library in libraries for file in _write(library, folder / library.platform, inputs)]
+
+
+def _write(library: Library, folder: Path, inputs: Sequence[Path]) -> list[Path]:
+    header, example = source_files(folder, library.name)
+    texts = {
+        header: c_sources.header(library).encode(),
+        example: c_sources.example(library).encode(),
+        folder / f"lib{library.name}.json": library.to_json(),  # NAME.json may well be an XGBoost model.
+    }
+    library_file = folder / library.file_name
+    part_names = [*object_names(library), *linking.export_lists(library)]
+    outputs.protect_inputs(inputs, [*texts, library_file, *(folder / name for name in part_names)])
+    outputs.make_folder(folder)
+
+    compiler = linking.find_compiler(library)
+    with tempfile.TemporaryDirectory(prefix="treecomp-") as temporary:
+        workshop = Path(temporary)
+        _write_parts(library, workshop)
+        failure = compiler if isinstance(compiler, str) else linking.link(library, compiler, workshop)
+        files = [folder / name for name in part_names] if failure else [library_file]
+        for file in files:
+            _copy(workshop / file.name, file, mode=0o666 if failure else _EXECUTABLE)
+    for file, content in texts.items():
+        outputs.write_file(file, content)
+    if not failure:
+        return [*files, *texts]
+
+    script_name, script = linking.link_script(library)
+    with atomic_write(folder / script_name, mode=_EXECUTABLE) as script_file:
+        script_file.write(script.encode())
+    if not isinstance(compiler, str):
+        raise FileError(f"{library_file} was not linked, as {failure}\n{_remedy(library, folder)}")
+    warn(f"{library_file} was not linked, as {failure}. {_remedy(library, folder)}")
+    return [*files, folder / script_name, *texts]
+
+
+def _write_parts(library: Library, folder: Path) -> None:
+    for name, content in zip(object_names(library), compile_objects(library), strict=True):
+        with atomic_write(folder / name, durable=False) as file:
+            file.write(content)
+    for name, text in linking.export_lists(library).items():
+        outputs.write_file(folder / name, text.encode())
+
+
+def _copy(source: Path, destination: Path, mode: int) -> None:
+    """To a new file: a running service has the old one mapped, and would crash if that were overwritten."""
+    with source.open("rb") as content, atomic_write(destination, mode=mode) as file:
+        shutil.copyfileobj(content, file)
+
+
+def _remedy(library: Library, folder: Path) -> str:
+    stale = (
+        " Until then, the library there is an earlier one." if (folder / library.file_name).exists() else ""
+    )
+    script_name, _ = linking.link_script(library)
+    return (
+        f"Its objects are in {folder}. On {library.platform}, run {script_name} or this command there."
+        f"{stale}\n    {linking.link_command(library)}"
+    )
