@@ -10,7 +10,7 @@ import pytest
 
 import treecomp
 from tests.support.forests import RandomModel, Recipe, assert_same_bits
-from tests.support.requirements import require_program
+from tests.support.requirements import posix_only, require_program
 from treecomp import Target, cli
 from treecomp.portable import members_of
 
@@ -200,6 +200,7 @@ def test_mistakes_are_refused_and_lose_nothing(build, folder, arguments, fault):
     assert contents(folder) == before
 
 
+@posix_only
 @pytest.mark.parametrize(("emit", "file"), [("object", "a.o"), ("asm", "a.s")])
 def test_an_emitted_module_is_complete(build, folder, emit, file):
     assert "a_predict" in build(f"models/a.txt --emit {emit}")

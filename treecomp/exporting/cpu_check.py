@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from llvmlite import ir
 
-from treecomp.compiler.llvm.function import UNIX_X86_CONVENTION, Function
+from treecomp.compiler.llvm.embedded import emit_x86_function
+from treecomp.compiler.llvm.function import Function
 from treecomp.compiler.llvm.signature import Signature
 from treecomp.compiler.llvm.types import I32, I64, U32, PointerTo
 from treecomp.compiler.llvm.values import Value, llvm_type
@@ -58,7 +59,7 @@ def emit_cpu_check(module: ir.Module, name: str, target: Target) -> None:
 
 
 def _emit_probe(module: ir.Module, name: str, target: Target) -> None:
-    _emit_bytes(module, "treecomp.cpuid", _CPUID, _CPUID_CODE)
+    emit_x86_function(module, "treecomp.cpuid", _CPUID, _CPUID_CODE)
     f = Function(module, name, SUPPORTED)
     f.make_internal()
     registers = f.stack(U32, 3)
@@ -82,19 +83,7 @@ def _emit_probe(module: ir.Module, name: str, target: Target) -> None:
         # macOS starts to save the AVX-512 state at its first use.
         needs_zmm = "avx512f" in needed and target.object_format is not ObjectFormat.MACHO
         state = _YMM_STATE | _ZMM_STATE if needs_zmm else _YMM_STATE
-        _emit_bytes(module, "treecomp.xgetbv", _XGETBV, _XGETBV_CODE)
+        emit_x86_function(module, "treecomp.xgetbv", _XGETBV, _XGETBV_CODE)
         f.call_as_on_unix(f.address_of("treecomp.xgetbv", _XGETBV), registers)
         refuse_unless((registers[_EAX] & state) == state)
     f.finish(1)
-
-
-def _emit_bytes(module: ir.Module, name: str, signature: Signature, instructions: dict[str, str]) -> None:
-    """Emit a function of just these instructions, which no optimiser looks into."""
-    code = bytes.fromhex(" ".join(instructions.values()))
-    f = Function(module, name, signature)
-    f.finish()
-    f.make_internal()
-    f.raw.calling_convention = UNIX_X86_CONVENTION
-    # llvmlite sorts attributes, which puts the prologue last, where LLVM wants it.
-    prologue = f'prologue [{len(code)} x i8] c"\\' + code.hex("\\") + '"'
-    set.update(f.raw.attributes, ("naked", "noinline", "optnone", prologue))

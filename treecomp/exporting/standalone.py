@@ -13,22 +13,33 @@ from treecomp.compiler import Plan
 from treecomp.compiler.interface import MATRIX_DRIVER, ColumnType
 from treecomp.compiler.kernels import Kernel, model_kernels
 from treecomp.compiler.llvm.attachments import Attachment, to_object_with
-from treecomp.compiler.llvm.embedded import embed_code, embed_data
+from treecomp.compiler.llvm.embedded import embed_code, embed_data, emit_x86_function
 from treecomp.compiler.llvm.float_mode import ensure_default_float_mode
 from treecomp.compiler.llvm.function import Function, add_string_attribute
 from treecomp.compiler.llvm.module import Emitter, defined_functions, render
 from treecomp.compiler.llvm.pointers import Pointer
 from treecomp.compiler.llvm.scratch import scratch
+from treecomp.compiler.llvm.signature import Signature
 from treecomp.compiler.llvm.types import F32, F64, I32, I64, U8, Type
 from treecomp.compiler.llvm.values import Value
 from treecomp.exporting.cpu_check import emit_cpu_check
 from treecomp.exporting.interface import ROW_TYPES, SUPPORTED, UNSUPPORTED_CPU, predict_signature
 from treecomp.forest import Schema
-from treecomp.targets import Architecture, Target
+from treecomp.targets import Architecture, ObjectFormat, Target
 
 TABLES = "treecomp.tables"
 ROUTES = "treecomp.routes"
 _BASELINE_FEATURES = {Architecture.X86_64: {"sse2"}, Architecture.AARCH64: {"neon"}}
+# On Windows, LLVM calls `__chkstk` to touch each page of a frame of RAX bytes. MinGW's libraries lack it.
+_STACK_PROBE_CODE = {
+    "lea r10, [rsp + 8]": "4c 8d 54 24 08",
+    "mov r11, r10": "4d 89 d3",
+    "sub r11, rax": "49 29 c3",
+    "next: sub r10, 4096": "49 81 ea 00 10 00 00",
+    "test [r10], eax": "41 85 02",
+    "cmp r10, r11": "4d 39 da",
+    "ja next": "77 f1",
+}
 
 
 def render_standalone(name: str, plan: Plan, schema: Schema, target: Target) -> str:
@@ -68,6 +79,8 @@ def render_with_kernels(
     def emit_c_functions(module: ir.Module) -> None:
         kernel_names = {function.name for function in defined_functions(module)}
         emit_cpu_check(module, f"{name}_supported", target)
+        if target.object_format is ObjectFormat.COFF:
+            emit_x86_function(module, "__chkstk", Signature(), _STACK_PROBE_CODE)
         for emit in entries:
             emit(module)
         for function in defined_functions(module):

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from llvmlite import ir
 
+from treecomp.compiler.llvm.function import UNIX_X86_CONVENTION, Function
 from treecomp.compiler.llvm.pointers import LLVM_POINTER
+from treecomp.compiler.llvm.signature import Signature
 from treecomp.compiler.llvm.types import ALIGNMENT, U8
 from treecomp.compiler.llvm.values import llvm_type
 
@@ -26,6 +28,20 @@ def embed_code(module: ir.Module, name: str, content: bytes) -> ir.Value:
     function = _MachineCode(module, name, content)
     function.type = LLVM_POINTER
     return function
+
+
+def emit_x86_function(
+    module: ir.Module, name: str, signature: Signature, instructions: dict[str, str]
+) -> None:
+    """Emit a function of just these instructions, which no optimiser looks into."""
+    code = bytes.fromhex(" ".join(instructions.values()))
+    f = Function(module, name, signature)
+    f.finish()
+    f.make_internal()
+    f.raw.calling_convention = UNIX_X86_CONVENTION
+    # llvmlite sorts attributes, which puts the prologue last, where LLVM wants it.
+    prologue = f'prologue [{len(code)} x i8] c"\\' + code.hex("\\") + '"'
+    set.update(f.raw.attributes, ("naked", "noinline", "optnone", prologue))
 
 
 class _MachineCode(ir.Function):  # type: ignore[misc]

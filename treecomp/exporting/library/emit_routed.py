@@ -109,7 +109,7 @@ def _score_runs(
             end.value += 1
             rows.break_unless(end.value < row_count.at_most(start + part_rows))
             rows.break_unless(args.members[memory.order[end.value]] == member)
-        status.value |= f.call(
+        part_status: Value = f.call(
             _SCORE_PART,
             _SCORE_PART_SIGNATURE,
             member_number=member.to(I64),
@@ -122,6 +122,7 @@ def _score_runs(
             columns=memory.columns,
             results=memory.results,
         )
+        status.value |= part_status
     return status.value
 
 

@@ -17,7 +17,7 @@ from treecomp.compiler.llvm.function import Function
 from treecomp.compiler.llvm.pointers import Pointer
 from treecomp.compiler.llvm.scratch import Arrays, scratch
 from treecomp.compiler.llvm.signature import Signature
-from treecomp.compiler.llvm.types import F64, I32, I64, U8, PointerTo
+from treecomp.compiler.llvm.types import BOOL, F64, I32, I64, U8, PointerTo
 from treecomp.compiler.llvm.values import Value
 from treecomp.exporting.library.emit_members import convert, locate_member, result_width
 from treecomp.exporting.library.interface import ENSEMBLE_PREDICTORS, INVALID_ARGUMENT
@@ -54,12 +54,13 @@ def emit_tile_predictors(
 class _Combiner:
     def __init__(self, f: Function, plan: EnsemblePlan, kernels: Mapping[str, str]) -> None:
         self._f = f
-        self._args = f.arguments
         self._plan = plan
         self._kernels = kernels
 
     def emit(self) -> None:
-        f, args, plan = self._f, self._args, self._plan
+        f = self._f
+        args = f.arguments
+        plan = self._plan
         f.make_internal()
         ensure_default_float_mode(f)
         total_weight = self._checked_total_weight()
@@ -86,12 +87,14 @@ class _Combiner:
     def _weight(self, number: Value) -> Value:
         f = self._f
         weight = f.variable(f.constant(1, F64))
-        with f.when(self._args.weights.address() != 0):
-            weight.value = self._args.weights[number]
+        weights: Pointer = f.arguments.weights
+        with f.when(weights.address() != 0):
+            weight.value = weights[number]
         return weight.value
 
     def _checked_total_weight(self) -> Value:
-        f, args = self._f, self._args
+        f = self._f
+        args = f.arguments
         member_count = len(self._plan.members)
         total = f.variable(f.constant(member_count, F64))
         with f.when(args.weights.address() != 0):
@@ -103,12 +106,13 @@ class _Combiner:
         return total.value
 
     def _sharing_pays(self) -> Value:
-        f, shared = self._f, self._plan.shared
-        saved_cycles = f.variable(f.constant(0, F64))
+        f = self._f
+        shared = self._plan.shared
         if shared is None:
-            return saved_cycles.value > 0
+            return f.constant(0, BOOL)
+        saved_cycles = f.variable(f.constant(0, F64))
         by_member = self._plan.data.pointer_to(f, shared.saved_cycles)
-        with f.when(self._args.count >= FEWEST_ROWS), f.range(0, len(self._plan.members)) as number:
+        with f.when(f.arguments.count >= FEWEST_ROWS), f.range(0, len(self._plan.members)) as number:
             saved_cycles.value += (self._weight(number) != 0).select(by_member[number], 0)
         return saved_cycles.value > search_cycles(shared.channels)
 
@@ -135,9 +139,10 @@ class _Combiner:
         return listed.value
 
     def _stage(self, memory: SimpleNamespace, first_row: Value, row_count: Value) -> Value:
-        f, plan = self._f, self._plan
+        f = self._f
+        plan = self._plan
         readings = plan.data.pointer_to(f, plan.readings)
-        rows = self._args.rows + first_row * plan.feature_count
+        rows = f.arguments.rows + first_row * plan.feature_count
         with f.range(0, plan.unchanged_count) as column:
             memory.columns.at(column).store(
                 address=(rows + readings.at(column).feature).address(),
@@ -162,7 +167,8 @@ class _Combiner:
         return status
 
     def _rank(self, memory: SimpleNamespace, row_count: Value) -> None:
-        f, plan = self._f, self._plan
+        f = self._f
+        plan = self._plan
         if plan.shared is None:
             return
         f.call(
@@ -180,7 +186,9 @@ class _Combiner:
     def _score(
         self, memory: SimpleNamespace, member_count: Value, first_row: Value, row_count: Value, divisor: Value
     ) -> Value:
-        f, args, plan = self._f, self._args, self._plan
+        f = self._f
+        args = f.arguments
+        plan = self._plan
         width = result_width(f, plan)
         out = args.out + first_row * width
         adds = args.combination != _Combination.EACH
