@@ -76,10 +76,6 @@ def _race(name: str, folder: Path, ensemble: treecomp.Ensemble, data: Any) -> It
             partial(ensemble.predict_mean, batch),
             partial(_call, library.model_predict_mean, rows[:BATCH_ROWS], None),
         ),
-        "mean of one row": (
-            partial(ensemble.predict_mean, data[:1]),
-            partial(_call, library.model_predict_mean, rows[:1], None),
-        ),
         "routed": (
             partial(ensemble.predict_routed, data, members),
             partial(_call, library.model_predict_routed, rows, members.ctypes),

@@ -13,7 +13,6 @@ from treecomp.artifact.stored_model import StoredModel
 from treecomp.cache.sources import files_by_name
 from treecomp.ensemble import Ensemble, compile_many
 from treecomp.errors import InputError
-from treecomp.exporting import c_sources
 from treecomp.exporting.module import Module, c_name, modules_of
 from treecomp.loading import load
 from treecomp.model import Model, compile
@@ -87,6 +86,8 @@ def write_modules(
     models: Sequence[tuple[str, StoredModel]], folder: Path, inputs: Sequence[Path]
 ) -> list[tuple[Module, list[Path]]]:
     """Write an object, a header and an example for each model and target."""
+    from treecomp.exporting import c_sources  # It loads the IR builder.
+
     written = [
         (module, [folder / module.object_file_name, *c_sources.source_files(folder, module.name)])
         for module in modules_of(models)

@@ -43,7 +43,8 @@ def sources():
     frame.loc[::4, "the */ année"] = 0.5
     settings = {"n_estimators": 5, "missing": 0.5, "enable_categorical": True, "n_jobs": 1}
     yield "extreme", xgboost.XGBRegressor(**settings).fit(frame, make_target(frame))
-    yield "histogram", HistGradientBoostingRegressor(max_iter=5).fit(frame, make_target(frame))
+    histogram = HistGradientBoostingRegressor(max_iter=5, categorical_features="from_dtype")
+    yield "histogram", histogram.fit(frame, make_target(frame))
     plain = with_other_columns(frame, 7)[["region", "age"]]
     yield "forest", RandomForestRegressor(3, max_depth=5, random_state=0).fit(plain, make_target(plain))
     yield "constant", train_lightgbm(frame[["age"]], np.ones(len(frame)))
