@@ -1,6 +1,8 @@
 """Development tasks. `nox` runs the checks; `nox -l` lists every task. Arguments after `--` are passed on."""
 
 import os
+import shutil
+import sys
 from pathlib import Path
 
 import nox
@@ -12,15 +14,27 @@ nox.options.reuse_venv = "yes"
 PROJECT = nox.project.load_toml("pyproject.toml")["project"]
 PYTEST = ("-m", "pytest", "--numprocesses=auto", "--maxprocesses=4", "--dist=loadfile", "-rfE")
 NOT_SLOW = ("-m", "not slow")
-# The tests of the layers that call llvmlite or the system, or that rely on NumPy's layout in memory.
-CORE_TESTS = (
+CORPUS_TESTS = (
     "tests/importers/test_corpus.py",
     "tests/importers/catboost/test_corpus.py",
     "tests/importers/sklearn/test_corpus.py",
+)
+# With those, the tests of the layers that call llvmlite or the system, or rely on NumPy's layout in memory.
+CORE_TESTS = (
+    *CORPUS_TESTS,
     "tests/test_model.py",
     "tests/test_portable.py",
     "tests/runtime",
     "tests/process/test_float_mode.py",
+    # These compile or plan for long, and would show nothing new.
+    "--deselect=tests/importers/test_corpus.py::test_forest",
+    "--deselect=tests/test_portable.py::test_equal_inputs_give_equal_artifacts",
+    "--deselect=tests/runtime/ensemble/test_ranks.py::test_a_union_of_over_65535_thresholds",
+)
+ARM_TESTS = (
+    *CORE_TESTS,
+    "--deselect=tests/test_model.py::test_predicting_after_a_fork",  # qemu 7 aborts at the child's thread.
+    "--deselect=tests/runtime/ensemble/test_shap.py",  # Its kernels take a minute to compile there.
 )
 # With those, what meets Windows' files, processes and consoles.
 WINDOWS_TESTS = (
@@ -32,13 +46,15 @@ WINDOWS_TESTS = (
     "tests/cli/test_predict.py",
     "tests/cli/test_doctor.py",
 )
-ARM_TESTS = (
-    *CORE_TESTS,
-    "--deselect=tests/test_model.py::test_predicting_after_a_fork",  # qemu 7 aborts at the child's thread.
-    "--deselect=tests/test_portable.py::test_equal_inputs_give_equal_artifacts",  # It compiles for long.
+SLOW_UNDER_WINE = ("-k", "not (ctrl_c or sixteen or the_cap_holds or are_judged or x86-64-)")
+# The oldest trainers' own objects. XGBoost's have no labels, which the core tests need.
+OLDEST_TRAINER_TESTS = (
+    "tests/importers/test_live_objects.py",
+    "tests/importers/sklearn/test_answers.py",
+    "tests/importers/catboost/test_models.py::test_random_models",
 )
-OLDEST_TESTS = (*CORE_TESTS, "tests/cli/test_predict.py", "tests/cli/test_doctor.py")
-OLDEST_RAY_TESTS = ("tests/ray/test_on_ray.py", "-k", "growing or the_python_of_the_page")
+OLDEST_RAY_TESTS = ("tests/ray/test_on_ray.py", "-k", "a_running_call or the_python_of_the_page")
+XGBOOST_WITH_LABELS = "xgboost-cpu==3.1.*" if sys.platform == "linux" else "xgboost==3.1.*"
 # What those tests import, besides the package's own dependencies.
 CORE_PACKAGES = (
     *("pytest", "pytest-xdist", "hypothesis", "cloudpickle", "joblib", "pandas", "polars", "scipy"),
@@ -91,8 +107,13 @@ def oldest(session):
         bounds += requirements if extra != "test" else []
     session.install("-e", ".[test]", *(bound.replace(">=", "==") for bound in bounds))
     session.run("treecomp", "--help", silent=True)
-    for tests in [session.posargs] if session.posargs else [(*NOT_SLOW, *OLDEST_TESTS), OLDEST_RAY_TESTS]:
-        session.run("python", *PYTEST, *tests)
+    if session.posargs:
+        session.run("python", *PYTEST, *session.posargs)
+        return
+    session.run("python", *PYTEST, *OLDEST_TRAINER_TESTS)
+    session.install("--no-deps", XGBOOST_WITH_LABELS)
+    session.run("python", *PYTEST, *NOT_SLOW, *CORE_TESTS, "tests/cli/test_predict.py")
+    session.run("python", *PYTEST, *OLDEST_RAY_TESTS)
 
 
 @nox.session(default=False)
@@ -115,7 +136,7 @@ def arm(session):
     ray_release = session.run("python", "-c", "import ray; print(ray.__version__)", silent=True).strip()
     folder = make_python(session, "arm", f"ray=={ray_release}")
     python = str(folder / "bin/emulated-python")
-    cache = str(folder / "cache")
+    cache = os.environ.get("TREECOMP_TESTS_CACHE", str(folder / "cache"))
     session.run("python", "-m", "tests.systems.precompile", "aarch64", env={"TREECOMP_CACHE_DIR": cache})
     tests = session.posargs or ARM_TESTS
     session.run(python, *PYTEST, *NOT_SLOW, *tests, env={"TREECOMP_TESTS_CACHE": cache}, external=True)
@@ -132,12 +153,14 @@ def windows(session):
         return
     session.install("-e", ".", *CORE_PACKAGES, "uv")
     python = str(make_python(session, "windows") / "emulated-python")
-    session.run(python, *PYTEST, *NOT_SLOW, *tests, external=True)
+    session.run(python, *PYTEST, *NOT_SLOW, *SLOW_UNDER_WINE, *tests, external=True)
     run_beside(session, python, "test_arrival.py", "test_windows_export.py")
 
 
 def make_python(session, system, *packages):
     """Return the folder of a Python of that system, which has the core tests' packages."""
+    if not shutil.which("micromamba"):
+        session.error("That Python comes from conda-forge. Install micromamba, and put it on the path.")
     # A Python just below the environment would take that for its own.
     folder = Path(session.virtualenv.location) / "systems" / system
     requirements = (*PROJECT["dependencies"], *CORE_PACKAGES, *packages)

@@ -17,10 +17,11 @@ jobs:
       fail-fast: false
       matrix:
         include:
-          - { os: ubuntu-24.04, python: "3.11", tasks: lint types oldest, strict: "1" }
+          - { os: ubuntu-24.04, python: "3.11", tasks: lint types wheels oldest mcjit, strict: "1" }
           - { os: ubuntu-24.04, python: "3.13", tasks: tests, strict: "1" }
           - { os: ubuntu-24.04-arm, python: "3.12", tasks: tests }
           - { os: macos-15, python: "3.12", tasks: tests }
+          - { os: windows-2025, python: "3.12", tasks: windows }
     steps:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5

@@ -7,6 +7,7 @@ from typing import Any
 from treecomp.errors import InputError, warn
 from treecomp.inputs import Rows
 from treecomp.inputs.dicts import DictRows
+from treecomp.inputs.object_matrix import ObjectRows
 from treecomp.inputs.shared_codes import conflicting_codes
 from treecomp.ray.methods import ShardOptions, split_options, weighted_members
 from treecomp.ray.routing import open_routed
@@ -22,8 +23,8 @@ def open_call(members: Members, method: str, X: Any, options: Options) -> tuple[
     data = open_input(X, members.schemas, options["columns"])
     if members.names is not None:
         _warn_of_conflicting_codes(members, method, data.rows, options)
-    elif isinstance(data.rows, DictRows):  # Here an error gives the row's number in the whole.
-        data.rows.match(members.schemas[0], options["columns"], None)
+    elif isinstance(data.rows, DictRows | ObjectRows):  # Here an error gives the row's number in the whole.
+        data.rows.select(members.schemas[0], (), options["columns"])
     return data, split_options(options, members, data.rows.count)
 
 

@@ -5,18 +5,18 @@ from __future__ import annotations
 import functools
 import inspect
 import threading
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from numbers import Integral
 from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, overload
 
+import numpy as np
 import ray
 
 from treecomp.compiler import Task
 from treecomp.description import Categories, all_feature_names
 from treecomp.ensemble import Ensemble
 from treecomp.errors import ClusterError, IncompatibleTargetError, InputError
-from treecomp.inputs.dicts import is_list_of_dicts
 from treecomp.model import Model
 from treecomp.portable import members_of
 from treecomp.process.cpus import thread_count
@@ -96,9 +96,10 @@ class Deployment(Generic[Compiled]):
             return self._score_shards(method, task, X, n_jobs, options)
         except InputError as error:
             fault = error
-        # An error about dicts gives a row's number, which a worker counts from the start of its shard.
-        # So the ensemble finds the fault again here. A model's dicts were checked before they were sent.
-        if isinstance(self._model, Ensemble) and (is_list_of_dicts(X) or isinstance(X, Mapping)):
+        # An error about Python objects gives a row's number, which a worker counts from its shard's start.
+        # So the ensemble finds the fault again here. A model's were checked before they were sent.
+        holds_objects = isinstance(X, Sequence | Mapping) or (isinstance(X, np.ndarray) and X.dtype == object)
+        if isinstance(self._model, Ensemble) and holds_objects:
             with suppress(IncompatibleTargetError):
                 getattr(self._model, method)(X, n_jobs=n_jobs, **options)
         raise fault

@@ -125,6 +125,8 @@ FAULTS = [
     ("lightgbm", "predict", ROWS[:, :3], {}),
     ("lightgbm", "predict", "rows.csv", {}),
     ("lightgbm", "predict", [*ROWS.tolist(), [1, None, "x", 2]], {}),
+    ("ensemble", "predict_mean", [*ROWS.tolist(), [1, None, "x", 2]], {}),
+    ("ensemble", "predict", np.array([*ROWS.tolist(), [1, None, "x", 2]], object), {}),
     ("lightgbm", "predict", ROWS, {"base_margin": MARGINS}),
     ("lightgbm", "predict", ROWS, {"columns": "guess"}),
     ("lightgbm", "predict", ROWS, {"n_jobs": 0}),
