@@ -50,6 +50,8 @@ def test_predict(saved, tmp_path, suffix):
     [
         ("level", "1.0", "has been a float"),
         ("kind", "kind 3 ", "spaces around it"),
+        ("kind", "kind\xa03", "no-break or invisible space"),
+        ("kind", "kind\u200b 3", "no-break or invisible space"),
         ("kind", "NA", "a missing value"),
         ("level", "TRUE", "a boolean"),
         ("flag", "e\N{COMBINING ACUTE ACCENT}0", "accents"),

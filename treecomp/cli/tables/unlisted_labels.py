@@ -16,6 +16,7 @@ from treecomp.errors import InputError
 from treecomp.inputs.labels import Encoding
 
 _WHOLE_DECIMAL = r"^[-+]?[0-9]+([.,]0*|([.,][0-9]*)?[eE]\+?[0-9]+)$"
+_UNUSUAL_SPACE = r"[\x{A0}\x{AD}\x{2000}-\x{200B}\x{202F}\x{FEFF}]"
 
 
 class UnlistedLabelReader:
@@ -59,6 +60,7 @@ def _first_doubt(texts: pa.Array) -> tuple[int, str] | None:
         "looks like a boolean, which is the label 1 or 0": pc.is_in(lowercase, pa.array(sorted(TRUTH_WORDS))),
         "looks like a whole number that has been a float": pc.match_substring_regex(texts, _WHOLE_DECIMAL),
         "has spaces around it": pc.not_equal(pc.utf8_trim_whitespace(texts), texts),
+        "has a no-break or invisible space": pc.match_substring_regex(texts, _UNUSUAL_SPACE),
     }
     for resemblance, applies in doubts.items():
         if (index := pc.index(applies, True).as_py()) >= 0:
