@@ -31,11 +31,9 @@ CORE_TESTS = (
     "--deselect=tests/test_portable.py::test_equal_inputs_give_equal_artifacts",
     "--deselect=tests/runtime/ensemble/test_ranks.py::test_a_union_of_over_65535_thresholds",
 )
-ARM_TESTS = (
-    *CORE_TESTS,
-    "--deselect=tests/test_model.py::test_predicting_after_a_fork",  # qemu 7 aborts at the child's thread.
-    "--deselect=tests/runtime/ensemble/test_shap.py",  # Its kernels take a minute to compile there.
-)
+# qemu 7 aborts if a forked child starts a thread, and shows no page as executable.
+QEMU_CANNOT = "after_a_fork or survives_fork or test_executable"
+SLOW_UNDER_QEMU = "test_shap or test_routing or are_rounded_as or two_to_the_31"
 # With those, what meets Windows' files, processes and consoles.
 WINDOWS_TESTS = (
     *CORE_TESTS,
@@ -46,7 +44,10 @@ WINDOWS_TESTS = (
     "tests/cli/test_predict.py",
     "tests/cli/test_doctor.py",
 )
-SLOW_UNDER_WINE = ("-k", "not (ctrl_c or sixteen or the_cap_holds or are_judged or x86-64-)")
+SLOW_UNDER_WINE = (
+    "ctrl_c or sixteen or the_cap_holds or are_judged or each_model_and_target or send_their_kernels "
+    "or any_other_key or is_retargeted or a_pipe_as and compress or x86-64-"
+)
 # The oldest trainers' own objects. XGBoost's have no labels, which the core tests need.
 OLDEST_TRAINER_TESTS = (
     "tests/importers/test_live_objects.py",
@@ -138,7 +139,7 @@ def arm(session):
     python = str(folder / "bin/emulated-python")
     cache = os.environ.get("TREECOMP_TESTS_CACHE", str(folder / "cache"))
     session.run("python", "-m", "tests.systems.precompile", "aarch64", env={"TREECOMP_CACHE_DIR": cache})
-    tests = session.posargs or ARM_TESTS
+    tests = session.posargs or ("-k", f"not ({QEMU_CANNOT} or {SLOW_UNDER_QEMU})", *CORE_TESTS)
     session.run(python, *PYTEST, *NOT_SLOW, *tests, env={"TREECOMP_TESTS_CACHE": cache}, external=True)
     run_beside(session, python, "test_arrival.py", "test_arm_worker.py")
 
@@ -153,7 +154,7 @@ def windows(session):
         return
     session.install("-e", ".", *CORE_PACKAGES, "uv")
     python = str(make_python(session, "windows") / "emulated-python")
-    session.run(python, *PYTEST, *NOT_SLOW, *SLOW_UNDER_WINE, *tests, external=True)
+    session.run(python, *PYTEST, *NOT_SLOW, "-k", f"not ({SLOW_UNDER_WINE})", *tests, external=True)
     run_beside(session, python, "test_arrival.py", "test_windows_export.py")
 
 

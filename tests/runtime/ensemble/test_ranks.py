@@ -45,7 +45,8 @@ def train(rows, label, rounds, **settings):
 @pytest.fixture(scope="module")
 def mixed():
     """Both libraries, every kind of threshold and of missing value, category sets and linear leaves."""
-    kinds = [{}, {"thresholds": 3}, {"leaves": 200, "thresholds": 600}, {"categories": 9}, {"linear": True}]
+    linear = {"linear": treecomp.Target.host().architecture == "x86-64"}  # LightGBM rounds otherwise on ARM.
+    kinds = [{}, {"thresholds": 3}, {"leaves": 200, "thresholds": 600}, {"categories": 9}, linear]
     made = [RandomModel(Recipe(seed, features=10, **kinds[seed % 5])) for seed in range(30)]
     made.append(RandomModel(Recipe(30, features=10, leaves=1)))
     sources = [each.lightgbm_text() for each in made]
