@@ -55,7 +55,7 @@ OLDEST_TRAINER_TESTS = (
     "tests/importers/catboost/test_models.py::test_random_models",
 )
 OLDEST_RAY_TESTS = ("tests/ray/test_on_ray.py", "-k", "a_running_call or the_python_of_the_page")
-XGBOOST_WITH_LABELS = "xgboost-cpu==3.1.*" if sys.platform == "linux" else "xgboost==3.1.*"
+XGBOOST_WITH_LABELS = "xgboost-cpu>=3.2" if sys.platform == "linux" else "xgboost>=3.2"
 # What those tests import, besides the package's own dependencies.
 CORE_PACKAGES = (
     *("pytest", "pytest-xdist", "hypothesis", "cloudpickle", "joblib", "pandas", "polars", "scipy"),
