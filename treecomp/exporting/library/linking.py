@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import shlex
 import shutil
 import subprocess
 from pathlib import Path
@@ -16,31 +15,42 @@ from treecomp.targets import ObjectFormat, Target
 _COMPILERS = "cc", "gcc", "clang"
 
 
-def find_compiler(library: Library) -> list[str] | str:
-    """Return the command of one that can link the library, or else the reason why there is none."""
+class LinkError(Exception):
+    """Its text continues the sentence "The library was not linked, as ..."."""
+
+
+class NoLinkerError(LinkError):
+    """Nothing here could link it, which is no fault."""
+
+
+def link(library: Library, folder: Path) -> None:
+    """Make the library in the folder that has its objects."""
     if library.targets[0].triple != Target.host().triple:
-        return f"it is for {library.platform}"
-    if "CC" not in os.environ:
-        found = [compiler for compiler in _COMPILERS if shutil.which(compiler)]
-        return found[:1] or "there is no C compiler here"
-    setting = os.environ["CC"]
-    command = [setting] if shutil.which(setting) else setting.split()  # Such as "ccache cc".
-    return command if command and shutil.which(command[0]) else f"CC={shlex.quote(setting)} names no program"
-
-
-def link(library: Library, compiler: list[str], folder: Path) -> str | None:
-    """Make the library in the folder that has its objects. Return what went wrong, if anything."""
-    program = Path(shutil.which(compiler[0]) or "").absolute()  # It is run from another folder.
-    command = [str(program), *compiler[1:], *_arguments(library)]
+        raise NoLinkerError(f"it is for {library.platform}.")
+    compiler = _find_compiler()
+    command = [*compiler, *_arguments(library)]
     try:
         result = subprocess.run(command, cwd=folder, capture_output=True, text=True, errors="replace")
     except OSError as error:
-        return f"{compiler[0]} cannot be run: {error.strerror}"
+        raise LinkError(f"{compiler[0]} cannot be run: {error.strerror}.") from error
     if result.returncode or not (folder / library.file_name).exists():
-        return (
-            f"{compiler[0]} ended with status {result.returncode}:\n{result.stdout}{result.stderr}".rstrip()
-        )
-    return None
+        output = f"{result.stdout}{result.stderr}".rstrip()
+        raise LinkError(f"{compiler[0]} ended with status {result.returncode}:\n{output}")
+
+
+def _find_compiler() -> list[str]:
+    """Return its command, with an absolute path, since it is run from another folder."""
+    setting = os.environ.get("CC")
+    if setting is None:
+        candidates = [[compiler] for compiler in _COMPILERS]
+    else:
+        candidates = [[setting], setting.split() or [""]]  # A path with spaces, or such as "ccache cc".
+    for program, *options in candidates:
+        if path := shutil.which(program):
+            return [str(Path(path).absolute()), *options]
+    raise NoLinkerError(
+        "there is no C compiler here." if setting is None else f"CC={setting!r} is no program."
+    )
 
 
 def link_command(library: Library) -> str:

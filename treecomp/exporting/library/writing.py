@@ -41,26 +41,27 @@ def _write(library: Library, folder: Path, inputs: Sequence[Path]) -> list[Path]
     outputs.protect_inputs(inputs, [*texts, library_file, *(folder / name for name in part_names)])
     outputs.make_folder(folder)
 
-    compiler = linking.find_compiler(library)
+    failure = None
     with tempfile.TemporaryDirectory(prefix="treecomp-") as temporary:
-        workshop = Path(temporary)
-        _write_parts(library, workshop)
-        failure = compiler if isinstance(compiler, str) else linking.link(library, compiler, workshop)
-        files = [folder / name for name in part_names] if failure else [library_file]
-        for file in files:
-            _copy(workshop / file.name, file, mode=0o666 if failure else _EXECUTABLE)
+        scratch = Path(temporary)
+        _write_parts(library, scratch)
+        try:
+            linking.link(library, scratch)
+        except linking.LinkError as error:
+            failure = error
+            files = [_copy(scratch / name, folder) for name in part_names]
+            files.append(_write_script(library, folder))
+        else:
+            files = [_copy(scratch / library.file_name, folder)]
     for file, content in texts.items():
         outputs.write_file(file, content)
-    if not failure:
-        return [*files, *texts]
 
-    script_name, script = linking.link_script(library)
-    with atomic_write(folder / script_name, mode=_EXECUTABLE) as script_file:
-        script_file.write(script.encode())
-    if not isinstance(compiler, str):
-        raise FileError(f"{library_file} was not linked, as {failure}\n{_remedy(library, folder)}")
-    warn(f"{library_file} was not linked, as {failure}. {_remedy(library, folder)}")
-    return [*files, folder / script_name, *texts]
+    if failure is not None:
+        message = f"{library_file} was not linked, as {failure}\n{_remedy(library, folder)}"
+        if not isinstance(failure, linking.NoLinkerError):
+            raise FileError(message) from failure
+        warn(message)
+    return [*files, *texts]
 
 
 def _write_parts(library: Library, folder: Path) -> None:
@@ -71,18 +72,24 @@ def _write_parts(library: Library, folder: Path) -> None:
         outputs.write_file(folder / name, text.encode())
 
 
-def _copy(source: Path, destination: Path, mode: int) -> None:
+def _copy(source: Path, folder: Path) -> Path:
     """To a new file: a running service has the old one mapped, and would crash if that were overwritten."""
-    with source.open("rb") as content, atomic_write(destination, mode=mode) as file:
+    destination = folder / source.name
+    with source.open("rb") as content, atomic_write(destination, mode=source.stat().st_mode) as file:
         shutil.copyfileobj(content, file)
+    return destination
+
+
+def _write_script(library: Library, folder: Path) -> Path:
+    name, text = linking.link_script(library)
+    with atomic_write(folder / name, mode=_EXECUTABLE) as file:
+        file.write(text.encode())
+    return folder / name
 
 
 def _remedy(library: Library, folder: Path) -> str:
-    stale = (
-        " Until then, the library there is an earlier one." if (folder / library.file_name).exists() else ""
-    )
     script_name, _ = linking.link_script(library)
-    return (
-        f"Its objects are in {folder}. On {library.platform}, run {script_name} or this command there."
-        f"{stale}\n    {linking.link_command(library)}"
-    )
+    remedy = f"Its objects are in {folder}. On {library.platform}, run {script_name} or this command there."
+    if (folder / library.file_name).exists():
+        remedy += " Until then, the library there is an earlier one."
+    return f"{remedy}\n    {linking.link_command(library)}"
