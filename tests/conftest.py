@@ -15,5 +15,5 @@ def _own_cache(tmp_path_factory):
     base = tmp_path_factory.getbasetemp()
     with pytest.MonkeyPatch.context() as patch:
         shared = base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
-        patch.setenv("TREECOMP_CACHE_DIR", os.environ.get("TREECOMP_TESTS_CACHE", str(shared / "cache")))
+        patch.setenv("TREECOMP_CACHE_DIR", os.environ.get("TREECOMP_TESTS_CACHE") or str(shared / "cache"))
         yield

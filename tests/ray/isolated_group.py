@@ -62,6 +62,7 @@ class GroupCollector(pytest.Collector):
         # Once only the inner session holds its end, its death shows here as the end of the connection.
         with inner_end, self._log.open("w") as log:
             variables = {CONNECTION_VARIABLE: inner_end.fileno(), "PYTEST_ADDOPTS": ""}
+            variables["TREECOMP_TESTS_CACHE"] = ""  # The tests count the entries in the driver's cache.
             self._process = enter(
                 start_isolated(command, variables, cwd=ROOT, stdout=log, pass_fds=[inner_end.fileno()])
             )
