@@ -75,6 +75,15 @@ class Dictionary:
             warn(f"Column {self._name!r} holds {findings[0].warning}")
 
 
+def quiet_code(reading: Reading, value: Any) -> float | None:
+    """A value's code. None unless it is sure that `Dictionary.recode` has no error or warning for it."""
+    assert reading.encoding is not None
+    code, error, warning = reading.encoding.find(value)
+    if error or warning or (not reading.encoding.codebook.takes_numbers and is_number(value)):
+        return None
+    return math.nan if code == reading.missing_value else code
+
+
 def recode_numbers(name: str, numbers: Values, is_present: Values | None, reading: Reading) -> Values:
     """Take plain numbers or booleans as labels."""
     distinct, indices = _factorize(numbers)

@@ -12,15 +12,15 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
 from treecomp.forest import Array
 from treecomp.inputs import Request, Rows
 from treecomp.inputs.frame import FrameRows
-from treecomp.inputs.labels import Encoding, is_number
+from treecomp.inputs.labels import Encoding
 from treecomp.inputs.open_codebooks import GrowingCodebook
+from treecomp.inputs.recoding import quiet_code
 from treecomp.inputs.request import Reading
 
 UNREAD = 0  # The reading's number for a row whose member has no labels in the column.
@@ -95,7 +95,7 @@ class RoutedLabels:
             code = (
                 None
                 if reading_number == UNREAD
-                else _code(self._readings[reading_number], values.values[value_number])
+                else quiet_code(self._readings[reading_number], values.values[value_number])
             )
             if code is None and reading_number != UNREAD:
                 is_reported[index] = True
@@ -108,12 +108,3 @@ class RoutedLabels:
 def _tags(pairs: Array) -> Array:
     tags: Array = (pairs >> _CACHE_BITS) + 1
     return tags
-
-
-def _code(reading: Reading, value: Any) -> float | None:
-    """None unless it is sure that the general path has nothing to say."""
-    assert reading.encoding is not None
-    code, error, warning = reading.encoding.find(value)
-    if error or warning or (not reading.encoding.codebook.takes_numbers and is_number(value)):
-        return None
-    return math.nan if code == reading.missing_value else code

@@ -16,10 +16,13 @@ from treecomp.compiler.ensemble.tables import SCORE_MEMBERS, STAGE_COLUMNS
 from treecomp.errors import InputError, warn
 from treecomp.forest import Array, starts
 from treecomp.inputs import Matching, Request, Rows, Unseen
+from treecomp.inputs.frame import FrameRows
 from treecomp.inputs.shared_codes import conflicting_codes
 from treecomp.inputs.sparse import CsrRows
+from treecomp.runtime.ensemble.label_tables import label_tables
 from treecomp.runtime.ensemble.member_table import describe_members, limit_fetching
 from treecomp.runtime.ensemble.ranks import FEWEST_ROWS, SharedBinning, TileRanker
+from treecomp.runtime.ensemble.staging import Stager
 from treecomp.runtime.linked_kernel import check_status, divide_rows, row_seconds
 from treecomp.runtime.members import Members, common_width
 from treecomp.runtime.threads import run_spans
@@ -37,7 +40,7 @@ class _Selection(NamedTuple):
     """The members that a call runs, and what they read."""
 
     member_table: Array
-    requests: tuple[Request, ...]  # One for each staged column.
+    stager: Stager
     column_numbers: Array
     row_seconds: float
     ranker: TileRanker | None = None
@@ -70,7 +73,6 @@ class TileScorer:
         # Each distinct request is one staged column. `_column_numbers` lists those of each member in turn.
         staged: dict[Request, int] = {}
         numbers = [staged.setdefault(each, len(staged)) for requests in member_requests for each in requests]
-        self._requests = tuple(staged)
         self._column_numbers = np.array(numbers, np.int64)
         self._column_counts = np.array([len(requests) for requests in member_requests])
         self._most_columns = int(self._column_counts.max())
@@ -85,6 +87,8 @@ class TileScorer:
         self._binning = SharedBinning(self._kernels, first_columns, self._column_numbers)
         addresses = self._kernels[0].addresses
         self._stage_columns = STAGE_COLUMNS.bind(addresses["ensemble_stage"])
+        tables = label_tables(tuple(staged)) if isinstance(rows, FrameRows) else []
+        self._stager = Stager(self._stage_columns, tuple(staged), tables)
         self._score_members = SCORE_MEMBERS.bind(addresses["ensemble"])
 
     @property
@@ -94,9 +98,8 @@ class TileScorer:
     def reading_matrix(self, column_of: Mapping[Request, int]) -> TileScorer:
         """The same scorer for a matrix in which those columns hold each request's numbers or codes."""
         scorer = copy.copy(self)
-        scorer._requests = tuple(
-            Request(column_of[request], request.reading.of_codes()) for request in self._requests
-        )
+        requests = [Request(column_of[each], each.reading.of_codes()) for each in self._stager.requests]
+        scorer._stager = Stager(self._stage_columns, tuple(requests))
         return scorer
 
     def each(self, rows: Rows, n_jobs: int | None) -> Array:
@@ -144,14 +147,12 @@ class TileScorer:
         if self._warning:
             warn(self._warning)
         if weights is None and rows.count < FEWEST_ROWS:
-            return _Selection(
-                self._member_table, self._requests, self._column_numbers, self._total_row_seconds
-            )
+            return _Selection(self._member_table, self._stager, self._column_numbers, self._total_row_seconds)
 
         member_table = self._member_table.copy()
         numbers = np.arange(len(member_table))
-        requests = self._requests
-        staged_number = np.arange(len(requests))
+        stager = self._stager
+        staged_number = np.arange(len(stager.requests))
         column_numbers = self._column_numbers
         if weights is not None:
             member_table["weight"] = weights
@@ -159,14 +160,14 @@ class TileScorer:
             numbers = np.flatnonzero(weights)
             member_table = member_table[numbers]
             needed = np.unique(column_numbers[np.repeat(weights != 0, self._column_counts)])
-            requests = tuple(requests[column] for column in needed.tolist())
+            stager = Stager(self._stage_columns, tuple(stager.requests[column] for column in needed.tolist()))
             staged_number[:] = -1
             staged_number[needed] = np.arange(len(needed))
             column_numbers = staged_number[column_numbers]
         ranker = None
         if not isinstance(rows, CsrRows):
             ranker = self._binning.share(member_table, numbers, staged_number, rows.count)
-        return _Selection(member_table, requests, column_numbers, self._row_seconds[numbers].sum(), ranker)
+        return _Selection(member_table, stager, column_numbers, self._row_seconds[numbers].sum(), ranker)
 
     def _for_each_tile(
         self,
@@ -178,11 +179,11 @@ class TileScorer:
     ) -> None:
         block_rows = self._block_rows
         threads, span_rows = divide_rows(rows.count, selection.row_seconds, block_rows, n_jobs, SPAN_SECONDS)
-        tile_rows = rows_in_tile(selection.member_table, max(len(selection.requests), self.width))
+        tile_rows = rows_in_tile(selection.member_table, max(len(selection.stager.requests), self.width))
         if most_rows is not None:
             tile_rows = min(tile_rows, most_rows)
         tile_rows = block_rows * max(tile_rows // block_rows, 1)
-        run_spans(work, rows.spans(selection.requests, min(span_rows, tile_rows)), threads)
+        run_spans(work, rows.spans(selection.stager.columns_read(), min(span_rows, tile_rows)), threads)
 
     def _score(
         self,
@@ -195,9 +196,12 @@ class TileScorer:
         member_stride: int = 0,
         adds: bool = False,
     ) -> None:
-        piece = rows.piece(selection.requests, start, stop)
-        is_sparse = isinstance(rows, CsrRows)  # Such rows are not copied.
-        staged = piece.table if is_sparse else self._stage(piece.table, stop - start)
+        is_sparse = isinstance(rows, CsrRows)
+        if is_sparse:  # Such rows are not copied.
+            piece = rows.piece(selection.stager.requests, start, stop)
+            staged: Array = piece.table
+        else:
+            staged = selection.stager.stage(rows, start, stop)
         ranker = selection.ranker
         digit_masks = ranker.rank(staged) if ranker else None
         status = self._score_members(
@@ -217,17 +221,6 @@ class TileScorer:
             adds=adds,
         )
         check_status(status)
-
-    def _stage(self, columns: Array, row_count: int) -> Array:
-        staged = np.empty((len(columns), row_count))
-        status = self._stage_columns(
-            columns=columns.ctypes.data,
-            column_count=len(columns),
-            row_count=row_count,
-            staged=staged.ctypes.data,
-        )
-        check_status(status)
-        return staged
 
 
 def rows_in_tile(member_table: Array, values_per_row: int) -> int:
