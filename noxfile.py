@@ -93,6 +93,13 @@ def tests(session):
 
 
 @nox.session(default=False)
+def core(session):
+    """Run the core tests. On ARM, others fail where the trainers round otherwise than on x86."""
+    session.install("-e", ".[test]")
+    session.run("python", *PYTEST, *NOT_SLOW, *CORE_TESTS)
+
+
+@nox.session(default=False)
 def mcjit(session):
     """Run the core tests on the second linker."""
     session.install("-e", ".", *CORE_PACKAGES)

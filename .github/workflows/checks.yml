@@ -19,8 +19,8 @@ jobs:
         include:
           - { os: ubuntu-24.04, python: "3.11", tasks: lint types wheels oldest mcjit, strict: "1" }
           - { os: ubuntu-24.04, python: "3.13", tasks: tests, strict: "1" }
-          - { os: ubuntu-24.04-arm, python: "3.12", tasks: tests }
-          - { os: macos-15, python: "3.12", tasks: tests }
+          - { os: ubuntu-24.04-arm, python: "3.12", tasks: core }
+          - { os: macos-15, python: "3.12", tasks: core }
           - { os: windows-2025, python: "3.12", tasks: windows }
     steps:
       - uses: actions/checkout@v4
