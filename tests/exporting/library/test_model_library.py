@@ -163,8 +163,8 @@ def test_labels_whose_columns_are_unknown_need_them_named(tmp_path):
     trained = train_lightgbm(frame)
     model = treecomp.compile(trained)
     for given_columns, fault in [
-        ([], "Name the 2 that"),
-        (["city"], "Name the 2"),
+        ([], "2 in all"),
+        (["city"], "2 in all"),
         (["town"], "no category"),
     ]:
         with pytest.raises(treecomp.InputError, match=fault):

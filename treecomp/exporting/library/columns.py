@@ -126,8 +126,8 @@ def _labels_by_feature(
     examples = "; ".join(listed(labels[:3]) for labels in lists)
     likely = " ".join(f"--category-column {names[feature]!r}" for feature in usual_labels(schema))
     raise InputError(
-        f"{title} does not show which columns its labels ({examples}) belong to. Name the {len(lists)} that "
-        "held categories in training, with --category-column, or in Python category_columns."
+        f"{title} does not show which columns its labels ({examples}) belong to. Name every category column "
+        f"of the training frame, {len(lists)} in all, with --category-column, or in Python category_columns."
         + (f" It is probably {likely}." if likely else "")
     )
 
