@@ -14,10 +14,10 @@ import xgboost
 import treecomp
 from tests.importers import test_corpus as corpus
 from tests.support.forests import RandomModel, Recipe, assert_same_bits
+from tests.support.libraries import STRICT
 from tests.support.requirements import require_program
 from treecomp import Target, cli
 
-STRICT = ("-Wall", "-Wextra", "-pedantic", "-Werror")
 MADE = RandomModel(Recipe(seed=0, leaves=8))
 
 

@@ -11,11 +11,8 @@ from treecomp.artifact.stored_model import StoredModel
 from treecomp.cache.disk import Cache
 from treecomp.cache.sources import Name, files_by_name
 from treecomp.cache.workers import compile_sources
-from treecomp.ensemble import Ensemble, compile_many
-from treecomp.errors import ClusterError, InputError, ModelError, TreecompError
-from treecomp.importers.missing import missing_marker, same_marker
-from treecomp.loading import load
-from treecomp.model import Model, compile
+from treecomp.errors import ClusterError, ModelError, TreecompError
+from treecomp.loading import open_artifact
 from treecomp.portable import members_of
 from treecomp.runtime.members import Members
 from treecomp.targets import Target, parse_targets
@@ -50,28 +47,6 @@ def _cluster_targets() -> tuple[Target, ...]:
 
 def input_files(paths: Sequence[Path]) -> list[Path]:
     return list(files_by_name(paths).values())
-
-
-def open_artifact(path: Path, targets: tuple[Target, ...] | None, missing: float | None) -> Model | Ensemble:
-    """With no targets an artifact keeps its own, unless all its code is for another release."""
-    loaded = load(path)
-    if missing is not None:
-        marker = missing_marker(missing)
-        if not all(same_marker(marker, schema.missing_value) for schema in members_of(loaded).schemas):
-            raise InputError(
-                f"{path} is an artifact, and was not built with --missing {missing:g}. "
-                "Give the trainer's own file, or leave the option out."
-            )
-    return loaded.for_target(targets or members_of(loaded).targets or "native")
-
-
-def compile_as_one(path: Path, targets: tuple[Target, ...] | None, missing: float | None) -> Members:
-    """A model file is a model, a folder is an ensemble, and an artifact is either."""
-    if path.is_dir():
-        return members_of(compile_many(path, target=targets, missing=missing))
-    if is_artifact(path):
-        return members_of(open_artifact(path, targets, missing))
-    return members_of(compile(path, target=targets or "native", missing=missing))
 
 
 def compile_each(

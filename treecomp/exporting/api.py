@@ -8,14 +8,13 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from treecomp.artifact import outputs
-from treecomp.artifact.container import is_artifact
 from treecomp.artifact.stored_model import StoredModel
 from treecomp.cache.sources import files_by_name
-from treecomp.ensemble import Ensemble, compile_many
+from treecomp.ensemble import Ensemble
 from treecomp.errors import InputError
 from treecomp.exporting.module import Module, c_name, modules_of
-from treecomp.loading import load
-from treecomp.model import Model, compile
+from treecomp.loading import open_path
+from treecomp.model import Model
 from treecomp.portable import members_of
 from treecomp.process.float_mode import in_default_float_mode
 from treecomp.process.stack import on_large_stack
@@ -35,7 +34,7 @@ def export(
     shared: bool = False,
     category_columns: Sequence[str] = (),
 ) -> list[Path]:
-    """Write to the folder `out` what `treecomp export` writes, and return the files.
+    """Write objects for C or a shared library to the folder `out`, and return the files.
 
     `model` is compiled, or is the path of a model file, an artifact or a folder. `name` is by default the
     path's stem, or "model"; `target` is by default the model's own, or "native". `shared` makes one shared
@@ -44,11 +43,12 @@ def export(
     check_options(name, shared, category_columns)
     if not isinstance(out, str | os.PathLike):
         raise InputError(f"export writes to a folder, and was given a {type(out).__name__}. Give its path.")
+    targets = None if target is None else parse_targets(target)
     inputs = []
     if isinstance(model, str | os.PathLike):
         inputs = list(files_by_name([Path(model)]).values())
         name = name or default_name(Path(model))
-        model = _open(Path(model), target)
+        model = open_path(Path(model), targets)
     elif not isinstance(model, Model | Ensemble):
         raise InputError(
             f"export takes a Model, an Ensemble or a path, not a {type(model).__name__}. "
@@ -56,8 +56,7 @@ def export(
         )
     name = name or "model"
     members = members_of(model)
-    targets = parse_targets((members.targets or "native") if target is None else target)
-    members = members.retargeted(targets, ["scores"])
+    members = members.retargeted(targets or parse_targets(members.targets or "native"), ["scores"])
     if shared:
         from treecomp.exporting.library.writing import write_libraries  # It loads the IR builder.
 
@@ -99,9 +98,3 @@ def write_modules(
         outputs.write_file(header, c_sources.header(module).encode())
         outputs.write_file(example, c_sources.example(module).encode())
     return written
-
-
-def _open(path: Path, target: Targets | None) -> Model | Ensemble:
-    if path.is_dir():
-        return compile_many(path, target=target)
-    return load(path) if is_artifact(path) else compile(path, target="native" if target is None else target)

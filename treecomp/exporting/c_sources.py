@@ -14,6 +14,13 @@ from treecomp.forest import Label, Schema
 from treecomp.inputs.label_owners import known_labels
 from treecomp.targets import ObjectFormat
 
+STATUS_MACROS = f"""\
+#ifndef TREECOMP_OK
+#define TREECOMP_OK 0
+#define TREECOMP_OUT_OF_MEMORY {OUT_OF_MEMORY}
+#define TREECOMP_UNSUPPORTED_CPU {UNSUPPORTED_CPU}
+#endif"""
+
 _HEADER = Template("""\
 /* $name: a $library model, compiled by treecomp for $target. Link with $object_file and $c_library. */
 #ifndef TREECOMP_${NAME}_H
@@ -21,11 +28,7 @@ _HEADER = Template("""\
 
 #include <stddef.h>
 
-#ifndef TREECOMP_OK
-#define TREECOMP_OK 0
-#define TREECOMP_OUT_OF_MEMORY $out_of_memory
-#define TREECOMP_UNSUPPORTED_CPU $unsupported_cpu
-#endif
+$statuses
 
 #define ${NAME}_FEATURES $features /* Values in a row. */
 #define ${NAME}_OUTPUTS $outputs /* Predictions for a row. */
@@ -91,8 +94,7 @@ def header(module: Module) -> str:
     return _HEADER.substitute(
         _names(module),
         library=module.schema.conventions.title,
-        out_of_memory=OUT_OF_MEMORY,
-        unsupported_cpu=UNSUPPORTED_CPU,
+        statuses=STATUS_MACROS,
         features=module.schema.feature_count,
         outputs=module.plan.width(raw=False),
         raw_outputs=module.plan.width(raw=True),

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from treecomp.inputs.labels import Encoding
+from treecomp.inputs.open_codebooks import GrowingCodebook
 from treecomp.inputs.recoding import Dictionary, column_encoding, recode_numbers
 from treecomp.inputs.request import Reading, Values, rounds_twice
 from treecomp.inputs.rows import COLUMN_TYPES, Location
@@ -52,6 +53,11 @@ class Column(ABC):
     @abstractmethod
     def read(self, start: int, stop: int, reading: Reading) -> Values:
         """Those rows as numbers or codes, with NaN for what is missing."""
+
+    def value_numbers(self, start: int, stop: int, codebook: GrowingCodebook) -> Values:
+        """For those rows, the number that the codebook gives each one's value, or its `MISSING`."""
+        numbers = self.read(start, stop, Reading(encoding=Encoding(codebook)))
+        return np.fmax(numbers, codebook.MISSING).astype(np.int64)
 
 
 def locate(values: Values) -> Location:

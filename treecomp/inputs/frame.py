@@ -60,9 +60,9 @@ class FrameRows(Rows):
     def _labels_of(self, column: Column) -> Values:
         """As Python objects, with NaN for a missing one."""
         codebook = GrowingCodebook()
-        numbers = column.read(0, self.count, Reading(encoding=Encoding(codebook)))
+        numbers = column.value_numbers(0, self.count, codebook)
         labels = np.array([np.nan, *list(codebook.values.values())[1:]], object)
-        return labels[np.fmax(numbers, codebook.MISSING).astype(np.intp)]
+        return labels[numbers]
 
     def column(self, position: int) -> tuple[Content, Column]:
         return self._contents[position], self._opened([Request(position)])[position]

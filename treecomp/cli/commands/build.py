@@ -18,6 +18,7 @@ from treecomp.cli.updating import Update
 from treecomp.ensemble import Ensemble
 from treecomp.errors import InputError
 from treecomp.exporting.module import Module, modules_of
+from treecomp.loading import open_artifact
 from treecomp.model import Model, compile
 from treecomp.portable import members_of
 from treecomp.targets import Target
@@ -115,7 +116,7 @@ def _write_artifact(
     if len(paths) > 1 or paths[0].is_dir() or update.has_ensemble:
         compiled = update.build(targets, missing)
     elif update.loaded:
-        compiled = building.open_artifact(paths[0], targets, missing)
+        compiled = open_artifact(paths[0], targets, missing)
     else:
         compiled = compile(paths[0], target=targets or "native", missing=missing)
     if explain:

@@ -40,6 +40,8 @@ def command(
     """Write an object file or a shared library, with a C header and an example. They need no Python."""
     from treecomp.cli import building
     from treecomp.exporting import api
+    from treecomp.loading import open_path
+    from treecomp.portable import members_of
 
     api.check_options(name, shared, category_column or ())
     targets = building.parse_march(march)
@@ -47,7 +49,7 @@ def command(
     if shared:
         from treecomp.exporting.library.writing import write_libraries
 
-        members = building.compile_as_one(model, targets, missing)
+        members = members_of(open_path(model, targets, missing))
         name = name or api.default_name(model)
         files = write_libraries(members, out, name, category_column or (), inputs)
         print(f"Wrote {', '.join(map(str, files))}, for {', '.join(map(str, members.targets))}.")

@@ -15,6 +15,7 @@ from llvmlite import ir
 from numpy.typing import NDArray
 
 from treecomp.compiler.llvm import backend
+from treecomp.compiler.llvm.embedded import byte_string
 from treecomp.compiler.llvm.function import Function
 from treecomp.compiler.llvm.pointers import LLVM_POINTER, Pointer
 from treecomp.compiler.llvm.types import ALIGNMENT, U8, Type
@@ -50,7 +51,7 @@ class Attachment:
 
     def emit(self, module: ir.Module) -> None:
         """Call it last. Then its size is known, and no call on AArch64 has to reach across it."""
-        marker = f'[{len(self.marker)} x i8] c"\\' + self.marker.hex("\\") + '"'
+        marker = byte_string(self.marker)
         zeros = f"[{self._size} x i8]"
         placeholder = f"<{{ [{len(self.marker)} x i8], {zeros} }}> <{{ {marker}, {zeros} zeroinitializer }}>"
         symbol = self.symbol.get_reference()

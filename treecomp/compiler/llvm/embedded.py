@@ -40,7 +40,7 @@ def emit_x86_function(
     f.make_internal()
     f.raw.calling_convention = UNIX_X86_CONVENTION
     # llvmlite sorts attributes, which puts the prologue last, where LLVM wants it.
-    prologue = f'prologue [{len(code)} x i8] c"\\' + code.hex("\\") + '"'
+    prologue = f"prologue {byte_string(code)}"
     set.update(f.raw.attributes, ("naked", "noinline", "optnone", prologue))
 
 
@@ -53,8 +53,13 @@ class _MachineCode(ir.Function):  # type: ignore[misc]
 
     def descr(self, lines: list[str]) -> None:
         head = f"define internal void {self.get_reference()}() naked nounwind"
-        code = _constant(self._content)
-        lines.append(f"{head} prologue {code.type} {code.get_reference()} {{\n  unreachable\n}}\n")
+        lines.append(f"{head} prologue {byte_string(self._content)} {{\n  unreachable\n}}\n")
+
+
+def byte_string(content: bytes) -> str:
+    """As IR spells it, with its type."""
+    constant = _constant(content)
+    return f"{constant.type} {constant.get_reference()}"
 
 
 def _constant(content: bytes) -> ir.Constant:

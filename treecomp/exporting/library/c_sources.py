@@ -5,9 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from string import Template
 
-from treecomp.compiler.llvm.scratch import OUT_OF_MEMORY
-from treecomp.exporting.c_sources import code_notes, quoted
-from treecomp.exporting.interface import UNSUPPORTED_CPU
+from treecomp.exporting.c_sources import STATUS_MACROS, code_notes, quoted
 from treecomp.exporting.library.contents import Library
 from treecomp.exporting.library.interface import (
     INTERFACE_VERSION,
@@ -25,11 +23,7 @@ _HEADER = Template("""\
 
 #include <stddef.h>
 
-#ifndef TREECOMP_OK
-#define TREECOMP_OK 0
-#define TREECOMP_OUT_OF_MEMORY $out_of_memory
-#define TREECOMP_UNSUPPORTED_CPU $unsupported_cpu
-#endif
+$statuses
 #ifndef TREECOMP_INVALID_ARGUMENT
 #define TREECOMP_INVALID_ARGUMENT $invalid_argument
 #define TREECOMP_INTERFACE_VERSION $interface_version
@@ -125,8 +119,7 @@ def header(library: Library) -> str:
         file=library.file_name,
         targets=", ".join(map(library.target_name, library.targets)),
         NAME=library.name.upper(),
-        out_of_memory=OUT_OF_MEMORY,
-        unsupported_cpu=UNSUPPORTED_CPU,
+        statuses=STATUS_MACROS,
         invalid_argument=INVALID_ARGUMENT,
         interface_version=INTERFACE_VERSION,
         features=len(library.row.columns),

@@ -18,7 +18,7 @@ from treecomp.artifact.stored_model import StoredModel
 from treecomp.description import all_feature_names
 from treecomp.errors import InputError, UnsupportedModelError
 from treecomp.exporting.module import refuse_hashed_labels
-from treecomp.forest import Schema
+from treecomp.forest import Label, Schema
 from treecomp.inputs.label_owners import known_labels, usual_labels
 from treecomp.inputs.labels import LabelError, Labels, Number, codebook_of, number_spelt_by
 from treecomp.inputs.names import listed, match_columns, stored_name
@@ -151,7 +151,7 @@ def _merge_labels(
 def _from_numbers(name: str, labels: Labels, owner: _Member, other: _Member) -> Recoding:
     """For a column that the `other` member takes as plain numbers, which the row must then hold."""
     codebook = codebook_of(labels)
-    numbers = [number_spelt_by(label) if isinstance(label, str) else label for label in labels]
+    numbers = map(_number_in, labels)
     keys = [float(number) for number in (*numbers, *codebook.code_by_number) if number is not None]
     try:
         codes = {key: code for key in keys if (code := codebook.find(key)) is not None}
@@ -165,13 +165,17 @@ def _from_numbers(name: str, labels: Labels, owner: _Member, other: _Member) -> 
     return tuple(sorted(codes.items()))
 
 
+def _number_in(label: Label) -> Number | None:
+    return number_spelt_by(label) if isinstance(label, str) else label
+
+
 class _MergedLabels:
     def __init__(self, labels: Labels) -> None:
         self.labels = labels
         self._code_by_text = {label: code for code, label in enumerate(labels) if isinstance(label, str)}
         self._codes_by_number: dict[Number | None, list[int]] = defaultdict(list)
         for code, label in enumerate(labels):
-            self._codes_by_number[number_spelt_by(label) if isinstance(label, str) else label].append(code)
+            self._codes_by_number[_number_in(label)].append(code)
 
     def recoding_to(self, own_labels: Labels) -> Recoding | None:
         """Any text that finds one of the merged labels then comes to the code that the member gives it."""

@@ -11,7 +11,6 @@ import numpy as np
 from treecomp.compiler import Plan
 from treecomp.compiler.config import KernelConfig
 from treecomp.compiler.ensemble.plan import SharedRanks, plan_shared_ranks
-from treecomp.compiler.ensemble.tables import MEMBER_CHANNEL
 from treecomp.compiler.llvm.attachments import Attachment
 from treecomp.compiler.tables import records
 from treecomp.exporting.library.columns import Reading, Recoding
@@ -19,7 +18,7 @@ from treecomp.exporting.library.contents import Library
 from treecomp.exporting.library.tables import NO_ARRAY, READING
 from treecomp.exporting.standalone import ROUTES, TABLES
 from treecomp.forest import Array, starts
-from treecomp.runtime.ensemble.member_table import limit_fetching, member_records
+from treecomp.runtime.ensemble.member_table import enter_shared_ranks, limit_fetching, member_records
 from treecomp.runtime.ensemble.tiles import rows_in_tile
 from treecomp.targets import Target
 
@@ -68,7 +67,10 @@ def plan_ensemble(library: Library, target: Target) -> EnsemblePlan:
     members["first_column"] = first_columns[:-1]
     shared = plan_shared_ranks(plans, first_columns, column_numbers, configs[0].block_rows)
     if shared is not None:
-        _enter_shared_ranks(members, shared, data)
+        numbers = np.arange(len(plans))
+        enter_shared_ranks(
+            members, numbers, shared, data.add(shared.member_channels), data.add(shared.digit_offsets)
+        )
 
     raw_width = library.width(raw=True)
     block_rows = max(config.block_rows for config in configs)
@@ -104,15 +106,6 @@ def _place_members(
     )
     limit_fetching(members)
     return members
-
-
-def _enter_shared_ranks(members: Array, shared: SharedRanks, data: Attachment) -> None:
-    members["channels"] = (
-        data.add(shared.member_channels) + shared.first_channels[:-1] * MEMBER_CHANNEL.itemsize
-    )
-    members["channel_count"] = np.diff(shared.first_channels)
-    offsets = shared.digit_offsets
-    members["digit_offsets"] = data.add(offsets) + shared.first_offsets[:-1] * offsets.itemsize
 
 
 def _plan_readings(staged: dict[Reading, int]) -> tuple[Array, Array]:

@@ -29,9 +29,7 @@ class HashTable(NamedTuple):
 
 def plan_strings(texts: Sequence[object]) -> Strings:
     strings = [_utf8(str(text)) + b"\0" for text in texts]
-    return Strings(
-        np.frombuffer(b"".join(strings), np.int8), starts(list(map(len, strings))).astype(np.int64)
-    )
+    return Strings(np.frombuffer(b"".join(strings), np.int8), starts(list(map(len, strings))))
 
 
 def plan_hash_table(labels_by_owner: Sequence[Labels]) -> HashTable:

@@ -46,9 +46,7 @@ class LabelTable:
         """Return (readings, rows). None if the table is full, or a label may need an error or a warning."""
         assert isinstance(rows, FrameRows)
         _, column = rows.column(self.request.column)
-        numbers = np.fmax(column.read(start, stop, self.request.reading), self._values.MISSING).astype(
-            np.intp
-        )
+        numbers = column.value_numbers(start, stop, self._values)
         if numbers.max(initial=0) >= self._capacity:
             return None
         for number in np.unique(numbers[~self._is_entered[numbers]]).tolist():

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from treecomp.compiler import Plan
-from treecomp.compiler.ensemble.tables import MEMBER
+from treecomp.compiler.ensemble.plan import SharedRanks
+from treecomp.compiler.ensemble.tables import MEMBER, MEMBER_CHANNEL
 from treecomp.compiler.tables import records
 from treecomp.forest import Array
 from treecomp.runtime.linked_kernel import LinkedKernel
@@ -37,6 +38,17 @@ def member_records(plans: Sequence[Plan], **other_fields: Any) -> Array:
         column_count=[len(plan.features) for plan in plans],
         is_float32=[plan.result_dtype == "float32" for plan in plans],
         **other_fields,
+    )
+
+
+def enter_shared_ranks(
+    member_table: Array, numbers: Array, shared: SharedRanks, channels_address: int, offsets_address: int
+) -> None:
+    """For the members with those numbers. The addresses are of `member_channels` and `digit_offsets`."""
+    member_table["channels"] = channels_address + shared.first_channels[numbers] * MEMBER_CHANNEL.itemsize
+    member_table["channel_count"] = np.diff(shared.first_channels)[numbers]
+    member_table["digit_offsets"] = (
+        offsets_address + shared.first_offsets[numbers] * shared.digit_offsets.itemsize
     )
 
 

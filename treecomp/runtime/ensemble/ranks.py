@@ -5,13 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import numpy as np
-
 from treecomp.compiler.ensemble.plan import SharedRanks, plan_shared_ranks, search_cycles
-from treecomp.compiler.ensemble.tables import MEMBER_CHANNEL, RANK_COLUMNS
+from treecomp.compiler.ensemble.tables import RANK_COLUMNS
 from treecomp.compiler.tables import aligned_empty, divide_up
 from treecomp.forest import Array
 from treecomp.process.forks import cached_property
+from treecomp.runtime.ensemble.member_table import enter_shared_ranks
 from treecomp.runtime.linked_kernel import LinkedKernel
 
 # Planning takes about as long as sharing saves on this many rows, so it waits until that many have come.
@@ -76,13 +75,11 @@ class SharedBinning:
         channels = channels[channels["column"] >= 0]
         if shared.saved_cycles[numbers].sum() <= search_cycles(channels):
             return None
-        first_channels = shared.first_channels[numbers]
-        first_offsets = shared.first_offsets[numbers]
-        member_table["channels"] = (
-            shared.member_channels.ctypes.data + first_channels * MEMBER_CHANNEL.itemsize
-        )
-        member_table["channel_count"] = np.diff(shared.first_channels)[numbers]
-        member_table["digit_offsets"] = (
-            shared.digit_offsets.ctypes.data + first_offsets * shared.digit_offsets.itemsize
+        enter_shared_ranks(
+            member_table,
+            numbers,
+            shared,
+            shared.member_channels.ctypes.data,
+            shared.digit_offsets.ctypes.data,
         )
         return TileRanker(shared, channels, self._kernels[0])

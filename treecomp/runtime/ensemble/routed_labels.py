@@ -18,7 +18,6 @@ import numpy as np
 from treecomp.forest import Array
 from treecomp.inputs import Request, Rows
 from treecomp.inputs.frame import FrameRows
-from treecomp.inputs.labels import Encoding
 from treecomp.inputs.open_codebooks import GrowingCodebook
 from treecomp.inputs.recoding import quiet_code
 from treecomp.inputs.request import Reading
@@ -68,8 +67,7 @@ class RoutedLabels:
             self._values = _ValueNumbers()
         values = self._values
         _, column = rows.column(self._position)
-        value_of_row = column.read(start, start + len(reading_of_row), Reading(encoding=Encoding(values)))
-        pairs = np.fmax(value_of_row, values.MISSING).astype(np.int64)  # NaN becomes values.MISSING.
+        pairs = column.value_numbers(start, start + len(reading_of_row), values)
         pairs *= self._pairs_per_value
         pairs += reading_of_row
 

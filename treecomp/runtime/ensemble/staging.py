@@ -8,6 +8,7 @@ import numpy as np
 
 from treecomp.forest import Array
 from treecomp.inputs import Request, Rows
+from treecomp.process.forks import cached_property
 from treecomp.runtime.ensemble.label_tables import LabelTable
 from treecomp.runtime.linked_kernel import check_status
 
@@ -23,11 +24,16 @@ class Stager:
         self._stage_columns = stage_columns
         self.requests = requests
         self._tables = tables
-        is_plain = np.ones(len(requests), bool)
-        for table in tables:
-            is_plain[table.staged_numbers] = False
-        self._plain_numbers = np.flatnonzero(is_plain)
-        self._plain_requests = tuple(requests[number] for number in self._plain_numbers.tolist())
+
+    @cached_property
+    def _plain_numbers(self) -> Array:
+        """Of the staged columns that no table serves."""
+        served = np.concatenate([table.staged_numbers for table in self._tables])
+        return np.delete(np.arange(len(self.requests)), served)
+
+    @cached_property
+    def _plain_requests(self) -> tuple[Request, ...]:
+        return tuple(self.requests[number] for number in self._plain_numbers.tolist())
 
     def columns_read(self) -> tuple[Request, ...]:
         """What a tile takes from the input."""
