@@ -30,6 +30,10 @@ class Schema:
     missing_value: float | None = None
     # Every input becomes float64, whatever the library's other models round: HistGradientBoosting.
     reads_float64: bool = False
+    # The trainer has no score for a row with a missing value: GradientBoosting.
+    refuses_missing_values: bool = False
+    # A classifier's classes in the order of its outputs, where the source has them.
+    classes: tuple[Label, ...] | None = None
 
     def __post_init__(self) -> None:
         if self.library not in CONVENTIONS:
