@@ -67,7 +67,7 @@ def test_shap_values_add_up_to_the_mean(ensemble):
 def test_an_array_cannot_hold_both_codes_and_labels(members):
     rows = ROWS.assign(town=ROWS.town.cat.codes, store=ROWS.store.cat.codes).to_numpy()
     pair = treecomp.compile_many([members["xgboost"], members["catboost"]], n_jobs=1)
-    with pytest.warns(treecomp.TreecompWarning, match="some read its numbers as codes, and others as labels"):
+    with pytest.raises(treecomp.InputError, match="some read its numbers as codes, and others as labels"):
         pair.predict(rows)
 
 

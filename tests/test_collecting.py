@@ -51,7 +51,7 @@ def ensemble():
 
 def test_it_is_indexed_by_a_name_or_a_list_of_them(ensemble):
     assert list(ensemble) == list(ensemble.keys()) == ["a", "b", 7]
-    assert [name in ensemble for name in ("a", 7, np.int64(7), "7", 0, ["a"])] == [True] * 3 + [False] * 3
+    assert [name in ensemble for name in ("a", 7, np.int64(7), "7", 0, ["a"])] == [True] * 4 + [False] * 2
     assert_same_bits(ensemble[7].predict(ROWS), C.predict(ROWS))
     check(ensemble[[7, "a"]], {7: C, "a": A})
     check(ensemble[np.array(["b"])], {"b": B})

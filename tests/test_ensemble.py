@@ -10,6 +10,7 @@ import xgboost
 
 import treecomp
 from tests.support.forests import RandomModel, Recipe, assert_same_bits
+from tests.support.gathering import train
 from tests.support.processes import run_python
 
 
@@ -109,6 +110,26 @@ def test_a_member_without_weight_reads_nothing(ensemble, frame, want):
     unseen_shops = frame.assign(shop="z")
     assert_same_bits(ensemble.predict_mean(unseen_shops, weights=[0, 0, 1, 0, 0], unseen="error"), want[:, 2])
     assert_same_bits(ensemble.predict_sum(frame, weights=[0] * 5), np.zeros(len(frame)))
+
+
+def test_a_number_and_its_text_name_one_member():
+    rows = np.random.default_rng(0).normal(size=(60, 1))
+    old, other, new = (train("lightgbm", rows, rows[:, 0] + shift) for shift in range(3))
+    current = treecomp.compile_many({"5": old, "6": other})
+    updated = treecomp.compile_many({**current, 5: new})
+    assert updated.names == ("5", "6")
+    for scores in (
+        updated[5].predict(rows),
+        updated.predict_routed(rows, [5, "5"] * 30),
+        updated.predict_sum(rows, weights={5: 1, 6: 0}),
+    ):
+        assert_same_bits(scores, new.predict(rows))
+    with pytest.raises(treecomp.InputError, match="'5' is listed twice"):
+        updated.predict_sum(rows, weights={5: 1, "5": 0, 6: 0})
+    with pytest.raises(treecomp.InputError, match="5 and '5' name one member"):
+        treecomp.compile_many({5: old, "5": new})
+    with pytest.raises(treecomp.InputError, match="could be '05' or '5'"):
+        treecomp.compile_many({"05": old, "5": other, 5: new})
 
 
 def test_weights_by_name(ensemble, frame, want):

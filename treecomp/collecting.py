@@ -15,6 +15,7 @@ from treecomp.errors import InputError, ModelError
 from treecomp.forest import Schema
 from treecomp.importers.missing import missing_marker, same_marker
 from treecomp.portable import CompiledBase, members_of
+from treecomp.runtime.arguments import merge_namesakes
 from treecomp.runtime.members import Members, common_width
 from treecomp.runtime.selector import CodeSelector
 from treecomp.targets import Target, Targets, parse_targets
@@ -68,10 +69,17 @@ def _named_sources(sources: Any) -> dict[Name, Any]:
         if members.names is None:
             raise InputError("compile_many was given one Model. Put it in a list, or in a dict by name.")
         return dict(zip(members.names, members.selectors, strict=True))
-    return {
-        name: _only_selector(name, members_of(source)) if isinstance(source, CompiledBase) else source
-        for name, source in sources_by_name(sources).items()
-    }
+    given = sources_by_name(sources)
+    named: dict[Name, Any] = {}
+    for name, member in merge_namesakes(given).items():
+        # As in `{**ensemble, 5: retrained}`, a compiled member may be replaced. A source would be lost.
+        if member in named and not isinstance(named[member], CodeSelector):
+            raise InputError(f"{member!r} and {name!r} name one member, and have two models. Rename one.")
+        source = given[name]
+        named[member] = (
+            _only_selector(name, members_of(source)) if isinstance(source, CompiledBase) else source
+        )
+    return named
 
 
 def _only_selector(name: Name, members: Members) -> CodeSelector:

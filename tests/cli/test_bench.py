@@ -127,12 +127,12 @@ def test_an_ensemble_is_timed_beside_a_loop_over_its_boosters(fleet, capsys):
     assert engines(output) == ["treecomp"]
 
 
-def test_members_with_columns_of_their_own_need_data(fleet, capsys):
+def test_members_with_columns_of_their_own(fleet, capsys):
     data = fleet.with_name("rows.csv")
     rows = pd.read_csv(data)
     train("lightgbm", rows[["y"]], rows["y"]).save_model(fleet / "r.txt")
-    with pytest.raises(InputError, match="'p' and 'r' have different columns"):
-        bench(fleet, **QUICK)
+    bench(fleet, **QUICK)
+    assert "equal to those of LightGBM" in capsys.readouterr().out
     bench(fleet, str(data), **QUICK | {"rows": 20})
     output = capsys.readouterr().out
     assert "20 rows from" in output and "equal to those of LightGBM" in output

@@ -45,28 +45,6 @@ def test_predict(saved, tmp_path, suffix):
     assert not warnings
 
 
-@pytest.mark.parametrize(
-    ("column", "cell", "doubt"),
-    [
-        ("level", "1.0", "has been a float"),
-        ("kind", "kind 3 ", "spaces around it"),
-        ("kind", "kind\xa03", "no-break or invisible space"),
-        ("kind", "kind\u200b 3", "no-break or invisible space"),
-        ("kind", "NA", "a missing value"),
-        ("level", "TRUE", "a boolean"),
-        ("flag", "e\N{COMBINING ACUTE ACCENT}0", "accents"),
-    ],
-)
-def test_a_doubtful_spelling_is_kept_and_reported(saved, tmp_path, column, cell, doubt):
-    path, live, rows = saved("ctrs")
-    rows = rows[:5].astype({column: object})
-    rows.loc[2, column] = cell
-    rows.to_csv(tmp_path / "rows.csv", index=False)
-    scores, warnings = scores_of(path, tmp_path / "rows.csv")
-    assert_same_bits(scores, live.predict(rows))
-    assert all(part in warnings for part in ("line 4", repr(column), doubt))
-
-
 def test_an_empty_label_is_an_error_with_its_line(saved, tmp_path):
     path, _, rows = saved("ctrs")
     rows[:5].assign(kind=["kind 1", "kind 2", "", "kind 1", "kind 1"]).to_csv(

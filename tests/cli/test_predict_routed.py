@@ -4,14 +4,12 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 import pytest
 
 import treecomp
 from tests.cli.test_predict import assert_cells, predict
 from tests.support.gathering import train, trainer_scores
 from treecomp.cli.tables import decoding
-from treecomp.cli.tables.routes import RouteReader
 from treecomp.errors import InputError
 
 RANDOM = np.random.default_rng(0)
@@ -74,7 +72,7 @@ def test_numbers_and_padded_cells_find_members_named_by_text(expected):
 
 
 def test_the_default_takes_unknown_and_missing_keys(boosters, expected):
-    text = ROWS[60:63].assign(store=["07", None, "7"]).to_csv(index=False)
+    text = ROWS[60:63].assign(store=["08", None, "7"]).to_csv(index=False)
     assert_cells(routed(text, "--default", "7"), expected[60:63])
     assert_cells(routed(text, "--default", "NaN"), np.array([np.nan, np.nan, expected[62]]))
     # A member's name comes first. This one has the keys for a feature too.
@@ -119,8 +117,24 @@ def test_members_without_names_skip_the_keys():
     assert_cells(by_default, expected)
 
 
-def test_a_near_miss_that_gets_the_default_is_reported(capsys):
-    reader = RouteReader(["007", "Oslo"], "nan")
-    names = reader.read(pa.array(["007", "x", "7", "OSLO"]), {}, "row {}".format, is_text_file=True)
-    assert names.tolist() == ["007", None, None, None]
-    assert capsys.readouterr().err == "warning: row 2: '7' gets --default. If it means '007', write it so.\n"
+def test_a_key_is_never_a_feature_by_position():
+    rows = RANDOM.normal(size=(60, 2))
+    treecomp.compile_many([train("lightgbm", rows, rows[:, 0])], n_jobs=1).save("plain.tcm")
+    with pytest.raises(InputError, match="never a feature by position"):
+        routed("store,y\n0,2.5\n", model="plain.tcm")
+    np.save("bare.npy", np.zeros((3, 2)))
+    with pytest.raises(InputError, match="1 column"):
+        predict("plain.tcm", "bare.npy", "--route", "column_1")
+
+
+def test_keys_are_respelt_as_labels_are(boosters, expected):
+    treecomp.compile_many({"007": boosters["007"], 1500: boosters["7"], "Oslo": boosters["412"]}).save(
+        "few.tcm"
+    )
+    text = ROWS[::60].assign(store=["7", "1,500", " Oslo"]).to_csv(index=False)
+    assert_cells(routed(text, model="few.tcm"), expected[::60])
+    mistaken = text.replace("Oslo", "OSLO")
+    with pytest.raises(InputError, match=r"line 4.*'OSLO', which differs from 'Oslo'.*--unseen missing"):
+        routed(mistaken, "--default", "nan", model="few.tcm")
+    cells = routed(mistaken, "--default", "nan", "--unseen", "missing", model="few.tcm")
+    assert_cells(cells, np.append(expected[:120:60], np.nan))

@@ -123,7 +123,9 @@ def test_a_usual_file_goes_the_quick_way_with_exact_numbers(path, monkeypatch, d
     careful_chunks = []
     parse_table = delimited.parse_table
     monkeypatch.setattr(
-        delimited, "parse_table", lambda *args: careful_chunks.append(1) or parse_table(*args)
+        delimited,
+        "parse_table",
+        lambda *args, **options: careful_chunks.append(1) or parse_table(*args, **options),
     )
     monkeypatch.setattr(decoding, "CHUNK_BYTES", 1000)
     rows, _, warnings, problem = outcome(path, SCHEMA, n_jobs=n_jobs)

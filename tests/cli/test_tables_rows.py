@@ -88,27 +88,40 @@ def test_with_no_header_nothing_is_a_title(path):
         ("sep=;\npart;1;2\n", KINDS, 1, "line 1: left out as a title"),
         ("id,a,b,\n#1,,,\n", NUMBERS, 1, "line 2: scored"),
         ("7,8\na,b\n1,2\n", NUMBERS, 1, "line 1: left out as a title"),
-        ("x,y\np,q\n", WORDS, 1, "line 1 is taken for a header.*--no-header"),
         ("id,a,b\nx,1,2\n# checked, twice\n#end\n", NUMBERS, 1, "lines 3, 4: left out as a comment"),
         ("id,a,b\nx,1,2\n# checked,,\n", NUMBERS, 2, "line 3: scored, though it looks like a comment"),
         ("a,b\n1,2\n\na,b\n3,4\n", NUMBERS, 2, "line 4: left out as a repeat of the header"),
-        ("0,1\n5,6\n0,1\n", plain_schema(2), 2, "line 3: scored, though it looks like a repeat"),
         ("id,a,b\nx,1,2\n,,\n,\ny,3,4\n", NUMBERS, 2, "lines 3, 4: left out as empty"),
-        ("a\n1\n\n", ONE, 1, "empty rows from line 3"),
         ("id,a,b\n,-,-\nx,1,2\n", NUMBERS, 1, "line 2: left out as an underline"),
         ("a,b\n---,===\n1,2\n", NUMBERS, 1, "line 2: left out as an underline"),
         (" a | b\n---+---\n 1 | 2\n", NUMBERS, 1, "line 2: left out as an underline"),
         ("a,b\n-,-\n1,2\n", NUMBERS, 2, "line 2: scored, though it looks like an underline"),
         ("id,a,b\ntext,-,-\nx,1,2\n", NUMBERS, 2, "line 2: scored, though .* units"),
         ("id,a,b\nx,1,2\nTotal,1,2\n", NUMBERS, 2, "line 3: scored, though it looks like totals"),
-        ('id,a,b\n",1,2\n",3,4\nx,5,6\n', NUMBERS, 2, "line 2: a quoted cell runs on"),
-        ('a,"b\n1,2\n3,4"\n5,6\n', plain_schema(2), 1, "line 1: a quoted cell runs on"),
     ],
 )
 def test_a_line_in_doubt_is_reported(path, text, schema, count, warning):
     rows, _, warnings = read(path, text, schema)
     assert len(rows) == count
     assert re.search(warning, warnings)
+
+
+@pytest.mark.parametrize(
+    ("text", "schema", "message", "options", "count"),
+    [
+        ("x,y\np,q\n", WORDS, "line 1: .* a header or a row", {"header": True}, 1),
+        ("0,1\n5,6\n", plain_schema(2), "line 1: .* a header or a row", {"header": False}, 2),
+        ("1,0\n5,6\n", plain_schema(2), "line 1: .* a header or a row", {"header": False}, 2),
+        ("a\n1\n\n", ONE, "line 3: this empty row", {"empty_rows": "score"}, 2),
+        ("a,b\n1,2\n,\n", NUMBERS, "line 3: this empty row", {"empty_rows": "skip"}, 1),
+        ('id,a,b\n",1,2\n",3,4\nx,5,6\n', NUMBERS, "line 2: a quoted cell runs on", {"multiline": True}, 2),
+        ('a,"b\n1,2\n3,4"\n5,6\n', plain_schema(2), "line 1: a quoted cell runs on", {"multiline": True}, 1),
+    ],
+)
+def test_a_guess_that_could_lose_a_row_is_left_to_an_option(path, text, schema, message, options, count):
+    with pytest.raises(InputError, match=message):
+        read(path, text, schema)
+    assert len(read(path, text, schema, **options)[0]) == count
 
 
 @pytest.mark.parametrize(
@@ -121,6 +134,8 @@ def test_a_line_in_doubt_is_reported(path, text, schema, count, warning):
         ("kind,a,b\npart,1,2\nTotal,3,4\n", KINDS, 2),
         ('id,a,b\n"two\nlines, and a comma",1,2\n', NUMBERS, 1),
         ("\n1,2", NUMBERS, 1),
+        (",0,1\n0,5,6\n", plain_schema(2), 1),
+        ("0,1,2,3,4,5\n0.5,1,2,3,4,5\n", plain_schema(6), 1),
         ("a b\n1 2\n \n3 4\n", NUMBERS, 2),
         ("1;\n2;\n", ONE, 2),
     ],

@@ -57,7 +57,6 @@ SAVED_FORMS = {
     "DOS end of file": CLEAN + "\x1a",
     "UTF-16, big-endian": f"\ufeff{CLEAN}".encode("utf-16-be"),
     "UTF-32": CLEAN.encode("utf-32"),
-    "Windows-1252": CLEAN.encode("cp1252"),
     "gzip": gzip.compress(CLEAN.encode()),
     "decomposed accents": CLEAN.replace("ö", "o\N{COMBINING DIAERESIS}"),
     "pipes": CLEAN.replace(",", "|"),
@@ -104,7 +103,6 @@ def test_saved_forms(read, form, chunk_bytes, monkeypatch):
     [
         BARE,
         "x,y,z\n" + BARE,
-        "0,1,2\n" + BARE,
         "# x,y,z\n" + BARE,
         "My rows,,\n,,\n" + BARE,
         "My rows\n\nx,y,z\n" + BARE,
@@ -141,19 +139,6 @@ def test_options_settle_what_a_file_cannot(read):
 
 
 @pytest.mark.parametrize(
-    ("content", "schema", "warning"),
-    [
-        (BARE + ",,\n,,\n", NAMELESS, "empty rows from line 4"),
-        ("0,1,2\n" + BARE, NAMELESS, "line 1 is taken for a header"),
-        (CLEAN.encode("cp1252"), NAMED, "is not UTF-8, so all of it is read as Windows-1252"),
-    ],
-)
-def test_a_guess_is_reported(read, capsys, content, schema, warning):
-    assert_array_equal(read(content, schema), ROWS)
-    assert warning in capsys.readouterr().err
-
-
-@pytest.mark.parametrize(
     ("content", "schema", "message"),
     [
         ("", NAMED, "is empty"),
@@ -177,7 +162,9 @@ def test_a_guess_is_reported(read, capsys, content, schema, warning):
         (CLEAN.replace("Köln", '"Köln'), NAMED, "line 3: a quote is not closed"),
         (CLEAN.replace("\na", "\n,EUR,years,\na"), NAMED, "line 2, column 2.*'EUR'.*remove the line"),
         (CLEAN.replace("\nb,-0.25,", "\n#2,-0.25"), NAMED, "line 3: .* the row has 3"),
-        (b"1,2,3\n1,2,\x81a\n", NAMELESS, "not UTF-8 or Windows-1252.*--encoding"),
+        (CLEAN.encode("cp1252"), NAMED, "line 3: the bytes are not utf-8 text.*--encoding"),
+        (CLEAN.encode() + b"\xe9,1,2,Oslo\n", NAMED, "line 5: the bytes are not utf-8 text"),
+        (CLEAN.encode("utf-16")[:-1], NAMED, "line 4: the bytes are not utf-16 text"),
         (GERMAN.replace("30", "3.5"), NAMED, "line 2, column 3.* uses the decimal comma"),
         (GERMAN.replace("30", "1,2,3"), NAMED, "line 2, column 3"),
         ("1.500;2;3\n", NAMELESS, "line 1, column 1: '1.500' could hold a decimal mark.*--decimal"),
@@ -231,27 +218,15 @@ def read_kept(path, content):
     return [note for batch in batches for note in batch.kept["note"].to_pylist()]
 
 
-@pytest.mark.parametrize(
-    "encoding", ["utf-8", "cp1252", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"]
-)
-@pytest.mark.parametrize("note", ["ß", "naïve", "ÅÄÖ", "€", "1\N{NO-BREAK SPACE}000", "°C"])
-@pytest.mark.parametrize("name", ["x", "x "])  # For an odd and an even number of bytes.
-def test_a_short_file_is_decoded(path, capsys, encoding, note, name):
-    assert read_kept(path, f"{name},note\n1,{note}\n".encode(encoding)) == [note]
-    assert ("Windows-1252" in capsys.readouterr().err) == (encoding == "cp1252")
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32-be"])
+def test_a_short_file_is_decoded(path, encoding):
+    assert read_kept(path, "x,note\n1,ß€\n".encode(encoding)) == ["ß€"]
 
 
 @pytest.mark.parametrize("encoding", ["utf-16", "utf-32", "hex", "latin-99"])
 def test_an_encoding_that_cannot_apply(read, encoding):
     with pytest.raises(InputError, match=encoding):
         read(CLEAN, encoding=encoding)
-
-
-def test_a_file_in_two_encodings_is_not_read_silently(read, capsys):
-    read(CLEAN.encode() + "d,1,2,Köln\n".encode("cp1252"))
-    warnings = capsys.readouterr().err
-    assert "all of it is read as Windows-1252" in warnings
-    assert "line 3, column 4 ('town'): 'KÃ¶ln' is not among the labels" in warnings
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "utf-32"])
@@ -264,13 +239,13 @@ def test_a_chunk_can_end_within_a_character(path, capsys, monkeypatch, encoding,
     assert not capsys.readouterr().err
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
 @pytest.mark.parametrize("chunk_bytes", range(940, 960, 4))
-def test_the_first_accent_can_come_late(read, capsys, monkeypatch, encoding, chunk_bytes):
+def test_the_first_accent_can_come_late(read, monkeypatch, chunk_bytes):
     monkeypatch.setattr(decoding, "CHUNK_BYTES", chunk_bytes)
     content = "unit price,age,town\n" + "1,2,Oslo\n" * 103 + "1,2,Köln\n"
-    assert_array_equal(read(content.encode(encoding))[-1], [1, 2, 0])
-    assert ("is not UTF-8" in capsys.readouterr().err) == (encoding == "cp1252")
+    assert_array_equal(read(content)[-1], [1, 2, 0])
+    with pytest.raises(InputError, match="line 105: the bytes are not utf-8"):
+        read(content.encode("cp1252"))
 
 
 def test_a_line_or_a_quote_with_no_end_is_not_held_in_memory(read, monkeypatch):
@@ -320,9 +295,8 @@ def test_kept_text_is_what_the_csv_module_wrote(path, notes):
     path.write_bytes(text.getvalue().encode())
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(decoding, "CHUNK_BYTES", 16)
-        batches = list(
-            read_parts(find_parts([str(path)]), [plain_schema(1, names="x")], ReadOptions(keep=("note",)))
-        )
+        options = ReadOptions(keep=("note",), multiline=True)
+        batches = list(read_parts(find_parts([str(path)]), [plain_schema(1, names="x")], options))
     assert pa.chunked_array([batch.kept["note"] for batch in batches]).fill_null("").to_pylist() == notes
 
 

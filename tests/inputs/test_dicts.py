@@ -140,7 +140,7 @@ def without(key):
         (ROW | {"amount": datetime.date(2020, 1, 1)}, "'amount' holds datetime.date"),
         (ROW | {"amount": 1j}, "'amount' holds 1j"),
         (ROW | {"amount": 10**400}, "'amount' holds a number that no float can"),
-        (ROW | {"city": b"Oslo"}, "'city' holds b'Oslo', but the model takes labels"),
+        (ROW | {"city": b"Oslo"}, "'city' holds the bytes b'Oslo'"),
         (ROW | {"city": True}, "'city' holds True, but its labels are words"),
         ([ROW, ROW | {"city": 1}], "'city' holds both text and numbers"),
         (ROW | {"shop": [412]}, "'shop' holds a sequence of 1 values, but 'amount' holds a single one"),

@@ -1,6 +1,6 @@
 """The edges of the rule for labels: ties, precision, unknown owners, and ensembles."""
 
-import warnings
+from functools import partial
 
 import lightgbm
 import numpy as np
@@ -14,7 +14,7 @@ from numpy.testing import assert_array_equal
 import treecomp
 from tests.inputs.test_label_grid import from_file
 from tests.support.gathering import gather, plain_schema, schema_of, train, trainer_scores
-from treecomp import InputError, TreecompWarning
+from treecomp import InputError
 from treecomp.artifact import container
 
 RANDOM = np.random.default_rng(0)
@@ -38,6 +38,8 @@ def test_two_texts_match_only_if_equal():
     [
         (["007", "7"], [7], "could be the label '007' or '7'"),
         ([2**53, 2**53 + 1], [float(2**53)], "cannot tell the label 9007199254740993"),
+        ([5, 2**53], [float(2**53 + 1)], "cannot tell the label 9007199254740992"),
+        (["a"], [b"a"], "Decode them"),
         (["16777217"], np.float32([16777217]), "cannot tell the label 16777217"),
         (["yes", "no"], [True], "its labels are words"),
         (["a", "b"], np.array(["a", 0], object), "both text and numbers"),
@@ -53,9 +55,33 @@ def test_numbers_for_labels_that_are_words_are_codes(dtype):
     assert codes(["z", "a"], np.array([1, 0], dtype)) == [1, 0]
 
 
-def test_codes_for_labels_that_are_numerals_get_a_warning():
-    with pytest.warns(TreecompWarning, match="'c' holds numbers that are not among its labels"):
-        assert np.isnan(codes(["101", "205"], [0, 1])).all()
+def test_codes_for_labels_that_are_numerals_are_refused():
+    with pytest.raises(InputError, match=r"'c' holds the label 0.*If the column holds codes, pass an array"):
+        codes(["101", "205"], [0, 1])
+
+
+def test_true_is_not_the_number_1_where_both_are_labels():
+    values = [1, True, False, 0]
+    assert codes(["1", "True", "False", "0"], np.array(values, object)) == [0, 1, 2, 3]
+    schema = plain_schema(
+        1, names="c", category_labels=(("1", "True", "False", "0"),), categorical_features=(0,)
+    )
+    assert gather({"c": values}, schema)[:, 0].tolist() == [0, 1, 2, 3]
+
+
+@pytest.mark.parametrize("library", ["lightgbm", "xgboost"])
+@pytest.mark.parametrize("form", [np.array, list, scipy.sparse.csr_matrix, lambda rows: {"sku": rows[0][0]}])
+def test_a_number_that_is_no_code_is_an_unseen_label(library, form):
+    boosters = members(library, A=["a", "b", "c"], B=["a", "b", "c"])
+    ensemble = treecomp.compile_many(boosters)
+    calls = [ensemble["A"].predict, ensemble.predict_mean, partial(ensemble.predict_routed, keys=["B"])]
+    for call in calls * 3:  # Later calls have a native reader.
+        assert_array_equal(
+            call(form([[2.0]]), unseen="error"), trainer_scores(boosters["A"], np.array([[2.0]]))
+        )
+        for number in (3, 999.0, 1.5, -7):
+            with pytest.raises(InputError, match=f"the label {number}"):
+                call(form([[number]]), unseen="error")
 
 
 def test_an_error_is_raised_for_a_column_that_no_tree_uses():
@@ -110,6 +136,16 @@ def test_labels_are_never_given_to_the_wrong_column(labels, used_labels, shops, 
             from_file(each, tmp_path / "rows.csv")
 
 
+def test_booleans_are_not_taken_for_the_codes_of_truth_words(tmp_path):
+    frame = pd.DataFrame({"paid": pd.Categorical(["True", "False"] * 40, ["True", "False"], ordered=True)})
+    booster = train("lightgbm", frame, frame.paid.cat.codes)
+    model = treecomp.compile(booster)
+    with pytest.raises(InputError, match="does not say"):
+        model.predict(frame == "True")
+    (tmp_path / "rows.csv").write_text("paid\nTRUE\nFALSE\n")
+    assert_array_equal(from_file(model, tmp_path / "rows.csv"), booster.predict(frame[:2]))
+
+
 def test_words_show_which_column_owns_them(tmp_path):
     booster, frame = misleading_model(["S", "M", "L", "XL"], 4, range(4))
     frame.to_csv(tmp_path / "rows.csv", index=False)
@@ -151,28 +187,18 @@ def test_only_a_rows_own_member_can_refuse_it(library, unseen, form):
 
 
 @pytest.mark.parametrize("library", ["lightgbm", "xgboost"])
-def test_codes_that_mean_different_labels_to_the_members_get_a_warning(library):
+def test_codes_that_mean_different_labels_to_the_members_are_refused(library):
     unlike = treecomp.compile_many(members(library, A=["a", "b"], B=["b", "c"]))
     alike = treecomp.compile_many(members(library, A=["a", "b"], B=["a", "b", "c"]))
     array = np.array([[1.0]])
-    for rows in (array, [[1]], scipy.sparse.csr_matrix(array), pd.DataFrame({"sku": [1]})):
-        for method in (unlike.predict, unlike.predict_mean, unlike.predict_sum):
-            with pytest.warns(TreecompWarning, match="code column .* differently") as caught:
+    for rows in (array, [[1]], scipy.sparse.csr_matrix(array), pd.DataFrame({"sku": [1]})) * 2:
+        for method in (unlike.predict, unlike.predict_mean, unlike.predict_sum, unlike.explain):
+            with pytest.raises(InputError, match=r"code column .* differently"):
                 method(rows)
-            assert caught[0].filename == __file__
-    with warnings.catch_warnings():
-        warnings.simplefilter("error")
-        alike.predict(array)
-        unlike.predict_routed(array, ["B"])
-        unlike.predict(pd.DataFrame({"sku": ["b"]}))
-
-
-def test_a_file_whose_zeros_were_stripped_is_read_with_a_warning(tmp_path, capsys):
-    (booster,) = members("xgboost", only=["007", "010"]).values()
-    (tmp_path / "rows.csv").write_text("sku\n010\n7\n")
-    wanted = trainer_scores(booster, np.array([[1.0], [0.0]]))
-    assert_array_equal(from_file(treecomp.compile(booster), tmp_path / "rows.csv"), wanted)
-    assert "line 3, column 1 ('sku'): '7' is taken for the label '007'" in capsys.readouterr().err
+        assert_array_equal(unlike.predict_mean(rows, weights=[0, 1]), unlike["B"].predict(array))
+    assert_array_equal(alike.predict(array)[:, 1], alike["B"].predict(array))
+    assert_array_equal(unlike.predict_routed(array, ["B"]), unlike["B"].predict(array))
+    assert_array_equal(unlike.predict(pd.DataFrame({"sku": ["b"]}))[:, 0], unlike["A"].predict(array))
 
 
 def test_csc_with_unsorted_indices_is_scored_as_its_dense_form():

@@ -133,7 +133,7 @@ class Scoring:
         generated = [f"f{feature}" for feature in range(schemas[0].feature_count)]
         if len({schema.feature_names for schema in schemas}) == 1:
             return schemas[0].feature_names or generated
-        column_names = rows.dtype.names if isinstance(rows, np.ndarray) else rows.column_names
+        column_names = rows.dtype.names if isinstance(rows, np.ndarray) else rows.names
         if self.columns == "position" or not column_names or is_numbered(column_names):
             return generated  # The members have different names for one position.
         return model.feature_names or list(column_names)

@@ -15,6 +15,7 @@ from treecomp.loading import load
 from treecomp.model import Model
 from treecomp.portable import members_of
 from treecomp.process.float_mode import in_default_float_mode
+from treecomp.runtime.arguments import MemberNames, merge_namesakes
 from treecomp.targets import Target
 
 _MOST_LISTED_NAMES = 10
@@ -84,25 +85,25 @@ class Update:
             self.sources[name] = source
 
     def _name_members(self, ensemble: Ensemble) -> dict[Name, Model]:
-        """The member "7" replaces the member 7, and the reverse, unless either side has both."""
-        known = self._names_by_text()
-        named = {}
-        for name in ensemble:
-            namesake = known.get(str(name), name)
-            is_distinct = name in self.sources or namesake in ensemble
-            named[name if is_distinct else namesake] = ensemble.member(name)
+        """Return its members, by the names of those that they replace, or else their own."""
+        merged = merge_namesakes(dict.fromkeys([*self.sources, *ensemble]))
+        named = {merged[name]: ensemble.member(name) for name in ensemble}
+        if len(named) < len(ensemble):
+            raise InputError(
+                'An artifact has two members such as 7 and "7", which are now one name. Rename one in Python.'
+            )
         return named
 
     def _name_files(self, path: Path) -> dict[Name, Path]:
         """A file, or those of a folder, by the names of the members that they replace, or else new ones."""
-        known = self._names_by_text()
+        known = MemberNames(list(self.sources))
         named: dict[Name, Path] = {}
         all_numbered = bool(self.sources) and all(isinstance(name, int) for name in self.sources)
         for own_name, file in files_by_name([path]).items():
             # The ensemble may have needed more than stems to tell its files apart.
             (stem,) = files_by_name([file])
             spellings = [each for each in (str(file), file.name, str(stem)) if each in known]
-            name = known[spellings[0]] if spellings else _new_name(str(own_name), all_numbered)
+            name = known.name(spellings[0]) if spellings else _new_name(str(own_name), all_numbered)
             if name in named:
                 raise InputError(
                     f"{named[name]} and {file} would both replace the member {name!r}. Remove one of them."
@@ -111,19 +112,15 @@ class Update:
         return named
 
     def _drop(self, text: str) -> None:
-        name = self._names_by_text().get(text)
-        if name is None:
+        known = MemberNames(list(self.sources))
+        if text not in known:
             raise InputError(f"--drop {text}: no member has that name. They are {_listed(self.sources)}.")
+        name = known.name(text)
         del self.sources[name]
         self.dropped.append(name)
         for changes in (self.replaced, self.added):
             if name in changes:
                 changes.remove(name)
-
-    def _names_by_text(self) -> dict[str, Name]:
-        """A command line cannot tell the member 7 from the member "7". With both, the text is meant."""
-        numbers: dict[str, Name] = {str(name): name for name in self.sources if isinstance(name, int)}
-        return numbers | {name: name for name in self.sources if isinstance(name, str)}
 
 
 def _new_name(text: str, all_numbered: bool) -> Name:

@@ -1,4 +1,4 @@
-"""Arrays, dense or sparse, for the models whose trainers read labels from them and not codes."""
+"""Arrays, dense or sparse, whose category columns must be looked at: they hold labels, or codes to check."""
 
 from __future__ import annotations
 
@@ -6,9 +6,10 @@ from collections.abc import Sequence
 
 from treecomp.forest import Schema
 from treecomp.inputs.columns import Kind
-from treecomp.inputs.frame import FeatureColumn, holds_labels
-from treecomp.inputs.label_owners import encodings_by_feature
+from treecomp.inputs.frame import FeatureColumn, reading_for
+from treecomp.inputs.label_owners import encodings_by_feature, known_labels
 from treecomp.inputs.labels import Unseen
+from treecomp.inputs.open_codebooks import checked_codes
 from treecomp.inputs.request import Reading, Request
 
 
@@ -17,21 +18,29 @@ def column_name(position: int) -> str:
     return str(position)
 
 
+def reads_categories(schema: Schema, unseen: Unseen) -> bool:
+    """Return whether an array needs `match_array`. Otherwise all its columns are just numbers."""
+    return schema.takes_labels_in_arrays or (unseen == "error" and schema.has_labels)
+
+
 def match_array(
     schema: Schema, contents: Sequence[Kind], number_reading: Reading, unseen: Unseen
 ) -> list[FeatureColumn]:
-    """How each of the model's features is read from the column at its position."""
-    names = [column_name(feature) for feature in range(schema.feature_count)]
-    encodings = encodings_by_feature(schema, names, contents, unseen)
+    """Return how each of the model's features is read from the column at its position."""
+    if schema.takes_labels_in_arrays:
+        names = [column_name(feature) for feature in range(schema.feature_count)]
+        encodings = encodings_by_feature(schema, names, contents, unseen)
+    else:
+        encodings = {
+            feature: checked_codes(labels, schema.missing_value, unseen)
+            for feature, labels in (known_labels(schema) or {}).items()
+        }
     matched = []
     for feature, content in enumerate(contents):
         encoding = encodings.get(feature)
-        reading = number_reading
-        if encoding and holds_labels(content, encoding):
-            reading = Reading(encoding=encoding)
-        elif content is Kind.TEXT:  # An array's text is parsed, where a frame's would be refused.
+        reading = reading_for(schema, content, encoding, number_reading)
+        if reading.encoding is None and content is Kind.TEXT:  # An array's text is parsed, unlike a frame's.
             content = Kind.WIDE_NUMBER
-        matched.append(
-            FeatureColumn(Request(feature, reading), content, encoding.codebook.labels if encoding else ())
-        )
+        labels = encoding.codebook.labels if encoding else ()
+        matched.append(FeatureColumn(Request(feature, reading), content, labels))
     return matched

@@ -93,7 +93,9 @@ def _polars_content(dtype: Any) -> Content:
         return Kind.WIDE_NUMBER
     if name == "Boolean":
         return Kind.BOOLEAN
-    if name == "Null" or (dtype.is_numeric() and not name.endswith("128")):
+    if name == "Null":
+        return Kind.MISSING
+    if dtype.is_numeric() and not name.endswith("128"):
         return Kind.NUMBER
     return Kind.TEXT if name == "String" else str(name)
 
@@ -103,7 +105,9 @@ def arrow_content(arrow_type: pa.DataType) -> Content:
         return content
     if pa.types.is_boolean(arrow_type):
         return Kind.BOOLEAN
-    if pa.types.is_null(arrow_type) or pa.types.is_decimal(arrow_type):
+    if pa.types.is_null(arrow_type):
+        return Kind.MISSING
+    if pa.types.is_decimal(arrow_type):
         return Kind.NUMBER
     if pa.types.is_dictionary(arrow_type) and not pa.types.is_nested(arrow_type.value_type):
         return Kind.CATEGORY
@@ -138,8 +142,8 @@ def _bits(array: pa.Array, buffer: int) -> Values:
     return np.unpackbits(packed, count=skipped_bits + len(array), bitorder="little")[skipped_bits:].view(bool)
 
 
-def _indices(array: pa.DictionaryArray) -> Values:
-    # Not `to_numpy`, which can turn a null into a real category.
+def dictionary_indices(array: pa.DictionaryArray) -> Values:
+    """Return them with MISSING_INDEX for a null, which `to_numpy` can turn into a real category."""
     stored = array.indices
     indices = _stored_numbers(stored).astype(np.intp)
     if not stored.null_count:
@@ -195,7 +199,7 @@ class _NumberColumn(_ChunkedColumn):
 
     def _read_part(self, chunk_index: int, part: pa.Array, reading: Reading) -> Values:
         if pa.types.is_null(part.type):
-            return np.full(len(part), np.nan, np.float32)
+            part = part.cast(pa.float32())
         if pa.types.is_decimal(part.type):
             if reading.encoding is not None:  # Long identifiers stay exact.
                 return _recode_plain(self._name, part, reading)
@@ -225,7 +229,7 @@ class _DictionaryColumn(_ChunkedColumn):
 
     def _read_part(self, chunk_index: int, part: pa.Array, reading: Reading) -> Values:
         reading = reading._replace(encoding=reading.encoding or self._default_encoding)
-        return self._dictionaries[chunk_index].recode(_indices(part), reading)
+        return self._dictionaries[chunk_index].recode(dictionary_indices(part), reading)
 
 
 class _TextColumn(_ChunkedColumn):
@@ -236,4 +240,4 @@ class _TextColumn(_ChunkedColumn):
 def _recode_plain(name: str, array: pa.Array, reading: Reading) -> Values:
     """Recode labels that are not held as a dictionary yet."""
     encoded = array.dictionary_encode()
-    return Dictionary(name, encoded.dictionary.to_pylist()).recode(_indices(encoded), reading)
+    return Dictionary(name, encoded.dictionary.to_pylist()).recode(dictionary_indices(encoded), reading)

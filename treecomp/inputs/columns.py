@@ -25,13 +25,13 @@ class Kind(Enum):
     BOOLEAN = "booleans"
     CATEGORY = "categories"
     TEXT = "text or Python objects"
-    MISSING = "only missing values"  # Python objects that show no type. They fit any feature.
+    MISSING = "only missing values"  # They show no type, so they fit any feature.
 
 
 # The kind of a column, or the name of a type that no model reads.
 Content = Kind | str
 
-OBJECT_KINDS = "OUT"  # The kinds of dtype whose cells are read as Python objects.
+OBJECT_KINDS = "OSUT"  # The kinds of dtype whose cells are read as Python objects.
 
 
 def content_of(dtype: np.dtype[Any]) -> Content:
@@ -108,6 +108,9 @@ class CategoryColumn(Column):
     def __init__(self, indices: Values, dictionary: Dictionary) -> None:
         self._indices = indices
         self._dictionary = dictionary
+
+    def __getitem__(self, rows: slice) -> CategoryColumn:
+        return CategoryColumn(self._indices[rows], self._dictionary)
 
     @cached_property
     def _default_encoding(self) -> Encoding:

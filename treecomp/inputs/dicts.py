@@ -18,7 +18,7 @@ from treecomp.errors import InputError
 from treecomp.forest import Schema
 from treecomp.inputs.columns import Column, Content, Kind
 from treecomp.inputs.frame import FrameRows
-from treecomp.inputs.names import listed, match_columns
+from treecomp.inputs.names import generated_names, listed, match_columns
 from treecomp.inputs.objects import (
     ObjectColumn,
     array_column,
@@ -58,10 +58,11 @@ class DictRows(FrameRows):
 
     def _names_for(self, nameless: Schema) -> tuple[str, ...]:
         """A frame goes by position here. The order of a dict is too easily changed on its way to us."""
-        choices = _generated_names(nameless)
-        for names in choices:
-            if not set(names).isdisjoint(self.names):
-                return names
+        choices = generated_names(nameless)
+        keys = set(self.names)
+        likeliest = max(choices, key=lambda names: len(keys.intersection(names)))
+        if not keys.isdisjoint(likeliest):
+            return likeliest
         raise InputError(
             f"The model has no names for its features, so it cannot match the keys {listed(self.names)}. "
             f"Use the keys {choices[0][0]!r} and so on, pass a list of the values in training order, "
@@ -110,9 +111,12 @@ def open_dict(data: Mapping[Any, Any], schemas: Sequence[Schema]) -> DictRows:
 
 def open_dicts(rows: Sequence[Any], schemas: Sequence[Schema]) -> DictRows:
     """The first row's keys are the columns."""
-    if not all(issubclass(row_type, Mapping) for row_type in set(map(type, rows))):
+    row_types = set(map(type, rows))
+    if not all(issubclass(row_type, Mapping) for row_type in row_types):
         number, row = next((number, row) for number, row in enumerate(rows) if not isinstance(row, Mapping))
         raise InputError(f"Row 0 is a dict, but row {number} is a {type(row).__name__}. Make them all dicts.")
+    if row_types != {dict}:
+        rows = list(map(plain_dict, rows))
     columns = {
         key: list(map(methodcaller("get", key, _Absent), rows)) for key in _wanted_keys(rows[0], schemas)
     }
@@ -122,16 +126,15 @@ def open_dicts(rows: Sequence[Any], schemas: Sequence[Schema]) -> DictRows:
 def _wanted_keys(keys: Iterable[Hashable], schemas: Sequence[Schema]) -> list[Hashable]:
     """The keys that some model has a name for, with spaces and underscores alike. Failing that, all."""
     name_lists: set[tuple[str, ...]] = set()
-    for schema in schemas:
-        name_lists.update([schema.feature_names] if schema.feature_names else _generated_names(schema))
+    for schema in {(each.feature_names, each.feature_count): each for each in schemas}.values():
+        name_lists.update([schema.feature_names] if schema.feature_names else generated_names(schema))
     names = {name.replace(" ", "_") for names in name_lists for name in names}
     return [key for key in keys if str(key).replace(" ", "_") in names] or list(keys)
 
 
-def _generated_names(schema: Schema) -> list[tuple[str, ...]]:
-    """The keys that a model without names takes: the trainer's names for its features, or their numbers."""
-    prefixes = schema.conventions.generated_name_prefix, ""
-    return [tuple(f"{prefix}{number}" for number in range(schema.feature_count)) for prefix in prefixes]
+def plain_dict(row: Mapping[Any, Any]) -> dict[Any, Any]:
+    """Return the mapping as a dict. `dict(row)` and `row.get` would pass over a subclass's `__getitem__`."""
+    return row if type(row) is dict else {key: row[key] for key in row}
 
 
 def is_column(value: object) -> bool:

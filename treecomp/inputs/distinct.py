@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -30,7 +31,16 @@ def factorize(values: Any) -> tuple[Values, list[Any]]:
 def _factorize_objects(values: Any) -> tuple[Values, list[Any]]:
     distinct = list(dict.fromkeys(values))
     index_by_value = {value: index for index, value in enumerate(distinct)}
+    if (0 in index_by_value or 1 in index_by_value) and has_booleans_among_numbers(values):
+        indices, typed_values = _factorize_objects(list(zip(map(type, values), values, strict=True)))
+        return indices, [value for _, value in typed_values]
     return np.fromiter(map(index_by_value.__getitem__, values), np.intp, len(values)), distinct
+
+
+def has_booleans_among_numbers(values: Any) -> bool:
+    """Return whether a dict would merge values that can be different labels, as it does True and 1."""
+    types = set(map(type, values))
+    return not types.isdisjoint((bool, np.bool_)) and any(issubclass(each, Real) for each in types - {bool})
 
 
 def _equal_rows(texts: Values) -> Values:

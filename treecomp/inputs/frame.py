@@ -15,7 +15,7 @@ from treecomp.inputs.columns import Column, Content, Kind, locate
 from treecomp.inputs.label_owners import encodings_by_feature
 from treecomp.inputs.labels import Encoding, Labels, Unseen
 from treecomp.inputs.names import match_columns
-from treecomp.inputs.open_codebooks import GrowingCodebook
+from treecomp.inputs.open_codebooks import GrowingCodebook, checked_codes
 from treecomp.inputs.request import AS_STORED, Reading, Request, Values
 from treecomp.inputs.rows import LOCATION_FIELDS, Matching, Piece, Rows, span_length
 
@@ -54,14 +54,15 @@ class FrameRows(Rows):
             for feature in schema.categorical_features:
                 position, reading = requests[feature]
                 if reading.encoding is not None:
-                    values[feature] = self._labels_of(columns[position])
+                    values[feature] = self._labels_of(columns[position], reading.encoding)
         return np.column_stack(values)
 
-    def _labels_of(self, column: Column) -> Values:
+    def _labels_of(self, column: Column, encoding: Encoding) -> Values:
         """As Python objects, with NaN for a missing one."""
         codebook = GrowingCodebook()
         numbers = column.value_numbers(0, self.count, codebook)
-        labels = np.array([np.nan, *list(codebook.values.values())[1:]], object)
+        values = list(codebook.values.values())[1:]
+        labels = np.array([np.nan, *(encoding.label_of(value) for value in values)], object)
         return labels[numbers]
 
     def column(self, position: int) -> tuple[Content, Column]:
@@ -104,9 +105,8 @@ class FrameRows(Rows):
                 raise InputError(self._misfit_message(position, "labels" if encoding else "numbers"))
             if found[feature] is Kind.MISSING and encoding and encoding.codebook.has_text:
                 content = Kind.TEXT
-            reading = wide_reading if content is Kind.WIDE_NUMBER else plain_reading
-            if encoding and holds_labels(content, encoding):
-                reading = Reading.for_model(schema, encoding=encoding)
+            number_reading = wide_reading if content is Kind.WIDE_NUMBER else plain_reading
+            reading = reading_for(schema, content, encoding, number_reading)
             labels = encoding.codebook.labels if encoding else ()
             matched.append(FeatureColumn(Request(position, reading), content, labels))
         return matched
@@ -193,6 +193,12 @@ def requests_of(matched: Sequence[FeatureColumn], used: Sequence[int], unseen: U
     return tuple(matched[feature].request for feature in features_to_read(matched, used, unseen))
 
 
-def holds_labels(content: Content, encoding: Encoding) -> bool:
-    """A column holds labels, unless it has numbers and the labels are words: those are codes."""
-    return content not in (Kind.NUMBER, Kind.WIDE_NUMBER) or encoding.codebook.takes_numbers
+def reading_for(schema: Schema, content: Kind, encoding: Encoding | None, number_reading: Reading) -> Reading:
+    """Return how a column is read. It holds labels, unless it has numbers and the labels are words."""
+    if encoding is None:
+        return number_reading
+    if content in (Kind.NUMBER, Kind.WIDE_NUMBER) and not encoding.codebook.takes_numbers:
+        if encoding.unseen is None:
+            return number_reading
+        encoding = checked_codes(encoding.codebook.labels, schema.missing_value, encoding.unseen)
+    return Reading.for_model(schema, encoding=encoding, absent_is_missing=number_reading.absent_is_missing)

@@ -120,7 +120,7 @@ def _find_owners(
         }
         if set(claims.values()) <= _ACCEPTED_CLAIMS:
             return usual, {feature for feature, claim in claims.items() if claim is _Claim.DOUBTFUL}
-    elif not labelled and not any(_owner_matters(Kind.NUMBER, labels) for labels in lists):
+    elif not labelled and not any(_any_owner_matters(contents, labels) for labels in lists):
         return {}, set()  # Every column holds codes, whichever owns the lists.
     raise InputError(_unknown_owners_message(lists, [names[feature] for feature in labelled]))
 
@@ -134,6 +134,12 @@ def _owner_matters(content: Content, labels: Labels) -> bool:
     """Whether numbers in the owner's column would be read differently from those in any other."""
     codebook = codebook_of(labels)
     return not codebook.labels_are_codes and (codebook.takes_numbers or content is Kind.BOOLEAN)
+
+
+def _any_owner_matters(contents: Sequence[Content], labels: Labels) -> bool:
+    """Whether one of these columns of numbers and booleans could hold the labels."""
+    could_hold_truth_words = Kind.BOOLEAN in contents and codebook_of(labels).has_truth_words
+    return could_hold_truth_words or _owner_matters(Kind.NUMBER, labels)
 
 
 def _claim(schema: Schema, feature: int, labels: Labels) -> _Claim:

@@ -1,7 +1,10 @@
-"""The one rule that turns a value of a named column into a category's code.
+"""The one rule that turns a value of a named column into a category's code, or a key into its member.
 
 An exact match comes first. After that, a number and the text that spells it are the same label, so 412,
 412.0 and "412" all find the store 412. Two texts match only if they are equal: "7" is not "007".
+
+A text file has lost its cells' types, so a `Cell` of one is also respelled: ` Oslo ` finds "Oslo", and `7`
+finds "007". A cell of any file that only nearly spells a label, as `oslo` does, is an error.
 """
 
 from __future__ import annotations
@@ -9,7 +12,8 @@ from __future__ import annotations
 import math
 import re
 import sys
-from collections.abc import Iterable, Sequence
+import unicodedata
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 from functools import lru_cache
@@ -25,16 +29,42 @@ Labels = tuple[Label, ...]
 Number = int | float
 Unseen = Literal["missing", "error"] | None  # None does as the trainer does.
 
+EXACT_INTEGERS = 2.0**53  # A float64 holds all up to this size.
+
+_LARGEST_INTEGER = 2**64
 _NUMERAL = re.compile(r"\s*[-+]?(\d{1,100}\.?\d*|\.\d+)([eE][-+]?\d{1,3})?\s*", re.ASCII)
 _NUMBER_TYPES = float, int, Real, Decimal  # The first two are much quicker to test than Real.
 _MISSING_ERROR = (
     "a missing value, for which the trainer has no answer. Fill it with the label that you used in training."
 )
 _TRUTH_VALUES = {"true": True, "false": False}
+_INVISIBLE = str.maketrans(
+    "\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}\N{THIN SPACE}",
+    "   ",
+    "\N{SOFT HYPHEN}\N{ZERO WIDTH SPACE}\N{ZERO WIDTH NO-BREAK SPACE}",
+)
+# A spreadsheet writes a number of over 11 digits with an exponent, and keeps no more than 15 digits.
+_SHORTENED_NUMBER = re.compile(r"\s*-?(\d([.,]\d+)?E\+(1[1-9]|[2-9]\d)|\d{15}0+)\s*", re.ASCII)
 
 
 class LabelError(Exception):
     """A value cannot be taken for one label. Its text continues the sentence "The column holds ..."."""
+
+
+@dataclass(frozen=True, slots=True)
+class Cell:
+    """Text from a file, with what it may stand for besides itself."""
+
+    text: str
+    has_lost_type: bool  # Otherwise the file says that it is text, so it is never respelled.
+    numbers: tuple[Number, ...] = ()  # What it spells. There are two where the decimal mark is unknown.
+    may_be_missing: bool = False  # Whether it is a word for a missing value, such as "NA".
+    # For the models that hash their labels: how training spelt it, or why that is in doubt.
+    hashed_text: str = ""
+    hash_error: str = ""
+
+    def __repr__(self) -> str:
+        return repr(self.text)
 
 
 class Codebook:
@@ -56,6 +86,10 @@ class Codebook:
         return bool(self._codes_by_numeral) or not all(isinstance(label, str) for label in self.labels)
 
     @cached_property
+    def has_truth_words(self) -> bool:
+        return bool(self._codes_by_truth_word)
+
+    @cached_property
     def labels_are_codes(self) -> bool:
         """Whether the labels are 0, 1, 2 and so on, so that it makes no difference which a column holds."""
         return self.labels == tuple(range(len(self.labels)))
@@ -64,16 +98,40 @@ class Codebook:
         """Return the code of the label that a value stands for, or None if training did not see it."""
         if isinstance(value, str):
             return self._find_text(value)
+        if isinstance(value, Cell):
+            return self._find_respelt(value) if value.has_lost_type else self._find_text(value.text)
         if isinstance(value, bool | np.bool_):
             return self._find_truth_value(bool(value))
+        if isinstance(value, bytes):
+            raise LabelError(f"the bytes {value!r:.60}. Decode them to text.")
         return self._find_number(value) if is_number(value) else None
 
     def find_all(self, values: Sequence[Any]) -> Array | None:
-        """Return their codes, if that is quicker than `find` and none calls for an error or a warning."""
+        """Return their codes, if that is quicker than `find` and none calls for an error."""
         return None
 
     def is_code(self, value: Any) -> bool:
         return is_number(value) and 0 <= value < len(self.labels) and value == int(value)
+
+    def near_miss(self, cell: Cell) -> str:
+        """Return why a cell that finds no label is likely to be meant for one, or "" if it is not."""
+        codes = self._codes_by_loose_text.get(loose_text(cell.text))
+        for number in cell.numbers:
+            codes = codes or self._codes_by_numeral.get(number)
+        if codes:
+            return f"which differs from {self.labels[codes[0]]!r:.60} only in how it is written"
+        if self.takes_numbers and cell.has_lost_type and is_shortened_number(cell.text):
+            return "which looks like a long number that a spreadsheet has rounded"
+        return ""
+
+    def _find_respelt(self, cell: Cell) -> int | None:
+        if cell.text in self._code_by_label:  # First, because "NA" or " a" can be a label.
+            return self._code_by_label[cell.text]
+        if codes := self._codes_by_plain_text.get(plain_text(cell.text)):
+            return self._unique_code(repr(cell), codes, "Write one of them exactly.")
+        numbers = cell.numbers if self.takes_numbers or self.has_truth_words else ()
+        found = [code for code in map(self.find, numbers) if code is not None]
+        return self._unique_code(repr(cell), found, "Name the decimal mark with --decimal.")
 
     def _find_text(self, text: str) -> int | None:
         if text in self._code_by_label:
@@ -86,7 +144,7 @@ class Codebook:
             return self._code_by_label[value]
         codes = self._codes_by_truth_word.get(value) or self._codes_by_numeral.get(value)
         code = self._unique_code(value, codes)
-        if code is None and not (self.takes_numbers or self._codes_by_truth_word):
+        if code is None and not (self.takes_numbers or self.has_truth_words):
             raise LabelError(f"{value}, but its labels are words. Convert it to those words.")
         return code
 
@@ -99,15 +157,16 @@ class Codebook:
         for number in forms:
             if number in self._codes_by_numeral:
                 return self._unique_code(number, self._codes_by_numeral[number])
-        return None
+        # Where training made floats of long integers, the trainer does so again.
+        return self._code_by_long_float.get(float(value)) if abs(value) < _LARGEST_INTEGER else None
 
-    def _unique_code(self, value: object, codes: list[int] | None) -> int | None:
+    def _unique_code(
+        self, value: object, codes: list[int] | None, remedy: str = "Keep the column as text."
+    ) -> int | None:
         """The code among those that match `value`, if any. Several are an error."""
         if codes and len(codes) > 1:
             first, second = (self.labels[code] for code in codes[:2])
-            raise LabelError(
-                f"{value}, which could be the label {first!r} or {second!r}. Keep the column as text."
-            )
+            raise LabelError(f"{value}, which could be the label {first!r} or {second!r}. {remedy}")
         return codes[0] if codes else None
 
     def _check_precision(self, value: Any) -> None:
@@ -128,17 +187,33 @@ class Codebook:
         return code_by_short_form | {label: code for code, label in numbers}
 
     @cached_property
+    def _code_by_long_float(self) -> dict[float, int]:
+        floats = ((label, code) for code, label in enumerate(self.labels) if isinstance(label, float))
+        return {label: code for label, code in floats if abs(label) >= EXACT_INTEGERS}
+
+    @cached_property
     def _codes_by_numeral(self) -> dict[object, list[int]]:
-        """By number, the codes of the text labels that spell it."""
-        return _positions_by_key(
-            parse_numeral(label) if isinstance(label, str) else None for label in self.labels
-        )
+        return self._codes_of_texts(parse_numeral)
 
     @cached_property
     def _codes_by_truth_word(self) -> dict[object, list[int]]:
-        """By truth value, the codes of the text labels that spell it, such as "True"."""
-        words = (label.strip().lower() if isinstance(label, str) else "" for label in self.labels)
-        return _positions_by_key(map(_TRUTH_VALUES.get, words))
+        return self._codes_of_texts(lambda text: _TRUTH_VALUES.get(text.strip().lower()))
+
+    @cached_property
+    def _codes_by_plain_text(self) -> dict[object, list[int]]:
+        return self._codes_of_texts(plain_text)
+
+    @cached_property
+    def _codes_by_loose_text(self) -> dict[object, list[int]]:
+        return self._codes_of_texts(loose_text)
+
+    def _codes_of_texts(self, key_of: Callable[[str], object]) -> dict[object, list[int]]:
+        """Group the codes of the labels that are text by their keys. The key None is left out."""
+        codes: dict[object, list[int]] = {}
+        for code, label in enumerate(self.labels):
+            if isinstance(label, str) and (key := key_of(label)) is not None:
+                codes.setdefault(key, []).append(code)
+        return codes
 
     @cached_property
     def _rounded_in_float32(self) -> dict[float, int]:
@@ -149,22 +224,18 @@ class Codebook:
         return self._rounded_integers(np.float64)
 
     def _rounded_integers(self, float_type: type[np.floating[Any]]) -> dict[float, int]:
-        """The whole labels that the type cannot hold, by what they become."""
-        integers = [
-            number for number in (*self.code_by_number, *self._codes_by_numeral) if isinstance(number, int)
-        ]
-        as_floats = np.array(integers, np.float64).astype(float_type).tolist()
-        return {
-            rounded: exact for rounded, exact in zip(as_floats, integers, strict=True) if rounded != exact
-        }
+        """Return the whole labels that become the same float as a neighbour, by that float."""
+        first_shared = 2 ** (np.finfo(float_type).nmant + 1)
+        numbers = (*self.code_by_number, *self._codes_by_numeral)
+        integers = [number for number in numbers if isinstance(number, int) and abs(number) >= first_shared]
+        return dict(zip(np.array(integers, np.float64).astype(float_type).tolist(), integers, strict=True))
 
 
 class Finding(NamedTuple):
-    """What a column's value comes to. The texts continue the sentence "The column holds ..."."""
+    """What a column's value comes to. The error continues the sentence "The column holds ..."."""
 
     code: float  # NaN for a missing value.
     error: str = ""
-    warning: str = ""
 
 
 @dataclass(frozen=True, slots=True)
@@ -178,37 +249,50 @@ class Encoding:
     owner_is_doubtful: bool = False
 
     def find(self, value: Any) -> Finding:
+        """Return the value's code, or why it has none."""
         if not isinstance(value, str) and is_missing(value):  # Text is the commonest, and the quickest test.
             return Finding(math.nan, error=_MISSING_ERROR if self.codebook.refuses_missing else "")
         try:
             code = self.codebook.find(value)
         except LabelError as error:
             return Finding(math.nan, error=str(error))
-        return self._find_unseen(value) if code is None else Finding(code)
+        if code is not None:
+            return Finding(code)
+        if isinstance(value, Cell) and value.may_be_missing:
+            return self.find(None)
+        return Finding(math.nan, error="" if self.unseen == "missing" else self._unseen_error(value))
 
-    def _find_unseen(self, value: Any) -> Finding:
-        if self.unseen == "missing":
-            return Finding(math.nan)
+    def label_of(self, value: Any) -> Any:
+        """Return the value as the trainer takes it, which for a `Cell` is the label that it finds."""
+        if not isinstance(value, Cell):
+            return value
+        if not self.codebook.labels:
+            return value.hashed_text
+        code = self.find(value).code
+        return math.nan if math.isnan(code) else self.codebook.labels[int(code)]
+
+    def _unseen_error(self, value: Any) -> str:
+        """Return why a label that training did not see is refused, or "" if it is a missing value."""
         shown = value.item() if isinstance(value, np.generic) else value
         problem = f"the label {shown!r:.60}, which training did not see."
         remedy = "Correct it, or set unseen to 'missing' to score it as a missing value."
-        could_be_code = self.codebook.is_code(value)
+        if isinstance(value, Cell) and (near_miss := self.codebook.near_miss(value)):
+            return f"{shown!r:.60}, which training did not see, and {near_miss}. {remedy}"
+        numbers = value.numbers if isinstance(value, Cell) and value.has_lost_type else (value,)
+        could_be_code = any(map(self.codebook.is_code, numbers))
         if could_be_code:
             remedy += " If the column holds codes, pass an array."
-        if self.unseen == "error":
-            return Finding(math.nan, error=f"{problem} {remedy}")
+        if self.unseen == "error" or (could_be_code and self.codebook.has_text):
+            return f"{problem} {remedy}"
         if self.trainer_refuses_unseen:
-            return Finding(math.nan, error=f"{problem} The trainer has no answer for it. {remedy}")
+            return f"{problem} The trainer has no answer for it. {remedy}"
         if could_be_code and self.owner_is_doubtful:
             doubt = (
                 "The model does not say that the labels are this column's: "
                 "give the columns their types from training."
             )
-            return Finding(math.nan, error=f"{problem} {doubt} {remedy}")
-        if could_be_code and self.codebook.has_text:
-            warning = "numbers that are not among its labels, and count as missing. Pass codes in an array."
-            return Finding(math.nan, warning=warning)
-        return Finding(math.nan)
+            return f"{problem} {doubt} {remedy}"
+        return ""
 
 
 @lru_cache(maxsize=4096)
@@ -241,6 +325,22 @@ def pandas_missing_value() -> object:
     return getattr(sys.modules.get("pandas"), "NA", None)
 
 
+def plain_text(text: str) -> str:
+    """Return it without what the eye cannot see: padding, odd spaces, and accents as separate characters."""
+    return (
+        text.strip() if text.isascii() else unicodedata.normalize("NFC", text.translate(_INVISIBLE).strip())
+    )
+
+
+def loose_text(text: str) -> str:
+    """Return it without letter case too, and with one space for several."""
+    return " ".join(plain_text(text).casefold().split())
+
+
+def is_shortened_number(text: str) -> bool:
+    return bool(_SHORTENED_NUMBER.fullmatch(text))
+
+
 def parse_numeral(text: str) -> Number | None:
     """The number that a text spells, if any. Whole numbers stay exact, however long."""
     return _exact_value(Decimal(text)) if _NUMERAL.fullmatch(text) else None
@@ -269,12 +369,3 @@ def _number_forms(value: Any) -> list[Number]:
     if number.is_integer() or float(np.float32(number)) != number:
         return [number]
     return [number, float(np.format_float_scientific(np.float32(number), unique=True))]
-
-
-def _positions_by_key(keys: Iterable[object]) -> dict[object, list[int]]:
-    """The positions of each key, but for None."""
-    positions: dict[object, list[int]] = {}
-    for position, key in enumerate(keys):
-        if key is not None:
-            positions.setdefault(key, []).append(position)
-    return positions

@@ -8,10 +8,11 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from treecomp.forest import Schema
-from treecomp.inputs.array_labels import column_name, match_array
+from treecomp.inputs.array_labels import column_name, match_array, reads_categories
 from treecomp.inputs.columns import ArrayColumn, Column, Kind
 from treecomp.inputs.frame import FeatureColumn, requests_of
 from treecomp.inputs.labels import Unseen
+from treecomp.inputs.objects import ObjectColumn
 from treecomp.inputs.request import (
     AS_STORED,
     Reading,
@@ -38,11 +39,20 @@ _WHOLE_ROW_SPEEDUP = 4  # Per value, of converting whole rows over picking the w
 
 
 class MatrixRows(Rows):
-    def __init__(self, values: Values, mask: Values | None = None, *, holds_codes: bool = False) -> None:
+    def __init__(
+        self,
+        values: Values,
+        mask: Values | None = None,
+        *,
+        holds_codes: bool = False,
+        labels: Values | None = None,
+    ) -> None:
         """Take one row or a matrix of numbers. `mask` is true where a value is missing.
 
         `holds_codes`: its labels have been recoded, even for a model that reads labels from arrays.
+        `labels` has the same cells as Python objects, where the numbers would not do for labels.
         """
+        self._labels = None if labels is None else np.atleast_2d(labels)
         self._holds_codes = holds_codes
         self._is_one_row = values.ndim == 1
         self._values = values[None] if self._is_one_row else values
@@ -57,12 +67,12 @@ class MatrixRows(Rows):
     ) -> tuple[Request, ...]:
         may_be_a_column = self._is_one_row and schema.feature_count == 1
         check_width(self._width, schema, _ONE_ROW_REMEDY if may_be_a_column else "")
-        if schema.takes_labels_in_arrays and not self._holds_codes:
+        if reads_categories(schema, unseen) and not self._holds_codes:
             return requests_of(self.match(schema, unseen), features, unseen)
         return _requests(features, self._number_reading(schema))
 
     def match(self, schema: Schema, unseen: Unseen) -> list[FeatureColumn]:
-        """For a model of this width that reads labels from arrays."""
+        """Return how each feature is read, for a model of this width that `reads_categories`."""
         return match_array(schema, self._contents(), self._number_reading(schema), unseen)
 
     def _number_reading(self, schema: Schema) -> Reading:
@@ -77,6 +87,8 @@ class MatrixRows(Rows):
         return [Kind.BOOLEAN if self._values.dtype == bool else Kind.NUMBER] * self._width
 
     def _label_column(self, position: int) -> Column:
+        if self._labels is not None:
+            return ObjectColumn(column_name(position), self._labels[:, position])
         mask = None if self._mask is None else self._mask[:, position]
         return ArrayColumn(column_name(position), self._values[:, position], mask)
 

@@ -7,9 +7,11 @@ from difflib import get_close_matches
 
 from treecomp.errors import InputError
 from treecomp.forest import Schema
+from treecomp.forest.conventions import CONVENTIONS
 from treecomp.inputs.rows import Matching, check_width
 
 _MOST_LISTED = 8
+_GENERATED_PREFIXES = tuple(conventions.generated_name_prefix for conventions in CONVENTIONS.values())
 
 
 def stored_name(name: str, schema: Schema) -> str:
@@ -20,29 +22,60 @@ def stored_name(name: str, schema: Schema) -> str:
 def match_columns(
     names: Sequence[str], schema: Schema, columns: Matching, *, noun: str = "column"
 ) -> Sequence[int]:
-    """The position among `names` of each feature. `noun` is what messages call one."""
-    wanted = schema.feature_names
-    if columns == "position":
-        check_width(len(names), schema)
-        return range(len(names))
+    """Return the position among `names` of each feature. `noun` is what messages call one."""
+    wanted = None if columns == "position" else schema.feature_names or generated_names_in(names, schema)
     if wanted is None:
         remedy = "It has no column names of its own, so pass just its columns, in training order."
-        check_width(len(names), schema, remedy)
+        check_width(len(names), schema, remedy if columns == "name" else "")
         return range(len(names))
 
     positions_by_name: dict[str, list[int]] = {}
     for position, name in enumerate(names):
         positions_by_name.setdefault(stored_name(name, schema), []).append(position)
     if missing := [name for name in wanted if name not in positions_by_name]:
-        if noun == "column" and is_numbered(names):
+        if noun == "column" and is_numbered(names) and len(missing) == len(wanted):
             check_width(len(names), schema)
             return range(len(names))
-        raise InputError(_missing_message(missing, names, schema, noun))
+        raise InputError(_missing_message(missing, wanted, names, schema, noun))
     if repeated := [names[positions_by_name[name][0]] for name in wanted if len(positions_by_name[name]) > 1]:
         raise InputError(
             f"The data has more than one {noun} called {listed(repeated)}. Drop or rename all but one."
         )
     return [positions_by_name[name][0] for name in wanted]
+
+
+def generated_names(schema: Schema) -> list[tuple[str, ...]]:
+    """Return each way to call features that have no names, such as `f0`, `f1`. The trainer's own is first."""
+    prefixes = dict.fromkeys([schema.conventions.generated_name_prefix, *_GENERATED_PREFIXES])
+    return [tuple(f"{prefix}{number}" for number in range(schema.feature_count)) for prefix in prefixes]
+
+
+def generated_names_in(names: Sequence[str], schema: Schema) -> tuple[str, ...] | None:
+    """Return the generated names by which a model without names finds its columns, or None for by position.
+
+    The columns may only happen to be so called, as `f1`, `f2`, `age` are. Where that leaves a doubt about
+    their order, it raises an InputError.
+    """
+    count = schema.feature_count
+    for choice in generated_names(schema):
+        prefix = choice[0].removesuffix("0")
+        feature_of = {name: feature for feature, name in enumerate(choice)}
+        features = [feature_of[name] for name in names if name in feature_of]
+        is_trainers = prefix == schema.conventions.generated_name_prefix
+        is_whole = len(set(features)) == count and f"{prefix}{count}" not in names
+        if is_whole and (is_trainers or len(names) > count):
+            return choice
+        if len(names) != count:
+            continue
+        if features != sorted(features) and 2 * len(features) > count:
+            raise InputError(
+                f"The model has no names for its features, and the columns {listed(names)} are numbered in "
+                "another order than they have. Put them in the order of their numbers, or set columns to "
+                "'position' to take them as they are."
+            )
+        if is_trainers and 0 in features and not all(name.removeprefix(prefix).isdigit() for name in names):
+            return choice  # One is lacking, and another column must not take its place.
+    return None
 
 
 def is_numbered(names: Sequence[str]) -> bool:
@@ -56,8 +89,10 @@ def listed(names: Sequence[object]) -> str:
     return shown if len(names) <= _MOST_LISTED else f"{shown} and {len(names) - _MOST_LISTED} more"
 
 
-def _missing_message(missing: list[str], names: Sequence[str], schema: Schema, noun: str) -> str:
-    feature_names = set(schema.feature_names or ())
+def _missing_message(
+    missing: list[str], wanted: Sequence[str], names: Sequence[str], schema: Schema, noun: str
+) -> str:
+    feature_names = set(wanted)
     unused_names = {name.casefold(): name for name in names if stored_name(name, schema) not in feature_names}
     plural = "" if len(missing) == 1 else "s"
     message = f"The data lacks the model's {noun}{plural} {listed(missing)}."

@@ -6,12 +6,10 @@ import numpy as np
 
 from treecomp.errors import InputError
 from treecomp.forest import Schema
-from treecomp.inputs.array_labels import column_name
-from treecomp.inputs.columns import Column, Kind
+from treecomp.inputs.columns import Kind
 from treecomp.inputs.frame import FeatureColumn
 from treecomp.inputs.labels import Unseen, pandas_missing_value
 from treecomp.inputs.matrix import MatrixRows
-from treecomp.inputs.objects import ObjectColumn
 from treecomp.inputs.request import Reading, Request, Values
 from treecomp.inputs.rows import Matching
 
@@ -27,7 +25,7 @@ class ObjectRows(MatrixRows):
         self._objects = np.atleast_2d(objects)
         self._is_text = is_text
         numbers, self._bad_rows = _as_numbers(self._objects)
-        super().__init__(numbers.reshape(objects.shape))
+        super().__init__(numbers.reshape(objects.shape), labels=objects)
         self._kinds = [Kind.WIDE_NUMBER] * self._width
         for column, cells in enumerate(self._objects.T):
             if column in self._bad_rows or (len(cells) and isinstance(cells[0], str)):
@@ -54,9 +52,6 @@ class ObjectRows(MatrixRows):
 
     def _contents(self) -> list[Kind]:
         return self._kinds
-
-    def _label_column(self, position: int) -> Column:
-        return ObjectColumn(column_name(position), self._objects[:, position])
 
     def _refuse_bad_cells(self, columns: list[int]) -> None:
         if cells := [(self._bad_rows[column], column) for column in columns if column in self._bad_rows]:

@@ -12,16 +12,14 @@ import numpy as np
 from treecomp.errors import InputError
 from treecomp.inputs.columns import OBJECT_KINDS, ArrayColumn, Column, Content, Kind, content_of
 from treecomp.inputs.distinct import factorize
-from treecomp.inputs.labels import is_missing, pandas_missing_value
+from treecomp.inputs.labels import EXACT_INTEGERS, is_missing, pandas_missing_value
 from treecomp.inputs.recoding import Dictionary
 from treecomp.inputs.request import Reading, Values
-
-_EXACT_INTEGERS = 2.0**53  # A float64 holds all up to this size.
 
 
 def content_of_type(value_type: type) -> Content:
     """Any Python number may be an integer too wide for a float."""
-    if issubclass(value_type, str):
+    if issubclass(value_type, str | bytes):
         return Kind.TEXT
     if issubclass(value_type, bool | np.bool_):
         return Kind.BOOLEAN
@@ -86,7 +84,7 @@ class ObjectColumn(Column):
         except (OverflowError, ValueError) as error:
             raise InputError(f"Column {self._name!r} holds a number that no float can: {error}.") from None
         if rounds_integers:
-            for index in np.flatnonzero(np.abs(numbers) >= _EXACT_INTEGERS).tolist():
+            for index in np.flatnonzero(np.abs(numbers) >= EXACT_INTEGERS).tolist():
                 numbers[index] = as_float(values[index], rounds_integers=True)
         return numbers
 

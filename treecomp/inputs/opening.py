@@ -14,7 +14,9 @@ from treecomp.importers import is_training_data
 from treecomp.inputs.columns import OBJECT_KINDS, Column
 from treecomp.inputs.dicts import open_dict, open_dicts
 from treecomp.inputs.frame import FrameRows
+from treecomp.inputs.labels import EXACT_INTEGERS
 from treecomp.inputs.matrix import MatrixRows
+from treecomp.inputs.named_rows import has_named_rows, names_of_row, open_named_rows
 from treecomp.inputs.object_matrix import ObjectRows
 from treecomp.inputs.objects import array_column, content_of_array
 from treecomp.inputs.request import Values
@@ -23,6 +25,7 @@ from treecomp.inputs.sparse import SparseRows
 from treecomp.process.libraries import is_arrow, is_instance, is_sparse
 
 _REMEDY = "Pass an array, a dict, a list of rows, a data frame, an Arrow table or a SciPy sparse matrix."
+_SIGNS_OF_NAMES = ("columns", "column_names", "coords", "keys", "divisions")  # The last is Dask's.
 # These offer Arrow's interface too, but are read by their own.
 _REREADABLE_FRAMES = (
     ("pandas", "DataFrame"),
@@ -46,21 +49,16 @@ def open_rows(data: Any, schemas: Sequence[Schema] = ()) -> Rows:
         return SparseRows(data, is_flushed=is_instance(data, "scipy.sparse", "csc_matrix"))
     if isinstance(data, Mapping):
         return open_dict(data, schemas)
-    if isinstance(data, list | tuple):
-        if not data:
-            return NoRows()
-        if isinstance(data[0], Mapping):
-            return open_dicts(data, schemas)
-    if isinstance(data, np.ndarray | list | tuple):
+    if isinstance(data, np.ndarray):
         return _open_array(data)
+    if isinstance(data, Sequence) and not isinstance(data, str | bytes | memoryview):
+        return _open_sequence(data, schemas)
     if is_instance(data, "pandas", "DataFrame"):
         from treecomp.inputs.pandas import open_frame
 
         return open_frame(data)
     if is_instance(data, "pandas", "Series"):
-        from treecomp.inputs.pandas import open_series
-
-        return open_series(data)
+        return open_named_rows([data])
     if is_instance(data, "polars", "DataFrame"):
         from treecomp.inputs.arrow import open_polars
 
@@ -92,6 +90,24 @@ def _refuse_lookalikes(data: object) -> None:
         raise InputError("The data is a LazyFrame. Call its collect() first.")
     if is_training_data(data):
         raise InputError(f"A {type(data).__name__} cannot be read. Pass the data that it was made from.")
+    # NumPy would make an array of it, and lose the names.
+    if any(hasattr(type(data), attribute) for attribute in _SIGNS_OF_NAMES):
+        kind = f"{type(data).__module__.partition('.')[0]} {type(data).__name__}"
+        raise InputError(
+            f"The data is a {kind}, whose names treecomp cannot read. Convert it to a pandas or polars "
+            "frame or an Arrow table, or score each of its partitions."
+        )
+
+
+def _open_sequence(data: Sequence[Any], schemas: Sequence[Schema]) -> Rows:
+    """Open one row, or a sequence of rows."""
+    if names_of_row(data) is not None:
+        return open_named_rows([data])
+    if not data:
+        return NoRows()
+    if isinstance(data[0], Mapping):
+        return open_dicts(data, schemas)
+    return open_named_rows(data) if has_named_rows(data) else _open_array(data)
 
 
 def _open_array(data: Any) -> Rows:
@@ -113,6 +129,8 @@ def _open_array(data: Any) -> Rows:
             objects if mask is None else np.where(mask, np.array(None), objects), is_text=is_text
         )
     _check_numbers(values)
+    if isinstance(data, Sequence) and values.dtype == np.float64 and (abs(values) >= EXACT_INTEGERS).any():
+        return MatrixRows(values, labels=np.array(data, object))  # Beside floats, NumPy rounds integers.
     return MatrixRows(values, mask)
 
 

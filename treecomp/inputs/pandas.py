@@ -16,8 +16,9 @@ from treecomp.inputs.columns import (
     Kind,
     content_of,
 )
+from treecomp.inputs.distinct import has_booleans_among_numbers
 from treecomp.inputs.frame import FrameRows
-from treecomp.inputs.objects import ObjectColumn, content_of_array, content_of_values
+from treecomp.inputs.objects import ObjectColumn, content_of_array
 from treecomp.inputs.recoding import Dictionary, scalars
 from treecomp.inputs.request import Reading, Values
 
@@ -26,7 +27,7 @@ NULLABLE_ARRAYS = (pd.arrays.IntegerArray, pd.arrays.FloatingArray, pd.arrays.Bo
 
 def open_frame(frame: pd.DataFrame) -> FrameRows:
     arrays = _arrays(frame)
-    names = _names(frame.columns)
+    names = names_of(frame.columns)
     contents = tuple(map(_content, arrays))
     return FrameRows(
         len(frame),
@@ -36,16 +37,11 @@ def open_frame(frame: pd.DataFrame) -> FrameRows:
     )
 
 
-def open_series(row: pd.Series) -> FrameRows:
-    """Take a Series as one row, whose index names the columns."""
-    names = _names(row.index)
-    values = [
-        [None if missing else value] for value, missing in zip(pandas_scalars(row), row.isna(), strict=True)
+def series_values(row: pd.Series) -> list[Any]:
+    """Return a row's values, with None for those that pandas takes for missing."""
+    return [
+        None if missing else value for value, missing in zip(pandas_scalars(row), row.isna(), strict=True)
     ]
-    contents = tuple(map(content_of_values, values))
-    return FrameRows(
-        1, names, contents, lambda positions: [ObjectColumn(names[each], values[each]) for each in positions]
-    )
 
 
 def open_column(name: str, values: Any) -> tuple[Content, Column]:
@@ -65,7 +61,7 @@ def _arrays(frame: pd.DataFrame) -> list[Any]:
     return [series.values for _, series in frame.items()]
 
 
-def _names(index: pd.Index) -> tuple[str, ...]:
+def names_of(index: pd.Index) -> tuple[str, ...]:
     if isinstance(index, pd.MultiIndex):  # As XGBoost names them. LightGBM cannot train on such names.
         return tuple(" ".join(map(str, levels)) for levels in index)
     return tuple(map(str, index.tolist()))
@@ -118,4 +114,7 @@ class _SparseColumn(Column):
 class _PandasObjectColumn(ObjectColumn):
     def _factorize(self, values: Any) -> tuple[Values, list[Any]]:
         indices, distinct = pd.factorize(values)  # Quicker, and it knows pandas' own missing values.
-        return indices, distinct.tolist()
+        distinct = distinct.tolist()
+        if {0, 1}.intersection(distinct) and has_booleans_among_numbers(values):
+            return super()._factorize(values)
+        return indices, distinct

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from treecomp.errors import InputError, warn
+from treecomp.errors import InputError
 from treecomp.inputs.labels import Codebook, Encoding, Finding, is_missing, is_number
 from treecomp.inputs.request import Reading, Values
 
@@ -25,7 +25,7 @@ class _RecodingTable(NamedTuple):
 
     findings: dict[int, Finding]  # At least those that are reported.
     codes: Values
-    is_reported: Values  # Whether it has an error or a warning.
+    is_reported: Values  # Whether it has an error.
 
 
 class Dictionary:
@@ -39,15 +39,16 @@ class Dictionary:
         self._tables: dict[Encoding, _RecodingTable] = {}
 
     def recode(self, indices: Values, reading: Reading) -> Values:
-        """Return the model's code for each index. Only labels that occur cause an error or a warning."""
+        """Return the model's code for each index. Only labels that occur cause an error."""
         assert reading.encoding is not None
         if reading.encoding not in self._tables:
             self._tables[reading.encoding] = self._make_table(reading.encoding)
         table = self._tables[reading.encoding]
         codes = table.codes.take(indices)
         if table.is_reported.any():
-            reported_indices = dict.fromkeys(indices[table.is_reported.take(indices)].tolist())
-            self._report([table.findings[index % len(table.codes)] for index in reported_indices])
+            for index in indices[table.is_reported.take(indices)][:1].tolist():
+                error = table.findings[index % len(table.codes)].error
+                raise InputError(f"Column {self._name!r} holds {error}")
         return reading.convert(codes)
 
     def _make_table(self, encoding: Encoding) -> _RecodingTable:
@@ -64,22 +65,15 @@ class Dictionary:
                 if is_number(value) and not is_missing(value):
                     findings[position] = Finding(math.nan, error=_MIXED_ERROR)
         codes = np.array([finding.code for finding in findings], np.float64)
-        is_reported = np.array([bool(finding.error or finding.warning) for finding in findings])
+        is_reported = np.array([bool(finding.error) for finding in findings])
         return _RecodingTable(dict(enumerate(findings)), codes, is_reported)
-
-    def _report(self, findings: list[Finding]) -> None:
-        for finding in findings:
-            if finding.error:
-                raise InputError(f"Column {self._name!r} holds {finding.error}")
-        if findings:
-            warn(f"Column {self._name!r} holds {findings[0].warning}")
 
 
 def quiet_code(reading: Reading, value: Any) -> float | None:
-    """A value's code. None unless it is sure that `Dictionary.recode` has no error or warning for it."""
+    """A value's code. None unless it is sure that `Dictionary.recode` has no error for it."""
     assert reading.encoding is not None
-    code, error, warning = reading.encoding.find(value)
-    if error or warning or (not reading.encoding.codebook.takes_numbers and is_number(value)):
+    code, error = reading.encoding.find(value)
+    if error or (not reading.encoding.codebook.takes_numbers and is_number(value)):
         return None
     return math.nan if code == reading.missing_value else code
 

@@ -1,28 +1,28 @@
-"""Find columns of codes that the members of an ensemble would read as different labels."""
+"""Refuse columns of codes that the members of an ensemble would read as different labels."""
 
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterable
 
+from treecomp.errors import InputError
 from treecomp.forest import Schema
 from treecomp.inputs.label_owners import usual_labels
 from treecomp.inputs.labels import Labels, codebook_of, same_coding
+from treecomp.inputs.matrix import MatrixRows
 from treecomp.inputs.rows import Matching, Rows
 
-WARNING_START = "The members code"
 
-
-def conflicting_codes(rows: Rows, schemas: Iterable[Schema], columns: Matching) -> str | None:
-    """Return a warning if no one code in some column of these rows is right for all the models."""
+def check_shared_codes(rows: Rows, schemas: Iterable[Schema], columns: Matching) -> None:
+    """Raise an InputError if no one code in some column of these rows is right for all the models."""
     lists_by_column: dict[Hashable, dict[Labels, None]] = {}  # Each inner dict is an ordered set.
     label_columns: set[Hashable] = set()  # Of an array: those that some model reads as labels.
-    for schema in schemas:
+    for schema in dict.fromkeys(schemas):
         if not (schema.category_labels or schema.has_labels):
             continue
         labels_by_column = rows.coded_columns(schema, columns)
         if labels_by_column is None:
             labels_by_column = _by_position(schema)
-            for feature in _read_as_labels(schema):
+            for feature in _read_as_labels(rows, schema):
                 label_columns.add(feature)
                 labels_by_column.pop(feature, None)
         for column, labels in labels_by_column.items():
@@ -30,17 +30,16 @@ def conflicting_codes(rows: Rows, schemas: Iterable[Schema], columns: Matching) 
     for column, label_lists in lists_by_column.items():
         codes_are_labels = all(codebook_of(labels).labels_are_codes for labels in label_lists)
         if column in label_columns and not codes_are_labels:
-            return (
-                f"{WARNING_START} column {column!r} differently: some read its numbers as codes, and "
+            raise InputError(
+                f"The members code column {column!r} differently: some read its numbers as codes, and "
                 "others as labels. Pass the labels in a data frame."
             )
         if len(label_lists) > 1 and not same_coding(list(label_lists)):
             subject = "a category column" if isinstance(column, tuple) else f"column {column!r}"
-            return (
-                f"{WARNING_START} {subject} differently, so one code means different labels to them. "
+            raise InputError(
+                f"The members code {subject} differently, so one code means different labels to them. "
                 "Pass the labels in a data frame, or use predict_routed with each member's own codes."
             )
-    return None
 
 
 def _by_position(schema: Schema) -> dict[Hashable, Labels]:
@@ -50,10 +49,12 @@ def _by_position(schema: Schema) -> dict[Hashable, Labels]:
     return {("list", number): labels or () for number, labels in enumerate(schema.category_labels or ())}
 
 
-def _read_as_labels(schema: Schema) -> list[int]:
-    """The features for which an array's numbers are labels."""
+def _read_as_labels(rows: Rows, schema: Schema) -> list[int]:
+    """The features for which an array holds labels."""
     if not schema.takes_labels_in_arrays:
         return []
+    if isinstance(rows, MatrixRows):
+        return [column for (column, reading), _, _ in rows.match(schema, None) if reading.encoding]
     listed = [
         feature for feature, labels in usual_labels(schema).items() if codebook_of(labels).takes_numbers
     ]

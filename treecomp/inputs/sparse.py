@@ -15,7 +15,7 @@ import numpy as np
 from treecomp.compiler.interface import CSR_MATRIX, SPARSE_TYPE
 from treecomp.compiler.tables import records
 from treecomp.forest import ZERO_BAND, Schema
-from treecomp.inputs.array_labels import column_name, match_array
+from treecomp.inputs.array_labels import column_name, match_array, reads_categories
 from treecomp.inputs.columns import Kind
 from treecomp.inputs.frame import requests_of
 from treecomp.inputs.labels import Unseen
@@ -46,8 +46,9 @@ class SparseRows(Rows):
         self.count, self._width = map(int, self._matrix.shape)
         self.layout = ("sparse", self._width, self._matrix.dtype)
 
-    def as_stored(self) -> CsrRows:
-        return CsrRows(self._matrix, is_flushed=self._is_flushed)
+    def as_stored(self, unseen: Unseen = None) -> SparseRows:
+        """Return the same rows for the sparse kernels, unless their codes must be checked."""
+        return self if unseen == "error" else CsrRows(self._matrix, is_flushed=self._is_flushed)
 
     @cached_property
     def keeps_tiny_values(self) -> bool:
@@ -69,7 +70,7 @@ class SparseRows(Rows):
         reading = Reading.for_model(
             schema, to_float32=to_float32, absent_is_missing=conventions.absent_entries_are_missing
         )
-        if schema.takes_labels_in_arrays:
+        if reads_categories(schema, unseen):
             matched = match_array(schema, [Kind.NUMBER] * self._width, reading, unseen)
             return requests_of(matched, features, unseen)
         return self._requests(features, reading)

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from typing import Any
 
-from treecomp.errors import InputError, warn
+from treecomp.errors import InputError
 from treecomp.inputs import Rows
 from treecomp.inputs.dicts import DictRows
 from treecomp.inputs.object_matrix import ObjectRows
-from treecomp.inputs.shared_codes import conflicting_codes
+from treecomp.inputs.shared_codes import check_shared_codes
 from treecomp.ray.methods import ShardOptions, split_options, weighted_members
 from treecomp.ray.routing import open_routed
 from treecomp.ray.shards import ShardableInput, open_input
@@ -41,5 +41,4 @@ def _warn_of_conflicting_codes(members: Members, method: str, rows: Rows, option
         except InputError:
             if schema in weighted:
                 return  # The workers name the member that the rows do not fit.
-    if warning := conflicting_codes(rows, fitting, options["columns"]):
-        warn(warning)
+    check_shared_codes(rows, fitting, options["columns"])

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from numbers import Integral
 from typing import Any
 
@@ -13,6 +13,7 @@ from treecomp.cache.sources import Name
 from treecomp.compiler import Plan
 from treecomp.errors import InputError, UnknownMemberError
 from treecomp.forest import Array, Schema
+from treecomp.inputs.labels import Codebook, LabelError, number_spelt_by
 
 _MOST_LISTED_NAMES = 5
 
@@ -65,15 +66,40 @@ def base_margins(base_margin: Any, schema: Schema, shape: tuple[int, int], dtype
     return margins.reshape(shape)
 
 
+def merge_namesakes(names: Iterable[Name]) -> dict[Name, Name]:
+    """Return, for each name, the first that means the same member: 5 after "5" comes to "5"."""
+    merged: dict[Name, Name] = {}
+    earlier_by_number: dict[object, list[Name]] = {}
+    for name in names:
+        number = number_spelt_by(name) if isinstance(name, str) else name
+        earlier = [] if number is None else earlier_by_number.setdefault(number, [])
+        namesakes = [each for each in earlier if isinstance(each, str) != isinstance(name, str)]
+        if len(namesakes) > 1:
+            raise InputError(
+                f"The name {name} could be {namesakes[0]!r} or {namesakes[1]!r}. Give it as text."
+            )
+        merged[name] = namesakes[0] if namesakes else name
+        if not namesakes:
+            earlier.append(name)
+    return merged
+
+
 class MemberNames:
     """Reads the options that name an ensemble's members. A member's number is its position."""
 
     def __init__(self, names: Sequence[Name]) -> None:
         self._names = names
-        self._numbers = {name: number for number, name in enumerate(names)}
+        self._codebook = Codebook(tuple(names))
 
     def __contains__(self, name: object) -> bool:
-        return isinstance(name, Hashable) and name in self._numbers
+        return self._find(name) is not None
+
+    def _find(self, name: object) -> int | None:
+        """A name is found as a label is, so 5 and "5" are one member."""
+        try:
+            return self._codebook.find(name)
+        except LabelError as error:
+            raise UnknownMemberError(f"A member is asked for by {error}") from None
 
     def distinct_numbers(self, names: Iterable[Any]) -> list[int]:
         """The numbers of at least one member, each named once."""
@@ -86,12 +112,15 @@ class MemberNames:
         return numbers
 
     def number(self, name: Any) -> int:
-        if name in self:
-            return self._numbers[name]
+        if (number := self._find(name)) is not None:
+            return number
         listed = ", ".join(map(repr, self._names[:_MOST_LISTED_NAMES]))
         if len(self._names) > _MOST_LISTED_NAMES:
             listed += ", ..."
         raise UnknownMemberError(f"No member is named {name!r}. Use one of the ensemble's `names`: {listed}.")
+
+    def name(self, spelling: Any) -> Name:
+        return self._names[self.number(spelling)]
 
     def weights(self, weights: Any) -> Array:
         """One finite float64 for each member, from None, a list, or a dict or Series by name."""
@@ -121,7 +150,7 @@ class MemberNames:
         return array
 
     def _in_member_order(self, weights: Any) -> list[Any]:
-        by_number = {self.number(name): weight for name, weight in weights.items()}
+        by_number = dict(zip(self.distinct_numbers(weights.keys()), dict(weights).values(), strict=True))
         for number, name in enumerate(self._names):
             if number not in by_number:
                 raise InputError(f"weights has none for member {name!r}. Give one each; 0 leaves one out.")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import NamedTuple, get_args
 
 from treecomp.artifact import container
@@ -14,8 +15,10 @@ from treecomp.cache.disk import Cache
 from treecomp.cache.sources import Name
 from treecomp.cache.workers import run_jobs
 from treecomp.compiler import Task
-from treecomp.errors import ModelError, TreecompError, UnsupportedModelError
-from treecomp.forest import Schema
+from treecomp.errors import InputError, ModelError, TreecompError, UnsupportedModelError
+from treecomp.forest import Array, Forest, Schema
+from treecomp.inputs.labels import same_coding
+from treecomp.inputs.names import listed
 from treecomp.process.forks import cached_property
 from treecomp.runtime.arguments import MemberNames
 from treecomp.runtime.executable import executable_copies
@@ -76,6 +79,10 @@ class Members:
     def schemas(self) -> list[Schema]:
         return [selector.stored.schema for selector in self.selectors]
 
+    def hashing_forests(self) -> list[Forest]:
+        """Return the forests of those that know their labels only by their hashes."""
+        return [stored.forest for stored in self.stored if stored.schema.hashed_features]
+
     @property
     def targets(self) -> tuple[Target, ...]:
         """The targets that they were built for."""
@@ -94,6 +101,32 @@ class Members:
     def by_name(self) -> MemberNames:
         assert self.names is not None
         return MemberNames(self.names)
+
+    @cached_property
+    def _has_mixed_classes(self) -> bool:
+        return self.class_conflict() is not None
+
+    def class_conflict(self, weights: Array | None = None) -> str | None:
+        """Return why the results of the members that have a weight cannot be combined, if that is so."""
+        assert self.names is not None
+        name_by_classes = {
+            schema.classes: name
+            for number, (name, schema) in enumerate(zip(self.names, self.schemas, strict=True))
+            if schema.classes is not None and (weights is None or weights[number])
+        }
+        for (classes, name), (other_classes, other_name) in pairwise(name_by_classes.items()):
+            if len(classes) != len(other_classes) or not same_coding([classes, other_classes]):
+                return (
+                    f"Member {name!r} has the classes {listed(classes)}, and member {other_name!r} has "
+                    f"{listed(other_classes)}, so their results do not add up. Train them on the same "
+                    "classes. If these mean the same, in the same order, compile one's Booster instead."
+                )
+        return None
+
+    def check_classes(self, weights: Array | None = None) -> None:
+        """Raise an InputError unless the results of the members that have a weight can be combined."""
+        if self._has_mixed_classes and (conflict := self.class_conflict(weights)):
+            raise InputError(conflict)
 
     def single(self, number: int) -> Members:
         """One member as a model of its own, which shares its linked code."""

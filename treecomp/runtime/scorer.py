@@ -9,6 +9,7 @@ import numpy as np
 from treecomp.compiler import Task
 from treecomp.forest import Array
 from treecomp.inputs import Matching, Rows, Unseen, open_rows, rereadable
+from treecomp.inputs.array_labels import reads_categories
 from treecomp.inputs.frame import FrameRows
 from treecomp.inputs.matrix import MatrixRows
 from treecomp.inputs.rows import check_options
@@ -65,7 +66,7 @@ class Scorer:
             rows: object = X
             if matrix is not None:
                 rows = matrix
-            elif self._takes_labels_in_arrays:
+            elif self._takes_labels_in_arrays or (unseen and reads_categories(self._schema, unseen)):
                 rows = None  # Entries decline it.
             elif type(X) in self._csr_classes and X.shape[1:] == (self._schema.feature_count,):
                 rows = CsrArrays((X.data, X.indices, X.indptr))
@@ -104,7 +105,7 @@ class Scorer:
         kernel = self._selector.kernel_for(rows, task)
         plan = kernel.plan
         if plan.config.sparse and isinstance(rows, SparseRows):
-            rows = rows.as_stored()
+            rows = rows.as_stored(unseen)
         iterations = iteration_range(plan, schema, start_iteration, num_iteration)
         requests = rows.select(schema, plan.features, columns, unseen)
         margins = None
@@ -151,7 +152,8 @@ class Scorer:
                 fields = fields_of(rows.match(schema, unseen), kernel.plan.features, unseen)
                 readers.learn_label_array(kernel.addresses, X, fields)
         elif not isinstance(rows, FrameRows):
-            readers.learn_lists(kernel.addresses, X, schema)
+            if not reads_categories(schema, unseen):
+                readers.learn_lists(kernel.addresses, X, schema)
         elif may_have_reader(rows, columns):
             fields = fields_of(rows.match(schema, columns, unseen), kernel.plan.features, unseen)
             readers.learn(kernel.addresses, X, rows, fields)

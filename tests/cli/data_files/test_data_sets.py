@@ -1,5 +1,6 @@
 """`treecomp predict` on several files, folders, globs and partitions."""
 
+import shutil
 from urllib.parse import quote
 
 import numpy as np
@@ -46,14 +47,19 @@ def test_arguments_keep_their_order_and_can_differ_in_format(scores):
 
 
 @pytest.mark.parametrize("data", ["data", "data/**/*.parquet"])
-def test_hidden_files_are_left_out_with_a_warning(scores, data):
+def test_hidden_files_that_may_hold_rows_are_refused(scores, data):
     write_spark_folder()
-    write("data/_temporary/0/part-0.parquet", TABLE)
-    write("data/_old.parquet", TABLE)
-    result = run("model.txt", data, "-o", "out.npy")
+    write("data/_notes.txt", "Made on Monday.")
+    write("data/.ipynb_checkpoints/part-0.parquet", TABLE)
+    run("model.txt", data, "-o", "out.npy")
     assert_array_equal(np.load("out.npy"), scores)
-    assert "_old.parquet is left out" in result.stderr
-    assert "_temporary is left out. The job" in result.stderr
+    write("data/_temporary/0/part-0.parquet", TABLE)
+    with pytest.raises(InputError, match=r"_temporary may hold rows\. The job"):
+        run("model.txt", data)
+    shutil.rmtree("data/_temporary")
+    write("data/_old.parquet", TABLE)
+    with pytest.raises(InputError, match=r"_old\.parquet may hold rows"):
+        run("model.txt", data)
     assert_scores(predict("model.txt", "data/_o*"), scores)
 
 

@@ -2,6 +2,7 @@
 
 import json
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.feather
 import pyarrow.parquet
@@ -62,9 +63,37 @@ def test_a_json_part_of_only_nulls(boosters):
     assert_scores(predict("model.txt", "data"), expected)
 
 
-def test_a_rounded_json_identifier_is_reported():
-    write("rows", '{"price": 1, "age": 2, "code": "7", "store": 9, "id": 18446744073709551}\n{"id": 0.5}')
-    assert "line 1: 'id' is kept as a float" in run("model.txt", "rows", "--keep", "id").stderr
+@pytest.mark.parametrize("chunk_bytes", [100, decoding.CHUNK_BYTES])
+@pytest.mark.parametrize("other", ["0.5", "12345678901234567891", '"a7"'])
+def test_a_kept_identifier_keeps_its_digits(monkeypatch, chunk_bytes, other):
+    monkeypatch.setattr(decoding, "CHUNK_BYTES", chunk_bytes)
+    first = '{"price": 1, "age": 2, "code": "7", "store": 9, "id": 18446744073709551}\n'
+    write("rows", first * 3 + f'{{"id": {other}}}')
+    assert list(predict("model.txt", "rows", "--keep", "id")["id"][-2:]) == [
+        "18446744073709551",
+        other.strip('"'),
+    ]
+
+
+@pytest.mark.parametrize("chunk_bytes", [1000, decoding.CHUNK_BYTES])
+def test_fields_can_change_their_types(scores, monkeypatch, chunk_bytes):
+    monkeypatch.setattr(decoding, "CHUNK_BYTES", chunk_bytes)
+    extras = [1, "a", {"b": [1, "c"]}, [[]], float("inf"), True]
+    rows = [row | {"extra": extras[number % 6]} for number, row in enumerate(TABLE.to_pylist())]
+    for row in rows[::7]:
+        row.update(store=str(row["store"]), price=str(row["price"]))
+    write("rows", "\n".join(map(json.dumps, rows)))
+    assert_scores(predict("model.txt", "rows"), scores)
+
+
+def test_infinity_is_a_number(boosters):
+    write("rows", '{"a": Infinity, "b": -Infinity, "c": 9}')
+    assert_scores(predict("nameless.txt", "rows"), boosters["nameless.txt"].predict([[np.inf, -np.inf, 9]]))
+
+
+def test_a_field_beside_its_other_spelling_is_the_feature(scores):
+    write("rows", "\n".join(json.dumps(row | {"Store": "a note"}) for row in TABLE.to_pylist()))
+    assert_scores(predict("model.txt", "rows"), scores)
 
 
 @pytest.mark.parametrize("chunk_bytes", [1000, decoding.CHUNK_BYTES])
@@ -75,7 +104,8 @@ def test_a_rounded_json_identifier_is_reported():
         ('{"price": 1', "line 122: The line is not one whole JSON object"),
         ('{"price": 1} {"price": 2}', "line 122: The line is not one whole JSON object"),
         ("null", "line 122: The line is not one whole JSON object"),
-        ('{"price": "high"}', "line 122: .*price.*one type"),
+        ('{"price": "high"}', "line 122, .*price.*'high' is not a number"),
+        ('{"Price": 1}', "line 122: it has 'Price', where other lines have 'price'"),
         ('{"price": 1, "price": 2}', "line 122: .*twice"),
         ('{"code": "new"}', r"line 122, column \d \('code'\): it holds the label 'new'"),
     ],

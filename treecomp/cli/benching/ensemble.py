@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
@@ -17,9 +16,7 @@ from treecomp.cli.benching.model import load_trainer
 from treecomp.cli.benching.timing import SINGLE_ROWS, Contender, Workload, time_and_print
 from treecomp.cli.trainers import Trainer, print_assistance
 from treecomp.ensemble import Ensemble
-from treecomp.errors import TreecompWarning
 from treecomp.forest import Array
-from treecomp.inputs import shared_codes
 from treecomp.model import Model
 from treecomp.portable import members_of
 from treecomp.targets import Target
@@ -49,29 +46,26 @@ def bench_ensemble(
     trainers = _load_trainers(path, opened)
     ensembles = {f"treecomp {target}": opened.for_target(target) for target in targets}
 
-    with warnings.catch_warnings():
-        # In a race it does not matter that a code means another label to each member.
-        warnings.filterwarnings("ignore", shared_codes.WARNING_START, TreecompWarning)
-        opened.predict(first_rows)  # treecomp goes first, since its errors for bad rows are clearer.
-        arrays = trainers_rows(first_rows, members.schemas)
-        _check_answers(ensembles, thread_counts, trainers, arrays, first_rows, single_rows)
-        if trainers and len(first_rows) < len(batch):
-            print(f"The loop is timed on the first {len(first_rows):,} rows.")
-        if trainers and not isinstance(batch, np.ndarray):
-            print("treecomp is timed on a table. The loop gets each member's array ready made.")
+    opened.predict(first_rows)  # treecomp goes first, since its errors for bad rows are clearer.
+    arrays = trainers_rows(first_rows, members.schemas)
+    _check_answers(ensembles, thread_counts, trainers, arrays, first_rows, single_rows)
+    if trainers and len(first_rows) < len(batch):
+        print(f"The loop is timed on the first {len(first_rows):,} rows.")
+    if trainers and not isinstance(batch, np.ndarray):
+        print("treecomp is timed on a table. The loop gets each member's array ready made.")
 
-        own_workloads = Workload(single_rows, single_count), Workload([batch], len(batch))
-        single_arrays = [[array[row : row + 1] for array in arrays] for row in range(single_count)]
-        loop_workloads = Workload(single_arrays, single_count), Workload([arrays], len(first_rows))
-        contenders = []
-        for threads in thread_counts:
-            if trainers:
-                loop = partial(_mean_by_loop, [trainer.fastest_call(threads) for trainer in trainers])
-                contenders.append(Contender("trainers' loop", threads, loop, *loop_workloads))
-            for name, ensemble in ensembles.items():
-                mean = partial(ensemble.predict_mean, n_jobs=threads)
-                contenders.append(Contender(name, threads, mean, *own_workloads))
-        time_and_print(contenders, has_trainer=bool(trainers))
+    own_workloads = Workload(single_rows, single_count), Workload([batch], len(batch))
+    single_arrays = [[array[row : row + 1] for array in arrays] for row in range(single_count)]
+    loop_workloads = Workload(single_arrays, single_count), Workload([arrays], len(first_rows))
+    contenders = []
+    for threads in thread_counts:
+        if trainers:
+            loop = partial(_mean_by_loop, [trainer.fastest_call(threads) for trainer in trainers])
+            contenders.append(Contender("trainers' loop", threads, loop, *loop_workloads))
+        for name, ensemble in ensembles.items():
+            mean = partial(ensemble.predict_mean, n_jobs=threads)
+            contenders.append(Contender(name, threads, mean, *own_workloads))
+    time_and_print(contenders, has_trainer=bool(trainers))
 
 
 def _load_trainers(path: Path, ensemble: Ensemble) -> list[Trainer]:

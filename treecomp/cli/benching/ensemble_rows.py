@@ -11,12 +11,10 @@ from treecomp.cli.benching.model import MOST_BATCH_CELLS, read_rows
 from treecomp.cli.trainers import with_text_labels
 from treecomp.errors import InputError
 from treecomp.forest import Array, Schema
-from treecomp.forest.sample_rows import sample_rows
 from treecomp.inputs import open_rows
 from treecomp.inputs.frame import FrameRows
 from treecomp.runtime.members import Members
-
-_MOST_SAMPLED_MEMBERS = 20
+from treecomp.runtime.sample_input import sample_input
 
 
 def ensemble_rows(members: Members, data: str | None, row_limit: int) -> Any:
@@ -24,14 +22,14 @@ def ensemble_rows(members: Members, data: str | None, row_limit: int) -> Any:
     schemas = members.schemas
     row_limit = min(row_limit, max(1, MOST_BATCH_CELLS // max(schema.feature_count for schema in schemas)))
     if not data:
-        return _drawn_rows(members, row_limit)
+        return sample_input(members, row_limit)
     forests = [stored.forest for stored in members.stored]
     readings = {
         (_columns(each.schema), each.schema.category_labels, each.input_precision) for each in forests
     }
     if len(readings) == 1 and not any(schema.takes_labels_in_arrays for schema in schemas):
         return read_rows(data, forests[0], row_limit)
-    return _read_table(data, schemas, row_limit)
+    return _read_table(data, members, row_limit)
 
 
 def trainers_rows(rows: Any, schemas: Sequence[Schema]) -> list[Array]:
@@ -46,32 +44,11 @@ def _columns(schema: Schema) -> object:
     return schema.feature_names, schema.feature_count
 
 
-def _drawn_rows(members: Members, count: int) -> Array:
-    """Each column is drawn across the thresholds of the first member that splits on it."""
-    assert members.names is not None
-    schemas = members.schemas
-    for name, schema in zip(members.names, schemas, strict=True):
-        if _columns(schema) != _columns(schemas[0]):
-            raise InputError(
-                f"Members {members.names[0]!r} and {name!r} have different columns, so no rows can be drawn "
-                "for both. Give a data file with the columns of all members."
-            )
-    rows = sample_rows(members.stored[0].forest, count)
-    drawn = set(members.stored[0].forest.feature.tolist())
-    for stored in members.stored[1:_MOST_SAMPLED_MEMBERS]:
-        if features := sorted(set(stored.forest.feature.tolist()) - drawn):
-            rows[:, features] = sample_rows(stored.forest, count)[:, features]
-            drawn.update(features)
-    hashed = sorted({feature for schema in schemas for feature in schema.hashed_features})
-    rows[:, hashed] = rows[:, hashed].round()  # Labels are whole, whatever another member makes of them.
-    return rows
-
-
-def _read_table(data: str, schemas: Sequence[Schema], row_limit: int) -> Any:
+def _read_table(data: str, members: Members, row_limit: int) -> Any:
     """Only the first batch, since the files of a data set can differ in their types."""
     from treecomp.cli.tables import read_batches
 
-    rows = next(read_batches(data, schemas))[:row_limit]
+    rows = next(read_batches(data, members.schemas, forests=members.hashing_forests()))[:row_limit]
     if not len(rows):
         raise InputError(f"{data} has no rows to time. Give other data.")
     return np.array(rows) if isinstance(rows, np.ndarray) else rows  # Not mapped from its file.

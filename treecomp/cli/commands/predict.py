@@ -100,6 +100,9 @@ def command(
     header: Annotated[bool | None, _file_option(help="Whether a line names the columns.")] = None,
     encoding: Annotated[str | None, _file_option(help="The text encoding, such as cp1251.")] = None,
     decimal: Annotated[Decimal | None, _file_option(help="The decimal mark.")] = None,
+    multiline: Annotated[
+        bool, _file_option("--multiline", help="Lines in quotes are one cell, even if they look like rows.")
+    ] = False,
     empty_rows: Annotated[EmptyRows | None, _file_option(help="What a row with no values is.")] = None,
 ) -> None:
     """Score the rows of data files, in bounded memory."""
@@ -130,7 +133,7 @@ def command(
     opened = open_model(model)
     scoring.check_model(opened)
     members = members_of(opened)
-    routes = None if route is None else RouteReader(members.names or (), default)
+    routes = None if route is None else RouteReader(members.names or (), default, scoring.unseen)
     options = ReadOptions(
         columns=columns.value,
         keep=tuple(keep or ()),
@@ -140,10 +143,11 @@ def command(
         encoding=encoding,
         decimal=decimal.value if decimal else None,
         empty_rows=empty_rows.value if empty_rows else None,
+        multiline=multiline,
         unseen=scoring.unseen,
         n_jobs=n_jobs,
     )
-    batches = read_parts(parts, members.schemas, options, routes)
+    batches = read_parts(parts, members.schemas, options, routes, members.hashing_forests())
     results_go_to_terminal = out is None and sys.stdout.isatty()
     if sys.stderr.isatty() and not results_go_to_terminal:
         batches = _with_progress(batches)

@@ -2,21 +2,17 @@
 
 import codecs
 import io
-import math
+import json
 from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
-from treecomp.cli.tables.options import warn
 from treecomp.cli.tables.source import DataFile, explaining_errors
 from treecomp.errors import InputError
 
 CHUNK_BYTES = 1 << 22
 LONGEST_RECORD = 1 << 24  # In bytes.
-
-_ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
-_WITHOUT_MARK = ["utf_16_le", "utf_16_be"]
 
 # Bytes that do not decode become a zero character, which no table holds, so that their line can be reported.
 codecs.register_error("treecomp.zero", lambda error: ("\0", error.end))
@@ -30,32 +26,28 @@ class Chunk(NamedTuple):
 
 
 def read_chunks(file: DataFile, encoding: str | None) -> Iterator[Chunk]:
-    decoder = _decoder(encoding or "ascii", file)
+    """Yield the file's text. Without an `encoding`, its first bytes tell UTF-8, UTF-16 and UTF-32 apart."""
+    encoding = encoding or json.detect_encoding(file.head).removesuffix("-sig")
+    decoder = _decoder(encoding, file)
     newlines = io.IncrementalNewlineDecoder(None, translate=True)
     line = 1
     rest = b""  # The start of a line that ends in a later chunk.
-    has_carriage_returns = False
+    is_plain = encoding == "utf-8"
     is_last = False
     while not is_last:
         with explaining_errors(file.name):
             chunk = file.stream.read(CHUNK_BYTES)
             is_last = not file.stream.peek()
-        # Plain ASCII shows nothing about the encoding, and the first accent can come megabytes in.
-        if encoding is None and (b"\0" in chunk or not chunk.isascii()):
-            encoding = _detect_encoding(
-                file.name, chunk if is_last else _whole_characters(chunk + file.stream.peek())
-            )
-            decoder = _decoder(encoding, file)
-        has_carriage_returns = has_carriage_returns or b"\r" in chunk
-        if encoding is None and not has_carriage_returns:
-            encoded = chunk  # Plain ASCII is UTF-8 already.
+        is_plain = is_plain and chunk.isascii() and b"\r" not in chunk and b"\0" not in chunk
+        if is_plain:
+            encoded = chunk  # It is UTF-8 already.
         else:
             text = newlines.decode(decoder.decode(chunk, is_last), is_last)
             if "\0" in text:
                 line += text.count("\n", 0, text.index("\0"))
                 raise InputError(
                     f"{file.name}, line {line}: the bytes are not {encoding} text. Unless the file is "
-                    "damaged, name its encoding with --encoding, such as cp1252 or utf-16-le."
+                    "damaged, name its encoding with --encoding, such as cp1252 for a file from Excel."
                 )
             # Files joined end to end have a byte-order mark at the start of each part.
             text = text.replace("\n\ufeff", "\n")
@@ -79,34 +71,6 @@ def _whole_lines(start: bytes, more: bytes, *, is_last: bool) -> tuple[bytes, by
     if not end:
         return b"", start + more
     return start + memoryview(more)[:end], more[end:]  # The view saves a copy.
-
-
-def _detect_encoding(name: str, sample: bytes) -> str:
-    import charset_normalizer
-
-    # The library's ranking is made for prose, and takes some UTF-8 tables for Windows-1252. With one
-    # character to judge, it goes by what decodes. Only UTF-16, with its zero bytes, needs the ranking.
-    has_zeros = b"\0" in sample
-    match = charset_normalizer.from_bytes(
-        sample,
-        cp_isolation=_ENCODINGS + _WITHOUT_MARK if has_zeros else _ENCODINGS,
-        steps=1,
-        chunk_size=512 if has_zeros else 1,
-        threshold=math.inf,
-    ).best()
-    if match is None:
-        raise InputError(f"{name} is not UTF-8 or Windows-1252 text. Name its encoding with --encoding.")
-    if match.encoding == "cp1252":
-        warn(f"{name} is not UTF-8, so all of it is read as Windows-1252. --encoding names another.")
-    return match.encoding.replace("_", "-")
-
-
-def _whole_characters(sample: bytes) -> bytes:
-    """Cut it in steps of four bytes until it ends in ASCII, which splits no character in any encoding."""
-    end = len(sample) // 4 * 4
-    while not sample[end - 2 : end].isascii():
-        end -= 4
-    return sample[:end]
 
 
 def _decoder(encoding: str, file: DataFile) -> codecs.IncrementalDecoder:

@@ -5,6 +5,7 @@ from itertools import chain
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from treecomp.cli.tables.ahead import map_ahead
 from treecomp.cli.tables.clean import CleanParser, Conversion
@@ -32,7 +33,9 @@ class _DelimitedReader:
         options = selector.options
         label_lists = [labels or () for schema in selector.schemas for labels in schema.category_labels or ()]
         labels = {str(label) for label_list in label_lists for label in label_list}
-        self._has_padded_labels = any(label.startswith(" ") for label in labels)
+        hides_labels = any(schema.hashed_features for schema in selector.schemas)
+        self._has_padded_labels = hides_labels or any(label.startswith(" ") for label in labels)
+        self._has_empty_label = hides_labels or "" in labels
         labels = {label.strip() for label in labels}
 
         chunks = read_chunks(file, options.encoding)
@@ -43,6 +46,7 @@ class _DelimitedReader:
         features = set(self._selection.inputs.values()).intersection(self._selection.columns)
         self._row_filter = RowFilter(file.name, layout, features, labels, options)
         self._file = file
+        self._quotes_empty_text = first_chunk.data.startswith(b'"')  # As the writers do that quote all text.
         self._layout = layout
         self._chunks = chain([first_chunk], chunks)
         self._n_jobs = options.n_jobs
@@ -59,7 +63,7 @@ class _DelimitedReader:
 
         jobs = ((chunk, get_conversion()) for chunk in self._chunks)
         for chunk, columns in map_ahead(self._parse_clean, jobs, self._n_jobs):
-            if columns is None or self._unfinished or self._row_filter.has_undecided_rows:
+            if columns is None or self._unfinished:
                 cells = self._read_carefully(chunk)
             else:
                 cells = self._cells(columns, np.arange(self._line, self._line + chunk.line_count))
@@ -69,7 +73,6 @@ class _DelimitedReader:
 
         if self._unfinished:
             raise self._open_quote_error()
-        self._row_filter.finish()
         if not self._row_filter.has_rows:
             yield cells
 
@@ -77,6 +80,8 @@ class _DelimitedReader:
         """The chunk again, and its columns if it is clean. This runs in other threads."""
         chunk, conversion = job
         data = chunk.data
+        if self._has_empty_label and b'""' in data:
+            return chunk, None
         if has_padding(data, self._layout.delimiter):
             data = self._strip_padding(data.decode()).encode()
         parser = CleanParser(
@@ -90,13 +95,22 @@ class _DelimitedReader:
 
     def _read_carefully(self, chunk: Chunk) -> Cells:
         text = self._strip_padding(self._unfinished + chunk.data.decode())
-        records = parse_table(text, self._layout.delimiter, self._layout.width, self._selection.columns)
+        layout = self._layout
+        records = parse_table(
+            text,
+            layout.delimiter,
+            layout.width,
+            self._selection.columns,
+            keeps_empty_text=self._has_empty_label,
+        )
         rows, line_numbers = self._row_filter.select(records, self._line)
         self._line += records.offsets[-1]
         self._unfinished = "\n".join(records.lines[records.offsets[-1] :].to_pylist())
         if len(self._unfinished) > LONGEST_RECORD:
             raise self._open_quote_error()
         columns = {column: rows[str(column)].combine_chunks() for column in self._selection.columns}
+        if self._has_empty_label and not self._quotes_empty_text:
+            self._quotes_empty_text = any(pc.index(cells, "").as_py() >= 0 for cells in columns.values())
         return self._cells(columns, line_numbers)
 
     def _strip_padding(self, text: str) -> str:
@@ -104,7 +118,15 @@ class _DelimitedReader:
 
     def _cells(self, columns: Columns, line_numbers: LineNumbers) -> Cells:
         progress = self._file.progress()
-        return Cells(self._selection, columns, line_numbers, progress, "line", self._layout.delimiter)
+        return Cells(
+            self._selection,
+            columns,
+            line_numbers,
+            progress,
+            row_unit="line",
+            delimiter=self._layout.delimiter,
+            null_may_be_text=not self._quotes_empty_text,
+        )
 
     def _open_quote_error(self) -> InputError:
         return InputError(f"{self._file.name}, line {self._line}: a quote is not closed. Mend that row.")

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 from treecomp.cli.tables.numbers import is_value, looks_numeric
-from treecomp.cli.tables.options import ReadOptions, warn
+from treecomp.cli.tables.options import ReadOptions
 from treecomp.cli.tables.records import cells_by_line
 from treecomp.cli.tables.selection import folded, wanted_names
 from treecomp.cli.tables.source import EmptyFileError
@@ -17,6 +17,7 @@ from treecomp.forest import Schema
 Sample = dict[int, list[str]]  # The cells of the first records, by line number.
 
 _DELIMITERS = "\t;|, "  # In order of preference. The comma comes late, since it is also a decimal mark.
+_MOST_DOUBTFUL_NUMBERS = 5  # A row is unlikely to hold more by chance.
 _EXCEL_HINT = re.compile(r"sep=.\n")  # A first line that names the delimiter.
 _FIRST_LINES = re.compile(r"(?:[\s,;|]*.*\n){,60}")  # Empty lines do not count.
 
@@ -49,13 +50,34 @@ def find_layout(
     layout = named_layout or _find_by_content(
         samples[delimiter], layout, labels, has_labels=has_labels, has_header=bool(options.header)
     )
-    if layout.header and not options.header and not options.keep:
+    # With another width the line could be no row, and --keep needs the header's names.
+    could_be_row = layout.width in {schema.feature_count for schema in schemas} and not options.keep
+    if layout.header and could_be_row and not options.header:
+        sample = samples[layout.delimiter]
         # In a table with no numbers, a header looks like a row of labels that training did not see.
-        cells = (cell for row in samples[delimiter].values() for cell in row if cell not in labels)
-        could_be_labels = has_labels and not named_layout and not any(map(looks_numeric, cells))
-        if could_be_labels or all(is_value(cell, labels) for cell in layout.header):
-            warn(f"{name}, line {layout.table_line} is taken for a header. If it is a row, pass --no-header.")
+        has_numbers = any(
+            looks_numeric(cell) for row in sample.values() for cell in row if cell not in labels
+        )
+        could_be_labels = set(layout.header) <= labels if named_layout else has_labels and not has_numbers
+        if could_be_labels or _could_be_numbers(layout, sample, labels):
+            raise InputError(
+                f"{name}, line {layout.table_line}: this could be a header or a row. "
+                "Say which: --header or --no-header."
+            )
     return layout
+
+
+def _could_be_numbers(layout: CsvLayout, sample: Sample, labels: set[str]) -> bool:
+    """Return whether the header numbers its columns, and nothing shows that it is no row."""
+    values = [cell for cell in _filled(layout.header or ()) if is_value(cell, labels)]
+    next_row = sample.get(layout.table_line + 1, ())
+    has_fractions_below = any("." in cell or "," in cell for cell in next_row)
+    return _is_numbering(values) and not (len(values) > _MOST_DOUBTFUL_NUMBERS and has_fractions_below)
+
+
+def _is_numbering(cells: Sequence[str]) -> bool:
+    """Return whether they are 0, 1, 2 and so on in some order, as pandas names an array's columns."""
+    return len(cells) > 1 and set(cells) == set(map(str, range(len(cells))))
 
 
 def _delimiter_and_width(samples: dict[str, Sample], expected_widths: set[int]) -> tuple[str, int]:
@@ -105,7 +127,6 @@ def _find_by_content(
     for line, next_line in pairwise([*lines, max(sample, default=0) + 1]):
         filled = _filled(sample[line])
         values = [cell for cell in filled if is_value(cell, labels)]
-        is_numbering = len(values) > 1 and values == [str(column) for column in range(len(values))]
         # A header names every column, but pandas leaves the name of its index empty.
         is_wide = len(filled) >= max(plain.width - 1, min(plain.width, 2))
         # A word could be a label that training did not see, unless there is a number under it.
@@ -115,7 +136,9 @@ def _find_by_content(
             has_labels and len(sample[line]) >= plain.width and not any(map(looks_numeric, under_words))
         )
         has_gaps = "" in sample[line][1 : plain.width]
-        has_only_names = (is_numbering and not has_gaps) or not (values or (could_be_row and has_gaps))
+        has_only_names = (_is_numbering(values) and not has_gaps) or not (
+            values or (could_be_row and has_gaps)
+        )
         if is_wide and (has_header or has_only_names):
             return _with_header(sample[line], plain.delimiter, line)
         if is_wide or (not has_header and 2 * len(values) > len(filled)):

@@ -30,23 +30,16 @@ def read_npy(file: DataFile) -> Iterator[tuple[NDArray[Any], float]]:
 
 
 def split_keys(file: DataFile, rows: NDArray[Any], route: str, schemas: Sequence[Schema]) -> tuple[Any, Any]:
-    """Return the rows and the column of --route, which stays among them if no model fits the others."""
+    """Return the rows and the column of --route, which stays among them only if a model names it."""
     names = list(rows.dtype.names or (f"column_{column + 1}" for column in range(rows.shape[-1])))
     if route not in names:
         raise InputError(
             f"{file.name}: --route needs one column called {route!r}, and the file has {listed(names)}."
         )
-    if rows.dtype.names:
-        keys = rows[route]
-        others = rows[[name for name in names if name != route]]
-        if any(route in (schema.feature_names or ()) for schema in schemas):
-            return rows, keys
-    else:
-        keys = rows[:, names.index(route)]
-        others = np.delete(rows, names.index(route), axis=1)
-    widths = {schema.feature_count for schema in schemas}
-    is_feature = len(names) in widths and len(names) - 1 not in widths
-    return rows if is_feature else others, keys
+    if not rows.dtype.names:
+        return np.delete(rows, names.index(route), axis=1), rows[:, names.index(route)]
+    is_feature = any(route in (schema.feature_names or ()) for schema in schemas)
+    return rows if is_feature else rows[[name for name in names if name != route]], rows[route]
 
 
 def _mapped(file: DataFile) -> NDArray[Any]:

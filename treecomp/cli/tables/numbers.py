@@ -3,11 +3,13 @@
 import re
 from collections.abc import Callable, Container, Sequence
 from contextlib import suppress
+from functools import cache
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from treecomp.errors import InputError
+from treecomp.inputs.labels import Number, parse_numeral
 
 # In lower case: the spellings of pandas, R, SQL dumps, Weka and spreadsheets, and the dashes people type.
 MISSING = frozenset(
@@ -23,6 +25,7 @@ NULL_TEXTS = sorted(
 TRUTH_WORDS = ("true", "false")
 
 _PLAIN_NUMBER = r"^[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf|infinity)$"
+_NUMBER_START = re.compile(r"[-+]?[.,]?[0-9]")
 # These separate thousands whatever the decimal mark.
 _SEPARATORS = " '\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}\N{THIN SPACE}\N{RIGHT SINGLE QUOTATION MARK}"
 _OTHER_MARK = {".": ",", ",": "."}
@@ -82,6 +85,19 @@ class NumberReader:
             raise InputError(f"{where(row)}: {self._problem(cells[row].as_py().strip())}")
         return text.cast(pa.float64())
 
+    def readings(self, text: str) -> tuple[Number, ...]:
+        """Return exactly what number a label spells: none, or two if that depends on an unknown mark."""
+        text = text.strip().replace("\N{MINUS SIGN}", "-")
+        if text.lower() in TRUTH_WORDS:
+            return (text.lower() == "true",)
+        if not _NUMBER_START.match(text):
+            return ()
+        by_mark = {mark: _exact_number(text, mark) for mark in _OTHER_MARK}
+        likeliest = self._mark or ("." if self._expects_point and "," not in text else None)
+        if likeliest and (number := by_mark[likeliest]) is not None:
+            return (number,)
+        return tuple(dict.fromkeys(number for number in by_mark.values() if number is not None))
+
     def are_plain(self, cells: pa.Array) -> bool:
         """Whether Arrow's CSV reader could have converted these cells by itself."""
         present = cells.filter(pc.invert(pc.is_in(cells, pa.array(NULL_TEXTS))))
@@ -98,9 +114,8 @@ class NumberReader:
         return pc.replace_substring(text, ",", ".") if self._mark == "," else text
 
     def _without_thousands(self, text: pa.Array) -> pa.Array:
-        separator = f"[{_SEPARATORS}{_OTHER_MARK[self._mark]}]" if self._mark else f"[{_SEPARATORS}]"
-        fraction = rf"([{self._mark}]\d*)?" if self._mark else ""
-        is_grouped = pc.match_substring_regex(text, rf"^[-+]?[1-9]\d{{0,2}}({separator}\d{{3}})+{fraction}$")
+        separator, grouped_number = _grouping(self._mark)
+        is_grouped = pc.match_substring_regex(text, grouped_number)
         return pc.if_else(is_grouped, pc.replace_substring_regex(text, separator, ""), text)
 
     def _problem(self, cell: str) -> str:
@@ -118,6 +133,21 @@ class NumberReader:
             f"{cell!r:.60} is not a number. Write a plain number, leave the cell empty if it is missing, "
             "or remove the line if it is not data."
         )
+
+
+@cache
+def _grouping(mark: str | None) -> tuple[str, str]:
+    """Return the regular expressions for a separator of thousands, and for a number that has some."""
+    separator = f"[{_SEPARATORS}{_OTHER_MARK[mark]}]" if mark else f"[{_SEPARATORS}]"
+    fraction = rf"([{mark}]\d*)?" if mark else ""
+    return separator, rf"^[-+]?[1-9]\d{{0,2}}({separator}\d{{3}})+{fraction}$"
+
+
+def _exact_number(text: str, mark: str) -> Number | None:
+    separator, grouped_number = _grouping(mark)
+    if re.match(grouped_number, text):
+        text = re.sub(separator, "", text)
+    return None if _OTHER_MARK[mark] in text else parse_numeral(text.replace(",", "."))
 
 
 def characters_of(cells: pa.Array) -> bytes:

@@ -19,6 +19,7 @@ class ReadOptions:
     encoding: str | None = None
     decimal: Literal[".", ","] | None = None
     empty_rows: Literal["skip", "score"] | None = None
+    multiline: bool = False
     unseen: Literal["missing", "error"] | None = None  # None: do as the model's trainer does.
     n_jobs: int | None = None  # As for `predict`.
 

@@ -3,7 +3,7 @@
 import glob
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from fnmatch import fnmatch
 from pathlib import Path
 from typing import NamedTuple
@@ -17,9 +17,10 @@ STANDARD_INPUT = "-"
 _WILDCARD = re.compile(r"[*?[]")
 _PARTITION = re.compile(r"([^=]+)=(.*)")
 _NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
-# What Hadoop, Spark, Dask and macOS leave beside the parts. None of it holds rows.
+# What Hadoop, Spark, Dask, Jupyter and macOS leave beside the parts. None of it holds further rows.
 _MARKER = re.compile(
-    r"_SUCCESS|_(common_)?metadata|_(started|committed)_\w+|.*\.crc|.*_\$folder\$|\.DS_Store|\._.*"
+    r"_SUCCESS|_(common_|spark_)?metadata|_(started|committed)_\w+|.*\.crc|.*_\$folder\$|\.DS_Store|\._.*"
+    r"|\.ipynb_checkpoints"
 )
 # The folders of these tables also hold the files of deleted rows, and only their logs tell which.
 _TABLE_LOGS = {"_delta_log": "Delta Lake", ".hoodie": "Hudi", "metadata/*.metadata.json": "Iceberg"}
@@ -34,16 +35,20 @@ class Part(NamedTuple):
 def find_parts(arguments: Sequence[str]) -> list[Part]:
     """The arguments keep their order. The files of a folder or a glob are in natural order."""
     parts: dict[str, Part] = {}
+    hidden: list[Path] = []
     for argument in arguments:
         # A shell expands `data/*` to the markers too.
         if len(arguments) > 1 and _is_bookkeeping(Path(argument)):
+            hidden.append(Path(argument))
             continue
         folder = argument if _is_folder(argument) else None
-        for name in _file_names(argument):
+        for name in _file_names(argument, hidden):
             real_path = name if name == STANDARD_INPUT else os.path.realpath(name)
             if real_path in parts:
                 raise InputError(f"{name} is given twice, so its rows would be scored twice. Give it once.")
             parts[real_path] = Part(name, _partitions(name), folder)
+    for path in dict.fromkeys(hidden):
+        _check_left_out(path, parts)
     if not parts:
         raise FileError(f"{arguments[0]} and the other files hold no data. Give the files with the rows.")
     return list(parts.values())
@@ -78,13 +83,14 @@ def _glob(pattern: str) -> list[str]:
     return glob.glob(pattern, recursive=True)  # noqa: PTH207 (Path.glob takes no absolute pattern)
 
 
-def _file_names(argument: str) -> list[str]:
+def _file_names(argument: str, hidden: list[Path]) -> list[str]:
+    """Return the argument's files. What it leaves out is added to `hidden`, here and below."""
     if _is_folder(argument):
-        files = set(_files_in(Path(argument)))
+        files = set(_files_in(Path(argument), hidden))
         if not files:
             raise FileError(f"The folder {argument} has no data files. Check the path.")
     elif _is_glob(argument):
-        files = set(_matching_files(argument))
+        files = set(_matching_files(argument, hidden))
         if not files:
             raise MissingFileError(f"No data file matches {argument}. Check the path.")
     elif argument == STANDARD_INPUT or os.path.lexists(argument):
@@ -94,28 +100,25 @@ def _file_names(argument: str) -> list[str]:
     return [str(path) for path in sorted(files, key=_natural_order)]
 
 
-def _matching_files(pattern: str) -> Iterator[Path]:
+def _matching_files(pattern: str, hidden: list[Path]) -> Iterator[Path]:
     pattern_names = Path(pattern).parts
     # A hidden name counts only if the pattern asks for one, as `_*.csv` or `_old/*.csv` do.
     hidden_patterns = [name for name in pattern_names if _is_hidden(name)]
-    left_out = set()
     for match in map(Path, _glob(pattern)):
-        hidden = [
+        hidden_parents = [
             path
             for path in (match, *match.parents)
             if _is_hidden(path.name) and not any(fnmatch(path.name, asked) for asked in hidden_patterns)
         ]
-        if hidden:
-            left_out.add(hidden[-1])
+        if hidden_parents:
+            hidden.append(hidden_parents[-1])
         elif not match.is_dir():
             yield from () if _MARKER.fullmatch(match.name) else [match]
         elif pattern_names[-1] != "**":  # That matches the folder's files by itself.
-            yield from _files_in(match)
-    for path in sorted(left_out):
-        _report_hidden(path)
+            yield from _files_in(match, hidden)
 
 
-def _files_in(folder: Path) -> Iterator[Path]:
+def _files_in(folder: Path, hidden: list[Path]) -> Iterator[Path]:
     try:
         entries = sorted(folder.iterdir())
     except OSError as error:
@@ -125,9 +128,9 @@ def _files_in(folder: Path) -> Iterator[Path]:
             raise _table_error(folder, table_format)
     for entry in entries:
         if _is_hidden(entry.name) or _MARKER.fullmatch(entry.name):
-            _report_hidden(entry)
+            hidden.append(entry)
         elif entry.is_dir():
-            yield from _files_in(entry)
+            yield from _files_in(entry, hidden)
         else:
             yield entry
 
@@ -138,20 +141,31 @@ def _is_hidden(name: str) -> bool:
 
 
 def _is_bookkeeping(path: Path) -> bool:
-    """Whether a path that was given by name is a marker or a writer's own folder, which is then reported."""
-    if _MARKER.fullmatch(path.name) or path.name in ("_temporary", "_spark_metadata", *_TABLE_LOGS):
-        _report_hidden(path)
-        return True
-    return False
+    """Return whether it is a marker, or a writer's own folder."""
+    return bool(_MARKER.fullmatch(path.name)) or path.name in ("_temporary", *_TABLE_LOGS)
 
 
-def _report_hidden(path: Path) -> None:
+def _check_left_out(path: Path, parts: Mapping[str, Part]) -> None:
+    """Refuse a hidden file or folder that holds files like the parts, since their rows would be lost."""
     if path.name in _TABLE_LOGS:
         raise _table_error(path.parent, _TABLE_LOGS[path.name])
-    if path.name == "_temporary":
-        warn(f"{path} is left out. The job that writes this data may not have finished.")
-    elif not _MARKER.fullmatch(path.name):
-        warn(f"{path} is left out, as its name starts with {path.name[0]!r}. If it holds rows, rename it.")
+    if _MARKER.fullmatch(path.name):
+        return
+    suffixes = {Path(part.name).suffix for part in parts.values()}
+    files = [
+        file for file in (path, *path.rglob("*")) if file.is_file() and os.path.realpath(file) not in parts
+    ]
+    if any(file.suffix in suffixes and file.stat().st_size for file in files):
+        cause = (
+            "The job that writes this data may not have finished"
+            if path.name == "_temporary"
+            else (f"Its name starts with {path.name[0]!r}, which marks what is no part of a data set")
+        )
+        raise InputError(
+            f"{path} may hold rows. {cause}. Rename it, move it away, or name just the files to read."
+        )
+    if files:
+        warn(f"{path} is left out, as its name starts with {path.name[0]!r}.")
 
 
 def _table_error(folder: Path, table_format: str) -> InputError:
@@ -170,7 +184,7 @@ def _natural_order(path: Path) -> tuple[list[list[str | int]], Path]:
 def _partitions(name: str) -> dict[str, str | None]:
     matches = (_PARTITION.fullmatch(folder) for folder in Path(name).parent.parts)
     return {
-        unquote(match[1]): None if match[2] in ("", _NULL_PARTITION) else unquote(match[2])
+        unquote(match[1]): None if match[2] == _NULL_PARTITION else unquote(match[2])
         for match in matches
         if match
     }

@@ -11,17 +11,18 @@ from treecomp.cli.tables.delimited import read_delimited
 from treecomp.cli.tables.features import FeatureReader
 from treecomp.cli.tables.json_lines import JsonReader
 from treecomp.cli.tables.npy import read_npy, split_keys
+from treecomp.cli.tables.numbers import NumberReader
 from treecomp.cli.tables.options import ReadOptions
 from treecomp.cli.tables.parts import Part
 from treecomp.cli.tables.routes import RouteReader
 from treecomp.cli.tables.selection import Cells, ColumnSelector
 from treecomp.cli.tables.source import DataFile, EmptyFileError, Format, open_data_file
 from treecomp.errors import InputError
-from treecomp.forest import Array, Schema
+from treecomp.forest import Array, Forest, Schema
 
 
 class Batch(NamedTuple):
-    rows: Any  # An Arrow table or an array.
+    rows: Any  # `FileRows` or an array.
     kept: dict[str, pa.Array]
     progress: float | None  # The fraction of the data that has been read, if its size is known.
     file_name: str
@@ -29,13 +30,17 @@ class Batch(NamedTuple):
 
 
 def read_parts(
-    parts: Sequence[Part], schemas: Sequence[Schema], options: ReadOptions, routes: RouteReader | None = None
+    parts: Sequence[Part],
+    schemas: Sequence[Schema],
+    options: ReadOptions,
+    routes: RouteReader | None = None,
+    forests: Sequence[Forest] = (),
 ) -> Generator[Batch, None, None]:
     """The rows of all the files, in order. There is always at least one batch.
 
-    `routes` reads the column `options.route`.
+    `routes` reads the column `options.route`. `forests` are those of the models that hash their labels.
     """
-    reader = _DataSetReader(parts, schemas, options, routes)
+    reader = _DataSetReader(parts, schemas, options, routes, forests)
     has_batches = False
     for index, part in enumerate(parts):
         for batch in reader.read(part):
@@ -52,11 +57,12 @@ class _DataSetReader:
         schemas: Sequence[Schema],
         options: ReadOptions,
         routes: RouteReader | None,
+        forests: Sequence[Forest],
     ) -> None:
         self._routes = routes
         self._options = options
         self._selector = ColumnSelector(schemas, options)
-        self._features = FeatureReader(schemas, options)
+        self._features = FeatureReader(schemas, options, forests)
         self._json = JsonReader(parts, self._selector)
         self._first_in_folder: dict[str, tuple[str, Format]] = {}
         self._no_rows: tuple[str, Cells] | None = None  # Of a file that has only columns.
@@ -103,7 +109,9 @@ class _DataSetReader:
                 yield Batch(rows, {}, progress, file.name)
                 continue
             features, cells = split_keys(file, rows, self._options.route, self._selector.schemas)
-            keys = self._routes.read(pa.array(cells.tolist()), {}, where, is_text_file=False)
+            keys = self._routes.read(
+                pa.array(cells.tolist()), {}, where, NumberReader("."), has_lost_type=False
+            )
             yield Batch(features, {}, progress, file.name, keys)
             first_row += len(rows)
 
@@ -143,7 +151,10 @@ class _DataSetReader:
             return None
         misfits = self._features.misfits
         where = partial(self._features.where, cells, column)
-        keys = self._routes.read(cells.columns[column], misfits, where, is_text_file=bool(cells.delimiter))
+        numbers = self._features.number_reader(cells, column)
+        keys = self._routes.read(
+            cells.columns[column], misfits, where, numbers, has_lost_type=cells.has_lost_type(column)
+        )
         if not cells.selection.inputs:  # The rows all get NaN, but this is likelier to be the wrong file.
             raise InputError(f"{name}: no member can read it. {misfits[0]}")
         return keys

@@ -25,11 +25,16 @@ class Records(NamedTuple):
     has_quotes: bool
 
 
-def parse_table(text: str, delimiter: str, width: int, columns: Sequence[int]) -> Records:
-    """The result has at least those columns and the first. Blank cells past the width are dropped."""
+def parse_table(
+    text: str, delimiter: str, width: int, columns: Sequence[int], *, keeps_empty_text: bool = False
+) -> Records:
+    """Return records with at least those columns and the first. Blank cells past the width are dropped.
+
+    With `keeps_empty_text`, a cell of just two quotes is text, and not null.
+    """
     # With quotes, any column can hold line breaks, which must be counted.
     columns = () if '"' in text else sorted({0, *columns})
-    records = _parse(text, delimiter, width, columns)
+    records = _parse(text, delimiter, width, columns, keeps_empty_text)
     if not (records.widths > width).any():
         return records
     lines = text.split("\n")
@@ -38,10 +43,12 @@ def parse_table(text: str, delimiter: str, width: int, columns: Sequence[int]) -
         shortened, *extra_cells = lines[last_line].rsplit(delimiter, records.widths[index] - width)
         if all(cell.strip() in ("", '""') for cell in extra_cells):
             lines[last_line] = shortened
-    return _parse("\n".join(lines), delimiter, width, columns)
+    return _parse("\n".join(lines), delimiter, width, columns, keeps_empty_text)
 
 
-def _parse(text: str, delimiter: str, width: int, columns: Sequence[int] = ()) -> Records:
+def _parse(
+    text: str, delimiter: str, width: int, columns: Sequence[int] = (), keeps_empty_text: bool = False
+) -> Records:
     misfits: list[pyarrow.csv.InvalidRow] = []
 
     def skip(record: pyarrow.csv.InvalidRow) -> str:
@@ -63,6 +70,7 @@ def _parse(text: str, delimiter: str, width: int, columns: Sequence[int] = ()) -
             column_types=dict.fromkeys(names, pa.string()),
             null_values=[""],
             strings_can_be_null=True,
+            quoted_strings_can_be_null=not keeps_empty_text,
         ),
     )
     widths = np.full(len(table) + len(misfits), width)

@@ -36,10 +36,10 @@ class RowFilter:
         self._layout = layout
         self._features = features
         self._labels = labels
+        self._multiline = options.multiline
         self._empty_rows = options.empty_rows
         if options.empty_rows is None and len(features) < layout.width:
             self._empty_rows = "skip"  # A real row would have something in its other columns.
-        self._undecided_empty_line: int | None = None
         self._header_text = "\n"  # Equal to no line, until a header is met.
         self._header_has_words = not all(is_value(cell, labels) for cell in layout.header or ())
 
@@ -78,9 +78,11 @@ class RowFilter:
         }.items():
             self._report(lines[is_row & applies], f"left out as {reason}.")
             is_row &= ~applies
-        if self._empty_rows is None:
-            self._check_empty_rows(lines[is_row & is_empty], lines[is_row & ~is_empty])
-            is_row &= ~is_empty
+        if self._empty_rows is None and (empty_lines := lines[is_row & is_empty].tolist()):
+            raise InputError(
+                f"{self._name}, line {empty_lines[0]}: this empty row could be a gap, or a row of missing "
+                "values. Say which: --empty-rows skip or --empty-rows score."
+            )
         if misfits := np.flatnonzero(is_row & ~fits).tolist():
             raise InputError(
                 f"{self._name}, line {lines[misfits[0]]}: the table has {layout.width} columns, but the row "
@@ -92,11 +94,6 @@ class RowFilter:
         self._report_doubts(rows, lines[is_row], equals_header[is_row], is_remark[is_row])
         self.has_rows = self.has_rows or len(rows) > 0
         return rows, lines[is_row]
-
-    @property
-    def has_undecided_rows(self) -> bool:
-        """Whether there were empty rows that any further row makes an error."""
-        return self._undecided_empty_line is not None
 
     def doubtful_line(self) -> str:
         """A regular expression for the start of any line below the first row that `select` could report.
@@ -110,13 +107,6 @@ class RowFilter:
         header_start = self._header_text[:_COMPARED_HEADER_CHARACTERS]
         header = "".join(f'[" ]*{re.escape(character)}' for character in header_start)
         return f"(?:{empty}|{comment}|{total}|{header})"
-
-    def finish(self) -> None:
-        if self._undecided_empty_line:
-            warn(
-                f"{self._name}: the empty rows from line {self._undecided_empty_line} on were left out. "
-                "--empty-rows score takes them for rows of missing values."
-            )
 
     def _report(self, lines: LineNumbers, message: str) -> None:
         listing = ", ".join(map(str, lines[:_MOST_LISTED_LINES]))
@@ -148,16 +138,6 @@ class RowFilter:
         }.items():
             self._report(lines[applies], f"scored, though it looks like {resemblance}. If so, remove it.")
 
-    def _check_empty_rows(self, empty_lines: LineNumbers, other_lines: LineNumbers) -> None:
-        """Empty rows at the end of the file move no score, so only those above a row need a decision."""
-        if self._undecided_empty_line is None and len(empty_lines):
-            self._undecided_empty_line = empty_lines[0]
-        if self._undecided_empty_line and (other_lines > self._undecided_empty_line).any():
-            raise InputError(
-                f"{self._name}, line {self._undecided_empty_line}: this empty row could be a gap, or a row "
-                "of missing values. Say which: --empty-rows skip or --empty-rows score."
-            )
-
     def _check_quotes(self, records: Records, lines: LineNumbers) -> None:
         """A stray quote makes one cell of everything up to the next quote, and the rows between are lost."""
         if records.offsets[-1] == len(lines):  # Each record is one line.
@@ -171,8 +151,13 @@ class RowFilter:
         is_closed = _matches(last_lines, rf'" *([{delimiter}]|$)', among=spans_rows)
         if unclosed := lines[spans_rows & ~is_closed].tolist():
             raise InputError(f"{self._name}, line {unclosed[0]}: a quote is not closed. Mend that row.")
-        message = "a quoted cell runs on over lines like rows. If they are rows, remove the quotes."
-        self._report(lines[spans_rows], message)
+        # Two stray quotes stand in two whole rows.
+        spans_rows &= is_like_a_row[records.offsets[:-1]] & is_like_a_row[records.offsets[1:] - 1]
+        if spans_rows.any() and not self._multiline:
+            raise InputError(
+                f"{self._name}, line {lines[spans_rows][0]}: a quoted cell runs on over lines that look like "
+                "rows. If they are rows, remove the quotes. If they are one cell, pass --multiline."
+            )
 
 
 def _matches(texts: pa.Array, pattern: str, *, among: pa.Array | Mask) -> Mask:

@@ -4,18 +4,18 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from treecomp.cli.tables.options import ReadOptions, warn
+from treecomp.cli.tables.options import ReadOptions
 from treecomp.errors import InputError
 from treecomp.forest import Schema
-from treecomp.inputs.names import listed, match_columns
+from treecomp.inputs.names import generated_names, generated_names_in, listed, match_columns
 
-_GENERATED_NAMES = ("Column_{}", "f{}")
 _INDEX_NAME = re.compile(r"|Unnamed: 0|__index_level_\d+__")  # What pandas and R call a column of row names.
 
 _Inputs = tuple[dict[str, int], list[Sequence[int]]]  # The `inputs` and `features` of a ColumnSelection.
@@ -57,6 +57,12 @@ class Cells(NamedTuple):
     progress: float | None
     row_unit: str = "row"  # What `row_numbers` count. In a text file, the "line" on which each row starts.
     delimiter: str | None = None  # Only for CSV and TSV.
+    null_may_be_text: bool = False  # Whether the file writes the text "" as it does a null.
+    retyped: frozenset[int] = frozenset()  # Columns of JSON that hold numbers as text, as CSV does.
+
+    def has_lost_type(self, column: int) -> bool:
+        """Return whether the column's text may stand for numbers or missing values."""
+        return bool(self.delimiter) or column in self.retyped or column in self.selection.partitions
 
     def with_partitions(self) -> "Cells":
         """Add a column of text for each partition."""
@@ -89,7 +95,6 @@ class ColumnSelector:
         # As the first file has them.
         self._all_names: list[str] | None = None
         self._positional_names: list[str] | None = None
-        self._warns_of_key = True
 
     def select(
         self,
@@ -112,15 +117,18 @@ class ColumnSelector:
         route = self.options.route
         key = None if route is None else _find_named(where, all_names, "--route", [route])[route]
         # A partition has no position among the file's columns, so it is found only by name.
-        own_kept = {column for column in kept.values() if column < width}
-        own_key = {key} if key is not None and key < width else set()
+        named_extras = {column for column in (*kept.values(), key) if column is not None and column < width}
 
         def by_position(schemas: Sequence[Schema]) -> list[int]:
-            extras = [own_key, own_key | own_kept]
-            columns = _by_position(where, header or (), width, schemas, extras, is_ordered=is_ordered)
-            if key in columns and self._warns_of_key:
-                self._warns_of_key = False
-                warn(f"{where}: by position, {route!r} is a feature too. If it is not, a column is missing.")
+            if len(counts := sorted({schema.feature_count for schema in schemas})) > 1:
+                raise InputError(
+                    f"The models take {listed(counts)} columns by position, so no one file fits them all."
+                )
+            if header and self.options.columns == "name":
+                columns = _by_generated_names(where, header, named_extras, schemas, is_ordered=is_ordered)
+                if columns is not None:
+                    return columns
+            columns = _by_position(where, header or (), width, counts[0], named_extras, is_ordered=is_ordered)
             return self._as_in_first_file(where, header, columns) if header else columns
 
         def find_inputs(schemas: Sequence[Schema]) -> _Inputs:
@@ -240,42 +248,55 @@ def _respelt(header: Sequence[str], wanted: Sequence[str]) -> list[str]:
     return names
 
 
-def _by_position(
-    where: str,
-    header: Sequence[str],
-    width: int,
-    schemas: Sequence[Schema],
-    extras: Sequence[set[int]],
-    *,
-    is_ordered: bool,
-) -> list[int]:
-    """The column of each feature, for models that do not go by name.
+def _index_columns(header: Sequence[str]) -> set[int]:
+    return {column for column, name in enumerate(header) if _INDEX_NAME.fullmatch(name.strip())}
 
-    `extras` are sets of columns that may be no features, to be tried in turn.
-    """
-    count, *other_counts = sorted({schema.feature_count for schema in schemas})
-    if other_counts:
-        counts = listed([count, *other_counts])
-        raise InputError(f"The models take {counts} columns by position, so no one file fits them all.")
-    # Among extra columns, the trainers' generated names show which are the features.
-    column_of = {folded(name): column for column, name in enumerate(header)}
-    if len(column_of) == len(header) and (len(header) != count or not is_ordered):
-        for pattern in _GENERATED_NAMES:
-            *names, next_name = (folded(pattern.format(feature)) for feature in range(count + 1))
-            if column_of.keys() >= set(names) and next_name not in column_of:
-                return [column_of[name] for name in names]
+
+def _by_generated_names(
+    where: str, header: Sequence[str], extras: set[int], schemas: Sequence[Schema], *, is_ordered: bool
+) -> list[int] | None:
+    """Return the column of each feature, if the header has names such as `f0` for models without names."""
+    choices = generated_names(schemas[0])
+    names = _respelt(header, [name for choice in choices for name in choice])
+    try:
+        for choice in choices:
+            # The order of the fields of JSON means nothing, so it leaves no doubt.
+            if not is_ordered and set(choice) <= set(names):
+                return list(match_columns(names, replace(schemas[0], feature_names=choice), "name"))
+        left_out = _index_columns(header) | extras
+        other_names = [name for column, name in enumerate(names) if column not in left_out]
+        for schema in {schema.library: schema for schema in schemas}.values():
+            if found := generated_names_in(names, schema) or generated_names_in(other_names, schema):
+                return list(match_columns(names, replace(schema, feature_names=found), "name"))
+    except InputError as error:
+        raise InputError(f"{where}: {error}") from None
+    return None
+
+
+def _by_position(
+    where: str, header: Sequence[str], width: int, count: int, extras: set[int], *, is_ordered: bool
+) -> list[int]:
+    """Return the column of each feature. `extras` are those of --keep and --route, which are none."""
     if not is_ordered:
         raise InputError(
             f"{where}: the columns go by position, but the first object lacks some fields, so their order is "
             "unknown. Write every field there, as null if it is missing."
         )
-    index_columns = {column for column, name in enumerate(header) if _INDEX_NAME.fullmatch(name.strip())}
-    for named in (set(), *extras):
-        extra = index_columns | named
-        if width - len(extra) == count:
-            return [column for column in range(width) if column not in extra]
-    remedy = "Name each extra column with --keep, or remove it." if width > count else "Add the missing ones."
+    left_out = _index_columns(header) | extras
+    columns = [column for column in range(width) if column not in left_out]
+    if len(columns) == count:
+        return columns
+    remedy = (
+        "Name each extra column with --keep, or remove it."
+        if len(columns) > count
+        else "Add the missing ones."
+    )
+    if extras and len(columns) < count:
+        remedy += (
+            " A column of --keep or --route is never a feature by position. If it is one, use --keep-all, "
+            "or give --route a copy of it."
+        )
     raise InputError(
-        f"{where}: the file has {width - len(extra)} columns of data, "
+        f"{where}: the file has {len(columns)} columns of data, "
         f"but the model takes {count}, by position. {remedy}"
     )

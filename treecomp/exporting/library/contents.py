@@ -29,6 +29,7 @@ class Library:
     models: Sequence[StoredModel]
     member_names: tuple[Name, ...] | None  # None for a single model.
     row: RowLayout
+    has_mixed_classes: bool  # The members' results then have no sum.
 
     @property
     def is_ensemble(self) -> bool:
@@ -93,7 +94,11 @@ def libraries_of(members: Members, name: str, category_columns: Sequence[str]) -
     by_triple: dict[str, list[Target]] = {}
     for target in sorted(members.targets, key=speed_rank, reverse=True):
         by_triple.setdefault(target.triple, []).append(target)
-    return [Library(name, tuple(each), members.stored, members.names, row) for each in by_triple.values()]
+    is_mixed = members.names is not None and members.class_conflict() is not None
+    return [
+        Library(name, tuple(each), members.stored, members.names, row, is_mixed)
+        for each in by_triple.values()
+    ]
 
 
 def _check_c_strings(texts: Sequence[Label]) -> None:

@@ -37,6 +37,9 @@ def emit_entries(module: ir.Module, library: Library, data: Attachment) -> None:
 
     for suffix, (signature, _) in predictors(library.is_ensemble).items():
         f = Function(module, f"{library.name}_{suffix}", signature)
+        if library.has_mixed_classes and "weights" in signature.parameters:
+            f.finish(INVALID_ARGUMENT)
+            continue
         _check_arguments(f)
         for target in _each_supported(f, library):
             f.finish(f.call(f"{library.prefix(target)}_{suffix}", signature, **vars(f.arguments)))

@@ -139,7 +139,7 @@ def take_keys_from_dicts(data: Any, keys: Any, columns: Matching) -> tuple[Any, 
 
 
 def _without(row: Mapping[Any, Any], name: str) -> dict[Any, Any]:
-    return {key: value for key, value in row.items() if key != name}
+    return {key: row[key] for key in row if key != name}
 
 
 def _values_in_dicts(data: Mapping[Any, Any] | Sequence[Any], name: str) -> Any:

@@ -54,7 +54,7 @@ class TileScorers:
         if not self._layouts:
             self._members.link("scores", n_jobs)
         if isinstance(rows, SparseRows) and self._all_take_sparse_rows:
-            rows = rows.as_stored()
+            rows = rows.as_stored(unseen)
         key = rows.layout, rows.keeps_tiny_values, options
         layout = self._layouts.get(key)
         # Learning goes through all the members again, which a job with a single frame is spared.

@@ -105,7 +105,7 @@ class Router:
         numbers, out = self._start(member_of_row, raw, n_jobs)
         if len(numbers):
             if isinstance(rows, SparseRows) and self._members.subset(numbers.tolist()).take_sparse_rows():
-                rows = rows.as_stored()
+                rows = rows.as_stored(unseen)
             scorer = self._layout(rows, raw, columns, unseen, key_position)
             scorer.score(rows, member_of_row, numbers, out, n_jobs)
         return out

@@ -8,14 +8,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from treecomp.errors import InputError, UnsupportedModelError, warn
+from treecomp.errors import InputError, UnsupportedModelError
 from treecomp.forest import Array, Schema
 from treecomp.inputs import Matching, Request, Rows, Unseen, open_rows, rereadable
 from treecomp.inputs.dicts import DictRows
 from treecomp.inputs.frame import FrameRows
-from treecomp.inputs.names import is_numbered, stored_name
+from treecomp.inputs.names import is_numbered, match_columns
 from treecomp.inputs.rows import check_options
-from treecomp.inputs.shared_codes import conflicting_codes
+from treecomp.inputs.shared_codes import check_shared_codes
 from treecomp.inputs.sparse import SparseRows
 from treecomp.runtime.linked_kernel import LinkedKernel, divide_rows, row_seconds
 from treecomp.runtime.members import Members, common_width
@@ -46,6 +46,7 @@ def explain_blend(
 ) -> Any:
     """`feature_names` are the ensemble's, and the weights' sum is not zero."""
     check_options(columns, unseen)
+    members.check_classes(weights)
     active = members.subset(np.flatnonzero(weights).tolist())
     assert active.names is not None
     rows = open_rows(rereadable(X), active.schemas if columns == "name" else [])
@@ -58,15 +59,16 @@ def explain_blend(
     for name, schema, kernel, weight in zip(
         active.names, active.schemas, kernels, weights[weights != 0], strict=True
     ):
-        own_rows = rows.as_stored() if kernel.plan.config.sparse and isinstance(rows, SparseRows) else rows
+        own_rows = (
+            rows.as_stored(unseen) if kernel.plan.config.sparse and isinstance(rows, SparseRows) else rows
+        )
         try:
             requests = own_rows.select(schema, kernel.plan.features, columns, unseen)
             own_columns = layout.columns_of(schema, kernel.plan.features)
         except InputError as error:
             raise InputError(f"Member {name!r}: {error}") from None
         parts.append(_Part(kernel, own_rows, requests, own_columns, weight))
-    if warning := conflicting_codes(rows, active.schemas, columns):
-        warn(warning)
+    check_shared_codes(rows, active.schemas, columns)
 
     used_columns = np.unique(np.concatenate([part.columns for part in parts]))
     values = _weighted_sum(parts, used_columns, output_count, n_jobs)
@@ -144,12 +146,12 @@ class _ColumnLayout:
         self.count = schemas[0].feature_count if self._names is None else len(self._names)
 
     def columns_of(self, schema: Schema, features: Sequence[int]) -> Array:
-        if self._names is None or schema.feature_names is None:
+        if self._names is None:
             return np.array([*features, self.count])
-        column_of = {stored_name(name, schema): column for column, name in enumerate(self._names)}
-        return np.array([*(column_of[schema.feature_names[feature]] for feature in features), self.count])
+        positions = match_columns(self._names, schema, "name")
+        return np.array([*(positions[feature] for feature in features), self.count])
 
 
 def _goes_by_position(frame: FrameRows, feature_names: Sequence[str]) -> bool:
     """As a frame does that was made from a bare array."""
-    return is_numbered(frame.names) and not set(feature_names) <= set(frame.names)
+    return is_numbered(frame.names) and set(feature_names).isdisjoint(frame.names)

@@ -8,16 +8,17 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Callable, Mapping
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
 
 from treecomp.compiler.ensemble.tables import SCORE_MEMBERS, STAGE_COLUMNS
-from treecomp.errors import InputError, warn
+from treecomp.errors import InputError
 from treecomp.forest import Array, starts
 from treecomp.inputs import Matching, Request, Rows, Unseen
 from treecomp.inputs.frame import FrameRows
-from treecomp.inputs.shared_codes import conflicting_codes
+from treecomp.inputs.shared_codes import check_shared_codes
 from treecomp.inputs.sparse import CsrRows
 from treecomp.runtime.ensemble.label_tables import label_tables
 from treecomp.runtime.ensemble.member_table import describe_members, limit_fetching
@@ -52,6 +53,7 @@ class TileScorer:
     def __init__(self, members: Members, rows: Rows, raw: bool, columns: Matching, unseen: Unseen) -> None:
         """`rows` stands for all input with its layout."""
         assert members.names is not None
+        self._members = members
         self._names = members.names
         self._raw = raw
         self._kernels = [selector.kernel_for(rows, "scores") for selector in members.selectors]
@@ -67,8 +69,14 @@ class TileScorer:
             except InputError as error:
                 member_requests.append(())
                 self._misfits[number] = str(error)
-        fitting = [schema for number, schema in enumerate(members.schemas) if number not in self._misfits]
-        self._warning = conflicting_codes(rows, fitting, columns)
+        self._schemas = members.schemas
+        self._columns: Matching = columns
+        self._codes_conflict = False  # Between any members, though some may get the weight zero.
+        try:
+            fitting = [schema for number, schema in enumerate(self._schemas) if number not in self._misfits]
+            check_shared_codes(rows, fitting, columns)
+        except InputError:
+            self._codes_conflict = True
 
         # Each distinct request is one staged column. `_column_numbers` lists those of each member in turn.
         staged: dict[Request, int] = {}
@@ -93,7 +101,7 @@ class TileScorer:
 
     @property
     def fits_all_members(self) -> bool:
-        return not self._misfits
+        return not (self._misfits or self._codes_conflict)
 
     def reading_matrix(self, column_of: Mapping[Request, int]) -> TileScorer:
         """The same scorer for a matrix in which those columns hold each request's numbers or codes."""
@@ -115,6 +123,7 @@ class TileScorer:
 
     def weighted_sum(self, rows: Rows, weights: Array, n_jobs: int | None) -> Array:
         """Return (rows, width), summed in member order. A member whose weight is zero reads nothing."""
+        self._members.check_classes(weights)
         selection = self._select(rows, weights)
         out = np.zeros((rows.count, self.width))
 
@@ -127,6 +136,7 @@ class TileScorer:
 
     def summarized(self, rows: Rows, summarize: Summarize, statistic_count: int, n_jobs: int | None) -> Array:
         """Return (rows, statistics, width)."""
+        self._members.check_classes()
         selection = self._select(rows)
         out = np.empty((rows.count, statistic_count, self.width))
 
@@ -144,8 +154,9 @@ class TileScorer:
         for number, fault in self._misfits.items():
             if weights is None or weights[number]:
                 raise InputError(f"Member {self._names[number]!r}: {fault}")
-        if self._warning:
-            warn(self._warning)
+        if self._codes_conflict:
+            active = self._schemas if weights is None else compress(self._schemas, weights)
+            check_shared_codes(rows, active, self._columns)
         if weights is None and rows.count < FEWEST_ROWS:
             return _Selection(self._member_table, self._stager, self._column_numbers, self._total_row_seconds)
 

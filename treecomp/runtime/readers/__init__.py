@@ -3,7 +3,7 @@
 The general path in `inputs/` matches names, types and labels to a model's features, which takes far longer
 than scoring a few rows. What it finds is kept as a *reader*: a function from input of that layout to a
 float64 matrix, with codes for the labels. A reader checks the layout on every call. It returns None for any
-other, and for any value that calls for an error or a warning, and the general path then takes over.
+other, and for any value that calls for an error, and the general path then takes over.
 """
 
 from treecomp.runtime.readers.fields import Field, fields_of

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from treecomp.forest import Array
+from treecomp.inputs.dicts import plain_dict
 from treecomp.runtime.readers.columns import ColumnFiller, most_rows, numpy_source
 from treecomp.runtime.readers.fields import Addresses, Field, Reader
 
@@ -26,7 +27,7 @@ def arrays_reader(
     row_limit = most_rows(fields)
 
     def read(columns: Mapping[Any, Any]) -> Array | None:
-        arrays: list[Any] = list(map(columns.get, field_keys))
+        arrays: list[Any] = list(map(plain_dict(columns).get, field_keys))
         first = arrays[0]
         if type(first) is not np.ndarray or first.size > row_limit:
             return None

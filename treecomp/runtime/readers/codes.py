@@ -66,4 +66,4 @@ def convert_other(
 def _code(encoding: Encoding, value: Any) -> float | None:
     with np.errstate(all="ignore"):
         finding = encoding.find(value)
-    return None if finding.error or finding.warning else float(finding.code)
+    return None if finding.error else float(finding.code)

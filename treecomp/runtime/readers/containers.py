@@ -9,6 +9,7 @@ import numpy as np
 
 from treecomp.compiler.python.tables import READER_CONTEXT
 from treecomp.forest import Array, Schema
+from treecomp.inputs.dicts import plain_dict
 from treecomp.runtime import cpython
 from treecomp.runtime.readers.fields import Addresses, Field, Reader, Source, reader_context
 
@@ -37,7 +38,7 @@ def dict_reader(
         return Reader(layout, read)
 
     def read_mapping(mapping: Any) -> Array | None:
-        matrix: Array | None = read(dict(mapping))
+        matrix: Array | None = read(plain_dict(mapping))
         return matrix
 
     return Reader(layout, read_mapping)
