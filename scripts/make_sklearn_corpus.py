@@ -1,7 +1,8 @@
 """Build tests/corpus-sklearn: tiny models fitted by real releases of scikit-learn, with their answers.
 
 Usage: make_sklearn_corpus.py SCRATCH
-SCRATCH holds one virtual environment for each release, made with uv when absent.
+SCRATCH holds one virtual environment for each release, made with uv when absent. Run it with Python 3.12,
+for which every one of them has wheels.
 
 scikit-learn has no file format, so a model is stored as the bytes that treecomp saves of the live object.
 Run this again whenever those bytes change. Each release has one .npz, with keys such as "forest/rows".
@@ -14,7 +15,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 CORPUS = ROOT / "tests" / "corpus-sklearn"
-RELEASES = ("1.4.2", "1.6.1", "1.8.0", "1.9.1")
+RELEASES = ("1.4.2", "1.6.1", "1.8.0", "1.9.1", "1.10.0")
 ROW_COUNT = 48
 IN_ENVIRONMENT = "--in-environment"
 
@@ -39,7 +40,7 @@ def write_cases():
     from treecomp.importers import read_source
 
     arrays = {}
-    for name in models.CASES:
+    for name in models.CASES | models.CATEGORY_CASES:
         estimator = models.fitted(name)
         rows = models.probes(estimator, ROW_COUNT)
         case = {

@@ -2,14 +2,18 @@
 
 import pickle
 
+import catboost
 import lightgbm
 import numpy as np
 import pandas as pd
 import pytest
 import xgboost
+from sklearn.ensemble import HistGradientBoostingClassifier, RandomForestClassifier
 
 import treecomp
 from tests.ray.models import codes, frame, matrix, train_lightgbm, train_xgboost
+from tests.support import sklearn_models
+from tests.support.catboost_models import CORPUS_NAMES, stored
 
 CITIES = ("oslo", "bern", "rome", "kyiv")
 
@@ -77,3 +81,49 @@ def test_an_ensemble_names_each_column_once():
     assert ensemble.feature_names == ("c", "b b", "a", "d")
     assert ensemble.predict(rows[list(ensemble.feature_names)]).shape == (200, 2)
     assert treecomp.compile_many([*members, train_lightgbm(matrix(200))]).feature_names is None
+
+
+CLASSIFIERS = {
+    "lightgbm": lambda: lightgbm.LGBMClassifier(n_estimators=2, verbose=-1, n_jobs=1),
+    "catboost": lambda: catboost.CatBoostClassifier(
+        2, verbose=False, allow_writing_files=False, thread_count=1
+    ),
+    "forest": lambda: RandomForestClassifier(2, max_depth=2, random_state=0),
+    "histogram": lambda: HistGradientBoostingClassifier(max_iter=2),
+}
+
+
+def assert_classes(model, classes):
+    """1, 1.0 and True are equal, so their types are compared by way of their text."""
+    assert repr(model.classes) == repr(classes)
+    assert repr(pickle.loads(pickle.dumps(model)).classes) == repr(classes)
+
+
+@pytest.mark.parametrize("kind", CLASSIFIERS)
+def test_classifiers_with_the_same_trees_keep_their_own_classes(kind):
+    rows = matrix(200)
+    for classes in [(0, 1), (0.0, 1.0), (False, True), ("no", "yes")]:
+        classifier = CLASSIFIERS[kind]().fit(rows, np.take(classes, rows[:, 0] > 0))
+        assert_classes(treecomp.compile(classifier), tuple(classifier.classes_.tolist()))
+
+
+def test_xgboost_has_classes_only_in_a_classifier():
+    rows = matrix(200)
+    classifier = xgboost.XGBClassifier(n_estimators=2, n_jobs=1).fit(rows, np.arange(200) % 3)
+    assert_classes(treecomp.compile(classifier), (0, 1, 2))
+    assert_classes(treecomp.compile(classifier.get_booster()), None)
+    assert_classes(treecomp.compile(xgboost.XGBRegressor(n_estimators=2).fit(rows, np.arange(200))), None)
+
+
+@pytest.mark.parametrize("name", CORPUS_NAMES)
+def test_a_catboost_file_has_its_classes(name):
+    path = stored(name)[0]
+    classes = catboost.CatBoost().load_model(path).classes_
+    assert_classes(treecomp.compile(path), tuple(classes.tolist()) or None)
+
+
+def test_classes_of_several_targets_and_of_other_types():
+    assert_classes(treecomp.compile(sklearn_models.fitted("forest-two-labels")), ((0, 10, 20), (0, 1)))
+    days = np.array(["2024-01-01", "2024-02-01"], "datetime64[D]")
+    classifier = CLASSIFIERS["forest"]().fit(matrix(200), np.resize(days, 200))
+    assert_classes(treecomp.compile(classifier), ("2024-01-01", "2024-02-01"))

@@ -17,7 +17,7 @@ PACKAGE = Path(treecomp.__file__).parent
 # For each folder, its modules and subfolders in order. Each imports only from those before it.
 ORDERS = {
     "treecomp": (
-        "errors process forest targets importers compiler artifact cache inputs runtime "
+        "errors process forest targets importers compiler artifact cache inputs runtime checking "
         "portable collecting description trainer_options other_results model ensemble loading "
         "exporting __init__ sklearn ray cli __main__"
     ),

@@ -8,7 +8,8 @@ from typing import Any
 from treecomp import description
 from treecomp.cache.disk import Cache
 from treecomp.cache.jobs import SourceJob
-from treecomp.forest import Array
+from treecomp.checking import check_untested_release
+from treecomp.forest import Array, Classes
 from treecomp.importers import read_source
 from treecomp.inputs import Matching, Unseen
 from treecomp.other_results import other_result
@@ -44,6 +45,15 @@ class Model(CompiledBase):
         Features without labels are left out. It is None if the model does not say which feature owns which.
         """
         return description.categories(self._schema)
+
+    @property
+    def classes(self) -> Classes | None:
+        """A classifier's classes, in the order of its `classes_`. None if the source does not have them.
+
+        With several targets, scikit-learn has a tuple for each. A class that is neither text nor a number,
+        such as a date, is given as its text.
+        """
+        return self._schema.classes
 
     @property
     def n_features(self) -> int:
@@ -181,4 +191,5 @@ def compile(
     targets = parse_targets(target)
     opened_cache = Cache.open(cache)
     stored = SourceJob(read_source(source), targets, opened_cache, missing).run()
+    check_untested_release(source, opened_cache)
     return Model(Members.of([stored], opened_cache))

@@ -2,6 +2,7 @@ import json
 
 import treecomp
 from tests.ray.models import frame, train_lightgbm
+from tests.support.catboost_models import CORPUS
 from tests.support.forests import RandomModel, Recipe
 from tests.support.processes import run_python
 from treecomp.cli.commands import inspect
@@ -33,6 +34,14 @@ def test_the_json_has_the_labels(tmp_path, capsys):
     report = json.loads(capsys.readouterr().out)
     assert report["categories"] == {"city": ["oslo", "bern", "rome", "kyiv"]}
     assert report["label_lists"] == [report["categories"]["city"]]
+
+
+def test_a_classifiers_classes(capsys):
+    path = CORPUS / "1.2.10-logloss/model.cbm"
+    inspect.command(path, as_json=True)
+    assert json.loads(capsys.readouterr().out)["classes"] == ["no", "yes"]
+    inspect.command(path)
+    assert "classes     no, yes\n" in capsys.readouterr().out
 
 
 def test_a_folder_and_its_artifact(tmp_path):

@@ -15,8 +15,6 @@ from treecomp.cli.commands.verify import command as verify
 from treecomp.cli.trainers import Trainer
 from treecomp.importers import read_source
 
-pytestmark = pytest.mark.filterwarnings("ignore:This binary.logitraw model is read as")
-
 OLD_JSON = ["xgb-1.0.2-regression", "xgb-1.2.1-logistic", "xgb-1.3.0-logitraw", "xgb-2.1.4-quantiles"]
 
 

@@ -1,19 +1,29 @@
 import gzip
 import json
 import re
+from dataclasses import replace
 
+import catboost
+import lightgbm
 import numpy as np
 import pandas as pd
 import pytest
 import typer
+import xgboost
+from scipy import sparse
 
 import treecomp
 from tests.support import reference
 from tests.support.kinds import CORPUS, XGBOOST_VERSION, forest_of, probes, trained, training_data
 from tests.support.processes import run_python
+from treecomp.artifact.stored_model import pack_forest
+from treecomp.cache.disk import Cache
+from treecomp.cache.jobs import ForestJob
 from treecomp.cli.commands.verify import command as verify
+from treecomp.cli.probes import probe_batches
 from treecomp.errors import InputError, ModelError, UnsupportedModelError
 from treecomp.forest import SplitKind
+from treecomp.runtime.members import Members
 
 LIGHTGBM = CORPUS / "lgb-4.7.0-pandas"
 XGBOOST = CORPUS / "xgb-3.1.3-pandas-recoded"
@@ -148,3 +158,42 @@ def test_the_command_says_which_trainer_to_install(folder):
             print(stop.code)
     """
     assert "pip install lightgbm" in run_python(program, "verify", folder / "a.txt")
+
+
+@pytest.mark.parametrize("path", ["xgb-1.6.2-categorical/model.json", "lgb-3.2.1-xentlambda/model.txt"])
+def test_a_file_that_the_installed_release_scores_otherwise(path):
+    with pytest.raises(UnsupportedModelError, match=r"release that saved it.*Verify with that"):
+        verify(CORPUS / path)
+
+
+@pytest.mark.parametrize("suffix", ["txt", "json", "cbm"])
+def test_a_wide_model_is_probed_with_sparse_rows(suffix, tmp_path, capsys):
+    rows, signal = training_data()
+    wide_rows = sparse.hstack([sparse.csr_matrix((len(rows), 20_000)), np.nan_to_num(rows)], "csr")
+    path = tmp_path / f"wide.{suffix}"
+    if suffix == "txt":
+        lightgbm.train({"verbose": -1}, lightgbm.Dataset(wide_rows, signal), 2).save_model(path)
+    elif suffix == "json":
+        xgboost.train({"tree_method": "exact"}, xgboost.DMatrix(wide_rows, signal), 2).save_model(path)
+    else:
+        trainer = catboost.CatBoostRegressor(2, verbose=False, allow_writing_files=False, thread_count=1)
+        trainer.fit(wide_rows, signal).save_model(path)
+    forest = forest_of(path)
+    assert all(batch.nnz <= 5 * batch.shape[0] for batch in probe_batches(forest))
+    verify(path)
+    assert "equal to" in capsys.readouterr().out
+
+    # Missing values are still probed.
+    changed = replace(forest, default_left=~forest.default_left)
+    stored = ForestJob(pack_forest(changed), treecomp.Target.host(), "scores", Cache.open(True)).run()
+    treecomp.Model(Members.of([stored], Cache.open(True))).save(tmp_path / "off.tcm")
+    with pytest.raises(typer.Exit):
+        verify(tmp_path / "off.tcm", source=path)
+    assert re.search(r"DIFFERS.*\n +row +\{2000\d: ", capsys.readouterr().out)
+
+
+def test_the_probes_of_millions_of_features_are_a_sample():
+    forest = forest_of(trained("lgb/multiclass"))
+    wide = replace(forest, schema=replace(forest.schema, feature_count=1 << 22))
+    assert len(probes(trained("lgb/multiclass"))) > 1024
+    assert [batch.shape for batch in probe_batches(wide)] == [(1024, 1 << 22)] * 2

@@ -17,14 +17,12 @@ from treecomp.importers import import_forest, read_source
 
 CORPUS = Path(__file__).parents[1] / "corpus"
 NAMES = sorted(path.parent.name for path in CORPUS.glob("*/case.json"))
-REFUSED = [name for name in NAMES if "gblinear" in name]
-LEGACY = [name for name in NAMES if "legacy" in name]
+REFUSED = [name for name in NAMES if "gblinear" in name or name == "xgb-1.3.3-legacy-logitraw"]
 ACCEPTED = [name for name in NAMES if name not in REFUSED]
+LEGACY = [name for name in ACCEPTED if "legacy" in name]
 WITH_ARRAYS = [name for name in ACCEPTED if (CORPUS / name / "input.npy").exists()]
 SINGLE_FRAME_ROWS = 50  # pandas is slow to slice.
 LINK_ULPS = 4  # The answers were made with another machine's C library.
-# docs/models.md says that these get the answers of current releases.
-AS_CURRENT = ["xgb-1.6.2-categorical"]
 
 
 def load(name):
@@ -32,8 +30,7 @@ def load(name):
     folder = CORPUS / name
     case = json.loads((folder / "case.json").read_text())
     rows = (np.load if case["input"].endswith(".npy") else pd.read_parquet)(folder / case["input"])
-    releases = ["current"] if name in AS_CURRENT else ["expected"]
-    answers = [[np.load(folder / f"{release}{part}.npy") for part in ("_raw", "")] for release in releases]
+    answers = [[np.load(folder / f"expected{part}.npy") for part in ("_raw", "")]]
     return folder / case["model"], rows, answers
 
 

@@ -99,8 +99,7 @@ def test_category_labels_are_lost_only_where_a_whole_file_can_end():
     text = small_text(categorical=True)
     for beginning in readable_cuts(text):
         if forest_of(beginning).schema.category_labels is None:
-            assert "end of trees" in beginning
-            assert beginning.endswith(("\n", "end of trees", "end of parameters"))
+            assert beginning.endswith(("end of parameters\n", "end of parameters\n\n"))
 
 
 def test_trees_alone_are_read_if_the_header_counts_them():

@@ -118,3 +118,9 @@ def test_xgboost_novelties():
     assert_refused(document, "booster 'novel'")
     document["version"] = [4, 0, 0]
     assert_refused(document, "XGBoost 4")
+
+
+def test_a_dump_that_may_have_lost_its_linear_terms():
+    """LightGBM 3.2 dumps a linear model as it does a plain one, and 3.3 adds the terms."""
+    assert_refused(trained("lgb/binary").dump_model() | {"version": "v3"}, r'LightGBM 3\.2.*save_model.*"v4"')
+    assert forest_of(trained("lgb/linear").dump_model() | {"version": "v3"}).is_linear

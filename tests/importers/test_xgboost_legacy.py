@@ -20,10 +20,8 @@ from tests.support import reference
 from tests.support.explaining import assert_close
 from tests.support.kinds import answer, assert_identical, forest_of, probes, train_xgboost
 from tests.support.legacy_xgboost import legacy_bytes
-from treecomp.errors import ModelError, TreecompWarning
+from treecomp.errors import ModelError
 from treecomp.importers.xgboost import legacy
-
-pytestmark = pytest.mark.filterwarnings("ignore:This binary.logitraw model is read as")
 
 RELEASES = [(0, 90), (1, 0), (1, 2), (1, 3), (1, 4), (1, 6), (2, 1)]
 OBJECTIVES = [
@@ -148,12 +146,8 @@ def test_a_base_score_whose_bytes_look_like_another_format(start, pack):
     assert forest_of(pack(data)).base_margin.tolist() == list(struct.unpack_from("<f", data))
 
 
-def test_only_logitraw_from_1_3_warns_that_its_release_is_in_doubt(recwarn):
-    forest_of(data_of("xgb-1.2.1-legacy-logitraw"))
-    forest_of(data_of("xgb-1.3.3-legacy-dart"))
-    assert not recwarn
-    with pytest.warns(TreecompWarning, match=r"If 1\.3\.0 saved it"):
-        forest_of(data_of("xgb-1.3.3-legacy-logitraw"))
+def test_logitraw_from_1_3_has_two_readings():
+    assert_refused(data_of("xgb-1.3.3-legacy-logitraw"), r"does not tell 1\.3\.0.*model\.json")
 
 
 def test_settings_after_the_model_are_skipped():

@@ -86,12 +86,24 @@ CASES = {
     "isolation-one-sample": (_isolation(max_samples=1), None),
 }
 
+# These are fitted with a categorical feature, which takes scikit-learn 1.10.
+ALL_CATEGORY_CASES = {
+    "tree-categories": (tree.DecisionTreeRegressor(max_depth=5, ccp_alpha=0.01), BY_CATEGORY),
+    "tree-hashed-categories": (tree.ExtraTreeClassifier(max_depth=5), TWO_LABELS),
+    "forest-categories": (_trees(ensemble.RandomForestRegressor), BY_CATEGORY),
+    "forest-binary-categories": (_trees(ensemble.RandomForestClassifier), BY_CATEGORY > 0),
+    "forest-hashed-categories": (_trees(ensemble.ExtraTreesClassifier), np.digitize(BY_CATEGORY, [-2, 2])),
+}
+CATEGORY_CASES = ALL_CATEGORY_CASES if RELEASE >= (1, 10) else {}
+
 
 @cache
 def fitted(name):
     """It is trained with missing values if this release takes them."""
-    estimator, target = CASES[name]
+    estimator, target = (CASES | CATEGORY_CASES)[name]
     estimator = clone(estimator).set_params(random_state=0)
+    if name in CATEGORY_CASES:
+        return estimator.set_params(categorical_features=[2]).fit(SHOP_ROWS, target)
     if name == "hist-categories":
         return estimator.fit(SHOP_ROWS, target)
     try:

@@ -1,182 +1,44 @@
-"""Make rows that expose a wrong comparison, for `treecomp verify`.
-
-A *probe* is a split and a value to test it with: its threshold, a neighbouring float, NaN and so on. Each
-probe gets one row, whose other values steer it from the root down to that split.
-"""
+"""The batches of probes that `treecomp verify` scores when it is given no data."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any
 
 import numpy as np
 
-from treecomp.forest import ZERO_BAND, Array, Forest, SplitKind
-from treecomp.forest.sample_rows import likely_labels
+from treecomp.forest import Forest
+from treecomp.forest.probes import probe_rows, probe_values, probed_features
 
-_BATCH_CELLS = 1 << 22
-_RANDOM_ROWS = 1000  # They follow the probes' rows, and are not steered.
-_LINEAR_FEATURE_SAMPLES = 100
-
-# Where float32 and the trainers change behaviour: subnormals, flushing to zero, the last exact integer of a
-# float32, the end of int32, and the end of float32.
-_EDGE_MAGNITUDES = (0.0, 1e-40, ZERO_BAND, 2 * ZERO_BAND, 0.5, 1.0, 2.0**24, 2.0**31, 3e38, np.inf)
-_EDGE_VALUES = np.array([np.nan, *_EDGE_MAGNITUDES, *(-magnitude for magnitude in _EDGE_MAGNITUDES)])
-_CATEGORY_OFFSETS = (-0.5, 0.0, 0.5, 1.0)  # The trainers truncate a fraction to get a category.
-
-# Branches are numbered as in `forest.children.ravel()`: 2 * split for the left, and one more for the right.
-_RIGHT = 1
-_NO_BRANCH = -1
+_MOST_DENSE_FEATURES = 1 << 12
+# A wider model gets a sample of its probes. The trainers spend time even on a sparse row's absent entries.
+_MOST_CELLS = 1 << 32
+_MOST_STORED_CELLS = 1 << 25
 
 
-class _Probes(NamedTuple):
-    splits: Array
-    values: Array  # Per probe: what its row must bring to the split.
-
-
-def probe_rows(forest: Forest) -> Iterator[Array]:
-    """Yield float64 rows in batches of bounded size, the same ones every time."""
-    random = np.random.default_rng(0)
-    probes = _all_probes(forest)
-    branch_values = _branch_values(forest, random)
-    entry_branches = _entry_branches(forest)
-    samples = _samples(forest, branch_values, random)
-    feature_count = forest.schema.feature_count
-    batch_rows = max(1, _BATCH_CELLS // feature_count)
-    row_count = len(probes.splits) + _RANDOM_ROWS
-    for start in range(0, row_count, batch_rows):
-        stop = min(start + batch_rows, row_count)
-        rows = np.zeros((stop - start, feature_count))
-        for feature, values in samples.items():
-            rows[:, feature] = random.choice(values, len(rows))
-        batch_probes = _Probes(probes.splits[start:stop], probes.values[start:stop])
-        _steer(forest, rows, batch_probes, branch_values, entry_branches)
-        for feature in forest.schema.hashed_features:
-            rows[:, feature] = likely_labels(random, len(rows))
-        if forest.schema.conventions.refuses_infinite_input:
-            largest = float(np.finfo(np.float32).max)
-            rows = rows.clip(-largest, largest)
+def probe_batches(forest: Forest) -> Iterator[Any]:
+    """Yield each batch in float64 and then in float32. Those of a wide model are CSR matrices."""
+    for rows in _float64_batches(forest):
         yield rows
+        with np.errstate(over="ignore"):
+            float32_rows = rows.astype(np.float32)
+        yield float32_rows
 
 
-def _all_probes(forest: Forest) -> _Probes:
-    # One split stands for all that make the same test.
-    splits = _distinct(forest.feature, forest.threshold, forest.kind, forest.default_left)
-    numeric_splits = splits[forest.is_numeric[splits]]
-    groups = [
-        _Probes(splits, np.full(len(splits), np.nan)),
-        _Probes(splits, np.zeros(len(splits))),
-        *_threshold_probes(forest, numeric_splits),
-        *_category_probes(forest),
-        _edge_value_probes(forest),
-    ]
-    return _Probes(
-        splits=np.concatenate([group.splits for group in groups]),
-        values=np.concatenate([group.values for group in groups]),
-    )
+def _float64_batches(forest: Forest) -> Iterator[Any]:
+    width = forest.schema.feature_count
+    if width <= _MOST_DENSE_FEATURES:
+        yield from probe_rows(forest)
+    elif forest.schema.hashed_features:  # Its trainer takes no labels from a sparse matrix of floats.
+        yield from probe_rows(forest, _MOST_STORED_CELLS // width)
+    else:
+        from scipy.sparse import csr_matrix  # Every trainer depends on SciPy.
 
-
-def _threshold_probes(forest: Forest, splits: Array) -> Iterator[_Probes]:
-    """Each threshold, and its neighbours on both sides in both precisions."""
-    thresholds = forest.threshold[splits]
-    yield _Probes(splits, thresholds)
-    for direction in (-np.inf, np.inf):
-        for precision in ("float32", "float64"):
-            yield _Probes(splits, _next_float(thresholds, direction, precision))
-
-
-def _category_probes(forest: Forest) -> Iterator[_Probes]:
-    """Each category that some split of a feature lists, and the values around it."""
-    splits = np.flatnonzero(forest.kind == SplitKind.CATEGORICAL)
-    set_numbers = forest.threshold[splits].astype(np.int64)
-    set_sizes = np.diff(forest.set_start)[set_numbers]
-    # List every pair of a split and a category in its set.
-    pair_splits = np.repeat(splits, set_sizes)
-    first_pairs = np.cumsum(set_sizes) - set_sizes
-    index_in_set = np.arange(len(pair_splits)) - np.repeat(first_pairs, set_sizes)
-    pair_categories = forest.set_category[np.repeat(forest.set_start[set_numbers], set_sizes) + index_in_set]
-    distinct_pairs = _distinct(forest.feature[pair_splits], pair_categories)
-    for offset in _CATEGORY_OFFSETS:
-        yield _Probes(pair_splits[distinct_pairs], pair_categories[distinct_pairs] + offset)
-
-
-def _edge_value_probes(forest: Forest) -> _Probes:
-    """Every edge value, at one split for each feature and kind of split."""
-    splits = _distinct(forest.feature, forest.kind)
-    return _Probes(np.repeat(splits, len(_EDGE_VALUES)), np.tile(_EDGE_VALUES, len(splits)))
-
-
-def _next_float(values: Array, direction: float, precision: str) -> Array:
-    with np.errstate(all="ignore"):
-        neighbours: Array = np.nextafter(values.astype(precision), np.array(direction, precision))
-    return neighbours.astype(np.float64)
-
-
-def _distinct(*keys: Array) -> Array:
-    """Return the index of one entry for each combination of the keys."""
-    table = np.column_stack(keys).astype(np.float64)
-    # Compared as raw bytes, so that NaN equals NaN.
-    records = table.view(f"V{table.itemsize * len(keys)}").ravel()
-    _, first_indices = np.unique(records, return_index=True)
-    return first_indices
-
-
-def _branch_values(forest: Forest, random: np.random.Generator) -> Array:
-    """Return (splits, 2): a value that goes left and one that goes right. Where no number does, NaN."""
-    above_threshold = _next_float(forest.threshold, np.inf, forest.input_precision)
-    values = np.column_stack([forest.threshold, above_threshold])
-    values[forest.threshold == np.inf, _RIGHT] = np.nan
-    values[np.isnan(forest.threshold), _RIGHT] = 0
-    for split in np.flatnonzero(forest.kind == SplitKind.CATEGORICAL):
-        set_number = int(forest.threshold[split])
-        in_set = forest.set_category[forest.set_start[set_number] : forest.set_start[set_number + 1]].tolist()
-        outside_set = sorted({0, *(category + 1 for category in in_set)}.difference(in_set))
-        values[split] = [_pick(in_set, random), _pick(outside_set, random)]
-    return values
-
-
-def _pick(categories: list[int], random: np.random.Generator) -> float:
-    return categories[random.integers(len(categories))] if categories else np.nan
-
-
-def _entry_branches(forest: Forest) -> Array:
-    """Per split: the branch of its parent that leads to it, or `_NO_BRANCH` for a root."""
-    if forest.is_symmetric:  # Every row meets every split.
-        return np.full(forest.split_count, _NO_BRANCH)
-    branches = np.full(forest.node_count, _NO_BRANCH)
-    branches[forest.children.ravel()] = np.arange(forest.children.size)
-    return branches[: forest.split_count]
-
-
-def _samples(forest: Forest, branch_values: Array, random: np.random.Generator) -> dict[int, Array]:
-    """Per used feature, values to draw from. One that only linear leaves use has no thresholds."""
-    linear_features = np.unique(forest.term_feature).tolist()
-    samples = {feature: random.normal(size=_LINEAR_FEATURE_SAMPLES) for feature in linear_features}
-    splits_by_feature = np.argsort(forest.feature, kind="stable")
-    features, group_starts = np.unique(forest.feature[splits_by_feature], return_index=True)
-    value_groups = np.split(branch_values[splits_by_feature], group_starts)[1:]
-    for feature, values in zip(features.tolist(), value_groups, strict=True):
-        samples[feature] = values.ravel()
-    for feature, border in zip(forest.part_feature.tolist(), forest.part_value, strict=True):
-        around = border, _next_float(border, np.inf, forest.input_precision)
-        samples[feature] = np.append(samples.get(feature, []), around)
-    return {feature: np.append(values[~np.isinf(values)], np.nan) for feature, values in samples.items()}
-
-
-def _steer(forest: Forest, rows: Array, probes: _Probes, branch_values: Array, entry_branches: Array) -> None:
-    """Give row i the path to the split of probe i, climbing from that split to the root.
-
-    Of the tests on one feature the deepest is the tightest, so the first value that is set stays.
-    """
-    splits, values = probes
-    climbing_rows = np.arange(len(splits))
-    is_set = np.zeros(rows.shape, bool)
-    while len(climbing_rows):
-        cells = climbing_rows, forest.feature[splits]
-        rows[cells] = np.where(is_set[cells], rows[cells], values)
-        is_set[cells] = True
-        branches = entry_branches[splits]
-        has_parent = branches != _NO_BRANCH
-        climbing_rows = climbing_rows[has_parent]
-        splits, sides = np.divmod(branches[has_parent], 2)
-        values = branch_values[splits, sides]
+        features = probed_features(forest)
+        most_rows = min(_MOST_CELLS // width, _MOST_STORED_CELLS // max(1, len(features)))
+        for values in probe_values(forest, most_rows):
+            # Zeros are stored too, since an absent entry can mean a missing value.
+            row_start = np.arange(len(values) + 1) * len(features)
+            yield csr_matrix(
+                (values.ravel(), np.tile(features, len(values)), row_start), (len(values), width)
+            )

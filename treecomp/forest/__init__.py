@@ -2,12 +2,13 @@
 
 from treecomp.forest.arrays import Array, positions, starts
 from treecomp.forest.kinds import ZERO_BAND, Link, Precision, SplitKind, Summation
-from treecomp.forest.schema import Label, Schema
+from treecomp.forest.schema import Classes, Label, Schema
 from treecomp.forest.trees import Forest
 
 __all__ = [
     "ZERO_BAND",
     "Array",
+    "Classes",
     "Forest",
     "Label",
     "Link",

@@ -43,6 +43,7 @@ class Link(StrEnum):
     EXP = "exp"
     WIDE_EXP = "wide_exp"  # Computed in float64, and then rounded.
     SOFTPLUS = "softplus"  # log1p(exp(s))
+    ROUNDED_SOFTPLUS = "rounded_softplus"  # log(1 + exp(s)), in which the sum is rounded.
     ARGMAX = "argmax"  # One output: the index of the first maximum.
     HINGE = "hinge"  # 1 if s > 0, else 0
     SORT = "sort"  # Each row ascending.

@@ -13,6 +13,7 @@ MAX_DEPTH = 10_000
 MAX_SYMMETRIC_DEPTH = 16
 MAX_LEAF_VALUES = 1 << 27
 MAX_CATEGORY = 1 << 26
+MAX_SET_BITS = 1 << 28  # Of sets that an importer has to write out.
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,6 +40,11 @@ CATEGORY_LIMIT = Limit("category code", MAX_CATEGORY - 1, "Number the categories
 SYMMETRIC_DEPTH_LIMIT = Limit("symmetric tree depth", MAX_SYMMETRIC_DEPTH, "Train it with a smaller depth.")
 VALUE_LIMIT = Limit(
     "number of leaf values", MAX_LEAF_VALUES, "Save fewer iterations, or train smaller trees."
+)
+SET_LIMIT = Limit(
+    "number of categorical splits times categories",
+    MAX_SET_BITS,
+    "Train fewer or smaller trees, or merge the rare categories.",
 )
 EXPANDED_SPLIT_LIMIT = Limit(
     "number of splits, with its symmetric trees written out for SHAP values,",

@@ -9,6 +9,7 @@ from treecomp.errors import UnsupportedModelError
 from treecomp.forest.conventions import CONVENTIONS, Conventions
 
 Label = str | int | float | bool
+Classes = tuple[Label | tuple[Label, ...], ...]  # With several targets, a tuple for each.
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -23,6 +24,9 @@ class Schema:
     category_labels: tuple[tuple[Label, ...] | None, ...] | None = None
     # The features known to be categorical, whether or not a tree uses them.
     categorical_features: tuple[int, ...] = ()
+    # Those where training had nulls as a category of their own, which is now the missing value.
+    # An unseen label differs from that, and has the code after the last label's.
+    features_with_null_category: tuple[int, ...] = ()
     # For LightGBM's lists of labels: each feature whose training values could be codes, with the highest.
     # It is evidence of which columns own the lists. None where there are no lists.
     highest_codes: tuple[tuple[int, int], ...] | None = None
@@ -33,7 +37,7 @@ class Schema:
     # The trainer has no score for a row with a missing value: GradientBoosting.
     refuses_missing_values: bool = False
     # A classifier's classes in the order of its outputs, where the source has them.
-    classes: tuple[Label, ...] | None = None
+    classes: Classes | None = None
 
     def __post_init__(self) -> None:
         if self.library not in CONVENTIONS:

@@ -135,7 +135,7 @@ def _check_combinations(forest: Forest) -> None:
     require(has_parts and _partitions(forest.key_start, len(forest.key)), "its combinations do not add up")
     require(_are_indices(forest.part_kind, len(PartKind)), "a combination has a part of an unknown kind")
     require((forest.part_kind[forest.part_start[:-1]] == PartKind.HASH).all(), "a combination hashes nothing")
-    require(np.isfinite(forest.part_value).all(), "a combination tests for a value that is not finite")
+    require(not np.isnan(forest.part_value).any(), "a combination tests for a value that is not a number")
     descents = np.flatnonzero(forest.key[1:] <= forest.key[:-1]) + 1
     require(np.isin(descents, forest.key_start).all(), "a combination has a key twice, or out of order")
 

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import functools
+import os
 from collections.abc import Callable
 
 from treecomp.forest import Forest, Schema
 from treecomp.importers.family import DocumentFormat, Family
 from treecomp.importers.fields import Fields
-from treecomp.importers.wrappers import WrapperRules
+from treecomp.importers.wrappers import WrapperRules, installed_release
 from treecomp.process.libraries import is_instance
 from treecomp.process.stack import on_large_stack
 
@@ -47,11 +48,22 @@ def wrapper_rules_for(value: object) -> WrapperRules | None:
 
 def is_live_model(value: object) -> bool:
     """Whether the value is of one of a family's `model_classes`."""
-    return any(
-        is_instance(value, *class_name)
-        for family in family_table().values()
-        for class_name in family.model_classes
-    )
+    return any(_is_model_of(family, value) for family in family_table().values())
+
+
+def _is_model_of(family: Family, value: object) -> bool:
+    return any(is_instance(value, *class_name) for class_name in family.model_classes)
+
+
+def untested_family_of(value: object) -> Family | None:
+    """Return a live model's or wrapper's family, if its library is newer than the tested releases."""
+    if isinstance(value, str | bytes | os.PathLike):  # A cached file needs no family loaded.
+        return None
+    for family in family_table().values():
+        if _is_model_of(family, value) or (family.wrappers and family.wrappers.is_wrapper(value)):
+            later = family.later_releases
+            return family if later and installed_release(family.library) > later.newest_tested else None
+    return None
 
 
 def is_training_data(value: object) -> bool:

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 from treecomp.forest import Array, Forest, Schema
 from treecomp.importers.fields import Fields
+from treecomp.importers.later_releases import LaterReleases
 from treecomp.importers.refusals import Refusals
 from treecomp.importers.wrappers import Saved, WrapperRules
 
@@ -40,7 +41,7 @@ class Oracle(Protocol):
     caveat: str  # What to tell the user if the answers differ. It may be empty.
 
     def predict(self, rows: Array, *, raw_score: bool) -> Array:
-        """Return the answers that a compiled model must give."""
+        """Return the answers that a compiled model must give. A wide model's rows are a CSR matrix."""
 
     def fastest_call(self, threads: int) -> Callable[[Array], object]:
         """Return the library's quickest way to predict, so that a race with it is fair."""
@@ -66,6 +67,7 @@ class Family:
     # Live objects.
     model_classes: Mapping[ClassName, Callable[[Any], Saved]] = field(default_factory=dict)  # How to save it.
     wrappers: WrapperRules | None = None
+    later_releases: LaterReleases | None = None
     # Objects that hold several models, and how to list those for `compile_many`.
     collection_classes: Mapping[ClassName, Callable[[Any], list[Any]]] = field(default_factory=dict)
 

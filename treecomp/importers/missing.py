@@ -1,4 +1,4 @@
-"""The `missing=` option: a number that marks a missing value besides NaN. No model file stores it."""
+"""The `missing=` option: a number that marks a missing value besides NaN. Few model files store it."""
 
 from __future__ import annotations
 

@@ -8,6 +8,7 @@ from treecomp.importers import documents, ubjson
 from treecomp.importers.families import document_formats, format_of_document
 from treecomp.importers.fields import Fields
 from treecomp.importers.formats import HEAD_SIZE, format_of_file, unpack
+from treecomp.importers.missing import same_marker
 from treecomp.importers.other_files import other_file_error, refuse_other_json
 from treecomp.importers.packages import refuse_archive
 from treecomp.importers.refusals import NOT_A_MODEL
@@ -20,11 +21,17 @@ def import_forest(source: Source) -> Forest:
         forest = _parse(unpack(source.data), source.options)
     except ModelError as error:
         raise type(error)(f"{source.name}: {error}") from None
-    if "missing" in source.options and forest.schema.missing_value is None:
+    marker = forest.schema.missing_value
+    if "missing" in source.options and marker is None:
         raise InputError(
             f"{source.name}: {forest.schema.conventions.title} has no missing= option: it was trained with "
             f"{source.options['missing']!r} as a number like any other. Leave the option out. If those "
             "values were made NaN for training, do the same to the rows."
+        )
+    if "missing" in source.options and not same_marker(source.options["missing"], marker):
+        raise InputError(
+            f"missing={source.options['missing']!r} conflicts with missing={marker!r}, "
+            f"which {source.name} holds. Leave the option out."
         )
     return forest
 

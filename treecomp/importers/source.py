@@ -12,7 +12,13 @@ from typing import Any
 from treecomp.errors import FileError, MissingFileError, ModelError, TreecompError, UnsupportedModelError
 from treecomp.forest.conventions import CONVENTIONS
 from treecomp.importers.documents import nested_too_deeply
-from treecomp.importers.families import family_table, format_of_document, is_training_data, wrapper_rules_for
+from treecomp.importers.families import (
+    family_table,
+    format_of_document,
+    is_training_data,
+    untested_family_of,
+    wrapper_rules_for,
+)
 from treecomp.importers.formats import HEAD_SIZE, MAX_BYTES
 from treecomp.importers.other_files import ARTIFACT_ADVICE, ARTIFACT_MAGIC
 from treecomp.importers.packages import refuse_packaged_folder
@@ -38,9 +44,11 @@ class Source:
     The options are part of the cache's key, so they must be JSON. All are optional:
 
     best_iteration_count  where the object's own `predict` stops
+    classes               the `classes_` of a wrapper
     sigmoid               a LightGBM booster's slope, of which its text keeps six digits
     in_place              an XGBoost wrapper, which predicts through `inplace_predict`
-    missing               the `missing=` of that wrapper, or of `treecomp.compile`
+    is_live               an XGBoost object, on which what a wrapper left in its attributes has no effect
+    missing               the `missing=` of an XGBoost wrapper, or of `treecomp.compile`
     release               the version of an XGBoost before 1.6, whose Booster saves too little of it
     feature_names         the names that such a Booster has and does not save
     for_stand_in          a scikit-learn forest keeps both of two classes, or its total path length
@@ -80,6 +88,8 @@ def _read(source: Any) -> Source:
     if isinstance(source, dict) and format_of_document(source) is not None:
         return _from_dictionary(source)
     if (saved := _from_live_object(source)) is not None:
+        if (family := untested_family_of(source)) and family.later_releases:
+            family.later_releases.refuse_unknown_attributes(source, family.library)
         return saved
     _refuse_lookalikes(source)
     if callable(getattr(source, "read", None)):

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from treecomp.errors import ModelError, UnsupportedModelError
 from treecomp.forest import Forest, Schema
+from treecomp.importers.classes import classes_of
 from treecomp.process.libraries import is_instance
 
 Saved = tuple[bytes, dict[str, Any]]  # A live object as `Source.data` and `Source.options`.
@@ -23,9 +24,9 @@ class InputSettings(NamedTuple):
 
 
 def installed_release(library: str) -> tuple[int, ...]:
-    """Return the major and minor version of a library that has been imported."""
+    """Return the three numbers of an imported library's version. One that it lacks, as in 0.90, is 0."""
     numbers = re.findall(r"\d+", sys.modules[library].__version__)
-    return tuple(map(int, numbers[:2]))
+    return tuple(map(int, [*numbers, 0][:3]))
 
 
 def not_fitted(estimator: object) -> ModelError:
@@ -38,16 +39,16 @@ def is_overridden(estimator: object, method: str, library: str) -> bool:
         return True
     defining_classes = [base for base in type(estimator).__mro__ if method in vars(base)]
     # Each class can call the next through super(), but the library's last calls no further.
-    if any(_is_from(base, library) for base in defining_classes):
-        while not _is_from(defining_classes[-1], library):
+    if any(is_from(base, library) for base in defining_classes):
+        while not is_from(defining_classes[-1], library):
             defining_classes.pop()
     # The function is checked too, since a class of the library's may have been patched.
     return not all(
-        _is_from(base, library) and _is_from(vars(base)[method], library) for base in defining_classes
+        is_from(base, library) and is_from(vars(base)[method], library) for base in defining_classes
     )
 
 
-def _is_from(class_or_function: object, library: str) -> bool:
+def is_from(class_or_function: object, library: str) -> bool:
     module = getattr(class_or_function, "__module__", None) or ""
     return module.partition(".")[0] == library
 
@@ -98,15 +99,21 @@ class WrapperRules(ABC):
 
     def is_classifier(self, wrapper: object) -> bool:
         """Whether the trainer takes it for one. A mixin of scikit-learn's does not change how it predicts."""
-        trainers_classes = [base for base in type(wrapper).__mro__ if _is_from(base, self.library)]
+        trainers_classes = [base for base in type(wrapper).__mro__ if is_from(base, self.library)]
         return any("predict_proba" in vars(base) for base in trainers_classes)
+
+    def compiled_method(self, wrapper: object) -> str:
+        """Name the one method that a compiled model stands for. A classifier's `predict` may be its own."""
+        return "predict_proba" if self.is_classifier(wrapper) else "predict"
 
     def check_and_save(self, wrapper: Any) -> Saved:
         if not self.is_fitted(wrapper):
             raise not_fitted(wrapper)
-        # A compiled model stands for this one method. A classifier may have its own way to choose a class.
-        self.refuse_override(wrapper, "predict_proba" if self.is_classifier(wrapper) else "predict")
-        return self.save(wrapper)
+        self.refuse_override(wrapper, self.compiled_method(wrapper))
+        data, options = self.save(wrapper)
+        if classes := classes_of(wrapper):
+            options["classes"] = list(classes)
+        return data, options
 
     def refuse_override(self, wrapper: object, method: str) -> None:
         """Raise if calling this method of the wrapper runs code that is not the trainer's."""

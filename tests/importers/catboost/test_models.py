@@ -2,6 +2,7 @@
 
 import catboost
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -103,6 +104,40 @@ def test_a_sum_of_models():
     (first, rows), (second, _) = trained("one-hot"), trained("two-target-borders")
     live = catboost.sum_models([first, second], [0.3, 0.7])
     assert_same_bits(treecomp.compile(live).predict(rows), live.predict(rows))
+
+
+@pytest.mark.parametrize("kind", ["poisson", "uncertainty", "logloss", "multiclass", "one-vs-all"])
+def test_the_file_of_a_sum_has_the_link_that_catboost_gives_it(kind, tmp_path):
+    live, rows = trained(kind)
+    catboost.sum_models([live, live], [0.3, 0.6]).save_model(tmp_path / "sum.cbm")
+    loaded = type(live)().load_model(tmp_path / "sum.cbm")
+    wanted = cases.predictions(loaded, rows)
+    assert_near(treecomp.compile(tmp_path / "sum.cbm").predict(rows), wanted, cases.raw_scores(loaded, rows))
+
+
+@pytest.mark.parametrize(
+    ("values", "nan_mode", "border"),
+    [
+        ([-np.inf, 0, 1], "Min", -np.inf),
+        ([-np.inf, 0, np.nan], "Max", -np.inf),
+        ([0, np.inf, np.nan], "Max", np.inf),
+    ],
+)
+def test_infinite_borders(values, nan_mode, border):
+    """The target depends on the number and the label together, so that CTRs test the borders too."""
+    position, label = np.random.default_rng(0).integers([3, 5], size=(600, 2)).T
+    frame = pd.DataFrame({"x": np.take(values, position), "label": label})
+    quiet = {"thread_count": 1, "verbose": False, "allow_writing_files": False}
+    live = catboost.CatBoostRegressor(
+        30, nan_mode=nan_mode, feature_border_type="MinEntropy", max_ctr_complexity=3, **quiet
+    )
+    live.fit(frame, np.sin(position * 5 + label**2), cat_features=["label"])
+    forest = forest_of(live)
+    assert border in forest.threshold and border in forest.part_value
+    edges = [np.nan, np.inf, -np.inf, 0, 1, 3.4028235e38, -3.4028235e38, 1e39, -1e39]
+    rows = frame.assign(x=np.resize(edges, len(frame)))
+    for target in TARGETS:
+        check_scores(treecomp.compile(live, target=target), rows, cases.raw_scores(live, rows))
 
 
 def test_trees_without_splits():

@@ -30,6 +30,12 @@ def test_scores(name):
     assert_same_answers(fitted(name), probes(fitted(name)))
 
 
+@pytest.mark.parametrize("name", CASES)
+def test_the_schema_says_whether_it_takes_missing_values(name):
+    takes_them = models.takes(fitted(name), np.nan)
+    assert models.forest_of(fitted(name)).schema.refuses_missing_values is not takes_them
+
+
 @pytest.mark.parametrize("name", ["tree-pruned", "forest", "boosting-ten-classes", "isolation-some-features"])
 def test_leaves_are_those_of_apply(name):
     rows = probes(fitted(name))

@@ -103,7 +103,7 @@ def test_probabilities_of_the_users_own():
 @pytest.mark.parametrize(
     ("labels", "fault"),
     [
-        (["a", None], "in column 'kind', None as a category.*Replace None"),
+        ([np.nan, None], "in column 'kind', None as a category.*Replace None"),
         ([pd.Interval(0, 1), pd.Interval(1, 2)], "in column 'kind', the category Interval.*Convert"),
     ],
 )

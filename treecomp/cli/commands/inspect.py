@@ -70,6 +70,7 @@ def _describe_forest(forest: Forest) -> Facts:
         "link": forest.link,
         "precision": forest.sum_precision,
         "outputs": forest.output_count,
+        "classes": forest.schema.classes,
         "iterations": forest.iteration_count,
         "trees": forest.tree_count,
         "splits": forest.split_count,
@@ -118,6 +119,8 @@ def _lines(report: Facts) -> Iterator[tuple[str, str]]:
     for key in ("library", "objective", "link", "precision"):
         yield key, _listed(sorted({model[key] or "custom" for model in models}))
     yield "outputs", value_range("outputs")
+    for classes in dict.fromkeys(model["classes"] for model in models if model["classes"]):
+        yield "classes", _listed(classes)
     yield "iterations", value_range("iterations")
     tree_sizes = f"at most {value_range('most_leaves')} leaves and depth {value_range('most_depth')}"
     if any(model["linear_leaves"] for model in models):

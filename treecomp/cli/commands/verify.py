@@ -3,29 +3,28 @@
 from __future__ import annotations
 
 import textwrap
-from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
 
-import numpy as np
 import typer
 
 from treecomp.artifact.container import is_artifact
 from treecomp.cache.sources import Name, files_by_name
+from treecomp.checking import differing_rows
 from treecomp.cli.opening import open_model
-from treecomp.cli.probes import probe_rows
+from treecomp.cli.probes import probe_batches
 from treecomp.cli.trainers import Trainer, file_batches, print_assistance
 from treecomp.errors import InputError, ModelError
-from treecomp.forest import Array, Forest, Link
+from treecomp.forest import Forest
 from treecomp.importers import import_forest, read_source
 from treecomp.importers.missing import with_missing
 from treecomp.model import Model
 from treecomp.portable import members_of
+from treecomp.process.libraries import is_sparse
 
 _SMALL_BATCHES = (1, 7, 100)  # These sizes take other code than a large batch does.
 _MOST_ROW_CHARACTERS = 2000
-_UNDERFLOW = np.float64(1e-307)
 
 
 @dataclass(frozen=True)
@@ -95,13 +94,13 @@ def _verify(subject: _Subject, data: str | None) -> bool:
             f"{subject.name} was not built from {subject.source}: the library or the features differ."
         )
     trainer = Trainer(source, forest)
-    batches = file_batches(data, forest) if data else _probe_batches(forest)
+    batches = file_batches(data, forest) if data else ((rows, rows) for rows in probe_batches(forest))
     row_count = 0
     for rows, codes in batches:
         if difference := _first_difference(subject.model, trainer, forest, rows, codes, first_row=row_count):
             print(f"{subject.name}: DIFFERS from {trainer.name}. {difference}{trainer.caveat}")
             return False
-        row_count += len(codes)
+        row_count += codes.shape[0]
     if not row_count:
         raise InputError(f"{data} has no rows to compare. Give other data, or none to have rows made.")
     target = subject.model.target
@@ -114,20 +113,11 @@ def _verify(subject: _Subject, data: str | None) -> bool:
     return True
 
 
-def _probe_batches(forest: Forest) -> Iterator[tuple[Array, Array]]:
-    """Yield pairs as `file_batches` does. Both sides get the same array, in float64 and then in float32."""
-    for rows in probe_rows(forest):
-        yield rows, rows
-        with np.errstate(over="ignore"):
-            float32_rows = rows.astype(np.float32)
-        yield float32_rows, float32_rows
-
-
 def _first_difference(
-    model: Model, trainer: Trainer, forest: Forest, rows: Any, codes: Array, first_row: int
+    model: Model, trainer: Trainer, forest: Forest, rows: Any, codes: Any, first_row: int
 ) -> str | None:
     """Describe the first answer that differs. treecomp scores `rows`, and the trainer scores `codes`."""
-    calls = [(raw, size) for raw in (True, False) for size in (len(codes), *_SMALL_BATCHES)]
+    calls = [(raw, size) for raw in (True, False) for size in (codes.shape[0], *_SMALL_BATCHES)]
     # treecomp goes first, since its errors for bad rows are clearer.
     compiled_answers = [model.predict(rows[:size], raw_score=raw) for raw, size in calls]
     trainer_answers = {raw: trainer.predict(codes, raw_score=raw) for raw in (True, False)}
@@ -137,29 +127,22 @@ def _first_difference(
         if actual.shape != expected.shape:
             return f"The {noun}s have the shape {actual.shape} in place of {expected.shape}."
         allowed_ulps = 0 if raw else forest.schema.conventions.prediction_ulps
-        wrong_rows = _differing_rows(actual, expected, forest.link, allowed_ulps)
+        wrong_rows = differing_rows(actual, expected, forest.link, allowed_ulps)
         if len(wrong_rows):
             row = wrong_rows[0]
             return (
                 f"The {noun} differs in {len(wrong_rows):,} of a batch of {len(actual):,} rows, "
                 f"first in row {first_row + row + 1:,}:\n"
-                f"  row       {textwrap.shorten(str(codes[row].tolist()), _MOST_ROW_CHARACTERS)}\n"
+                f"  row       {textwrap.shorten(_shown(codes, row), _MOST_ROW_CHARACTERS)}\n"
                 f"  treecomp  {actual[row].tolist()}\n"
                 f"  trainer   {expected[row].tolist()}"
             )
     return None
 
 
-def _differing_rows(actual: Array, expected: Array, link: Link, allowed_ulps: int) -> Array:
-    """The indices of the rows in which some value is further off than allowed. NaN equals NaN."""
-    magnitudes = np.abs(expected)
-    if link is Link.EXPECTILES and expected.ndim == 2:
-        # Expectiles are running sums, so an ulp of the largest can reach the smallest.
-        magnitudes = magnitudes.max(axis=1, keepdims=True)
-    with np.errstate(invalid="ignore"):
-        is_near = np.abs(actual - expected) <= allowed_ulps * np.spacing(magnitudes)
-        if allowed_ulps:  # Where `exp` underflows, some give the least normal number and others 0.
-            is_near |= np.abs(actual - expected) <= _UNDERFLOW
-    both_nan = np.isnan(actual) & np.isnan(expected)
-    agrees = is_near | (actual == expected) | both_nan  # Equal infinities are not near each other.
-    return np.flatnonzero(~agrees.reshape(len(agrees), -1).all(axis=1))
+def _shown(rows: Any, row: int) -> str:
+    """Return a row's values as text. Those of a sparse matrix come with their columns."""
+    values = rows[row]
+    if is_sparse(values):
+        return str(dict(zip(values.indices.tolist(), values.data.tolist(), strict=True)))
+    return str(values.tolist())

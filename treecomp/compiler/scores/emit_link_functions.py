@@ -116,6 +116,8 @@ def _link_one_score(f: Function, link: Link, score: Value, scale: Value) -> Valu
             return _libm(f, "exp", score.to(F64)).to(score.type)
         case Link.SOFTPLUS:
             return _libm(f, "log1p", _libm(f, "exp", score))
+        case Link.ROUNDED_SOFTPLUS:
+            return _libm(f, "log1p", (_libm(f, "exp", score) + 1) - 1)
         case Link.HINGE:
             return (score > 0).to(score.type)
         case Link.ISOLATION:

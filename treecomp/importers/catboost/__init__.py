@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from treecomp.importers.catboost import model
 from treecomp.importers.catboost.container import SIGNATURE
+from treecomp.importers.catboost.later_releases import LATER_RELEASES
 from treecomp.importers.catboost.live import check_and_save
 from treecomp.importers.catboost.oracle import CatboostOracle
 from treecomp.importers.family import Family, FileFormat
@@ -16,6 +17,7 @@ from treecomp.importers.refusals import not_a_model, unsupported
 FAMILY = Family(
     library="catboost",
     file_formats=(FileFormat(SIGNATURE, model.parse),),
+    later_releases=LATER_RELEASES,
     model_classes={("catboost", "CatBoost"): check_and_save},
     training_data_classes=(("catboost", "Pool"), ("catboost", "FeaturesData")),
     other_files={

@@ -109,7 +109,7 @@ def _read_base(table: Table) -> _Base:
         one_hot_tests=tuple(parts.array(2, "<i4,<i4").tolist()),
     )
     require(projection.categories, "a CTR has no categorical feature")
-    require(all(np.isfinite(border) for _, border in projection.float_tests), "a border is not finite")
+    require(not any(np.isnan(border) for _, border in projection.float_tests), "a border is not a number")
     type_number = table.number(1, "B")
     if type_number >= len(_Type):
         raise unknown(f"the CTR type {type_number}")

@@ -34,12 +34,17 @@ class _Category(IntEnum):
 class FloatFeature(NamedTuple):
     feature: int  # Among all the model's.
     borders: Array
-    missing_goes_right: bool
+    missing_is_infinity: bool  # Otherwise it is below every border.
+
+    def missing_passes(self, borders: Array | float) -> Array:
+        """Whether a missing value is above each of these borders. Nothing is above one at infinity."""
+        return np.less(borders, np.inf) & self.missing_is_infinity
 
 
 class Features(NamedTuple):
     schema: Schema
-    floats: dict[int, FloatFeature]  # By the number within its kind, like the next, and in the file's order.
+    # Those with borders, in the file's order. By the number within its kind, like the next.
+    floats: dict[int, FloatFeature]
     categories: dict[int, int]  # The feature.
 
     def float_at(self, index: int) -> FloatFeature:
@@ -52,12 +57,11 @@ class Features(NamedTuple):
 
 
 def read_features(body: Table) -> Features:
-    float_tables = body.tables(Body.FLOAT_FEATURES)
-    category_tables = body.tables(Body.CATEGORY_FEATURES)
-    float_columns = [table.number(_Float.COLUMN, "i", -1) for table in float_tables]
-    category_columns = [table.number(_Category.COLUMN, "i", -1) for table in category_tables]
-    names = [table.text(_Float.NAME) for table in float_tables]
-    names += [table.text(_Category.NAME) for table in category_tables]
+    float_tables = body.tables_in_bulk(Body.FLOAT_FEATURES)
+    category_tables = body.tables_in_bulk(Body.CATEGORY_FEATURES)
+    float_columns = float_tables.numbers(_Float.COLUMN, "<i4", -1).tolist()
+    category_columns = category_tables.numbers(_Category.COLUMN, "<i4", -1).tolist()
+    names = float_tables.texts(_Float.NAME) + category_tables.texts(_Category.NAME)
     name_of_column = dict(sorted(zip(float_columns + category_columns, names, strict=True)))
     require(len(name_of_column) == len(names), "two of its features have one column")
     require(min(name_of_column, default=-1) >= 0, "it has no features, or one without a column")
@@ -65,15 +69,22 @@ def read_features(body: Table) -> Features:
     # `drop_unused_features` leaves gaps. A model with names does without those columns.
     has_names = all(names) and any(name != str(column) for column, name in name_of_column.items())
     feature_of = {column: number if has_names else column for number, column in enumerate(name_of_column)}
-    floats = {
-        table.number(_Float.INDEX, "i", -1): _float_feature(table, feature_of[column])
-        for table, column in zip(float_tables, float_columns, strict=True)
-    }
+    float_indices = float_tables.numbers(_Float.INDEX, "<i4", -1).tolist()
+    category_indices = category_tables.numbers(_Category.INDEX, "<i4", -1).tolist()
+    index_count = len(set(float_indices)) + len(set(category_indices))
+    require(index_count == len(names), "two of its features have one number")
+
+    has_nan = float_tables.numbers(_Float.HAS_NAN, "u1") != 0
+    nan_passes = has_nan & (float_tables.numbers(_Float.NAN_TREATMENT, "i1") == _NAN_PASSES)
+    floats = {}
+    for table, borders in float_tables.arrays(_Float.BORDERS, "<f4").items():
+        require(not np.isnan(borders).any(), "a border is not a number")
+        floats[float_indices[table]] = FloatFeature(
+            feature_of[float_columns[table]], borders, nan_passes[table]
+        )
     categories = {
-        table.number(_Category.INDEX, "i", -1): feature_of[column]
-        for table, column in zip(category_tables, category_columns, strict=True)
+        index: feature_of[column] for index, column in zip(category_indices, category_columns, strict=True)
     }
-    require(len(floats) + len(categories) == len(names), "two of its features have one number")
     schema = Schema(
         library="catboost",
         feature_count=max(feature_of.values()) + 1,
@@ -82,10 +93,3 @@ def read_features(body: Table) -> Features:
     )
     FEATURE_LIMIT.check(schema.feature_count)
     return Features(schema, floats, categories)
-
-
-def _float_feature(table: Table, feature: int) -> FloatFeature:
-    borders = table.array(_Float.BORDERS, "<f4")
-    require(np.isfinite(borders).all(), "a border is not finite")
-    nan_passes = table.number(_Float.NAN_TREATMENT, "b") == _NAN_PASSES
-    return FloatFeature(feature, borders, nan_passes and table.number(_Float.HAS_NAN, "?"))

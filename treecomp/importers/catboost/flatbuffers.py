@@ -32,6 +32,12 @@ class _Buffer:
         require(0 <= position <= len(self._data) - struct.calcsize(code), _OUT_OF_RANGE)
         return struct.unpack_from(f"<{code}", self._data, position)[0]
 
+    def numbers(self, dtype: DTypeLike, positions: Array) -> Array:
+        size = np.dtype(dtype).itemsize
+        require(((positions >= 0) & (positions <= len(self._data) - size)).all(), _OUT_OF_RANGE)
+        content = np.frombuffer(self._data, np.uint8)[positions[:, None] + np.arange(size)]
+        return content.view(dtype).ravel()
+
     def target(self, pointer: int) -> int:
         return pointer + int(self.number("I", pointer))
 
@@ -79,6 +85,9 @@ class Table:
     def tables(self, field: int) -> list[Table]:
         return [Table(self._buffer, pointer) for pointer in self._pointers(field)]
 
+    def tables_in_bulk(self, field: int) -> Tables:
+        return Tables(self._buffer, np.array(self._pointers(field), np.int64))
+
     def table(self, field: int) -> Table:
         position = self._position(field)
         require(position, "a part of it is missing")
@@ -97,6 +106,45 @@ class Table:
             return range(0)
         start, pointers = self._buffer.vector(position, "<u4")
         return range(start, start + pointers.nbytes, pointers.itemsize)
+
+
+class Tables:
+    """A vector of tables, of which one field is read at a time. A model may have a million features."""
+
+    def __init__(self, buffer: _Buffer, pointers: Array) -> None:
+        self._buffer = buffer
+        self._starts = pointers + buffer.numbers("<u4", pointers)
+        self._vtables = self._starts - buffer.numbers("<i4", self._starts)
+        self._vtable_sizes = buffer.numbers("<u2", self._vtables)
+
+    def numbers(self, field: int, dtype: DTypeLike, default: int = 0) -> Array:
+        positions = self._positions(field)
+        values = np.full(len(positions), default, np.int64)
+        values[positions > 0] = self._buffer.numbers(dtype, positions[positions > 0])
+        return values
+
+    def arrays(self, field: int, dtype: DTypeLike) -> dict[int, Array]:
+        """Return the vectors that are not empty, by their table's number."""
+        positions = self._positions(field)
+        tables = np.flatnonzero(positions)
+        pointers = positions[tables]
+        has_items = self._buffer.numbers("<u4", pointers + self._buffer.numbers("<u4", pointers)) > 0
+        places = zip(tables[has_items].tolist(), pointers[has_items].tolist(), strict=True)
+        return {table: self._buffer.vector(pointer, dtype)[1] for table, pointer in places}
+
+    def texts(self, field: int) -> list[str]:
+        texts = [""] * len(self._starts)
+        for table, characters in self.arrays(field, np.uint8).items():
+            texts[table] = _decoded(characters)
+        return texts
+
+    def _positions(self, field: int) -> Array:
+        """Return the field's position in each table, or 0 where it is absent."""
+        entry = _VTABLE_HEAD_BYTES + 2 * field
+        is_listed = self._vtable_sizes >= entry + 2
+        offsets = np.zeros(len(is_listed), np.int64)
+        offsets[is_listed] = self._buffer.numbers("<u2", self._vtables[is_listed] + entry)
+        return np.where(offsets > 0, self._starts + offsets, 0)
 
 
 def _decoded(characters: Array) -> str:

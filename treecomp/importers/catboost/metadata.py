@@ -9,8 +9,10 @@ from typing import Any
 import numpy as np
 
 from treecomp.errors import damaged, require
-from treecomp.forest import Array, Link
+from treecomp.forest import Array, Classes, Link
 from treecomp.forest.limits import OUTPUT_LIMIT
+from treecomp.importers.classes import get_classes
+from treecomp.importers.columns import numbers
 from treecomp.importers.fields import Fields, get, get_count, get_list
 
 Metadata = Mapping[str, str]
@@ -24,10 +26,12 @@ _LINKS = {"RawFormulaVal": Link.IDENTITY, "Exponent": Link.EXP, "RMSEWithUncerta
 
 def loss_of(metadata: Metadata) -> str:
     """Empty if the model does not say, as a sum of unlike models does not."""
-    loss = get(_document(metadata, "params"), "loss_function", dict, {}) or _document(
-        metadata, "loss_function"
-    )
-    return get(loss, "type", str, "")
+    return _trained_loss(metadata) or get(_document(metadata, "loss_function"), "type", str, "")
+
+
+def _trained_loss(metadata: Metadata) -> str:
+    """Return the loss among the parameters of training. A sum of models has none."""
+    return get(get(_document(metadata, "params"), "loss_function", dict, {}), "type", str, "")
 
 
 def link_of(metadata: Metadata, output_count: int, prediction_type: str | None) -> Link:
@@ -36,7 +40,24 @@ def link_of(metadata: Metadata, output_count: int, prediction_type: str | None) 
     is_classifier = loss == "MultiClass" or loss in _SIGMOID_LOSSES or bool(_class_settings(metadata))
     if prediction_type == "Probability" or (prediction_type is None and is_classifier):
         return Link.SIGMOID if output_count == 1 or loss in _SIGMOID_LOSSES else Link.SOFTMAX
-    return _REGRESSION_LINKS.get(loss, Link.IDENTITY) if prediction_type is None else _LINKS[prediction_type]
+    if prediction_type is None:  # CatBoostRegressor looks only there, so it gives a sum's raw scores.
+        return _REGRESSION_LINKS.get(_trained_loss(metadata), Link.IDENTITY)
+    return _LINKS[prediction_type]
+
+
+def classes_in(metadata: Metadata) -> Classes | None:
+    """Return what CatBoost's `classes_` has for the model, or None if that is empty."""
+    settings = _class_settings(metadata)
+    declared_count = get_count(settings, "classes_count", 0)
+    OUTPUT_LIMIT.check(declared_count)
+    classes = (
+        get_classes(settings, "class_names")
+        or tuple(range(declared_count))
+        or get_classes(settings, "class_to_label")
+    )
+    if classes and settings.get("class_label_type") == "Float":  # Its JSON writes 1.0 as 1.
+        return tuple(numbers(list(classes), "class_names", np.float64).tolist())
+    return classes
 
 
 def trained_outputs(metadata: Metadata, trained_count: int) -> tuple[Array, int]:

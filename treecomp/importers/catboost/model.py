@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import numpy as np
 
 from treecomp.errors import require
@@ -38,7 +40,7 @@ def parse(data: bytes, options: Fields) -> Forest:
     leaf_cover = weights[trees.leaf_rows] if len(weights) else weights
     has_nodes = len(trees.children) > 0
     forest = Forest(
-        schema=features.schema,
+        schema=replace(features.schema, classes=metadata.classes_in(file.metadata)),
         objective=metadata.loss_of(file.metadata),
         input_precision="float32",
         sum_precision="float64",

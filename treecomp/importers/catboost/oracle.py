@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from treecomp.forest import Array, Forest, Link
+from treecomp.process.libraries import is_sparse
 
 _PREDICTION_TYPES = {
     Link.IDENTITY: "RawFormulaVal",
@@ -29,7 +30,8 @@ class CatboostOracle:
         self._columns = None
         names = list(self._model.feature_names_)
         if forest.schema.feature_names and len(names) > forest.schema.feature_count:
-            self._columns = [names.index(name) for name in forest.schema.feature_names]
+            column_of = {name: column for column, name in enumerate(names)}
+            self._columns = [column_of[name] for name in forest.schema.feature_names]
 
     def predict(self, rows: Array, *, raw_score: bool) -> Array:
         prediction_type = "RawFormulaVal" if raw_score else self._prediction_type
@@ -41,10 +43,13 @@ class CatboostOracle:
         predict = partial(self._model.predict, prediction_type=self._prediction_type, thread_count=threads)
         return predict if self._columns is None else lambda rows: predict(self._with_dropped_columns(rows))
 
-    def _with_dropped_columns(self, rows: Array) -> Array:
+    def _with_dropped_columns(self, rows: Any) -> Any:
         """After `drop_unused_features`, CatBoost's arrays still have the gaps."""
         if self._columns is None:
             return rows
-        all_columns = np.zeros((len(rows), max(self._columns) + 1), rows.dtype)
+        shape = rows.shape[0], max(self._columns) + 1
+        if is_sparse(rows):
+            return type(rows)((rows.data, np.take(self._columns, rows.indices), rows.indptr), shape)
+        all_columns = np.zeros(shape, rows.dtype)
         all_columns[:, self._columns] = rows
         return all_columns

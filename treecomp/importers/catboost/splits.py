@@ -52,7 +52,8 @@ def split_arrays(file: ModelFile, features: Features, test_of_split: Array) -> d
     kind = np.where(np.arange(test_count) < sum(border_counts), SplitKind.NUMERIC, SplitKind.COMBINATION)
     feature = by_test(np.repeat([each.feature for each in floats], border_counts))
     threshold = by_test(np.concatenate([np.zeros(0), *(each.borders for each in floats)]))
-    default_left = by_test(np.repeat([not each.missing_goes_right for each in floats], border_counts))
+    missing_fails = [~each.missing_passes(each.borders) for each in floats]
+    default_left = by_test(np.concatenate([np.zeros(0, bool), *missing_fails]))
 
     combinations: list[_Combination] = []
     for projection, tests in tests_by_projection.items():
@@ -103,7 +104,7 @@ def _parts(projection: Projection, features: Features) -> list[_Part]:
     parts = [_Part(PartKind.HASH, features.category_at(index), 0) for index in projection.categories]
     for index, border in projection.float_tests:
         tested = features.float_at(index)
-        kind = PartKind.ABOVE_OR_MISSING if tested.missing_goes_right else PartKind.ABOVE
+        kind = PartKind.ABOVE_OR_MISSING if tested.missing_passes(border) else PartKind.ABOVE
         parts.append(_Part(kind, tested.feature, border))
     for index, signed_hash in projection.one_hot_tests:
         parts.append(_Part(PartKind.EQUAL, features.category_at(index), signed_hash % (1 << HASH_BITS)))

@@ -6,7 +6,7 @@ import math
 from contextlib import suppress
 from typing import Any
 
-from treecomp.errors import require
+from treecomp.errors import UnsupportedModelError, require
 from treecomp.forest import Forest
 from treecomp.importers.fields import Fields, get, get_count, get_list, quoted, refuse_unknown, unknown
 from treecomp.importers.lightgbm.codes import ValueRanges
@@ -48,6 +48,14 @@ def parse(document: Fields, options: Fields) -> Forest:
     infos_by_name = get(document, "feature_infos", dict, {})
     infinity = _DUMPED_INFINITY if document.get("version") == "v2" else math.inf
     trees = [_flatten_tree(tree, infinity) for tree in get_list(document, "tree_info", dict)]
+    has_linear_terms = any("is_linear" in tree for tree in trees)
+    # Format v3 is that of 2.3 to 3.3, and these importances came with 3.0.
+    if document.get("version") == "v3" and "feature_importances" in document and not has_linear_terms:
+        raise UnsupportedModelError(
+            "This dump may be from LightGBM 3.2, which leaves out the terms of linear trees without a trace. "
+            "Give the Booster, or the text that save_model writes. If the model was trained without "
+            'linear_tree, you can instead change the dump\'s "version" to "v4".'
+        )
     feature_infos = [get(infos_by_name, name, dict, {}) for name in names]
     model = LightgbmModel(
         header=document,
@@ -56,6 +64,7 @@ def parse(document: Fields, options: Fields) -> Forest:
         categorical_features={feature for feature, info in enumerate(feature_infos) if info.get("values")},
         value_ranges=_value_ranges(feature_infos),
         pandas_categorical=document.get("pandas_categorical"),
+        is_before_3_3=document.get("version") in ("v2", "v3") and not has_linear_terms,
     )
     return to_forest(model, options)
 

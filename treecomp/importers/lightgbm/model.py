@@ -10,6 +10,7 @@ import numpy as np
 from treecomp.errors import UnsupportedModelError, require
 from treecomp.forest import Array, Forest, Label, Schema, SplitKind, Summation, positions, starts
 from treecomp.forest.limits import OUTPUT_LIMIT
+from treecomp.importers.classes import get_classes
 from treecomp.importers.columns import column, counts
 from treecomp.importers.fields import Fields, get, get_count, quoted, unknown
 from treecomp.importers.lightgbm.codes import ValueRanges, highest_codes
@@ -32,6 +33,7 @@ class LightgbmModel:
     categorical_features: set[int]
     value_ranges: ValueRanges
     pandas_categorical: object  # Not checked yet.
+    is_before_3_3: bool
 
 
 def to_forest(model: LightgbmModel, options: Fields) -> Forest:
@@ -46,8 +48,9 @@ def to_forest(model: LightgbmModel, options: Fields) -> Forest:
     leaf_value = column(trees, "leaf_value", leaf_counts, np.float64)
     split_counts = leaf_counts - 1
     splits = split_arrays(trees, split_counts)
-    schema = _schema(model, splits["kind"], splits["feature"], splits["threshold"])
-    objective = read_objective(get(header, "objective", str, "custom"), output_count, options)
+    schema = _schema(model, splits["kind"], splits["feature"], splits["threshold"], options)
+    objective_line = get(header, "objective", str, "custom")
+    objective = read_objective(objective_line, output_count, options, is_before_3_3=model.is_before_3_3)
 
     best_iteration_count = options.get("best_iteration_count")
     if best_iteration_count is not None:
@@ -87,7 +90,7 @@ def _output_count(header: Fields, tree_count: int) -> int:
     return count
 
 
-def _schema(model: LightgbmModel, kind: Array, feature: Array, threshold: Array) -> Schema:
+def _schema(model: LightgbmModel, kind: Array, feature: Array, threshold: Array, options: Fields) -> Schema:
     feature_count = get_count(model.header, "max_feature_idx") + 1
     names = model.feature_names
     require(
@@ -103,6 +106,7 @@ def _schema(model: LightgbmModel, kind: Array, feature: Array, threshold: Array)
         category_labels=labels,
         categorical_features=tuple(sorted(index for index in categorical if index < feature_count)),
         highest_codes=highest_codes(model.value_ranges, kind, feature, threshold) if labels else None,
+        classes=get_classes(options),
     )
 
 

@@ -28,7 +28,7 @@ class Objective(NamedTuple):
     link_scale: float
 
 
-def read_objective(line: str, output_count: int, options: Fields) -> Objective:
+def read_objective(line: str, output_count: int, options: Fields, *, is_before_3_3: bool) -> Objective:
     name, *words = line.split() or ["custom"]
     if name not in _LINKS:
         raise unknown(f"the objective {quoted(name)}")
@@ -42,6 +42,8 @@ def read_objective(line: str, output_count: int, options: Fields) -> Objective:
     if name in _TAKE_SQRT and "sqrt" in settings:
         known_settings.add("sqrt")
         link = Link.SIGNED_SQUARE
+    if link is Link.SOFTPLUS and is_before_3_3:
+        link = Link.ROUNDED_SOFTPLUS
     link_scale = 1.0
     if name in _TAKE_SLOPE:
         known_settings.add("sigmoid")

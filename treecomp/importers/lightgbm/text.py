@@ -42,6 +42,7 @@ _TREE_KEYS = {
 # These have no effect on any answer.
 _IGNORED_TREE_KEYS = {"split_gain", "leaf_weight", "internal_value", "internal_weight", "shrinkage"}
 _LABELS_KEY = "pandas_categorical:"
+_PARAMETER_FROM_3_3 = "[precise_float_parser:"  # Format v3 is that of 2.3 to 3.3.
 # LightGBM writes this line from 2.2 on. Before, the trailer follows the trees directly.
 _END_MARKER = b"\nend of trees"
 _TRAILER_HEADING = re.compile(rb"\n(feature[ _]importances|parameters|pandas_categorical):")
@@ -73,9 +74,11 @@ def _read(data: bytes) -> LightgbmModel:
     trailer = lines.read().decode(errors="replace")
     feature_infos = header.get("feature_infos", "")
     categorical_features = _categorical_features(feature_infos, trailer)
-    if categorical_features and not has_end_marker:
-        require(trailer.strip(), "it is cut short after the trees, where its category labels would be")
     labels = _pandas_categorical(trailer, has_end_marker=has_end_marker)
+    if categorical_features and _LABELS_KEY not in trailer:
+        # Only Python writes the labels, but every writer puts the rest of the trailer before them.
+        is_whole = "end of parameters\n" in trailer.replace("\r", "") if has_end_marker else trailer.strip()
+        require(is_whole, "it is cut short after the trees, where its category labels would be")
     return LightgbmModel(
         header=header,
         trees=trees,
@@ -84,6 +87,7 @@ def _read(data: bytes) -> LightgbmModel:
         categorical_features=categorical_features,
         value_ranges=_value_ranges(feature_infos) if labels else {},
         pandas_categorical=labels,
+        is_before_3_3=header.get("version") in ("v2", "v3") and _PARAMETER_FROM_3_3 not in trailer,
     )
 
 

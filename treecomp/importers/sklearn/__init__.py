@@ -1,17 +1,19 @@
 """scikit-learn's tree models, from live objects.
 
 It has no file format, so `saved` defines one. `estimators` checks an object, and has `cart` or `histogram`
-copy its arrays. `model` makes a `Forest` of those.
+copy its arrays, and `categories` its labels. `model` makes a `Forest` of those.
 """
 
 from __future__ import annotations
 
 from treecomp.importers.family import Family, FileFormat
 from treecomp.importers.sklearn import estimators, model, saved
+from treecomp.importers.sklearn.later_releases import LATER_RELEASES
 
 FAMILY = Family(
     library="sklearn",
     file_formats=(FileFormat(saved.SIGNATURE, model.parse),),
+    later_releases=LATER_RELEASES,
     model_classes=dict.fromkeys(estimators.KINDS, estimators.check_and_save),
     other_classes={
         ("sklearn.ensemble", "RandomTreesEmbedding"): (

@@ -6,6 +6,8 @@ from typing import Any
 
 from treecomp.errors import UnsupportedModelError
 from treecomp.forest import Link
+from treecomp.importers.classes import classes_of
+from treecomp.importers.sklearn.saved import Head
 from treecomp.importers.wrappers import is_overridden
 
 # By class in `sklearn._loss.link`: the link, and its scale.
@@ -16,6 +18,16 @@ _LINKS = {
     "HalfLogitLink": (Link.SIGMOID, 2.0),
     "MultinomialLogit": (Link.SOFTMAX, 1.0),
 }
+
+
+def head_of(estimator: Any, **fields: Any) -> Head:
+    """Return a head with these fields, and those that every kind of model has alike."""
+    return Head(
+        feature_count=int(estimator.n_features_in_),
+        feature_names=feature_names(estimator),
+        classes=classes_of(estimator),
+        **fields,
+    )
 
 
 def feature_names(estimator: Any) -> list[str] | None:

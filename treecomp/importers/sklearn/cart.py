@@ -9,9 +9,11 @@ import numpy as np
 
 from treecomp.errors import UnsupportedModelError
 from treecomp.forest import Array, Link
-from treecomp.importers.sklearn.attributes import feature_names, link_of, name_of
-from treecomp.importers.sklearn.saved import Head, Kind, Nodes, to_bytes
-from treecomp.importers.wrappers import is_overridden
+from treecomp.importers.sklearn.attributes import head_of, link_of, name_of
+from treecomp.importers.sklearn.cart_nodes import read_trees
+from treecomp.importers.sklearn.categories import Categories, read_categories
+from treecomp.importers.sklearn.saved import Kind, Tree, to_bytes
+from treecomp.importers.wrappers import installed_release, is_overridden
 from treecomp.process.libraries import is_instance
 
 _RANDOM_STRATEGY = "stratified"  # A DummyClassifier's probabilities then differ by row.
@@ -28,20 +30,29 @@ def save_forest(forest: Any) -> bytes:
 
 def _save_mean(estimator: Any, kind: Kind, members: list[Any], start: float) -> bytes:
     class_counts = np.atleast_1d(getattr(estimator, "n_classes_", ())).tolist()
-    trees = [_nodes(member.tree_, _node_values(member.tree_, class_counts)) for member in members]
-    head = Head(
+    categories = read_categories(estimator, "categorical")
+    trees = [
+        _with_nodes(tree, leaf_value=_side_by_side(tree.nodes.leaf_value, class_counts))
+        for tree in read_trees(estimator, members, categories)
+    ]
+    head = head_of(
+        estimator,
         kind=kind,
         objective=name_of(estimator.criterion),
-        feature_count=int(estimator.n_features_in_),
-        feature_names=feature_names(estimator),
         leaves_hold_two_classes=class_counts == [2],
+        # It depends on the release, the criterion and the constraints. A forest asks its first tree too.
+        refuses_missing_values=not members[0]._support_missing_values(np.empty((0, 0))),
+        **categories._asdict(),
     )
-    return to_bytes(head, np.full(trees[0].leaf_value.shape[1], start), trees)
+    return to_bytes(head, np.full(trees[0].nodes.leaf_value.shape[1], start), trees)
 
 
-def _node_values(tree: Any, class_counts: list[int]) -> Array:
-    """Per node: each target's value, or for a classifier each target's probabilities, side by side."""
-    values: Array = tree.value  # (nodes, targets, the most classes that a target has)
+def _with_nodes(tree: Tree, **arrays: Array) -> Tree:
+    return tree._replace(nodes=tree.nodes._replace(**arrays))
+
+
+def _side_by_side(values: Array, class_counts: list[int]) -> Array:
+    """Return, per leaf, each target's value, or for a classifier each target's probabilities."""
     if not class_counts:
         return values[:, :, 0]
     return np.hstack([values[:, target, :count] for target, count in enumerate(class_counts)])
@@ -50,17 +61,17 @@ def _node_values(tree: Any, class_counts: list[int]) -> Array:
 def save_boosting(booster: Any) -> bytes:
     # Its regressors apply no link, whatever the loss.
     link, link_scale = link_of(booster) if hasattr(booster, "classes_") else (Link.IDENTITY, 1.0)
-    head = Head(
+    head = head_of(
+        booster,
         kind=Kind.BOOSTING,
         objective=name_of(booster.loss),
         link=link,
         link_scale=link_scale,
-        feature_count=int(booster.n_features_in_),
-        feature_names=feature_names(booster),
+        refuses_missing_values=True,
     )
     trees = [
-        _nodes(member.tree_, float(booster.learning_rate) * member.tree_.value[:, 0])
-        for member in booster.estimators_.ravel()
+        _with_nodes(tree, leaf_value=float(booster.learning_rate) * tree.nodes.leaf_value[:, 0])
+        for tree in read_trees(booster, booster.estimators_.ravel(), Categories())
     ]
     return to_bytes(head, _starting_scores(booster), trees)
 
@@ -90,20 +101,20 @@ def save_isolation_forest(forest: Any) -> bytes:
     # With all the features, the trees are given the rows as they are, whatever `estimators_features_` says.
     picks_features = forest._max_features != forest.n_features_in_
     trees = []
-    for number, member in enumerate(forest.estimators_):
+    for number, tree in enumerate(read_trees(forest, forest.estimators_, Categories())):
         nodes_on_path = forest._decision_path_lengths[number]
         path_length = nodes_on_path + forest._average_path_length_per_tree[number] - 1.0
-        nodes = _nodes(member.tree_, path_length[:, None])
+        feature = tree.nodes.feature
         if picks_features:
-            nodes = nodes._replace(feature=forest.estimators_features_[number][nodes.feature])
-        trees.append(nodes)
-    head = Head(
+            feature = forest.estimators_features_[number][feature]
+        trees.append(_with_nodes(tree, feature=feature, leaf_value=path_length[tree.nodes.left < 0, None]))
+    head = head_of(
+        forest,
         kind=Kind.ISOLATION,
         objective="isolation",
         link=Link.ISOLATION,
         link_scale=_usual_path_length(forest),
-        feature_count=int(forest.n_features_in_),
-        feature_names=feature_names(forest),
+        refuses_missing_values=installed_release("sklearn") < (1, 6),
     )
     return to_bytes(head, np.zeros(1), trees)
 
@@ -112,18 +123,3 @@ def _usual_path_length(forest: Any) -> float:
     """The c(n) by which an isolation forest divides. Its own function is called, for the last bit."""
     average_path_length = sys.modules["sklearn.ensemble._iforest"]._average_path_length
     return float(average_path_length([forest._max_samples])[0])
-
-
-def _nodes(tree: Any, node_values: Array) -> Nodes:
-    """`tree` is a `tree_`. What a leaf has in the fields of a split is cleared, since it may be unset."""
-    is_split = tree.children_left >= 0
-    return Nodes(
-        left=tree.children_left,
-        right=tree.children_right,
-        feature=np.where(is_split, tree.feature, 0),
-        threshold=np.where(is_split, tree.threshold, 0.0),
-        is_categorical=np.zeros(len(is_split), bool),
-        missing_goes_left=is_split & (tree.missing_go_to_left != 0),
-        cover=tree.weighted_n_node_samples,
-        leaf_value=node_values[~is_split],
-    )

@@ -79,16 +79,19 @@ def check_and_save(estimator: Any) -> Saved:
         )
     if not is_fitted(estimator):
         raise not_fitted(estimator)
-    _refuse_overrides(estimator)
-    if kind in (Kind.FOREST, Kind.ISOLATION):  # They predict by calling their trees' methods.
-        for tree in _unlike_trees(estimator):
-            _refuse_overrides(tree)
+    for part in (estimator, *called_trees(estimator)):
+        _refuse_overrides(part)
     return _SAVERS[kind](estimator), {}
 
 
-def _unlike_trees(forest: Any) -> list[object]:
-    """One tree for each class and set of attributes, since the check takes longer than saving a tree."""
-    return list({(type(tree), *vars(tree)): tree for tree in forest.estimators_}.values())
+def called_trees(estimator: Any) -> list[object]:
+    """Return the trees whose own methods it calls to predict: one for each class and set of attributes.
+
+    To check them all would take longer than to save them.
+    """
+    if kind_of(estimator) not in (Kind.FOREST, Kind.ISOLATION):
+        return []
+    return list({(type(tree), *vars(tree)): tree for tree in estimator.estimators_}.values())
 
 
 def _refuse_overrides(estimator: object) -> None:

@@ -88,7 +88,10 @@ def _schema(head: Head) -> Schema:
         feature_names=None if head.feature_names is None else tuple(head.feature_names),
         category_labels=labels,
         categorical_features=tuple(feature for feature, known in enumerate(labels or ()) if known),
+        features_with_null_category=head.features_with_null_category,
         reads_float64=head.kind is Kind.HISTOGRAM,
+        refuses_missing_values=head.refuses_missing_values,
+        classes=head.classes,
     )
 
 
@@ -135,8 +138,8 @@ def _tree_arrays(saved: SavedModel) -> dict[str, Array]:
 
 
 def _set_arrays(sets: Array) -> dict[str, Array]:
-    if not len(sets):
+    if not sets.size:
         return {}
     is_member = np.unpackbits(sets, axis=1, bitorder="little")
-    _, codes = np.nonzero(is_member)
+    codes = np.flatnonzero(is_member) % is_member.shape[1]
     return {"set_start": starts(is_member.sum(axis=1)), "set_category": codes}

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import json
 import math
-from collections.abc import Iterable
 from dataclasses import asdict, dataclass, fields
 from enum import StrEnum
 from typing import NamedTuple
@@ -16,11 +15,12 @@ from typing import NamedTuple
 import numpy as np
 
 from treecomp.errors import damaged, require
-from treecomp.forest import Array, Label, Link
+from treecomp.forest import Array, Classes, Label, Link, starts
+from treecomp.importers.classes import get_classes
 from treecomp.importers.fields import Fields, get, get_count, get_list, quoted, refuse_unknown, unknown
 
 SIGNATURE = b"treecomp: a scikit-learn model\n"
-SET_BYTES = 32  # A set of categories has a bit for each of 256 codes.
+_USUAL_SET_BYTES = 32  # A bit for each of 256 codes.
 
 
 class Kind(StrEnum):
@@ -45,6 +45,9 @@ class Head:
     feature_names: list[str] | None
     labels: list[list[Label]] | None = None  # Per feature, in code order. None if no feature is categorical.
     leaves_hold_two_classes: bool = False  # A leaf has the probabilities of both classes of one target.
+    features_with_null_category: tuple[int, ...] = ()  # As in `Schema`, like the next two.
+    refuses_missing_values: bool = False
+    classes: Classes | None = None
 
 
 class Nodes(NamedTuple):
@@ -60,12 +63,17 @@ class Nodes(NamedTuple):
     leaf_value: Array  # (leaves, width), in the order of the nodes.
 
 
+class Tree(NamedTuple):
+    nodes: Nodes  # They number its own sets from 0.
+    sets: Array  # (sets, bytes): a bit for each code, set if it goes left. All trees' are equally wide.
+
+
 class SavedModel(NamedTuple):
     head: Head
     base_margin: Array
     node_counts: Array  # Per tree.
     nodes: Nodes
-    sets: Array  # (sets, SET_BYTES)
+    sets: Array  # Those of all trees, which the nodes number together.
 
 
 _NODE_TYPES = {
@@ -82,23 +90,33 @@ _COUNTS = ("output_count", "tree_count", "node_count", "leaf_count", "leaf_width
 _LINKS = (Link.IDENTITY, Link.EXP, Link.SIGMOID, Link.SOFTMAX, Link.ISOLATION)
 
 
-def to_bytes(head: Head, base_margin: Array, trees: list[Nodes], sets: Iterable[Array] = ()) -> bytes:
-    """`sets` are arrays of bytes, each of any number of whole sets."""
-    node_counts = [len(tree.left) for tree in trees]
-    set_bytes = b"".join(each.tobytes() for each in sets)
+def to_bytes(head: Head, base_margin: Array, trees: list[Tree]) -> bytes:
+    sets = np.concatenate([tree.sets for tree in trees])
+    first_sets = starts([len(tree.sets) for tree in trees])
+    all_nodes = list(map(_with_sets_from, first_sets, trees))
+    node_counts = [len(nodes.left) for nodes in all_nodes]
     counts = {
         "output_count": len(base_margin),
         "tree_count": len(trees),
         "node_count": sum(node_counts),
-        "leaf_count": sum(len(tree.leaf_value) for tree in trees),
-        "leaf_width": trees[0].leaf_value.shape[1],
-        "set_count": len(set_bytes) // SET_BYTES,
+        "leaf_count": sum(len(nodes.leaf_value) for nodes in all_nodes),
+        "leaf_width": all_nodes[0].leaf_value.shape[1],
+        "set_count": len(sets),
+        "set_bytes": sets.shape[1],
     }
     line = json.dumps(asdict(head) | counts, sort_keys=True).encode() + b"\n"
     arrays = [np.ascontiguousarray(base_margin, "<f8"), np.array(node_counts, "<i4")]
     for name, dtype in _NODE_TYPES.items():
-        arrays += [np.ascontiguousarray(getattr(tree, name), dtype) for tree in trees]
-    return b"".join([SIGNATURE, line, *(array.data for array in arrays), set_bytes])
+        arrays += [np.ascontiguousarray(getattr(nodes, name), dtype) for nodes in all_nodes]
+    return b"".join([SIGNATURE, line, *(array.data for array in arrays), sets.tobytes()])
+
+
+def _with_sets_from(first_set: int, tree: Tree) -> Nodes:
+    """Return the tree's nodes, with its sets numbered from that one."""
+    nodes = tree.nodes
+    return nodes._replace(
+        threshold=np.where(nodes.is_categorical, first_set + nodes.threshold, nodes.threshold)
+    )
 
 
 def from_bytes(data: bytes) -> SavedModel:
@@ -106,7 +124,7 @@ def from_bytes(data: bytes) -> SavedModel:
     end_of_line = data.find(b"\n", len(SIGNATURE))
     require(end_of_line >= 0, "it is cut short")
     document = _decoded(data[len(SIGNATURE) : end_of_line])
-    refuse_unknown(document, {*_COUNTS, *(field.name for field in fields(Head))})
+    refuse_unknown(document, {*_COUNTS, "set_bytes", *(field.name for field in fields(Head))})
     counts = {name: get_count(document, name) for name in _COUNTS}
 
     node_shapes: dict[str, tuple[int, ...]] = dict.fromkeys(_NODE_TYPES, (counts["node_count"],))
@@ -115,7 +133,7 @@ def from_bytes(data: bytes) -> SavedModel:
         ("<f8", (counts["output_count"],)),
         ("<i4", (counts["tree_count"],)),
         *((dtype, node_shapes[name]) for name, dtype in _NODE_TYPES.items()),
-        ("u1", (counts["set_count"], SET_BYTES)),
+        ("u1", (counts["set_count"], get_count(document, "set_bytes", _USUAL_SET_BYTES))),
     ]
     base_margin, node_counts, *node_arrays, sets = _arrays(data, end_of_line + 1, layout)
     return SavedModel(_head(document), base_margin, node_counts, Nodes(*node_arrays), sets)
@@ -161,6 +179,9 @@ def _head(document: Fields) -> Head:
         feature_names=get_list(document, "feature_names", str) if has_names else None,
         labels=_labels(document) if has_labels else None,
         leaves_hold_two_classes=get(document, "leaves_hold_two_classes", bool),
+        features_with_null_category=tuple(get_list(document, "features_with_null_category", int, [])),
+        refuses_missing_values=get(document, "refuses_missing_values", bool, False),
+        classes=get_classes(document),
     )
 
 

@@ -1,7 +1,7 @@
 """XGBoost's JSON, its UBJSON, its legacy binary format and its live objects.
 
 All three formats decode to the same document. `model` makes a `Forest` of it, with the help of `objectives`,
-`releases`, `schema` and `trees`.
+`releases`, `schema`, `trees` and `wrapper_files`.
 """
 
 from __future__ import annotations
@@ -10,6 +10,7 @@ from treecomp.importers.family import DocumentFormat, Family, FileFormat
 from treecomp.importers.refusals import not_a_model, unsupported
 from treecomp.importers.xgboost import legacy, model
 from treecomp.importers.xgboost.booster import save_booster
+from treecomp.importers.xgboost.later_releases import LATER_RELEASES
 from treecomp.importers.xgboost.nodes import ARRAY_KEYS
 from treecomp.importers.xgboost.oracle import XgboostOracle
 from treecomp.importers.xgboost.wrappers import XgboostWrappers
@@ -18,6 +19,7 @@ FAMILY = Family(
     library="xgboost",
     file_formats=(FileFormat(legacy.SIGNATURE, legacy.parse),),
     document_formats=(DocumentFormat(model.has_learner, model.parse, ARRAY_KEYS),),
+    later_releases=LATER_RELEASES,
     model_classes={("xgboost", "Booster"): save_booster},
     wrappers=XgboostWrappers(),
     training_data_classes=(("xgboost", "DMatrix"),),

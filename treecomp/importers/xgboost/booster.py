@@ -2,22 +2,25 @@
 
 from __future__ import annotations
 
-import sys
 from typing import Any
 
 from treecomp.errors import UnsupportedModelError
-from treecomp.importers.wrappers import Saved
-from treecomp.importers.xgboost.releases import release_of
+from treecomp.importers.wrappers import Saved, installed_release
+from treecomp.importers.xgboost.wrapper_files import WRAPPER_ATTRIBUTE
 
 _CATEGORICAL_TYPES = {"c", "categorical"}
 
 
 def save_booster(booster: Any) -> Saved:
     """No option limits the trees: `Booster.predict` uses them all, even after early stopping."""
+    options: dict[str, Any] = {}
     try:
-        return bytes(booster.save_raw(raw_format="ubj")), {}
+        data = bytes(booster.save_raw(raw_format="ubj"))
     except TypeError:  # Before 1.6 it takes no format.
-        return _save_legacy(booster)
+        data, options = _save_legacy(booster)
+    if booster.attr(WRAPPER_ATTRIBUTE) is not None:  # It was loaded from a wrapper's file, and ignores that.
+        options["is_live"] = True
+    return data, options
 
 
 def _save_legacy(booster: Any) -> Saved:
@@ -27,7 +30,7 @@ def _save_legacy(booster: Any) -> Saved:
             "This Booster has categorical features, which XGBoost before 1.6 saves only as JSON. "
             "Call save_model('model.json') and compile that file."
         )
-    options: dict[str, Any] = {"release": list(release_of(sys.modules["xgboost"]))}
+    options: dict[str, Any] = {"release": list(installed_release("xgboost"))}
     names = list(getattr(booster, "feature_names", None) or ())
     # Before 1.4, a Booster that was trained on an array makes up these names.
     if names != [f"f{number}" for number in range(len(names))]:

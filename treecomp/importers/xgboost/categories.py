@@ -12,13 +12,14 @@ import numpy as np
 
 from treecomp.errors import require
 from treecomp.forest import Array, positions, starts
-from treecomp.forest.limits import CATEGORY_LIMIT
+from treecomp.forest.limits import CATEGORY_LIMIT, SET_LIMIT
 from treecomp.importers.columns import column
 from treecomp.importers.fields import unknown
 from treecomp.importers.xgboost.nodes import Nodes, Trees, column_and_sizes
 
 _CATEGORY_END = 1 << 24  # XGBoost takes no category that float32 cannot count up to.
 _CATEGORY_LIMIT = replace(CATEGORY_LIMIT, maximum=_CATEGORY_END - 1)
+_WORD_BITS = 32
 _NUMERIC_SPLIT = 0
 _CATEGORICAL_SPLIT = 1
 
@@ -59,6 +60,19 @@ def set_arrays(trees: Trees, nodes: Nodes, categorical_splits: Array) -> dict[st
     set_sizes = length[used_sets]
     members = categories[np.repeat(first_member, set_sizes) + positions(set_sizes)]
     return _sorted_sets(members, set_sizes)
+
+
+def complemented(sets: dict[str, Array], is_chosen: Array) -> dict[str, Array]:
+    """Replace each chosen set by the other categories up to the end of its bitset's last word."""
+    members = np.split(sets["set_category"], sets["set_start"][1:-1])
+    ends = {
+        number: (members[number].max(initial=0) // _WORD_BITS + 1) * _WORD_BITS
+        for number in np.flatnonzero(is_chosen)
+    }
+    SET_LIMIT.check(int(sum(ends.values())))
+    for number, end in ends.items():
+        members[number] = np.setdiff1d(np.arange(end), members[number], assume_unique=True)
+    return {"set_start": starts(list(map(len, members))), "set_category": np.concatenate(members)}
 
 
 def _sorted_sets(members: Array, set_sizes: Array) -> dict[str, Array]:

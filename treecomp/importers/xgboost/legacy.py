@@ -13,7 +13,7 @@ The file is XGBoost's C structs, little-endian. A string is a 64-bit length and 
     training settings        only in the oldest files: the metrics' names, and Poisson's max_delta_step
 
 A snapshot, which 1.0 to 1.2 write as a checkpoint, has "CONFIG-offset:", the model's length, the model, and
-then the training configuration. No attribute or setting changes what `Booster.predict` answers.
+then the training configuration. No setting changes what `Booster.predict` answers.
 """
 
 from __future__ import annotations
@@ -23,7 +23,7 @@ from typing import Any
 
 import numpy as np
 
-from treecomp.errors import UnsupportedModelError, require, warn
+from treecomp.errors import UnsupportedModelError, require
 from treecomp.forest import Array, Forest
 from treecomp.importers.fields import Fields
 from treecomp.importers.xgboost import model
@@ -118,10 +118,10 @@ def parse(data: bytes, options: Fields) -> Forest:
     if "release" in options and options["release"][:2] == series:
         document["version"] = options["release"]
     elif series == [1, 3] and learner["objective"]["name"] == "binary:logitraw":
-        warn(
-            "This binary:logitraw model is read as XGBoost 1.3.1 to 1.3.3 read it. If 1.3.0 saved it, which "
-            "the legacy binary format does not tell, its scores are off by a constant. In that case, "
-            "save it there with save_model('model.json') and compile that file."
+        raise UnsupportedModelError(
+            "This binary:logitraw model is from XGBoost 1.3, and its legacy binary format does not tell "
+            "1.3.0 from the later releases, whose scores differ by a constant. Load it with the release that "
+            "trained it, call save_model('model.json'), and compile that file."
         )
     return model.parse(document, options)
 

@@ -10,10 +10,11 @@ from treecomp.forest.limits import OUTPUT_LIMIT
 from treecomp.importers.columns import numbers
 from treecomp.importers.fields import Fields, get, get_count, get_list, quoted, refuse_unknown, unknown
 from treecomp.importers.xgboost import objectives
-from treecomp.importers.xgboost.releases import summation_of
+from treecomp.importers.xgboost.releases import rounds_dart_in_place, summation_of
 from treecomp.importers.xgboost.schema import read_schema
 from treecomp.importers.xgboost.sections import Version, get_section
 from treecomp.importers.xgboost.trees import tree_arrays
+from treecomp.importers.xgboost.wrapper_files import wrapper_options
 
 _NEWEST_MAJOR_VERSION = 3
 
@@ -44,15 +45,17 @@ def parse(document: Fields, options: Fields) -> Forest:
 
     trees = get_list(model, "trees", dict)
     tree_output = _tree_output(model, len(trees), output_count)
-    arrays = tree_arrays(trees, tree_output, output_count)
+    arrays = tree_arrays(trees, tree_output, output_count, saved_by)
+    leaf_width = arrays["leaf_value"].shape[1]
+    iteration_start = _iteration_start(model, tree_output, group_count=output_count // leaf_width)
+    if not options.get("is_live"):
+        options = {**options, **wrapper_options(learner, saved_by, iteration_start, output_count)}
     if dart_weights is not None:
         require(len(dart_weights) == len(trees), "weight_drop has not one entry for each tree")
-        if options.get("in_place") and saved_by < (3, 3):
+        if options.get("in_place") and rounds_dart_in_place(saved_by):
             arrays["leaf_value"] = _leaves_rounded_by_margin(arrays, base_margin)
         arrays["leaf_value"] = _weighted_leaves(arrays, dart_weights)
 
-    leaf_width = arrays["leaf_value"].shape[1]
-    iteration_start = _iteration_start(model, tree_output, group_count=output_count // leaf_width)
     best_iteration_count = options.get("best_iteration_count")
     if best_iteration_count is not None:
         best_iteration_count = min(best_iteration_count, len(iteration_start) - 1)
@@ -122,7 +125,7 @@ def _tree_output(model: Fields, tree_count: int, output_count: int) -> Array:
 
 
 def _leaves_rounded_by_margin(arrays: dict[str, Array], base_margin: Array) -> Array:
-    """Before 3.3, `inplace_predict` scored each DART tree as a model, and took the margin off again."""
+    """Return the leaves as they are once the margin has been added to each, and taken off again."""
     leaf_value = arrays["leaf_value"]
     first_output = _for_each_leaf(arrays["tree_output"], arrays["tree_start"])
     margin = base_margin[first_output + np.arange(leaf_value.shape[1])]

@@ -22,9 +22,17 @@ import numpy as np
 from treecomp.forest import Array, Forest, Link
 from treecomp.importers import documents, ubjson
 from treecomp.importers.fields import Fields
+from treecomp.importers.wrappers import installed_release
 from treecomp.importers.xgboost import legacy, model, objectives, rewriting
 from treecomp.importers.xgboost.nodes import ARRAY_KEYS
-from treecomp.importers.xgboost.releases import release_of, summation_of
+from treecomp.importers.xgboost.releases import (
+    rounds_dart_in_place,
+    summation_of,
+    takes_large_categories_as_missing,
+)
+from treecomp.importers.xgboost.sections import Version
+from treecomp.importers.xgboost.wrapper_files import predicts_in_place, wrapper_settings
+from treecomp.process.libraries import is_sparse
 
 _CONVERTED = "This XGBoost cannot load the legacy binary file, so it got treecomp's reading of it as JSON."
 _MARGIN_GIVEN = "The release that saved the file read base_score otherwise, so treecomp gave the margin."
@@ -40,7 +48,7 @@ class XgboostOracle:
 
     def __init__(self, xgboost: Any, data: bytes, forest: Forest) -> None:
         self._xgboost = xgboost
-        self._installed = release_of(xgboost)
+        self._installed = installed_release("xgboost")
         self._forest = forest
         self._missing = np.nan if forest.schema.missing_value is None else forest.schema.missing_value
         # Up to 3.1, trees with vector leaves were saved without covers.
@@ -54,6 +62,8 @@ class XgboostOracle:
         if self._installed < (1, 0) <= tuple(document["version"]):  # It would misread the file, or crash.
             raise ValueError("a later release saved it. Verify with that")
         learner = document["learner"]
+        self._check_categories(tuple(document["version"]))
+        self._in_place = self._needs_in_place(learner, tuple(document["version"]))
         self._adds_margin = self._order_differs(learner)
         self._gives_margin = self._adds_margin or self._margin_differs(document)
         installed_link = objectives.link_of(forest.objective, self._installed)
@@ -61,6 +71,8 @@ class XgboostOracle:
         self.assistance: list[str] = []
 
         self._booster = self._load_legacy(data, learner) if legacy.is_legacy(data) else self._load_json(data)
+        self._limit = self._tree_limit()
+        self._link_booster = None
         if self._adds_margin:
             self._link_booster = self._load(rewriting.without_trees(learner))
             self.assistance.append(_MARGIN_ADDED)
@@ -71,11 +83,12 @@ class XgboostOracle:
 
     def predict(self, rows: Array, *, raw_score: bool) -> Array:
         raw_score = raw_score or self._skips_sort
-        with np.errstate(over="ignore"):  # A DMatrix refuses infinities.
-            rows = np.nan_to_num(rows.astype(np.float32), nan=np.nan)
+        if not is_sparse(rows):  # Those are probes, which are finite.
+            with np.errstate(over="ignore"):  # A DMatrix refuses infinities.
+                rows = np.nan_to_num(rows.astype(np.float32), nan=np.nan)
         if not self._gives_margin:
             return self._ask(self._booster, rows, raw_score=raw_score)
-        margins = np.tile(self._forest.base_margin.astype(np.float32), (len(rows), 1))
+        margins = np.tile(self._forest.base_margin.astype(np.float32), (rows.shape[0], 1))
         if not self._adds_margin:
             return self._ask(self._booster, rows, margins, raw_score=raw_score)
         sums = self._ask(self._booster, rows, np.zeros_like(margins), raw_score=True)
@@ -87,7 +100,35 @@ class XgboostOracle:
         booster.set_param("nthread", threads)
         if self._installed < (1, 4):  # Until then, `inplace_predict` was absent or experimental.
             return partial(self._ask, booster, raw_score=False)
-        return partial(booster.inplace_predict, missing=self._missing, validate_features=False)
+        return partial(booster.inplace_predict, missing=self._missing, validate_features=False, **self._limit)
+
+    def _tree_limit(self) -> dict[str, Any]:
+        """Return the option that makes XGBoost stop where the object that saved the file does."""
+        forest = self._forest
+        best = forest.best_iteration_count
+        if best is None:  # Before 1.0, DART drops trees at random unless it is given a limit.
+            return {"ntree_limit": forest.tree_count} if self._installed < (1, 0) else {}
+        tree_count = int(forest.iteration_start[best])
+        if self._installed < (1, 4):
+            return {"ntree_limit": tree_count // forest.output_count}
+        # XGBoost takes the parallel trees of an old file for iterations of their own.
+        round_count = self._booster.num_boosted_rounds() * tree_count // max(1, forest.tree_count)
+        return {"iteration_range": (0, round_count)}
+
+    def _check_categories(self, saved_by: Version) -> None:
+        releases_differ = len(set(map(takes_large_categories_as_missing, (saved_by, self._installed)))) > 1
+        if releases_differ and not self._forest.is_numeric.all():
+            raise ValueError("the release that saved it routes some categories otherwise. Verify with that")
+
+    def _needs_in_place(self, learner: Fields, saved_by: Version) -> bool:
+        """Whether the file is that of a DART wrapper, whose last bits only `inplace_predict` gives."""
+        settings = wrapper_settings(learner)
+        if settings is None or learner["gradient_booster"]["name"] != "dart":
+            return False
+        is_needed = predicts_in_place(settings, saved_by) and rounds_dart_in_place(saved_by)
+        if is_needed and not rounds_dart_in_place(self._installed):
+            raise ValueError("the wrapper that saved it rounds DART's trees otherwise. Verify with that")
+        return is_needed
 
     def _order_differs(self, learner: Fields) -> bool:
         is_dart = learner["gradient_booster"]["name"] == "dart"
@@ -124,12 +165,16 @@ class XgboostOracle:
         return self._xgboost.Booster(model_file=data)
 
     def _ask(self, booster: Any, rows: Array, margins: Array | None = None, *, raw_score: bool) -> Array:
+        options = {"validate_features": False, **(self._limit if booster is not self._link_booster else {})}
+        if self._in_place:
+            options["predict_type"] = "margin" if raw_score else "value"
+            return np.asarray(
+                booster.inplace_predict(rows, missing=self._missing, base_margin=margins, **options)
+            )
         matrix = self._xgboost.DMatrix(rows, missing=self._missing)
         if margins is not None:
             matrix.set_base_margin(margins.ravel())
-        # Before 1.0, DART drops trees at random unless it is given a limit.
-        limit = {"ntree_limit": self._forest.tree_count} if self._installed < (1, 0) else {}
-        return np.asarray(booster.predict(matrix, output_margin=raw_score, validate_features=False, **limit))
+        return np.asarray(booster.predict(matrix, output_margin=raw_score, **options))
 
 
 def _document(data: bytes) -> Fields:

@@ -8,6 +8,7 @@ import numpy as np
 
 from treecomp.errors import require
 from treecomp.forest import Array, Label, Schema
+from treecomp.importers.classes import get_classes
 from treecomp.importers.columns import numbers
 from treecomp.importers.fields import Fields, get_count, get_list, refuse_unknown
 from treecomp.importers.xgboost.sections import Version, get_section
@@ -36,6 +37,7 @@ def read_schema(
         category_labels=label_lists if any(labels != () for labels in label_lists) else None,
         categorical_features=tuple(sorted(categorical)),
         missing_value=options.get("missing"),
+        classes=get_classes(options),
     )
 
 

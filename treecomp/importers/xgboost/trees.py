@@ -16,14 +16,16 @@ from treecomp.importers.xgboost.nodes import (
     read_nodes,
     unparsed_array,
 )
+from treecomp.importers.xgboost.releases import takes_large_categories_as_missing
+from treecomp.importers.xgboost.sections import Version
 
 
-def tree_arrays(trees: Trees, tree_output: Array, output_count: int) -> dict[str, Array]:
+def tree_arrays(trees: Trees, tree_output: Array, output_count: int, saved_by: Version) -> dict[str, Array]:
     """Return the arrays that describe trees, by their names in `Forest`."""
     nodes = read_nodes(trees, output_count)
     # It holds a split's threshold, and a leaf's value.
     condition = column(trees, "split_conditions", nodes.counts, np.float32)
-    arrays = _split_arrays(trees, nodes, condition)
+    arrays = _split_arrays(trees, nodes, condition, saved_by)
     arrays["leaf_id"] = nodes.leaves - nodes.start[nodes.tree[nodes.leaves]]
 
     scalar_values = condition[nodes.leaves]
@@ -42,7 +44,7 @@ def tree_arrays(trees: Trees, tree_output: Array, output_count: int) -> dict[str
     return arrays
 
 
-def _split_arrays(trees: Trees, nodes: Nodes, condition: Array) -> dict[str, Array]:
+def _split_arrays(trees: Trees, nodes: Nodes, condition: Array, saved_by: Version) -> dict[str, Array]:
     splits = nodes.splits
     split_tree = nodes.tree[splits]
     split_counts = np.bincount(split_tree, minlength=len(trees))
@@ -61,19 +63,23 @@ def _split_arrays(trees: Trees, nodes: Nodes, condition: Array) -> dict[str, Arr
     default_left = default_flag == 1
     require((default_left | (default_flag == 0)).all(), "default_left holds something other than 0 and 1")
 
-    arrays = {
+    sets = categories.set_arrays(trees, nodes, splits[is_categorical]) if is_categorical.any() else {}
+    # XGBoost sends the members of a set right, and `Forest` sends them left, so the sides are swapped.
+    is_swapped = is_categorical
+    if sets and takes_large_categories_as_missing(saved_by):
+        # Where those go right, it is the categories that go left which can be listed.
+        sets = categories.complemented(sets, ~default_left[is_categorical])
+        is_swapped = is_categorical & default_left
+    return {
         "tree_start": starts(split_counts),
         "kind": np.where(is_categorical, SplitKind.CATEGORICAL, SplitKind.NUMERIC),
         "feature": column(trees, "split_indices", nodes.counts)[splits],
         "threshold": threshold,
-        # XGBoost sends the members of a set right, and `Forest` sends them left, so the sides are swapped.
-        "default_left": np.where(is_categorical, ~default_left, default_left),
-        "left": np.where(is_categorical, right, left),
-        "right": np.where(is_categorical, left, right),
+        "default_left": np.where(is_swapped, ~default_left, default_left),
+        "left": np.where(is_swapped, right, left),
+        "right": np.where(is_swapped, left, right),
+        **sets,
     }
-    if is_categorical.any():
-        arrays |= categories.set_arrays(trees, nodes, splits[is_categorical])
-    return arrays
 
 
 def _inclusive_thresholds(bounds: Array) -> Array:

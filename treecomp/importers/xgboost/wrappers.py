@@ -45,7 +45,7 @@ class XgboostWrappers(WrapperRules):
         if installed_release("xgboost") < (1, 6):  # Each of those has its own rules for trees and labels.
             raise UnsupportedModelError(
                 f"This {type(wrapper).__name__} is from an XGBoost before 1.6, whose wrappers treecomp "
-                f"does not reproduce. Compile its {self.booster_accessor}."
+                "does not reproduce. Call its save_model('model.json'), and compile that file."
             )
         data, options = save_booster(wrapper.get_booster())
         options["in_place"] = True
