@@ -73,7 +73,7 @@ def test_more_categories_than_a_bitset_holds():
     ],
 )
 @pytest.mark.parametrize("dtype", [pl.Categorical, pl.String])
-def test_a_null_of_polars_is_not_an_unseen_label(estimator_class, dtype):
+def test_a_null_of_polars_is_not_an_unseen_label(estimator_class, dtype, tmp_path):
     frame = pl.from_pandas(FRAME[["a", "city"]]).cast({"city": dtype})
     estimator = small(estimator_class, ["city"]).fit(frame, BY_CATEGORY)
     assert_read_alike(estimator, frame)
@@ -83,6 +83,8 @@ def test_a_null_of_polars_is_not_an_unseen_label(estimator_class, dtype):
     assert (estimator.predict(unseen) != estimator.predict(frame)).any()
     assert_read_alike(estimator, unseen)
     assert_same_bits(treecomp.compile(estimator).predict(unseen, unseen="missing"), estimator.predict(frame))
+    with pytest.raises(UnsupportedModelError, match="a null otherwise than an unseen label"):
+        treecomp.export(treecomp.compile(estimator), tmp_path)
 
 
 @needs_categorical_trees
