@@ -10,8 +10,9 @@ from treecomp.artifact.stored_model import StoredModel
 from treecomp.cache.disk import Cache
 from treecomp.cache.sources import Name, sources_by_name
 from treecomp.cache.workers import compile_sources
+from treecomp.checking import check_untested_release
 from treecomp.compiler import Task
-from treecomp.errors import InputError, ModelError
+from treecomp.errors import InputError, ModelError, TreecompError
 from treecomp.forest import Schema
 from treecomp.importers.missing import missing_marker, same_marker
 from treecomp.portable import CompiledBase, members_of
@@ -102,6 +103,11 @@ def _compile(
     """One error names every bad source."""
     outcomes = compile_sources(list(sources.values()), targets, cache, n_jobs, missing)
     by_name = dict(zip(sources, outcomes, strict=True))
+    for name, source in sources.items():
+        try:
+            check_untested_release(source, cache)
+        except TreecompError as error:
+            by_name[name] = error
     faults = [f"\n  member {name!r}: {each}" for name, each in by_name.items() if isinstance(each, Exception)]
     if faults:
         raise ModelError(f"{len(faults):,} of {member_count:,} models cannot be compiled:{''.join(faults)}")

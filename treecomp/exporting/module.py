@@ -87,6 +87,11 @@ def refuse_hashed_labels(name: str, schema: Schema) -> None:
             "codes for their labels that a C program could pass. Score it from Python or with "
             "`treecomp predict`, or train it on numeric features alone."
         )
+    if schema.features_with_null_category:
+        raise UnsupportedModelError(
+            f"{name} scores a null otherwise than an unseen label, and a C program passes NaN for both. "
+            "Fill the nulls of its category columns with a word, and fit it again."
+        )
 
 
 def object_file_name(stem: str, target: Target) -> str:

@@ -47,7 +47,11 @@ def encodings_by_feature(
     refuses_unseen = schema.conventions.refuses_unseen_labels
     return _open_encodings(schema, contents, unseen) | {
         feature: Encoding(
-            codebook_of(labels), unseen, refuses_unseen, owner_is_doubtful=feature in doubtful_owners
+            codebook_of(labels),
+            unseen,
+            refuses_unseen,
+            owner_is_doubtful=feature in doubtful_owners,
+            has_null_category=feature in schema.features_with_null_category,
         )
         for feature, labels in owners.items()
     }

@@ -247,6 +247,7 @@ class Encoding:
     trainer_refuses_unseen: bool = False
     # The labels may belong to another column, in which case this one holds codes. See `label_owners`.
     owner_is_doubtful: bool = False
+    has_null_category: bool = False  # See `Schema.features_with_null_category`.
 
     def find(self, value: Any) -> Finding:
         """Return the value's code, or why it has none."""
@@ -260,7 +261,10 @@ class Encoding:
             return Finding(code)
         if isinstance(value, Cell) and value.may_be_missing:
             return self.find(None)
-        return Finding(math.nan, error="" if self.unseen == "missing" else self._unseen_error(value))
+        if self.unseen == "missing":
+            return Finding(math.nan)
+        unseen_code = len(self.codebook.labels) if self.has_null_category else math.nan
+        return Finding(unseen_code, error=self._unseen_error(value))
 
     def label_of(self, value: Any) -> Any:
         """Return the value as the trainer takes it, which for a `Cell` is the label that it finds."""
@@ -269,6 +273,8 @@ class Encoding:
         if not self.codebook.labels:
             return value.hashed_text
         code = self.find(value).code
+        if code == len(self.codebook.labels):  # An unseen label that is no missing value.
+            return value.text
         return math.nan if math.isnan(code) else self.codebook.labels[int(code)]
 
     def _unseen_error(self, value: Any) -> str:
