@@ -53,6 +53,14 @@ class CompiledBase:
         buffer = pickle.PickleBuffer(data.data) if int(protocol) >= 5 else data.tobytes()
         return _arrive, (type(self), buffer, self._members.jit)
 
+    def __getstate__(self) -> tuple[bytes, bool]:
+        """Return the model as plain data. skops saves this, and never calls `__reduce_ex__`."""
+        return self._members.pack().data.tobytes(), self._members.jit
+
+    def __setstate__(self, state: tuple[bytes, bool]) -> None:
+        data, jit = state
+        type(self).__init__(self, members_of(_arrive(type(self), data, jit)))
+
 
 def members_of(compiled: CompiledBase) -> Members:
     """The way in for the rest of the package. It is no attribute, since those are public for ever."""

@@ -48,7 +48,9 @@ _UNSUPPORTED = {
 }
 _TRAINER_NAMES = frozenset(
     {"data", "output_margin", "predict_type", "iteration_range", "validate_features", "missing"}
-).union(_TREE_BOUNDS, {"prediction_type"}, _THREAD_COUNTS, RESULT_OPTIONS, _IGNORED, _UNSUPPORTED)
+).union(
+    _TREE_BOUNDS, {"prediction_type", "task_type"}, _THREAD_COUNTS, RESULT_OPTIONS, _IGNORED, _UNSUPPORTED
+)
 _LIGHTGBM_SPELLINGS_OF_FALSE = ("false", "-")
 
 
@@ -89,6 +91,8 @@ def translate(
             X = _rows(value, X)
         elif name == "missing":
             _check_missing(value, members)
+        elif name == "task_type":
+            _check_is_cpu(value)
         elif name in _UNSUPPORTED:
             _check_is_off(name, value)
         elif name not in _IGNORED:
@@ -228,6 +232,11 @@ def _check_missing(missing: Any, members: Members) -> None:
                 f"{'NaN' if own_marker is None else own_marker}. Put NaN in place of the missing values and "
                 f"leave the option out, or for XGBoost use treecomp.compile(source, missing={missing!r})."
             )
+
+
+def _check_is_cpu(task_type: object) -> None:
+    if task_type != "CPU":
+        raise InputError(f"task_type={task_type!r} is not supported: treecomp runs on the CPU. Leave it out.")
 
 
 def _check_is_off(name: str, value: object) -> None:

@@ -13,10 +13,17 @@ try:
 except ImportError:
     raise MissingDependencyError("treecomp.sklearn needs scikit-learn: pip install scikit-learn") from None
 
-from treecomp.sklearn.catboost import CompiledCatBoost, CompiledCatBoostClassifier, CompiledCatBoostRegressor
+from treecomp.sklearn.catboost import (
+    CompiledCatBoost,
+    CompiledCatBoostClassifier,
+    CompiledCatBoostRanker,
+    CompiledCatBoostRegressor,
+)
 from treecomp.sklearn.compiling import compile
 from treecomp.sklearn.tree_models import (
     CompiledBoostingClassifier,
+    CompiledDecisionTreeClassifier,
+    CompiledDecisionTreeRegressor,
     CompiledForestClassifier,
     CompiledIsolationForest,
     CompiledTreeRegressor,
@@ -24,8 +31,13 @@ from treecomp.sklearn.tree_models import (
 from treecomp.sklearn.wrappers import (
     CompiledEstimator,
     CompiledLGBMClassifier,
+    CompiledLGBMModel,
+    CompiledLGBMRegressor,
     CompiledRegressor,
     CompiledXGBClassifier,
+    CompiledXGBModel,
+    CompiledXGBRanker,
+    CompiledXGBRegressor,
 )
 
 __all__ = ["compile"]
@@ -35,13 +47,21 @@ for _stand_in_class in (
     CompiledBoostingClassifier,
     CompiledCatBoost,
     CompiledCatBoostClassifier,
+    CompiledCatBoostRanker,
     CompiledCatBoostRegressor,
+    CompiledDecisionTreeClassifier,
+    CompiledDecisionTreeRegressor,
     CompiledEstimator,
     CompiledForestClassifier,
     CompiledIsolationForest,
     CompiledLGBMClassifier,
+    CompiledLGBMModel,
+    CompiledLGBMRegressor,
     CompiledRegressor,
     CompiledTreeRegressor,
     CompiledXGBClassifier,
+    CompiledXGBModel,
+    CompiledXGBRanker,
+    CompiledXGBRegressor,
 ):
     _stand_in_class.__module__ = __name__

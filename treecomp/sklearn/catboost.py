@@ -11,14 +11,17 @@ from scipy.special import expit
 from sklearn.utils.metaestimators import available_if
 
 from treecomp.errors import InputError
-from treecomp.forest import Array, Link
+from treecomp.forest import Array, Link, Schema
 from treecomp.importers import Source, read_source
 from treecomp.importers.catboost import live, metadata
 from treecomp.importers.wrappers import is_overridden
 from treecomp.inputs.dicts import is_column
 from treecomp.model import Model
 from treecomp.process.float_mode import in_default_float_mode
-from treecomp.sklearn.stand_in import Classifier, Regressor, StandIn, StandInMaker, copy_attributes
+from treecomp.process.libraries import is_instance
+from treecomp.sklearn import columns, finite
+from treecomp.sklearn.stand_in import Classifier, Regressor, StandIn, StandInMaker, copy_attributes, schema_of
+from treecomp.trainer_options import Options
 
 _PREDICTING_METHODS = ("predict", "predict_proba", "predict_log_proba")
 _FITTED_ATTRIBUTES = (
@@ -31,10 +34,15 @@ _FITTED_ATTRIBUTES = (
     "best_score_",
     "learning_rate_",
 )
+# What CatBoost takes for a missing number, besides "nan" itself. The last is how pandas.NA is written.
+_WORDS_FOR_NAN = {
+    *("", "-", "NA", "Na", "na", "N/A", "n/a", "#N/A", "#N/A N/A", "#NA", "NULL", "Null", "null"),
+    *("None", "none", "1.#IND", "-1.#IND", "1.#QNAN", "-1.#QNAN", "<NA>"),
+}
 
 
 class CompiledCatBoost(StandIn):
-    """For the base class and the ranker. The arguments are plain values, so that pickles name nothing else.
+    """For the base class. The arguments are plain values, so that pickles name nothing else.
 
     `has_sigmoids`: each output is a probability by itself. `class_border` is the raw score above which such
     an output says yes. `has_score`: the original's `score` is CatBoost's.
@@ -59,11 +67,37 @@ class CompiledCatBoost(StandIn):
         self.class_border = class_border
         self.has_score = has_score
 
-    def predict(self, data: Any, prediction_type: str | None = None, *arguments: int, **options: Any) -> Any:
-        """`arguments` are CatBoost's next three. Options are those of `Model.predict`, in any spelling."""
-        options.update(zip(("ntree_start", "ntree_end", "thread_count"), arguments, strict=False))
-        scores = self.model.predict(data, raw_score=True, **options)
-        prediction_type = prediction_type or self.default_type
+    def predict(
+        self,
+        data: Any,
+        prediction_type: str | None = None,
+        ntree_start: int = 0,
+        ntree_end: int = 0,
+        thread_count: int = -1,
+        verbose: object = None,
+        task_type: str = "CPU",
+        **options: Any,
+    ) -> Any:
+        """Return what CatBoost does. `options` are those of `Model.predict`, in any spelling."""
+        if prediction_type is None:
+            prediction_type = self.default_type
+        # Only what differs from the defaults is handed on, since a call without options is the quickest.
+        if ntree_start or ntree_end:
+            options.update(ntree_start=ntree_start, ntree_end=ntree_end)
+        if thread_count != -1:
+            options["thread_count"] = thread_count
+        if task_type != "CPU":
+            options["task_type"] = task_type
+        if isinstance(data, np.ma.MaskedArray):
+            data = data.data  # CatBoost ignores the mask.
+        try:
+            scores = self.model.predict(data, raw_score=True, **options)
+        except InputError:
+            # It may be for text in a numeric column, which CatBoost parses. Looking first would be slow.
+            parsed = _with_text_parsed(data, schema_of(self.model), options)
+            if parsed is None:
+                raise
+            scores = self.model.predict(parsed, raw_score=True, **options)
         results = scores if prediction_type == "RawFormulaVal" else self._convert(scores, prediction_type)
         return results[0] if len(results) == 1 and _has_one_axis(data) else results
 
@@ -107,28 +141,87 @@ def _has_score(stand_in: CompiledCatBoost) -> bool:
 
 class CompiledCatBoostRegressor(Regressor, CompiledCatBoost):
     @available_if(_has_score)  # type: ignore[untyped-decorator]
-    def score(self, X: Any, y: Any) -> float:
-        """R², with the squares of all targets pooled, as CatBoost has it."""
+    def score(self, X: Any, y: Any = None) -> float:
+        """Return R², with the squares of all targets pooled, as CatBoost has it."""
         predictions = self.predict(X)
         if self.default_type == "RMSEWithUncertainty":
             predictions = predictions[:, 0]
-        targets = np.array(y, np.float64).reshape(predictions.shape)
+        targets = _targets(y, predictions).astype(np.float64)
         return float(1 - np.sum((targets - predictions) ** 2) / np.sum((targets - targets.mean(axis=0)) ** 2))
 
 
 class CompiledCatBoostClassifier(Classifier, CompiledCatBoost):
-    def predict_proba(self, X: Any, *arguments: int, **options: Any) -> Any:
-        return self.predict(X, "Probability", *arguments, **options)
+    def predict_proba(
+        self,
+        X: Any,
+        ntree_start: int = 0,
+        ntree_end: int = 0,
+        thread_count: int = -1,
+        verbose: object = None,
+        task_type: str = "CPU",
+        **options: Any,
+    ) -> Any:
+        return self.predict(
+            X, "Probability", ntree_start, ntree_end, thread_count, verbose, task_type, **options
+        )
 
-    def predict_log_proba(self, data: Any, *arguments: int, **options: Any) -> Any:
-        return self.predict(data, "LogProbability", *arguments, **options)
+    def predict_log_proba(
+        self,
+        data: Any,
+        ntree_start: int = 0,
+        ntree_end: int = 0,
+        thread_count: int = -1,
+        verbose: object = None,
+        task_type: str = "CPU",
+        **options: Any,
+    ) -> Any:
+        return self.predict(
+            data, "LogProbability", ntree_start, ntree_end, thread_count, verbose, task_type, **options
+        )
 
     @available_if(_has_score)  # type: ignore[untyped-decorator]
-    def score(self, X: Any, y: Any) -> float:
-        """The accuracy."""
-        from sklearn.metrics import accuracy_score
+    def score(self, X: Any, y: Any = None) -> float:
+        """Return the accuracy. scikit-learn's own would refuse classes such as 2.5."""
+        predictions = np.asarray(self.predict(X))
+        targets = _targets(y, predictions)
+        if targets.dtype != object and (targets.dtype.kind in "biuf") != (predictions.dtype.kind in "biuf"):
+            raise InputError(
+                f"y holds {targets.dtype}, but the classes are {self.classes_}. Convert y to those classes."
+            )
+        return float(np.mean(predictions == targets))
 
-        return float(accuracy_score(y, self.predict(X)))
+
+class CompiledCatBoostRanker(CompiledCatBoost):
+    def predict(  # type: ignore[override]
+        self,
+        X: Any,
+        ntree_start: int = 0,
+        ntree_end: int = 0,
+        thread_count: int = -1,
+        verbose: object = None,
+        **options: Any,
+    ) -> Any:
+        prediction_type = options.pop("prediction_type", None)
+        return CompiledCatBoost.predict(
+            self, X, prediction_type, ntree_start, ntree_end, thread_count, verbose, **options
+        )
+
+    @available_if(_has_score)  # type: ignore[untyped-decorator]
+    def score(
+        self,
+        X: Any,
+        y: Any = None,
+        group_id: Any = None,
+        top: int | None = None,
+        type: str | None = None,
+        denominator: str | None = None,
+        group_weight: Any = None,
+        thread_count: int = -1,
+    ) -> Any:
+        """Return the NDCG. CatBoost's own method computes it, and needs only `predict` of its ranker."""
+        from catboost import CatBoostRanker  # type: ignore[import-untyped]
+
+        return CatBoostRanker.score(self, X, y, group_id, top, type, denominator, group_weight, thread_count)
 
 
 class CatboostMaker(StandInMaker):
@@ -153,7 +246,7 @@ class CatboostMaker(StandInMaker):
             has_sigmoids=metadata.link_of(facts, models[0].n_outputs, "Probability") is Link.SIGMOID,
             is_multilabel=is_multilabel,
             class_border=_logit(threshold),
-            has_score=not (is_multilabel or is_overridden(estimator, "score", live.LIBRARY)),
+            has_score=not is_overridden(estimator, "score", live.LIBRARY),
         )
         copy_attributes(estimator, stand_in, _FITTED_ATTRIBUTES)
         return stand_in
@@ -162,7 +255,37 @@ class CatboostMaker(StandInMaker):
 def _stand_in_class(estimator: object) -> type[CompiledCatBoost]:
     if live.is_classifier(estimator):
         return CompiledCatBoostClassifier
-    return CompiledCatBoostRegressor if live.is_regressor(estimator) else CompiledCatBoost
+    if live.is_regressor(estimator):
+        return CompiledCatBoostRegressor
+    is_ranker = is_instance(estimator, live.LIBRARY, "CatBoostRanker")
+    return CompiledCatBoostRanker if is_ranker else CompiledCatBoost
+
+
+def _targets(y: Any, predictions: Array) -> Array:
+    """Return `y` in the shape of the predictions."""
+    if y is None or np.size(y) != predictions.size:
+        raise InputError(f"score needs {predictions.size} true values in y, one for each prediction.")
+    return np.array(y).reshape(predictions.shape)
+
+
+def _with_text_parsed(data: Any, schema: Schema, options: Options) -> Any:
+    """Return the columns, with numbers for the numeric features' text. Return None if it is no table."""
+    if is_instance(data, "pandas", "Series"):
+        data = data.to_frame().T
+    elif isinstance(data, list | np.ndarray) and len(data) and _has_one_axis(data):
+        data = [data]
+    table = columns.as_table(data, schema, options)
+    if table is None:
+        return None
+    numeric_columns = (columns.take(table, feature) for feature in columns.numeric_features(schema))
+    return columns.with_numbers(table, schema, map(_parsed, numeric_columns))
+
+
+def _parsed(column: Any) -> Array:
+    values = np.asarray(column)
+    if values.dtype.kind not in "OSUT":
+        return values
+    return finite.as_numbers([math.nan if str(each) in _WORDS_FOR_NAN else each for each in values.tolist()])
 
 
 def _logit(probability: float) -> float:

@@ -1,10 +1,12 @@
-"""Reject the values that scikit-learn rejects, at a small part of the cost of its own check."""
+"""Read numbers as scikit-learn does, and reject what it rejects, at a small part of the cost of its check."""
 
 from __future__ import annotations
 
+from inspect import signature
 from typing import Any
 
 import numpy as np
+from sklearn.utils import check_array
 
 from treecomp.errors import InputError
 from treecomp.forest import Array
@@ -13,6 +15,8 @@ from treecomp.process.libraries import is_instance
 
 _MOST_VALUES_FOR_BLAS = 8192  # For more it starts threads, which would then compete with the kernel's.
 _SAFE_SUM_OF_SQUARES = 1e38  # It is finite in float32.
+# scikit-learn 1.6 renamed it.
+_FINITE_OPTION = next(name for name in signature(check_array).parameters if name.endswith("_all_finite"))
 
 
 def check_finite(values: Array, *, allows_nan: bool) -> None:
@@ -52,15 +56,20 @@ def stored_values(matrix: Any) -> Array:
 
 
 @in_default_float_mode
-def as_numbers(X: Any) -> Array:
-    """Return dense input as an array of numbers, as scikit-learn reads it."""
+def as_numbers(X: Any, dtype: type = np.float32, *, by_check_array: bool = False) -> Array:
+    """Return dense input as an array of numbers. Text that spells numbers is parsed.
+
+    scikit-learn's `check_array` takes far longer. It differs only for integers above 2^53, which it
+    rounds twice if the other columns' types make it go by way of float64.
+    """
     try:
-        if is_instance(X, "pandas", "DataFrame"):  # NumPy cannot convert pandas.NA.
-            values: Array = X.to_numpy(np.float32, na_value=np.nan)
-            return values
+        if by_check_array:
+            X = check_array(X, dtype=dtype, ensure_2d=False, ensure_min_samples=0, **{_FINITE_OPTION: False})
+        elif is_instance(X, "pandas", "DataFrame"):  # NumPy cannot convert pandas.NA.
+            X = X.to_numpy(dtype, na_value=np.nan)
         if isinstance(X, np.ndarray) and X.dtype.kind not in "OSUT":
             return np.asarray(X)  # The model reads it without a copy, or says why it cannot.
-        return np.asarray(X, np.float32)
+        return np.asarray(X, dtype)
     except (TypeError, ValueError, OverflowError) as error:
         raise InputError(
             f"The data is not a matrix of numbers ({error}). Give what the original estimator takes, "

@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import suppress
 from copy import deepcopy
 from typing import Any, ClassVar, NoReturn, Self, TypeVar
 
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.utils.metadata_routing import MetadataRequest
 from sklearn.utils.metaestimators import available_if
 
 from treecomp.errors import InputError, UnsupportedModelError
+from treecomp.forest import Schema
 from treecomp.importers import Source
 from treecomp.model import Model
+from treecomp.portable import members_of
 from treecomp.sklearn.tags import MirroredTags, save_tags
 
 Method = TypeVar("Method", bound=Callable[..., Any])
@@ -39,14 +42,34 @@ class StandIn(MirroredTags, BaseEstimator):  # type: ignore[misc]
     # Methods that it has even if its original does not, where no meta-estimator holds it.
     methods_when_alone: ClassVar[frozenset[str]] = frozenset()
 
-    # Older pickles lack this attribute, and so get the default.
-    _absent_methods = frozenset({"apply"})
+    # Older pickles lack these attributes, and so get the defaults. All state is of types that skops trusts.
+    _absent_methods: Collection[str] = ("apply",)
+    _requested_metadata: dict[str, dict[str, Any]]  # By method and parameter: a flag, an alias or None.
 
     def __init__(self, model: Model) -> None:
         self.model = model
-        self._absent_methods = frozenset()
+        self._absent_methods = set()
 
-    def fit(self, X: object, y: object = None, **options: object) -> NoReturn:
+    @property
+    def _metadata_request(self) -> MetadataRequest:
+        """Return what scikit-learn's `get_metadata_routing` reads, and its `set_*_request` methods assign.
+
+        It is kept as plain dicts, since the object holds its estimator and differs between releases.
+        """
+        request = MetadataRequest(owner=type(self).__name__)
+        for method, aliases in self._requested_metadata.items():
+            for parameter, alias in aliases.items():
+                if alias is None:  # `add_request` would count it as the user's choice, and not as a default.
+                    getattr(request, method).requests[parameter] = None
+                else:
+                    getattr(request, method).add_request(param=parameter, alias=alias)
+        return request
+
+    @_metadata_request.setter
+    def _metadata_request(self, request: MetadataRequest) -> None:
+        self._requested_metadata = {method: dict(aliases) for method, aliases in request._serialize().items()}
+
+    def fit(self, X: object, y: object = None, sample_weight: object = None, **options: object) -> NoReturn:
         # Doing nothing would let a Pipeline refit its other steps under trees that stay as they were.
         raise InputError("A compiled estimator cannot be fitted. Fit the original, and compile it again.")
 
@@ -84,6 +107,11 @@ class StandInMaker(ABC):
         """Return a stand-in with the fitted attributes. `models` were compiled from the sources."""
 
 
+def schema_of(model: Model) -> Schema:
+    (schema,) = members_of(model).schemas
+    return schema
+
+
 def copy_attributes(original: object, stand_in: StandIn, names: Iterable[str]) -> None:
     """Copy those that the original has."""
     for name in names:
@@ -91,15 +119,18 @@ def copy_attributes(original: object, stand_in: StandIn, names: Iterable[str]) -
             setattr(stand_in, name, deepcopy(getattr(original, name)))
 
 
-def mirror(original: object, stand_in: StandIn, *, is_alone: bool) -> None:
-    """Give the stand-in its original's tags, and hide the methods that the original does not have."""
+def mirror(original: Any, stand_in: StandIn, *, is_alone: bool) -> None:
+    """Give the stand-in its original's tags and requests, and hide the methods that the original lacks."""
     absent = set(stand_in._absent_methods)
     absent.update(name for name in (*_PREDICTING_METHODS, "apply") if not hasattr(original, name))
     if getattr(getattr(original, "score", None), "__func__", None) not in _SCORES:
         absent.add("score")  # The original's computes something else.
-    stand_in._absent_methods = frozenset(absent - stand_in.methods_when_alone if is_alone else absent)
+    stand_in._absent_methods = absent - stand_in.methods_when_alone if is_alone else absent
     with suppress(AttributeError):  # Old wrappers have no tags of the kind that a new scikit-learn asks for.
         stand_in._saved_tags = save_tags(original)
+    has_requests = hasattr(original, "_get_metadata_request")  # CatBoost's classes have none.
+    stand_in._metadata_request = original._get_metadata_request() if has_requests else MetadataRequest("")
+    copy_attributes(original, stand_in, ["_auto_request_sample_weight"])  # From scikit-learn 1.10.
     if is_alone:
         return
     for name in _PREDICTING_METHODS:

@@ -6,7 +6,7 @@ NumPy and in its order, so that the last bits and the ties come out the same.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -14,7 +14,8 @@ import numpy as np
 from scipy.special import expit
 from sklearn.base import is_classifier
 
-from treecomp.forest import Array, Link
+from treecomp.errors import InputError
+from treecomp.forest import Array, Link, Schema
 from treecomp.importers import Source, read_source
 from treecomp.importers.sklearn.estimators import is_fitted, kind_of
 from treecomp.importers.sklearn.model import FOR_STAND_IN
@@ -22,7 +23,7 @@ from treecomp.importers.sklearn.saved import Kind, from_bytes
 from treecomp.model import Model
 from treecomp.process.float_mode import in_default_float_mode
 from treecomp.process.libraries import is_sparse
-from treecomp.sklearn import finite
+from treecomp.sklearn import columns, finite
 from treecomp.sklearn.stand_in import (
     Classifier,
     Regressor,
@@ -30,16 +31,26 @@ from treecomp.sklearn.stand_in import (
     StandInMaker,
     copy_attributes,
     if_original_has_it,
+    schema_of,
 )
 from treecomp.sklearn.tags import allows_nan
+from treecomp.trainer_options import Options
 
 _OPTIONS = frozenset({"columns", "unseen", "n_jobs"})  # Those of `Model.predict` that keep its meaning.
 _ATTRIBUTES_WITH_ESTIMATORS = ("tree_", "estimator_", "estimators_", "init_")
 _FITTED_PROPERTIES = ("feature_importances_", "n_iter_")
+_PLAIN_TYPES = (np.ndarray, list, dict)
+_LARGEST_EXACT_INTEGER = 2**53  # In float64.
 
 
 class TreeModel(StandIn):
     """`kind` and `link` are values of `Kind` and `Link`, held as plain text so that pickles name neither."""
+
+    # Older pickles lack these attributes, and so get the defaults.
+    _leaves_allow_nan = False  # GradientBoosting's `apply` takes NaN, although its other methods do not.
+    _has_labels = False
+    _has_fractional_labels = False  # A label such as 0.2 is another number in float32.
+    _has_huge_thresholds = False  # So it matters how an integer above 2^53 is rounded.
 
     def __init__(
         self,
@@ -61,7 +72,7 @@ class TreeModel(StandIn):
     @if_original_has_it
     def apply(self, X: Any, **options: Any) -> Array:
         """Return the leaf that each row reaches in each tree, in the original's shape and dtype."""
-        leaves = self.model.predict_leaves(self._checked(X), **self._model_options(options))
+        leaves = self._call(self.model.predict_leaves, X, options, self.allows_nan or self._leaves_allow_nan)
         if self.kind == Kind.TREE:
             return leaves[:, 0].astype(np.intp)
         if self.kind == Kind.FOREST:
@@ -70,41 +81,68 @@ class TreeModel(StandIn):
             leaves = leaves.reshape(len(leaves), self.model.n_iterations, self.model.n_outputs)
         return leaves.astype(np.float64)
 
-    def _raw_scores(self, X: Any, options: dict[str, Any]) -> Array:
-        if options:
-            return self.model.predict(self._checked(X), raw_score=True, **self._model_options(options))
-        return self.model.predict(self._checked(X), raw_score=True)
-
-    def _model_options(self, options: dict[str, Any]) -> dict[str, Any]:
-        if self.kind == Kind.TREE:
-            options.pop("check_input", None)  # Other libraries' ensembles give it to their trees.
-        if unknown := options.keys() - _OPTIONS:
-            raise TypeError(
-                f"This estimator has no option {min(unknown)!r}. It takes {', '.join(sorted(_OPTIONS))}. "
-                "For the others, call the predict of its `model`."
-            )
-        return options
-
-    def _checked(self, X: Any) -> Any:
-        """Return the input for the model, unless the original rejects its values."""
-        if type(X) is not np.ndarray or X.dtype.kind != "f":
-            return self._checked_other_input(X)
+    def _raw_scores(self, X: Any, options: Options) -> Array:
+        if options or type(X) is not np.ndarray or X.dtype.kind not in "fiub" or self._has_fractional_labels:
+            return self._call(self.model.predict, X, options, self.allows_nan, raw_score=True)
         if not self.allows_infinity:
             finite.check_finite(X, allows_nan=self.allows_nan)
-        return X
+        return self.model.predict(X, raw_score=True)
 
-    def _checked_other_input(self, X: Any) -> Any:
-        if is_sparse(X):
-            self._check_sparse(finite.stored_values(X))
+    def _call(
+        self, method: Callable[..., Array], X: Any, options: Options, allows_nan: bool, **arguments: Any
+    ) -> Array:
+        """Call a method of the model on the rows as the original reads them. `options` are the user's."""
+        rejects_infinity = not self.allows_infinity
+        if options:
+            if self.kind == Kind.TREE and not options.pop("check_input", True):
+                rejects_infinity = False
+            _check_option_names(options)
+            arguments |= options
+        if type(X) not in _PLAIN_TYPES:
+            if is_sparse(X):
+                self._check_sparse(finite.stored_values(X))
+                return method(X, **arguments)
+            if isinstance(X, np.ma.MaskedArray):
+                X = X.data  # scikit-learn ignores the mask.
+
+        rows = X
+        if rejects_infinity or self._has_labels or self._has_huge_thresholds:
+            rows = self._checked(X, options, rejects_infinity=rejects_infinity, allows_nan=allows_nan)
+        try:
+            return method(rows, **arguments)
+        except InputError:
+            # It may be for text in a numeric column, which scikit-learn parses. Looking first would be slow.
+            schema = schema_of(self.model)
+            table = columns.as_table(X, schema, options)
+            if table is None:
+                raise
+        return method(columns.with_numbers(table, schema, self._numbers(table, schema).T), **arguments)
+
+    def _checked(self, X: Any, options: Options, *, rejects_infinity: bool, allows_nan: bool) -> Any:
+        """Return the input for the model, unless the original rejects it or would read other labels."""
+        schema = schema_of(self.model)
+        table = columns.as_table(X, schema, options, converts_lists=self._has_labels)
+        if table is None:
+            if rejects_infinity and not self._has_labels:
+                finite.check_finite(finite.as_numbers(X), allows_nan=allows_nan)
             return X
-        if isinstance(X, np.ma.MaskedArray):
-            X = X.data  # scikit-learn ignores the mask.
-        if self.allows_infinity:
-            return X
-        values = finite.as_numbers(X)
-        finite.check_finite(values, allows_nan=self.allows_nan)
-        is_plain_matrix = values.ndim == 2 and self._is_in_training_order(X)
-        return values if is_plain_matrix else X
+        if self._has_labels:
+            columns.check_labels(table, schema)
+            if not (rejects_infinity or self._has_huge_thresholds):
+                return X
+        numbers = self._numbers(table, schema)
+        if rejects_infinity:
+            finite.check_finite(numbers, allows_nan=allows_nan)
+        if not self._has_labels:
+            return numbers
+        return columns.with_numbers(table, schema, numbers.T) if self._has_huge_thresholds else X
+
+    def _numbers(self, table: Any, schema: Schema) -> Array:
+        """Return a matrix of the table's numeric features."""
+        if schema.categorical_features:
+            table = columns.take(table, columns.numeric_features(schema))
+        dtype = np.float64 if self.kind == Kind.HISTOGRAM else np.float32
+        return finite.as_numbers(table, dtype, by_check_array=self._has_huge_thresholds)
 
     def _check_sparse(self, values: Array) -> None:
         """No tree takes NaN from a sparse matrix for missing. Most reject it, and the rest send it right."""
@@ -112,13 +150,6 @@ class TreeModel(StandIn):
             finite.check_finite(values, allows_nan=False)
         elif values.dtype.kind == "f" and np.isnan(values).any():
             raise finite.nan_error()
-
-    def _is_in_training_order(self, X: Any) -> bool:
-        """If not, the model must see the columns' names."""
-        is_arrow_table = hasattr(type(X), "column_names")
-        names = X.column_names if is_arrow_table else getattr(X, "columns", None)
-        training_names = self.model.feature_names
-        return names is None or training_names is None or tuple(names) == training_names
 
     @in_default_float_mode
     def _through_link(self, scores: Array) -> Array:
@@ -134,6 +165,14 @@ class TreeModel(StandIn):
         return predictions
 
 
+def _check_option_names(options: Options) -> None:
+    if unknown := options.keys() - _OPTIONS:
+        raise TypeError(
+            f"This estimator has no option {min(unknown)!r}. It takes {', '.join(sorted(_OPTIONS))}. "
+            "For the others, call the predict of its `model`."
+        )
+
+
 class CompiledTreeRegressor(Regressor, TreeModel):
     def predict(self, X: Any, **options: Any) -> Array:
         scores = self._raw_scores(X, options)
@@ -147,7 +186,17 @@ class CompiledForestClassifier(Classifier, TreeModel):
     n_outputs_: int
 
     def predict(self, X: Any, **options: Any) -> Array:
-        probabilities = self.predict_proba(X, **options)
+        return self._labels(self._probabilities(X, options))
+
+    def predict_proba(self, X: Any, **options: Any) -> Any:
+        return self._probabilities(X, options)
+
+    @in_default_float_mode
+    def predict_log_proba(self, X: Any, **options: Any) -> Any:
+        probabilities = self._probabilities(X, options)
+        return np.log(probabilities) if self.n_outputs_ == 1 else list(map(np.log, probabilities))
+
+    def _labels(self, probabilities: Any) -> Array:
         if self.n_outputs_ == 1:
             labels: Array = self.classes_.take(probabilities.argmax(axis=1))
             return labels
@@ -156,17 +205,36 @@ class CompiledForestClassifier(Classifier, TreeModel):
             labels[:, target] = classes.take(probabilities[target].argmax(axis=1))
         return labels
 
-    def predict_proba(self, X: Any, **options: Any) -> Any:
+    def _probabilities(self, X: Any, options: Options) -> Any:
         scores = self._raw_scores(X, options)
         if self.n_outputs_ == 1:
             return scores if scores.ndim == 2 else scores[:, None]  # Training may have seen one class.
         ends = np.cumsum([len(classes) for classes in self.classes_])
         return [block.copy() for block in np.split(scores, ends[:-1], axis=1)]
 
-    @in_default_float_mode
-    def predict_log_proba(self, X: Any, **options: Any) -> Any:
-        probabilities = self.predict_proba(X, **options)
-        return np.log(probabilities) if self.n_outputs_ == 1 else list(map(np.log, probabilities))
+
+class OneTree(TreeModel):
+    """A single tree's methods take `check_input`. Without the check, it scores any value."""
+
+    def apply(self, X: Any, check_input: bool = True, **options: Any) -> Array:
+        return super().apply(X, check_input=check_input, **options)
+
+
+class CompiledDecisionTreeRegressor(OneTree, CompiledTreeRegressor):
+    def predict(self, X: Any, check_input: bool = True, **options: Any) -> Array:
+        if not check_input:
+            options["check_input"] = check_input
+        return self._raw_scores(X, options)
+
+
+class CompiledDecisionTreeClassifier(OneTree, CompiledForestClassifier):
+    def predict(self, X: Any, check_input: bool = True, **options: Any) -> Array:
+        return self._labels(self.predict_proba(X, check_input, **options))
+
+    def predict_proba(self, X: Any, check_input: bool = True, **options: Any) -> Any:
+        if not check_input:
+            options["check_input"] = check_input
+        return self._probabilities(X, options)
 
 
 class CompiledBoostingClassifier(Classifier, TreeModel):
@@ -235,7 +303,8 @@ class TreeModelMaker(StandInMaker):
         return [replace(read_source(estimator), options={FOR_STAND_IN: True})]
 
     def make(self, estimator: Any, sources: Sequence[Source], models: Sequence[Model]) -> StandIn:
-        head = from_bytes(sources[0].data).head
+        saved = from_bytes(sources[0].data)
+        head = saved.head
         kind = head.kind
         link_scale = head.link_scale
         if kind is Kind.ISOLATION:
@@ -249,6 +318,15 @@ class TreeModelMaker(StandInMaker):
             allows_nan=takes_nan,
             allows_infinity=takes_nan and kind in (Kind.HISTOGRAM, Kind.ISOLATION),
         )
+        labels = [label for labels in head.labels or () for label in labels]
+        stand_in._has_labels = bool(labels)
+        stand_in._has_fractional_labels = any(isinstance(each, float) and each % 1 for each in labels)
+        thresholds = np.abs(saved.nodes.threshold)
+        is_huge = np.isfinite(thresholds) & (thresholds >= _LARGEST_EXACT_INTEGER)
+        stand_in._has_huge_thresholds = kind is not Kind.HISTOGRAM and bool(is_huge.any())
+        if kind is Kind.BOOSTING:
+            stand_in._leaves_allow_nan = _takes_nan(estimator.estimators_[0, 0], Kind.TREE)
+
         fitted_names = [name for name in vars(estimator) if name.endswith("_") and not name.startswith("_")]
         kept_names = [name for name in fitted_names if name not in _ATTRIBUTES_WITH_ESTIMATORS]
         copy_attributes(estimator, stand_in, [*kept_names, *_FITTED_PROPERTIES])
@@ -258,9 +336,11 @@ class TreeModelMaker(StandInMaker):
 def _stand_in_class(estimator: Any, kind: Kind) -> type[TreeModel]:
     if kind is Kind.ISOLATION:
         return CompiledIsolationForest
+    if kind is Kind.TREE:
+        return CompiledDecisionTreeClassifier if is_classifier(estimator) else CompiledDecisionTreeRegressor
     if not is_classifier(estimator):
         return CompiledTreeRegressor
-    return CompiledForestClassifier if kind in (Kind.TREE, Kind.FOREST) else CompiledBoostingClassifier
+    return CompiledForestClassifier if kind is Kind.FOREST else CompiledBoostingClassifier
 
 
 def _takes_nan(estimator: Any, kind: Kind) -> bool:

@@ -1,16 +1,19 @@
 """Stand-ins for the scikit-learn wrappers of LightGBM and XGBoost.
 
-How a wrapper reads input is in its library's `WrapperRules`, under `importers/`.
+How a wrapper reads input is in its library's `WrapperRules`, under `importers/`. The methods have the
+wrappers' parameters, and also take the options of `Model.predict` in any spelling. They hand on only the
+arguments that differ from the defaults, since a call without options is the quickest.
 """
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from sklearn.base import RegressorMixin
+from sklearn.utils.metaestimators import available_if
 
 from treecomp.errors import InputError
 from treecomp.forest import Array, Schema
@@ -18,8 +21,8 @@ from treecomp.importers import Source, family_table, import_forest, read_source
 from treecomp.importers.families import wrapper_rules_for
 from treecomp.importers.wrappers import InputSettings, WrapperRules, is_overridden
 from treecomp.model import Model
-from treecomp.portable import members_of
 from treecomp.process.float_mode import in_default_float_mode
+from treecomp.process.libraries import is_instance
 from treecomp.sklearn.stand_in import (
     Classifier,
     Regressor,
@@ -27,7 +30,9 @@ from treecomp.sklearn.stand_in import (
     StandInMaker,
     copy_attributes,
     if_original_has_it,
+    schema_of,
 )
+from treecomp.trainer_options import Options
 
 _PREDICTING_METHODS = ("predict", "predict_proba", "decision_function")
 _FITTED_ATTRIBUTES = ("n_features_in_", "feature_names_in_", "classes_", "n_classes_")
@@ -65,7 +70,7 @@ class WrapperMaker(StandInMaker):
         if (importances := _feature_importances(estimator, rules, sources[0])) is not None:
             stand_in.feature_importances_ = importances
         if is_overridden(estimator, "apply", rules.library):
-            stand_in._absent_methods |= {"apply"}
+            stand_in._absent_methods = {"apply"}
         return stand_in
 
 
@@ -76,12 +81,16 @@ def _rules_for(wrapper: object) -> WrapperRules:
 
 
 def _stand_in(estimator: Any, rules: WrapperRules, model: Model) -> CompiledEstimator:
+    classes = _CLASSES[rules.classifier_stand_in]
     if rules.is_classifier(estimator):
-        classifier_class = _CLASSIFIERS[rules.classifier_stand_in]
-        return classifier_class(model, **rules.classifier_parameters(estimator))
+        return classes.classifier(model, **rules.classifier_parameters(estimator))
     if isinstance(estimator, RegressorMixin):
-        return CompiledRegressor(model)
-    return CompiledEstimator(model)
+        return classes.regressor(model)
+    if rules.input_settings(estimator).drops_qid:
+        has_own_score = is_overridden(estimator, "score", rules.library) or callable(estimator.eval_metric)
+        configuration = None if has_own_score else estimator.get_booster().save_config()
+        return CompiledXGBRanker(model, configuration=configuration)
+    return classes.other(model)
 
 
 def _feature_importances(estimator: Any, rules: WrapperRules, source: Source) -> Any:
@@ -95,9 +104,9 @@ def _feature_importances(estimator: Any, rules: WrapperRules, source: Source) ->
 
 
 class CompiledEstimator(StandIn):
-    """For a wrapper that is neither a classifier nor a regressor, such as a ranker."""
+    """What the wrappers' stand-ins share. Older pickles hold a ranker as this class."""
 
-    methods_when_alone = frozenset({"decision_function", "score"})
+    methods_when_alone = frozenset({"decision_function"})
 
     # Older pickles lack these attributes, and so get the defaults. The first two are `InputSettings`.
     _reads_tables = True
@@ -105,41 +114,79 @@ class CompiledEstimator(StandIn):
     _dmatrix_model: Model | None = None  # For the input of `WrapperRules.takes_fallback`.
 
     def predict(self, X: Any, **options: Any) -> Array:
-        """Options are those of `Model.predict`, in our spelling or a trainer's."""
-        if "iteration_range" in options and _ends_at_zero(options["iteration_range"]):
-            del options["iteration_range"]  # XGBoost's wrappers ignore it, whatever its start.
-        model = self.model
-        if self._dmatrix_model is not None and _rules_of(self._schema()).takes_fallback(X):
-            model = self._dmatrix_model
-        # For the usual input, looking for a conversion would take longer than a prediction.
-        is_plain_matrix = type(X) is np.ndarray and X.ndim == 2 and X.dtype.kind != "O"
-        rows = X if is_plain_matrix else self._as_the_wrapper_reads(X)
-        return model.predict(rows, **options)
+        return self._scores(X, options)
 
     @if_original_has_it
     def apply(self, X: Any, iteration_range: Any = None) -> Array:
         """Return the leaf that each row reaches in each tree."""
-        return CompiledEstimator.predict(self, X, pred_leaf=True, iteration_range=iteration_range)
+        return self._scores(X, {"pred_leaf": True, "iteration_range": iteration_range})
+
+    def _scores(self, X: Any, options: Options) -> Array:
+        """Return the model's result for the rows as the wrapper reads them."""
+        model = self.model
+        # For the usual input, looking for a conversion would take longer than a prediction.
+        if type(X) is not np.ndarray or X.ndim != 2 or X.dtype.kind == "O":
+            if self._dmatrix_model is not None and self._takes_fallback(X):
+                model = self._dmatrix_model
+            X = self._as_the_wrapper_reads(X)
+        if not options:
+            return model.predict(X)
+        if "iteration_range" in options and _ends_at_zero(options["iteration_range"]):
+            del options["iteration_range"]  # XGBoost's wrappers ignore it, whatever its start.
+        return model.predict(X, **options)
+
+    def _takes_fallback(self, X: Any) -> bool:
+        is_unknown_table = not self._reads_tables and is_instance(X, "polars", "DataFrame")
+        return is_unknown_table or _rules_of(schema_of(self.model)).takes_fallback(X)
 
     @in_default_float_mode
     def _as_the_wrapper_reads(self, X: Any) -> Any:
         """Convert the input that the wrapper reads differently from `Booster.predict` or `Model.predict`."""
         if isinstance(X, np.ma.MaskedArray):
             X = X.data  # Both trainers ignore the mask.
-        schema = self._schema()
+        schema = schema_of(self.model)
         settings = InputSettings(reads_tables=self._reads_tables, drops_qid=self._drops_qid)
         return _rules_of(schema).convert_input(X, schema, settings)
 
-    def _schema(self) -> Schema:
-        (schema,) = members_of(self.model).schemas
-        return schema
-
 
 class CompiledRegressor(Regressor, CompiledEstimator):
+    """Older pickles hold a regressor of either library as this class."""
+
+
+class CompiledLGBMModel(CompiledEstimator):
+    """`validate_features` is None by default, since False asks for the columns in order and not by name."""
+
+    def predict(
+        self,
+        X: Any,
+        raw_score: bool = False,
+        start_iteration: int = 0,
+        num_iteration: int | None = None,
+        pred_leaf: bool = False,
+        pred_contrib: bool = False,
+        validate_features: bool | None = None,
+        **options: Any,
+    ) -> Array:
+        if raw_score:
+            options["raw_score"] = raw_score
+        if start_iteration:
+            options["start_iteration"] = start_iteration
+        if num_iteration is not None:
+            options["num_iteration"] = num_iteration
+        if pred_leaf:
+            options["pred_leaf"] = pred_leaf
+        if pred_contrib:
+            options["pred_contrib"] = pred_contrib
+        if validate_features is not None:
+            options["validate_features"] = validate_features
+        return self._scores(X, options)
+
+
+class CompiledLGBMRegressor(Regressor, CompiledLGBMModel):
     pass
 
 
-class CompiledLGBMClassifier(Classifier, CompiledEstimator):
+class CompiledLGBMClassifier(Classifier, CompiledLGBMModel):
     """As in `LGBMClassifier`, every method gives raw scores if the objective is a custom one."""
 
     classes_: Array
@@ -148,24 +195,123 @@ class CompiledLGBMClassifier(Classifier, CompiledEstimator):
         super().__init__(model)
         self.custom_objective = custom_objective
 
-    def predict(self, X: Any, **options: Any) -> Array:
-        scores = self.predict_proba(X, **options)
-        return scores if self._gives_model_result(options) else self.classes_.take(scores.argmax(axis=1))
+    def predict(
+        self,
+        X: Any,
+        raw_score: bool = False,
+        start_iteration: int = 0,
+        num_iteration: int | None = None,
+        pred_leaf: bool = False,
+        pred_contrib: bool = False,
+        validate_features: bool | None = None,
+        **options: Any,
+    ) -> Array:
+        scores = self.predict_proba(
+            X,
+            raw_score,
+            start_iteration,
+            num_iteration,
+            pred_leaf,
+            pred_contrib,
+            validate_features,
+            **options,
+        )
+        if raw_score or pred_leaf or pred_contrib or self.custom_objective or _wants_model_result(options):
+            return scores
+        labels: Array = self.classes_.take(scores.argmax(axis=1))
+        return labels
 
     @in_default_float_mode
-    def predict_proba(self, X: Any, **options: Any) -> Array:
-        scores = CompiledEstimator.predict(self, X, **options)
-        return scores if self._gives_model_result(options) else _per_class(scores)
+    def predict_proba(
+        self,
+        X: Any,
+        raw_score: bool = False,
+        start_iteration: int = 0,
+        num_iteration: int | None = None,
+        pred_leaf: bool = False,
+        pred_contrib: bool = False,
+        validate_features: bool | None = None,
+        **options: Any,
+    ) -> Array:
+        scores = CompiledLGBMModel.predict(
+            self,
+            X,
+            raw_score,
+            start_iteration,
+            num_iteration,
+            pred_leaf,
+            pred_contrib,
+            validate_features,
+            **options,
+        )
+        if raw_score or pred_leaf or pred_contrib or self.custom_objective or _wants_model_result(options):
+            return scores
+        return _per_class(scores)
 
     @if_original_has_it  # Older releases of LightGBM have none.
-    def decision_function(self, X: Any, **options: Any) -> Array:
-        return CompiledEstimator.predict(self, X, raw_score=True, **options)
+    def decision_function(
+        self,
+        X: Any,
+        *,
+        start_iteration: int = 0,
+        num_iteration: int | None = None,
+        validate_features: bool | None = None,
+        **options: Any,
+    ) -> Array:
+        return CompiledLGBMModel.predict(
+            self, X, True, start_iteration, num_iteration, validate_features=validate_features, **options
+        )
 
-    def _gives_model_result(self, options: dict[str, Any]) -> bool:
-        return self.custom_objective or _wants_model_result(options)
+
+class CompiledXGBModel(CompiledEstimator):
+    def predict(
+        self,
+        X: Any,
+        output_margin: bool = False,
+        validate_features: bool = True,
+        base_margin: Any = None,
+        iteration_range: Any = None,
+        **options: Any,
+    ) -> Array:
+        if output_margin:
+            options["output_margin"] = output_margin
+        if not validate_features:
+            options["validate_features"] = validate_features
+        if base_margin is not None:
+            options["base_margin"] = base_margin
+        if iteration_range is not None:
+            options["iteration_range"] = iteration_range
+        return self._scores(X, options)
 
 
-class CompiledXGBClassifier(Classifier, CompiledEstimator):
+class CompiledXGBRegressor(Regressor, CompiledXGBModel):
+    pass
+
+
+class CompiledXGBRanker(CompiledXGBModel):
+    """`configuration` is the Booster's, and names the metric. It is None if the user's own code scores."""
+
+    def __init__(self, model: Model, *, configuration: str | None) -> None:
+        super().__init__(model)
+        self._configuration = configuration
+
+    @available_if(lambda ranker: ranker._configuration is not None)  # type: ignore[untyped-decorator]
+    def score(self, X: Any, y: Any) -> float:
+        """Return the last of the ranker's metrics, for all its trees. XGBoost computes it."""
+        import xgboost
+
+        if not (is_instance(X, "pandas", "DataFrame") and "qid" in X):
+            raise InputError("A ranker's score needs the queries. Pass a pandas frame with a column 'qid'.")
+        model = self._dmatrix_model or self.model
+        margins = model.predict(X.drop(columns="qid"), raw_score=True, num_iteration=model.n_iterations)
+        # A Booster without trees predicts the base margins.
+        matrix = xgboost.DMatrix(np.zeros((len(X), 1)), y, qid=X["qid"], base_margin=margins)
+        booster = xgboost.Booster(cache=[matrix])
+        booster.load_config(self._configuration)  # type: ignore[arg-type]
+        return float(booster.eval(matrix).rpartition(":")[2])
+
+
+class CompiledXGBClassifier(Classifier, CompiledXGBModel):
     """`predicts_class` is true for multi:softmax, whose model gives a class and not probabilities."""
 
     classes_: Array
@@ -175,9 +321,19 @@ class CompiledXGBClassifier(Classifier, CompiledEstimator):
         super().__init__(model)
         self.predicts_class = predicts_class
 
-    def predict(self, X: Any, **options: Any) -> Array:
-        scores = CompiledEstimator.predict(self, X, **options)
-        if _wants_model_result(options):
+    def predict(
+        self,
+        X: Any,
+        output_margin: bool = False,
+        validate_features: bool = True,
+        base_margin: Any = None,
+        iteration_range: Any = None,
+        **options: Any,
+    ) -> Array:
+        scores = CompiledXGBModel.predict(
+            self, X, output_margin, validate_features, base_margin, iteration_range, **options
+        )
+        if output_margin or _wants_model_result(options):
             return scores
         if scores.ndim == 1:
             return scores.astype(np.int32) if self.predicts_class else np.where(scores > 0.5, 1, 0)
@@ -185,22 +341,42 @@ class CompiledXGBClassifier(Classifier, CompiledEstimator):
         return np.where(scores > 0.5, 1.0, 0.0) if self.n_classes_ == 2 else scores.argmax(axis=1)
 
     @in_default_float_mode
-    def predict_proba(self, X: Any, **options: Any) -> Array:
-        if _wants_model_result(options):
-            return CompiledEstimator.predict(self, X, **options)
-        if not self.predicts_class:
-            return _per_class(CompiledEstimator.predict(self, X, **options))
+    def predict_proba(
+        self,
+        X: Any,
+        validate_features: bool = True,
+        base_margin: Any = None,
+        iteration_range: Any = None,
+        **options: Any,
+    ) -> Array:
+        wants_model_result = _wants_model_result(options)
+        needs_softmax = self.predicts_class and not wants_model_result
+        if needs_softmax:
+            options = {name: value for name, value in options.items() if name not in _RAW_SCORE_SPELLINGS}
+        output_margin = options.pop("output_margin", needs_softmax)
+        scores = CompiledXGBModel.predict(
+            self, X, output_margin, validate_features, base_margin, iteration_range, **options
+        )
+        if not needs_softmax:
+            return scores if wants_model_result else _per_class(scores)
         # XGBoost's wrapper takes SciPy's softmax of the raw scores. These are its steps.
-        others = {name: value for name, value in options.items() if name not in _RAW_SCORE_SPELLINGS}
-        scores = CompiledEstimator.predict(self, X, raw_score=True, **others)
         powers: Array = np.exp(scores - scores.max(axis=1, keepdims=True))
         powers /= powers.sum(axis=1, keepdims=True)
         return powers
 
 
+class _StandInClasses(NamedTuple):
+    classifier: type[CompiledEstimator]
+    regressor: type[CompiledEstimator]
+    other: type[CompiledEstimator]
+
+
 # By `WrapperRules.classifier_stand_in`.
-_CLASSIFIERS: dict[str, type[CompiledEstimator]] = {
-    classifier.__name__: classifier for classifier in (CompiledLGBMClassifier, CompiledXGBClassifier)
+_CLASSES = {
+    "CompiledLGBMClassifier": _StandInClasses(
+        CompiledLGBMClassifier, CompiledLGBMRegressor, CompiledLGBMModel
+    ),
+    "CompiledXGBClassifier": _StandInClasses(CompiledXGBClassifier, CompiledXGBRegressor, CompiledXGBModel),
 }
 
 
@@ -215,7 +391,7 @@ def _per_class(probabilities: Array) -> Array:
     return np.column_stack([1 - probabilities, probabilities]) if probabilities.ndim == 1 else probabilities
 
 
-def _wants_model_result(options: dict[str, Any]) -> bool:
+def _wants_model_result(options: Options) -> bool:
     """Whether a classifier is asked for raw scores, leaf numbers or SHAP values, and so for no classes."""
     if not options:
         return False
