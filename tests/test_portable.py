@@ -10,6 +10,7 @@ import cloudpickle
 import joblib
 import lightgbm
 import pytest
+import skops.io
 
 import treecomp
 from tests.support.forests import RandomModel, Recipe, assert_same_bits
@@ -125,12 +126,20 @@ def through_reused_buffer(model):
     return arrived
 
 
+def through_skops(compiled):
+    data = skops.io.dumps(compiled)
+    (name,) = skops.io.get_untrusted_types(data=data)
+    assert name in ("treecomp.model.Model", "treecomp.ensemble.Ensemble")
+    return skops.io.loads(data, trusted=[name])
+
+
 WAYS = {
     "protocol 2": lambda model: pickle.loads(pickle.dumps(model, 2)),
     "protocol 5": lambda model: pickle.loads(pickle.dumps(model, 5)),
     "out of band": through_reused_buffer,
     "cloudpickle": lambda model: cloudpickle.loads(cloudpickle.dumps(model)),
     "joblib": through_joblib,
+    "skops": through_skops,
     "deepcopy": copy.deepcopy,
 }
 
@@ -144,6 +153,12 @@ def test_a_model_survives_pickling(way, target, monkeypatch):
     arrived = WAYS[way](model)
     check(arrived)
     assert (arrived.origin == "artifact") == (target == "native")
+
+
+def test_an_ensemble_survives_skops():
+    arrived = through_skops(treecomp.compile_many({"north": TEXT, 5: TEXT}))
+    assert arrived.names == ("north", 5)
+    assert_same_bits(arrived.predict(ROWS, raw_score=True)[:, 1], WANT)
 
 
 def test_a_model_that_arrives_again_is_not_linked_again(monkeypatch):

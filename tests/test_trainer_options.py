@@ -166,6 +166,7 @@ def test_every_option_of_the_installed_trainers_is_known_and_its_default_accepte
         ({"pred_interactions": True}, "Ask the trainer"),
         ({"pred_early_stop": True}, "num_iteration"),
         ({"training": True}, "Leave it out"),
+        ({"task_type": "GPU"}, "runs on the CPU"),
         ({"ntree_limit": 2}, "iteration_range"),
     ],
     ids=lambda value: " ".join(value) if isinstance(value, dict) else "",

@@ -4,6 +4,7 @@ import pickle
 
 import catboost
 import numpy as np
+import pandas as pd
 import pytest
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.ensemble import RandomForestClassifier, StackingClassifier, VotingRegressor
@@ -59,6 +60,28 @@ def test_score(kind):
         cases.targets(signal)[cases.KINDS[kind].get("target", "number")],
     )
     assert treecomp.sklearn.compile(live).score(rows, target) == live.score(rows, target)
+
+
+@pytest.mark.parametrize("classes", [[0.0, 2.5], [0.1, 0.2, 0.3], [False, True], ["a", "b", "c"]])
+def test_score_with_any_classes(classes):
+    frame, signal = cases.sample(0, 100)
+    rows = frame[cases.NUMBERS]
+    target = np.take(classes, signal.argsort().argsort() * len(classes) // len(rows))
+    live = classifier().fit(rows, target)
+    stand_in = treecomp.sklearn.compile(live)
+    for y in (target, target.tolist(), pd.DataFrame(target)):
+        assert stand_in.score(rows, y) == live.score(rows, y)
+    with pytest.raises(treecomp.InputError, match="needs 100 true values"):
+        stand_in.score(rows)
+    with pytest.raises(treecomp.InputError, match="Convert y to those classes"):
+        stand_in.score(rows, np.zeros(100, int if "a" in classes else str))
+
+
+@pytest.mark.parametrize("kind", [kind for kind, settings in cases.KINDS.items() if "target" in settings])
+def test_the_exponent_is_of_the_first_output(kind):
+    live, rows = trained(kind)
+    found = treecomp.sklearn.compile(live).predict(rows, "Exponent")
+    assert_same_answers(found, live.predict(rows, "Exponent"), cases.raw_scores(live, rows))
 
 
 def test_catboosts_options():

@@ -19,6 +19,7 @@ from sklearn import (
 from sklearn.base import BaseEstimator, clone
 from sklearn.experimental import enable_iterative_imputer  # noqa: F401
 from sklearn.impute import IterativeImputer
+from sklearn.inspection import partial_dependence
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, StandardScaler
@@ -131,6 +132,33 @@ def test_frozen_models_and_thresholds(name):
     assert_compiles(calibration.CalibratedClassifierCV(frozen).fit(ROWS, TWO))
     assert_compiles(model_selection.FixedThresholdClassifier(frozen, threshold=0.6).fit(ROWS, TWO))
     assert_compiles(model_selection.TunedThresholdClassifierCV(frozen, cv=2, thresholds=5).fit(ROWS, TWO))
+
+
+@pytest.mark.parametrize("name", ["forest", "hist-binary"])
+def test_partial_dependence_is_by_the_brute_method(name):
+    original = fitted(name)
+    compiled = treecomp.sklearn.compile(original)
+
+    def averages(estimator, **options):
+        return partial_dependence(estimator, ROWS, [1], grid_resolution=4, **options)["average"]
+
+    assert_same_results(averages(compiled), averages(original, method="brute"))
+    assert (averages(compiled) != averages(original)).any()
+    with pytest.raises(ValueError, match="Try using method='brute'"):
+        averages(compiled, method="recursion")
+
+
+def test_fitting_a_compiled_pipeline_fails_only_after_its_other_steps_have_changed():
+    original = make_pipeline(StandardScaler(), clone(TREE)).fit(ROWS, SIGNAL)
+    compiled = treecomp.sklearn.compile(original)
+    with pytest.raises(treecomp.InputError, match="cannot be fitted.*earlier steps"):
+        compiled.fit(ROWS + 1, SIGNAL)
+    assert (compiled.predict(ROWS) != original.predict(ROWS)).any()
+
+
+def test_fitting_a_search_again_leaves_nothing_compiled():
+    compiled = treecomp.sklearn.compile(model_selection.GridSearchCV(TREE, {}, cv=2).fit(ROWS, SIGNAL))
+    assert type(compiled.fit(ROWS, SIGNAL).best_estimator_) is DecisionTreeRegressor
 
 
 def test_the_copy_shares_nothing_that_can_change():

@@ -34,6 +34,7 @@ _FITTED_ATTRIBUTES = (
     "best_score_",
     "learning_rate_",
 )
+_TYPES_READ_IN_BULK = "?fd" + np.typecodes["AllInteger"]
 # What CatBoost takes for a missing number, besides "nan" itself. The last is how pandas.NA is written.
 _WORDS_FOR_NAN = {
     *("", "-", "NA", "Na", "na", "N/A", "n/a", "#N/A", "#N/A N/A", "#NA", "NULL", "Null", "null"),
@@ -49,6 +50,7 @@ class CompiledCatBoost(StandIn):
     """
 
     classes_: Array
+    _ignores_masks = True  # Older pickles lack it, and so get the default.
 
     def __init__(
         self,
@@ -89,7 +91,7 @@ class CompiledCatBoost(StandIn):
         if task_type != "CPU":
             options["task_type"] = task_type
         if isinstance(data, np.ma.MaskedArray):
-            data = data.data  # CatBoost ignores the mask.
+            data = self._as_catboost_reads(data)
         try:
             scores = self.model.predict(data, raw_score=True, **options)
         except InputError:
@@ -100,6 +102,17 @@ class CompiledCatBoost(StandIn):
             scores = self.model.predict(parsed, raw_score=True, **options)
         results = scores if prediction_type == "RawFormulaVal" else self._convert(scores, prediction_type)
         return results[0] if len(results) == 1 and _has_one_axis(data) else results
+
+    def _as_catboost_reads(self, data: np.ma.MaskedArray[Any, Any]) -> Any:
+        """CatBoost ignores a mask, unless it reads a matrix value by value. Masked values are then NaN."""
+        if data.ndim == 2 and not (data.dtype.isnative and data.dtype.char in _TYPES_READ_IN_BULK):
+            return data
+        if not self._ignores_masks and data.mask.any():
+            raise InputError(
+                "This model is from a release of CatBoost that heeds a mask only in some layouts of memory. "
+                "Pass the array's filled(numpy.nan), or its data."
+            )
+        return data.data
 
     @in_default_float_mode
     def _convert(self, scores: Array, prediction_type: str) -> Any:
@@ -118,7 +131,7 @@ class CompiledCatBoost(StandIn):
                 totals = powers.sum(axis=1, keepdims=True)
                 return powers / totals if prediction_type == "Probability" else shifted - np.log(totals)
             case "Exponent":
-                return np.exp(scores)
+                return np.exp(scores if scores.ndim == 1 else scores[:, :1])  # CatBoost drops the others.
             case "RMSEWithUncertainty" if scores.shape[1:] == (2,):
                 return np.column_stack([scores[:, 0], np.exp(2 * scores[:, 1])])
         raise InputError(
@@ -248,6 +261,7 @@ class CatboostMaker(StandInMaker):
             class_border=_logit(threshold),
             has_score=not is_overridden(estimator, "score", live.LIBRARY),
         )
+        stand_in._ignores_masks = _ignores_masks()
         copy_attributes(estimator, stand_in, _FITTED_ATTRIBUTES)
         return stand_in
 
@@ -261,6 +275,13 @@ def _stand_in_class(estimator: object) -> type[CompiledCatBoost]:
     return CompiledCatBoostRanker if is_ranker else CompiledCatBoost
 
 
+def _ignores_masks() -> bool:
+    """Return whether the installed CatBoost does so for any layout of a matrix of floats."""
+    from catboost import Pool
+
+    return not np.isnan(Pool(np.ma.array(np.zeros((2, 2)), mask=True), thread_count=1).get_features()).any()
+
+
 def _targets(y: Any, predictions: Array) -> Array:
     """Return `y` in the shape of the predictions."""
     if y is None or np.size(y) != predictions.size:
@@ -270,6 +291,8 @@ def _targets(y: Any, predictions: Array) -> Array:
 
 def _with_text_parsed(data: Any, schema: Schema, options: Options) -> Any:
     """Return the columns, with numbers for the numeric features' text. Return None if it is no table."""
+    if isinstance(data, np.ma.MaskedArray):
+        return None
     if is_instance(data, "pandas", "Series"):
         data = data.to_frame().T
     elif isinstance(data, list | np.ndarray) and len(data) and _has_one_axis(data):

@@ -8,6 +8,7 @@ from contextlib import suppress
 from copy import deepcopy
 from typing import Any, ClassVar, NoReturn, Self, TypeVar
 
+import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.utils.metadata_routing import MetadataRequest
 from sklearn.utils.metaestimators import available_if
@@ -71,7 +72,10 @@ class StandIn(MirroredTags, BaseEstimator):  # type: ignore[misc]
 
     def fit(self, X: object, y: object = None, sample_weight: object = None, **options: object) -> NoReturn:
         # Doing nothing would let a Pipeline refit its other steps under trees that stay as they were.
-        raise InputError("A compiled estimator cannot be fitted. Fit the original, and compile it again.")
+        raise InputError(
+            "A compiled estimator cannot be fitted. If it is in a Pipeline, the earlier steps have just been "
+            "fitted again, so discard that Pipeline. Fit the original, and compile it again."
+        )
 
     def __sklearn_is_fitted__(self) -> bool:
         return True
@@ -116,7 +120,16 @@ def copy_attributes(original: object, stand_in: StandIn, names: Iterable[str]) -
     """Copy those that the original has."""
     for name in names:
         with suppress(AttributeError):
-            setattr(stand_in, name, deepcopy(getattr(original, name)))
+            setattr(stand_in, name, _plain_copy(getattr(original, name)))
+
+
+def _plain_copy(value: Any) -> Any:
+    """Return a deep copy that skops can load without trusting further types."""
+    if isinstance(value, dict):  # Such as an OrderedDict.
+        return {key: _plain_copy(part) for key, part in value.items()}
+    if isinstance(value, np.ndarray) and value.ndim == 0:  # CatBoost's way to say None.
+        return value.item()
+    return deepcopy(value)
 
 
 def mirror(original: Any, stand_in: StandIn, *, is_alone: bool) -> None:
