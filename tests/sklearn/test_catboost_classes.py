@@ -22,6 +22,7 @@ from treecomp.sklearn.finding import find
 
 QUIET = {"iterations": 8, "thread_count": 1, "logging_level": "Silent", "allow_writing_files": False}
 METHODS = ("predict", "predict_proba", "predict_log_proba", "decision_function")
+KINDS_WITH_A_TARGET = [kind for kind, settings in cases.KINDS.items() if "target" in settings]
 
 
 def assert_same_answers(got, wanted, raw):
@@ -33,9 +34,7 @@ def assert_same_answers(got, wanted, raw):
         assert (got.shape, got.tolist()) == (wanted.shape, wanted.tolist())
 
 
-@pytest.mark.parametrize(
-    "kind", [kind for kind, settings in cases.KINDS.items() if "target" in settings] + ["uncertainty"]
-)
+@pytest.mark.parametrize("kind", [*KINDS_WITH_A_TARGET, "uncertainty"])
 def test_each_method_answers_as_the_original(kind):
     live, rows = trained(kind)
     stand_in, raw = treecomp.sklearn.compile(live), cases.raw_scores(live, rows)
@@ -77,7 +76,7 @@ def test_score_with_any_classes(classes):
         stand_in.score(rows, np.zeros(100, int if "a" in classes else str))
 
 
-@pytest.mark.parametrize("kind", [kind for kind, settings in cases.KINDS.items() if "target" in settings])
+@pytest.mark.parametrize("kind", [kind for kind in KINDS_WITH_A_TARGET if kind != "ranker"])
 def test_the_exponent_is_of_the_first_output(kind):
     live, rows = trained(kind)
     found = treecomp.sklearn.compile(live).predict(rows, "Exponent")

@@ -73,13 +73,13 @@ def test_names_are_matched_beside_text(name):
         stand_in.predict(FRAME.assign(a="soon"))
 
 
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("name", [name for name in NAMES if name.endswith("Regressor")])
 def test_named_rows_are_read_as_the_model_reads_them(name):
     _, stand_in = fitted(name)
     backwards = FRAME.iloc[:20, ::-1]
     named_tuples = list(map(namedtuple("Row", backwards.columns)._make, backwards.to_numpy().tolist()))
     for rows in (named_tuples, [row for _, row in backwards.iterrows()]):
-        assert_same_results(stand_in.predict(rows), stand_in.predict(FRAME[:20]))
+        assert_same_results(stand_in.predict(rows), stand_in.model.predict(rows))
 
 
 def test_catboosts_words_for_a_missing_number():

@@ -11,7 +11,7 @@ from scipy.special import expit
 from sklearn.utils.metaestimators import available_if
 
 from treecomp.errors import InputError
-from treecomp.forest import Array, Link, Schema
+from treecomp.forest import Array, Link
 from treecomp.importers import Source, read_source
 from treecomp.importers.catboost import live, metadata
 from treecomp.importers.wrappers import is_overridden
@@ -20,7 +20,7 @@ from treecomp.model import Model
 from treecomp.process.float_mode import in_default_float_mode
 from treecomp.process.libraries import is_instance
 from treecomp.sklearn import columns, finite
-from treecomp.sklearn.stand_in import Classifier, Regressor, StandIn, StandInMaker, copy_attributes, schema_of
+from treecomp.sklearn.stand_in import Classifier, Regressor, StandIn, StandInMaker, copy_attributes
 from treecomp.trainer_options import Options
 
 _PREDICTING_METHODS = ("predict", "predict_proba", "predict_log_proba")
@@ -96,7 +96,7 @@ class CompiledCatBoost(StandIn):
             scores = self.model.predict(data, raw_score=True, **options)
         except InputError:
             # It may be for text in a numeric column, which CatBoost parses. Looking first would be slow.
-            parsed = _with_text_parsed(data, schema_of(self.model), options)
+            parsed = _with_text_parsed(data, self.model, options)
             if parsed is None:
                 raise
             scores = self.model.predict(parsed, raw_score=True, **options)
@@ -289,7 +289,7 @@ def _targets(y: Any, predictions: Array) -> Array:
     return np.array(y).reshape(predictions.shape)
 
 
-def _with_text_parsed(data: Any, schema: Schema, options: Options) -> Any:
+def _with_text_parsed(data: Any, model: Model, options: Options) -> Any:
     """Return the columns, with numbers for the numeric features' text. Return None if it is no table."""
     if isinstance(data, np.ma.MaskedArray):
         return None
@@ -297,11 +297,11 @@ def _with_text_parsed(data: Any, schema: Schema, options: Options) -> Any:
         data = data.to_frame().T
     elif isinstance(data, list | np.ndarray) and len(data) and _has_one_axis(data):
         data = [data]
-    table = columns.as_table(data, schema, options)
+    table = columns.as_table(data, model, options)
     if table is None:
         return None
-    numeric_columns = (columns.take(table, feature) for feature in columns.numeric_features(schema))
-    return columns.with_numbers(table, schema, map(_parsed, numeric_columns))
+    numeric_columns = (columns.column_of(table, feature) for feature in columns.numeric_features(model))
+    return columns.with_numbers(table, model, map(_parsed, numeric_columns))
 
 
 def _parsed(column: Any) -> Array:

@@ -5,75 +5,93 @@ A *table* is a frame or a matrix that has just the model's columns, in the model
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
 from treecomp.errors import InputError
-from treecomp.forest import Array, Schema
+from treecomp.forest import Array
 from treecomp.inputs.labels import LabelError, Labels, codebook_of, is_missing, is_number
 from treecomp.inputs.names import match_columns
+from treecomp.model import Model
 from treecomp.process.libraries import is_instance
+from treecomp.sklearn.stand_in import schema_of
 from treecomp.trainer_options import Options
 
 _FRAMES = (("pandas", "DataFrame"), ("polars", "DataFrame"), ("pyarrow", "Table"), ("pyarrow", "RecordBatch"))
 
 
-def as_table(X: Any, schema: Schema, options: Options, *, converts_lists: bool = True) -> Any:
-    """Return a table, or None for what only the model can read: named rows, or rows of the wrong shape.
-
-    `options` are those of the call. Without `converts_lists`, rows that have no names come back as they are.
-    """
-    if not isinstance(X, np.ndarray | list | dict) and any(is_instance(X, *frame) for frame in _FRAMES):
-        names = tuple(X.column_names if _is_arrow_table(X) else np.asarray(X.columns).tolist())
-        if names == schema.feature_names:
-            return X
-        positions = list(match_columns(list(map(str, names)), schema, options.get("columns", "name")))
-        return X if positions == list(range(len(names))) else take(X, positions)
+def as_table(X: Any, model: Model, options: Options) -> Any:
+    """Return a table, or None for what only the model can read: named rows, or rows of the wrong shape."""
     if isinstance(X, list | tuple):
-        one_of_each_class = dict(zip(map(type, X), X, strict=True)).values()
-        if not X or any(map(_has_names, one_of_each_class)):
+        if has_named_rows(X):
             return None
-    elif _has_names(X):
+    elif isinstance(X, dict):
         return None
-    if not converts_lists:
-        return X
+    elif _has_names(X):
+        if not any(is_instance(X, *frame) for frame in _FRAMES):
+            return None
+        positions = find_columns(X, model, options)
+        return X if positions is None else take(X, positions)
     try:
         matrix = np.asarray(X, None if isinstance(X, np.ndarray) else object)  # Each value keeps its type.
     except ValueError:
         return None
-    return matrix if matrix.shape[1:] == (schema.feature_count,) else None
+    return matrix if matrix.shape[1:] == (model.n_features,) else None
 
 
-def take(table: Any, positions: int | list[int]) -> Any:
-    """Return one column, or a frame or matrix of several."""
-    if _is_arrow_table(table):
-        return table.column(positions) if isinstance(positions, int) else table.select(positions)
-    return getattr(table, "iloc", table)[:, positions]
+def find_columns(X: Any, model: Model, options: Options) -> list[int] | None:
+    """Return the position of each feature in a frame, or None if its columns can stay as they are."""
+    names = X.column_names if _is_arrow_table(X) else getattr(X, "columns", None)
+    if names is None or (names := tuple(names)) == model.feature_names:
+        return None
+    positions = list(match_columns(list(map(str, names)), schema_of(model), options.get("columns", "name")))
+    return None if positions == list(range(len(names))) else positions
 
 
-def numeric_features(schema: Schema) -> list[int]:
+def has_named_rows(rows: Sequence[Any]) -> bool:
+    """Return whether any row has names. One of each class tells."""
+    examples = dict(zip(map(type, rows), rows, strict=True))
+    return any(map(_has_names, examples.values()))
+
+
+def take(table: Any, positions: list[int]) -> Any:
+    """Return a frame or a matrix of these columns."""
+    return table.select(positions) if _is_arrow_table(table) else getattr(table, "iloc", table)[:, positions]
+
+
+def column_of(table: Any, position: int) -> Any:
+    """Return one column, by the quickest way of pandas, polars or Arrow."""
+    for name in ("_get_column_array", "to_series", "column"):
+        if hasattr(type(table), name):
+            return getattr(table, name)(position)
+    return getattr(table, "iloc", table)[:, position]
+
+
+def numeric_features(model: Model) -> list[int]:
     """Return the features that have no labels."""
-    return sorted(set(range(schema.feature_count)).difference(schema.categorical_features))
+    return sorted(set(range(model.n_features)).difference(schema_of(model).categorical_features))
 
 
-def with_numbers(table: Any, schema: Schema, numbers: Iterable[Array]) -> dict[object, Array]:
+def with_numbers(table: Any, model: Model, numbers: Iterable[Array]) -> dict[object, Array]:
     """Return a dict of the table's columns, with `numbers` in the place of the numeric features' own."""
-    columns = {feature: np.asarray(take(table, feature)) for feature in schema.categorical_features}
-    columns.update(zip(numeric_features(schema), numbers, strict=True))
+    schema = schema_of(model)
+    columns = {feature: np.asarray(column_of(table, feature)) for feature in schema.categorical_features}
+    columns.update(zip(numeric_features(model), numbers, strict=True))
     keys = schema.feature_names or range(schema.feature_count)
     return {key: columns[feature] for feature, key in enumerate(keys)}
 
 
-def check_labels(table: Any, schema: Schema) -> None:
+def check_labels(table: Any, model: Model) -> None:
     """Refuse a value that the model would take for a label, and scikit-learn for one that it has not seen."""
+    schema = schema_of(model)
     # From these, scikit-learn refuses a column of numbers for labels that are text. The model then answers.
     keeps_types = isinstance(table, np.ndarray) or hasattr(table, "iloc")
     for feature, labels in enumerate(schema.category_labels or ()):
         if not labels:
             continue
-        column = take(table, feature)
+        column = column_of(table, feature)
         values = np.asarray(column.unique() if len(column) > 1 and hasattr(column, "unique") else column)
         if keeps_types and values.dtype.kind in "biuf" and isinstance(labels[0], str):
             continue
@@ -102,5 +120,5 @@ def _is_arrow_table(frame: Any) -> bool:
 
 
 def _has_names(data: Any) -> bool:
-    """Whether it is a dict, a Series, a named tuple, or a frame of some other library."""
+    """Whether it is a dict, a Series, a named tuple, or a frame."""
     return hasattr(data, "keys") or hasattr(data, "_fields") or hasattr(data, "columns")

@@ -15,7 +15,7 @@ from scipy.special import expit
 from sklearn.base import is_classifier
 
 from treecomp.errors import InputError
-from treecomp.forest import Array, Link, Schema
+from treecomp.forest import Array, Link
 from treecomp.importers import Source, read_source
 from treecomp.importers.sklearn.estimators import is_fitted, kind_of
 from treecomp.importers.sklearn.model import FOR_STAND_IN
@@ -31,7 +31,6 @@ from treecomp.sklearn.stand_in import (
     StandInMaker,
     copy_attributes,
     if_original_has_it,
-    schema_of,
 )
 from treecomp.sklearn.tags import allows_nan
 from treecomp.trainer_options import Options
@@ -105,44 +104,45 @@ class TreeModel(StandIn):
             if isinstance(X, np.ma.MaskedArray):
                 X = X.data  # scikit-learn ignores the mask.
 
-        rows = X
-        if rejects_infinity or self._has_labels or self._has_huge_thresholds:
-            rows = self._checked(X, options, rejects_infinity=rejects_infinity, allows_nan=allows_nan)
-        try:
-            return method(rows, **arguments)
-        except InputError:
-            # It may be for text in a numeric column, which scikit-learn parses. Looking first would be slow.
-            schema = schema_of(self.model)
-            table = columns.as_table(X, schema, options)
-            if table is None:
-                raise
-        return method(columns.with_numbers(table, schema, self._numbers(table, schema).T), **arguments)
+        table = None
+        if self._has_labels or self._has_huge_thresholds:
+            table = columns.as_table(X, self.model, options)
+        if table is not None:
+            columns.check_labels(table, self.model)
+        if table is None or not self._has_huge_thresholds:
+            try:
+                return method(
+                    self._checked(X, table, options, allows_nan) if rejects_infinity else X, **arguments
+                )
+            except InputError:
+                # The cause may be numerals as text, or an extra column. Looking for those first is slow.
+                table = columns.as_table(X, self.model, options)
+                if table is None:
+                    raise
 
-    def _checked(self, X: Any, options: Options, *, rejects_infinity: bool, allows_nan: bool) -> Any:
-        """Return the input for the model, unless the original rejects it or would read other labels."""
-        schema = schema_of(self.model)
-        table = columns.as_table(X, schema, options, converts_lists=self._has_labels)
-        if table is None:
-            if rejects_infinity and not self._has_labels:
-                finite.check_finite(finite.as_numbers(X), allows_nan=allows_nan)
-            return X
-        if self._has_labels:
-            columns.check_labels(table, schema)
-            if not (rejects_infinity or self._has_huge_thresholds):
-                return X
-        numbers = self._numbers(table, schema)
+        numbers = self._numbers(table)
         if rejects_infinity:
             finite.check_finite(numbers, allows_nan=allows_nan)
-        if not self._has_labels:
-            return numbers
-        return columns.with_numbers(table, schema, numbers.T) if self._has_huge_thresholds else X
+        return method(columns.with_numbers(table, self.model, numbers.T), **arguments)
 
-    def _numbers(self, table: Any, schema: Schema) -> Array:
+    def _checked(self, X: Any, table: Any, options: Options, allows_nan: bool) -> Any:
+        """Return the input for the model, unless the original rejects its values."""
+        if self._has_labels:
+            if table is not None:
+                finite.check_finite(self._numbers(table), allows_nan=allows_nan)
+            return X
+        numbers = finite.as_numbers(X)
+        finite.check_finite(numbers, allows_nan=allows_nan)
+        if numbers.ndim != 2 or (isinstance(X, list | tuple) and columns.has_named_rows(X)):
+            return X
+        positions = columns.find_columns(X, self.model, options)
+        return numbers if positions is None else numbers[:, positions]
+
+    def _numbers(self, table: Any) -> Array:
         """Return a matrix of the table's numeric features."""
-        if schema.categorical_features:
-            table = columns.take(table, columns.numeric_features(schema))
+        numeric_columns = columns.take(table, columns.numeric_features(self.model))
         dtype = np.float64 if self.kind == Kind.HISTOGRAM else np.float32
-        return finite.as_numbers(table, dtype, by_check_array=self._has_huge_thresholds)
+        return finite.as_numbers(numeric_columns, dtype, by_check_array=self._has_huge_thresholds)
 
     def _check_sparse(self, values: Array) -> None:
         """No tree takes NaN from a sparse matrix for missing. Most reject it, and the rest send it right."""
