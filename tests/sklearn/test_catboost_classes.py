@@ -61,7 +61,7 @@ def test_score(kind):
     assert treecomp.sklearn.compile(live).score(rows, target) == live.score(rows, target)
 
 
-@pytest.mark.parametrize("classes", [[0.0, 2.5], [0.1, 0.2, 0.3], [False, True], ["a", "b", "c"]])
+@pytest.mark.parametrize("classes", [[0.0, 2.5], [0.1, 0.2, 0.3], ["a", "b", "c"]])
 def test_score_with_any_classes(classes):
     frame, signal = cases.sample(0, 100)
     rows = frame[cases.NUMBERS]

@@ -24,7 +24,7 @@ def _routing():
 @pytest.mark.parametrize("name", [name for name in CLASSES if name != "IsolationForest"])  # It is a router.
 def test_the_default_requests(name):
     original, stand_in = fitted(name)
-    assert repr(stand_in.get_metadata_routing()) == repr(get_routing_for_object(original))
+    assert repr(get_routing_for_object(stand_in)) == repr(get_routing_for_object(original))
     setters = {each for each in dir(original) if each.startswith("set_") and each.endswith("_request")}
     assert setters <= set(dir(stand_in))
 

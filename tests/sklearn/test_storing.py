@@ -56,7 +56,8 @@ def test_pickles_of_release_0_2():
             with np.errstate(divide="ignore"):
                 got = getattr(stand_in, method)(values)
             if "proba" in method or method in ("score_samples", "decision_function"):
-                np.testing.assert_array_max_ulp(got, wanted, 4)  # NumPy's `exp` differs between CPUs.
+                # NumPy's `exp` differs in its last bit between CPUs and releases.
+                np.testing.assert_allclose(got, wanted, rtol=0, atol=2 * np.finfo(wanted.dtype).eps)
             else:
                 assert_same_results(got, wanted)
         assert not stand_in.get_metadata_routing().consumes("predict", ["base_margin"])
