@@ -151,7 +151,7 @@ def test_partial_dependence_is_by_the_brute_method(name):
 def test_fitting_a_compiled_pipeline_fails_only_after_its_other_steps_have_changed():
     original = make_pipeline(StandardScaler(), clone(TREE)).fit(ROWS, SIGNAL)
     compiled = treecomp.sklearn.compile(original)
-    with pytest.raises(treecomp.InputError, match="cannot be fitted.*earlier steps"):
+    with pytest.raises(treecomp.InputError, match=r"cannot be fitted.*earlier steps"):
         compiled.fit(ROWS + 1, SIGNAL)
     assert (compiled.predict(ROWS) != original.predict(ROWS)).any()
 

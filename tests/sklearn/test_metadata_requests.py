@@ -24,7 +24,9 @@ def _routing():
 @pytest.mark.parametrize("name", [name for name in CLASSES if name != "IsolationForest"])  # It is a router.
 def test_the_default_requests(name):
     original, stand_in = fitted(name)
-    assert repr(get_routing_for_object(stand_in)) == repr(get_routing_for_object(original))
+    ours, theirs = get_routing_for_object(stand_in), get_routing_for_object(original)
+    for method in ("predict", "predict_proba", "predict_log_proba", "decision_function", "score"):
+        assert getattr(ours, method).requests == getattr(theirs, method).requests
     setters = {each for each in dir(original) if each.startswith("set_") and each.endswith("_request")}
     assert setters <= set(dir(stand_in))
 

@@ -144,7 +144,11 @@ def test_null_labels_of_polars(name):
     sizes = pl.Series(["small", "large", None] * 40, dtype=pl.Categorical)
     frame = pl.DataFrame({"a": FRAME.a.to_numpy(), "size": sizes})
     original = unfitted(name).set_params(categorical_features=[1]).fit(frame, np.arange(120) % 3)
-    assert_acts_alike(treecomp.sklearn.compile(original), original, frame)
+    stand_in = treecomp.sklearn.compile(original)
+    for rows in (frame, frame[2]):
+        assert_acts_alike(stand_in, original, rows)
+    with pytest.raises(InputError, match="holds nan, where training had None"):
+        stand_in.predict(frame.to_pandas())
 
 
 @pytest.mark.parametrize("name", ["DecisionTreeRegressor", "IsolationForest"])

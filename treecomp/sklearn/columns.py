@@ -6,6 +6,7 @@ A *table* is a frame or a matrix that has just the model's columns, in the model
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -95,24 +96,27 @@ def check_labels(table: Any, model: Model) -> None:
         values = np.asarray(column.unique() if len(column) > 1 and hasattr(column, "unique") else column)
         if keeps_types and values.dtype.kind in "biuf" and isinstance(labels[0], str):
             continue
-        for value in set(values.tolist()).difference(labels):
-            if _passes_for_label(value, labels):
+        has_null_label = feature in schema.features_with_null_category
+        for value in set(values.tolist()).difference(labels, [None]):
+            if training_values := _mistaken_for(value, labels, has_null_label):
                 name = schema.feature_names[feature] if schema.feature_names else feature
                 raise InputError(
-                    f"The column {name!r} holds {value!r:.60}, but its labels are such as {labels[0]!r:.60}. "
+                    f"The column {name!r} holds {value!r:.60}, where training had {training_values}. "
                     "scikit-learn would take it for an unseen label, since its type differs. "
                     "Give the column the type that it had in training."
                 )
 
 
-def _passes_for_label(value: object, labels: Labels) -> bool:
+def _mistaken_for(value: object, labels: Labels, has_null_label: bool) -> str:
+    """Describe what the model takes a value for that equals no label. Return "" if it is unseen to it too."""
     if is_missing(value):
-        return False
+        return "None" if has_null_label else ""
     codebook = codebook_of(labels)
-    try:
-        return codebook.find(value) is not None or (is_number(value) and not codebook.takes_numbers)
-    except LabelError:
-        return True
+    with suppress(LabelError):
+        is_code = is_number(value) and not codebook.takes_numbers
+        if codebook.find(value) is None and not is_code:
+            return ""
+    return f"labels such as {labels[0]!r:.60}"
 
 
 def _is_arrow_table(frame: Any) -> bool:

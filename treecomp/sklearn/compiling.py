@@ -12,6 +12,7 @@ from typing import Any
 
 from treecomp.cache.disk import Cache
 from treecomp.cache.workers import Outcome, compile_sources
+from treecomp.checking import check_untested_release
 from treecomp.errors import ModelError, TreecompError, UnsupportedModelError
 from treecomp.importers import Source
 from treecomp.importers.refusals import ANY_LIBRARY
@@ -55,6 +56,7 @@ def compile(
     for path, original in originals:
         with _naming(estimator, path):
             sources.append(_maker(original).sources(original))
+            check_untested_release(original, opened_cache)
     outcomes = iter(compile_sources(list(chain(*sources)), targets, opened_cache, n_jobs, missing))
 
     # What is compiled already never changes, so the copy shares it.
