@@ -4,6 +4,7 @@ import pickle
 
 import catboost
 import numpy as np
+import pandas as pd
 import pytest
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.ensemble import RandomForestClassifier, StackingClassifier, VotingRegressor
@@ -21,6 +22,7 @@ from treecomp.sklearn.finding import find
 
 QUIET = {"iterations": 8, "thread_count": 1, "logging_level": "Silent", "allow_writing_files": False}
 METHODS = ("predict", "predict_proba", "predict_log_proba", "decision_function")
+KINDS_WITH_A_TARGET = [kind for kind, settings in cases.KINDS.items() if "target" in settings]
 
 
 def assert_same_answers(got, wanted, raw):
@@ -32,9 +34,7 @@ def assert_same_answers(got, wanted, raw):
         assert (got.shape, got.tolist()) == (wanted.shape, wanted.tolist())
 
 
-@pytest.mark.parametrize(
-    "kind", [kind for kind, settings in cases.KINDS.items() if "target" in settings] + ["uncertainty"]
-)
+@pytest.mark.parametrize("kind", [*KINDS_WITH_A_TARGET, "uncertainty"])
 def test_each_method_answers_as_the_original(kind):
     live, rows = trained(kind)
     stand_in, raw = treecomp.sklearn.compile(live), cases.raw_scores(live, rows)
@@ -59,6 +59,28 @@ def test_score(kind):
         cases.targets(signal)[cases.KINDS[kind].get("target", "number")],
     )
     assert treecomp.sklearn.compile(live).score(rows, target) == live.score(rows, target)
+
+
+@pytest.mark.parametrize("classes", [[0.0, 2.5], [0.1, 0.2, 0.3], ["a", "b", "c"]])
+def test_score_with_any_classes(classes):
+    frame, signal = cases.sample(0, 100)
+    rows = frame[cases.NUMBERS]
+    target = np.take(classes, signal.argsort().argsort() * len(classes) // len(rows))
+    live = classifier().fit(rows, target)
+    stand_in = treecomp.sklearn.compile(live)
+    for y in (target, target.tolist(), pd.DataFrame(target)):
+        assert stand_in.score(rows, y) == live.score(rows, y)
+    with pytest.raises(treecomp.InputError, match="needs 100 true values"):
+        stand_in.score(rows)
+    with pytest.raises(treecomp.InputError, match="Convert y to those classes"):
+        stand_in.score(rows, np.zeros(100, int if "a" in classes else str))
+
+
+@pytest.mark.parametrize("kind", [kind for kind in KINDS_WITH_A_TARGET if kind != "ranker"])
+def test_the_exponent_is_of_the_first_output(kind):
+    live, rows = trained(kind)
+    found = treecomp.sklearn.compile(live).predict(rows, "Exponent")
+    assert_same_answers(found, live.predict(rows, "Exponent"), cases.raw_scores(live, rows))
 
 
 def test_catboosts_options():
