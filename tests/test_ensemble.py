@@ -132,6 +132,23 @@ def test_a_number_and_its_text_name_one_member():
         treecomp.compile_many({"05": old, "5": other, 5: new})
 
 
+def test_members_whose_classes_differ_are_not_combined():
+    rows = np.random.default_rng(0).normal(size=(60, 1))
+    classes = {"a": ["early", "late"], "b": ["late", "ontime"], "c": [0, 1], "d": [False, True]}
+    members = {
+        name: lightgbm.LGBMClassifier(n_estimators=2, verbose=-1).fit(rows, np.where(rows[:, 0] > 0, *own))
+        for name, own in classes.items()
+    }
+    ensemble = treecomp.compile_many(members | {"bare": members["a"].booster_}, n_jobs=1)
+    each = ensemble.predict(rows)
+    for call in (ensemble.predict_mean, ensemble.predict_sum, ensemble.predict_std, ensemble.explain):
+        with pytest.raises(treecomp.InputError, match="'a' has the classes 'early', 'late', and member 'b'"):
+            call(rows)
+    assert_same_bits(
+        ensemble.predict_sum(rows, weights=[0, 0, 1, 1, 1]), each[:, 2] + each[:, 3] + each[:, 4]
+    )
+
+
 def test_weights_by_name(ensemble, frame, want):
     weights = {name: number + 1.0 for number, name in reversed(list(enumerate(ensemble.names)))}
     assert_same_bits(ensemble.predict_mean(frame, weights=weights), in_order(want, range(1, 6)) / 15)

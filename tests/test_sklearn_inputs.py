@@ -82,8 +82,6 @@ def test_every_form_that_the_wrapper_takes(kind):
     wrapper, compiled = fitted(kind)
     forms = COMMON_FORMS if kind == "lightgbm" else COMMON_FORMS | XGBOOST_FORMS
     for name, rows in forms.items():
-        if kind == "dart" and name.startswith("polars") and XGBOOST_VERSION < (3, 0):
-            continue  # The manual lists this difference.
         np.testing.assert_array_equal(compiled.predict(rows), wrapper.predict(rows), name, strict=True)
 
 

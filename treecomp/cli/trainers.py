@@ -69,7 +69,7 @@ def file_batches(data: str, forest: Forest) -> Iterator[tuple[Any, Array]]:
     """Yield each batch as it was read, and as an array in the form that the trainer takes."""
     from treecomp.cli.tables import read_batches
 
-    for rows in read_batches(data, [forest.schema]):
+    for rows in read_batches(data, [forest.schema], forests=[forest]):
         if not len(rows):
             continue
         opened = open_rows(rows)

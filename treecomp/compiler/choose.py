@@ -49,6 +49,7 @@ def choose_config(forest: Forest, target: Target, task: Task) -> KernelConfig:
         categorical=bool((forest.kind == SplitKind.CATEGORICAL).any()),
         combinations=forest.combination_count > 0,
         linear=forest.is_linear and task == "scores",
+        refuses_missing=forest.schema.refuses_missing_values and task != "leaves",
         sparse=takes_sparse_rows(forest),
     )
     if task == "explain":  # SHAP routes no rows.

@@ -66,6 +66,7 @@ class KernelConfig:
     combinations: bool = False
     symmetric: bool = False  # Whether its splits are the bits of its leaf numbers, so that it has no routes.
     linear: bool = False
+    refuses_missing: bool = False  # Whether NaN in a column is an error.
     sparse: bool = False  # Whether it reads CSR matrices as they are.
     walk: Precision | None = None  # If the walk kernel takes the place of the others: what it compares in.
 

@@ -11,7 +11,7 @@ from treecomp.compiler.llvm.signature import Signature
 from treecomp.compiler.llvm.types import I64, POINTER, U8, PointerTo
 from treecomp.compiler.tables import record
 
-ABI = 5  # Stored code of any other number is never run. Its forest is compiled again.
+ABI = 6  # Stored code of any other number is never run. Its forest is compiled again.
 
 
 class ColumnType(IntEnum):
@@ -60,7 +60,10 @@ CSR_MATRIX = record(
 MASK_MAKER = record(function="<i8", context="<i8")
 MAKE_MASKS = Signature(context=POINTER, first_row=I64, masks=PointerTo(U8, no_alias=True))  # For one block.
 
-# Runs a model's task on rows, and returns 0 or OUT_OF_MEMORY. Its caller sets the default float mode.
+# A status: with `KernelConfig.refuses_missing`, a row had NaN. Statuses are bits, which can be joined.
+MISSING_VALUE = 4
+
+# Runs a model's task on rows, and returns 0 or a status. Its caller sets the default float mode.
 DRIVER = Signature(
     I64,
     tables=POINTER,

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from string import Template
 
+from treecomp.compiler.interface import MISSING_VALUE
 from treecomp.compiler.llvm.scratch import OUT_OF_MEMORY
 from treecomp.exporting.interface import ROW_TYPES, SUPPORTED, UNSUPPORTED_CPU, predict_signature
 from treecomp.exporting.module import Module
@@ -19,6 +20,9 @@ STATUS_MACROS = f"""\
 #define TREECOMP_OK 0
 #define TREECOMP_OUT_OF_MEMORY {OUT_OF_MEMORY}
 #define TREECOMP_UNSUPPORTED_CPU {UNSUPPORTED_CPU}
+#endif
+#ifndef TREECOMP_MISSING_VALUE
+#define TREECOMP_MISSING_VALUE {MISSING_VALUE}
 #endif"""
 
 _HEADER = Template("""\

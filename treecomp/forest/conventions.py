@@ -20,6 +20,8 @@ class Conventions:
     rounds_arrays_unless_native_floats: bool
     rounds_wide_integers_once: bool  # Straight to float32, and not by way of float64.
     absent_entries_are_missing: bool  # In sparse input. Otherwise they are 0.
+    # Of the entries that a sparse matrix stores for one cell. scikit-learn adds them as it makes float32.
+    repeated_entries: Literal["last", "sum", "sum unless float32"]
     sparse_input_keeps_tiny_values: bool  # So that `Forest.flushes_zeros` applies only to dense input.
     refuses_infinite_input: bool  # The trainer does, so `treecomp verify` gives it none.
     space_in_names: str  # What a space in a column's name is stored as.
@@ -50,6 +52,7 @@ CONVENTIONS = {
         rounds_arrays_unless_native_floats=True,
         rounds_wide_integers_once=False,
         absent_entries_are_missing=False,
+        repeated_entries="last",
         sparse_input_keeps_tiny_values=True,
         refuses_infinite_input=False,
         space_in_names="_",
@@ -72,6 +75,7 @@ CONVENTIONS = {
         rounds_arrays_unless_native_floats=False,
         rounds_wide_integers_once=True,
         absent_entries_are_missing=True,
+        repeated_entries="last",
         sparse_input_keeps_tiny_values=False,
         refuses_infinite_input=True,
         space_in_names=" ",
@@ -94,6 +98,7 @@ CONVENTIONS = {
         rounds_arrays_unless_native_floats=False,
         rounds_wide_integers_once=True,
         absent_entries_are_missing=False,
+        repeated_entries="sum unless float32",
         sparse_input_keeps_tiny_values=False,
         refuses_infinite_input=True,
         space_in_names=" ",
@@ -116,6 +121,7 @@ CONVENTIONS = {
         rounds_arrays_unless_native_floats=False,
         rounds_wide_integers_once=True,
         absent_entries_are_missing=False,
+        repeated_entries="sum",
         sparse_input_keeps_tiny_values=False,
         refuses_infinite_input=False,
         space_in_names=" ",

@@ -307,7 +307,7 @@ def codebook_of(labels: Labels) -> Codebook:
     return Codebook(labels)
 
 
-def same_coding(lists: Sequence[Labels]) -> bool:
+def same_coding(lists: Sequence[tuple[Any, ...]]) -> bool:
     """Whether each code means one label in all the lists. Some may lack the last labels."""
     longest = codebook_of(max(lists, key=len))
     try:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from treecomp.forest import Schema
+from treecomp.forest import Precision, Schema
 from treecomp.inputs.labels import Encoding
 
 Values = NDArray[Any]
@@ -24,6 +24,7 @@ class Reading(NamedTuple):
     missing_value: float | None = None  # A number that becomes NaN.
     absent_is_missing: bool = False  # Of sparse input, where an absent entry is otherwise 0.
     encoding: Encoding | None = None  # Turns labels into codes.
+    adds_repeats_in: Precision | None = None  # Of sparse input. Otherwise a cell's last entry counts.
 
     @classmethod
     def for_model(

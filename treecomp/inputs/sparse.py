@@ -14,7 +14,7 @@ import numpy as np
 
 from treecomp.compiler.interface import CSR_MATRIX, SPARSE_TYPE
 from treecomp.compiler.tables import records
-from treecomp.forest import ZERO_BAND, Schema
+from treecomp.forest import ZERO_BAND, Precision, Schema
 from treecomp.inputs.array_labels import column_name, match_array, reads_categories
 from treecomp.inputs.columns import Kind
 from treecomp.inputs.frame import requests_of
@@ -43,6 +43,7 @@ class SparseRows(Rows):
         """`is_flushed`: LightGBM would take this matrix by columns, and so flush tiny values to zero."""
         self._matrix = (matrix.reshape(1, -1) if matrix.ndim == 1 else matrix).tocsr()
         self._is_flushed = is_flushed
+        self._summed: dict[Precision, Any] = {}
         self.count, self._width = map(int, self._matrix.shape)
         self.layout = ("sparse", self._width, self._matrix.dtype)
 
@@ -72,8 +73,23 @@ class SparseRows(Rows):
         )
         if reads_categories(schema, unseen):
             matched = match_array(schema, [Kind.NUMBER] * self._width, reading, unseen)
-            return requests_of(matched, features, unseen)
-        return self._requests(features, reading)
+            requests = requests_of(matched, features, unseen)
+        else:
+            requests = self._requests(features, reading)
+        if not adds_repeated_entries(schema, self._matrix):
+            return requests
+        precision: Precision = "float64" if schema.reads_float64 else "float32"
+        return tuple(Request(column, each._replace(adds_repeats_in=precision)) for column, each in requests)
+
+    def _matrix_for(self, reading: Reading) -> Any:
+        precision = reading.adds_repeats_in
+        if precision is None or self._matrix.has_canonical_format:
+            return self._matrix
+        if precision not in self._summed:
+            summed = self._matrix.copy().astype(precision, copy=False)
+            summed.sum_duplicates()
+            self._summed[precision] = summed
+        return self._summed[precision]
 
     def _requests(self, features: tuple[int, ...], reading: Reading) -> tuple[Request, ...]:
         return tuple(Request(feature, reading) for feature in features)
@@ -85,21 +101,22 @@ class SparseRows(Rows):
     def _piece(self, requests: tuple[Request, ...], start: int, stop: int) -> Piece:
         """Scatter the stored entries into a dense block, in which each column is contiguous."""
         row_count = stop - start
-        row_starts = self._matrix.indptr[start : stop + 1]
-        entries = slice(row_starts[0], row_starts[-1])
-        entry_rows = np.repeat(np.arange(row_count), np.diff(row_starts))
-        entry_columns = self._matrix.indices[entries]
         table = np.empty((len(requests), LOCATION_FIELDS), np.int64)
         buffers = []
         for group in group_by_reading(requests):
             dense_column, dense_width = self._dense_columns(group)
-            values = self._matrix.data[entries]
+            matrix = self._matrix_for(group.reading)
+            row_starts = matrix.indptr[start : stop + 1]
+            entries = slice(row_starts[0], row_starts[-1])
+            entry_rows = np.repeat(np.arange(row_count), np.diff(row_starts))
+            values = matrix.data[entries]
             if group.reading.encoding is None:
                 values = group.reading.convert(values)
             absent_value = np.nan if group.reading.absent_is_missing else 0
             block = np.full((dense_width, row_count), absent_value, values.dtype)
-            # Of an entry stored twice the last counts, as in both trainers.
-            block.reshape(-1)[dense_column[entry_columns] * np.intp(row_count) + entry_rows] = values
+            block.reshape(-1)[dense_column[matrix.indices[entries]] * np.intp(row_count) + entry_rows] = (
+                values
+            )
             wanted_columns = dense_column[group.columns].astype(np.intp)
             if group.reading.encoding is not None:
                 block = _recoded(block[wanted_columns], group)
@@ -114,6 +131,12 @@ class SparseRows(Rows):
         dense_column = np.zeros(self._width, np.int32)  # Zeroed lazily, so a great width costs little.
         dense_column[group.columns] = np.arange(1, dense_width)
         return dense_column, dense_width
+
+
+def adds_repeated_entries(schema: Schema, matrix: Any) -> bool:
+    """Return whether the trainer adds up what this matrix stores twice. Otherwise the last counts."""
+    rule = schema.conventions.repeated_entries
+    return rule == "sum" or (rule != "last" and matrix.dtype != np.float32)
 
 
 def _recoded(columns: Values, group: RequestGroup) -> Values:
@@ -144,16 +167,15 @@ class CsrRows(SparseRows):
         return even_spans(self.count, span_length(longest, math.ceil(self.entries_per_row) * len(requests)))
 
     def _piece(self, requests: tuple[Request, ...], start: int, stop: int) -> Piece:
-        matrix = self._matrix
-        index_dtype = np.dtype(
-            np.int32 if matrix.indices.dtype == matrix.indptr.dtype == np.int32 else np.int64
-        )
-        entries = slice(matrix.indptr[start], matrix.indptr[stop])
-        row_starts = np.subtract(matrix.indptr[start : stop + 1], entries.start, dtype=index_dtype)
-        features = np.ascontiguousarray(matrix.indices[entries], index_dtype)
         table = []
-        buffers: list[object] = [row_starts, features]
+        buffers: list[object] = []
         for _, reading in requests:
+            matrix = self._matrix_for(reading)
+            has_narrow_indices = matrix.indices.dtype == matrix.indptr.dtype == np.int32
+            index_dtype = np.dtype(np.int32 if has_narrow_indices else np.int64)
+            entries = slice(matrix.indptr[start], matrix.indptr[stop])
+            row_starts = np.subtract(matrix.indptr[start : stop + 1], entries.start, dtype=index_dtype)
+            features = np.ascontiguousarray(matrix.indices[entries], index_dtype)
             values = np.ascontiguousarray(reading.convert(matrix.data[entries]))
             described = records(
                 CSR_MATRIX,
@@ -166,5 +188,5 @@ class CsrRows(SparseRows):
                 entry_count=min(len(values), len(features)),
             )
             table.append((described.ctypes.data, 0, SPARSE_TYPE, 0))
-            buffers += [values, described]
+            buffers += [row_starts, features, values, described]
         return Piece(np.array(table, np.int64), buffers)

@@ -8,8 +8,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from treecomp.compiler import Plan, costs
-from treecomp.compiler.interface import DRIVER
+from treecomp.compiler.interface import DRIVER, MISSING_VALUE
 from treecomp.compiler.objects import Objects
+from treecomp.errors import InputError
 from treecomp.forest import Array
 from treecomp.inputs import Request, Rows
 from treecomp.inputs.sparse import CsrRows
@@ -88,6 +89,12 @@ def row_seconds(plan: Plan, rows: Rows) -> float:
 
 
 def check_status(status: int) -> None:
+    """Raise the error that native code has reported, if any."""
+    if status & MISSING_VALUE:
+        raise InputError(
+            "The data contains NaN or another missing value, for which the model's trainer has no answer. "
+            "Fill in the missing values, as you did for training."
+        )
     if status:
         raise MemoryError("treecomp could not allocate its working memory.")
 

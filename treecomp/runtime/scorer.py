@@ -13,7 +13,7 @@ from treecomp.inputs.array_labels import reads_categories
 from treecomp.inputs.frame import FrameRows
 from treecomp.inputs.matrix import MatrixRows
 from treecomp.inputs.rows import check_options
-from treecomp.inputs.sparse import SparseRows
+from treecomp.inputs.sparse import SparseRows, adds_repeated_entries
 from treecomp.process.cpus import thread_count
 from treecomp.process.float_mode import in_default_float_mode
 from treecomp.runtime.arguments import base_margins, iteration_range
@@ -69,7 +69,8 @@ class Scorer:
             elif self._takes_labels_in_arrays or (unseen and reads_categories(self._schema, unseen)):
                 rows = None  # Entries decline it.
             elif type(X) in self._csr_classes and X.shape[1:] == (self._schema.feature_count,):
-                rows = CsrArrays((X.data, X.indices, X.indptr))
+                needs_sums = adds_repeated_entries(self._schema, X) and not X.has_canonical_format
+                rows = None if needs_sums else CsrArrays((X.data, X.indices, X.indptr))
             scores = self._raw_entry(rows, first, end) if raw else self._final_entry(rows, first, end)
             if scores is None and type(rows) is np.ndarray and thread_count(n_jobs) == 1:
                 scores = self._span_entry(kernel, bool(raw))(rows, first, end)

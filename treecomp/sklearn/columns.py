@@ -5,7 +5,7 @@ A *table* is a frame or a matrix that has just the model's columns, in the model
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
 
@@ -14,6 +14,7 @@ import numpy as np
 from treecomp.errors import InputError
 from treecomp.forest import Array
 from treecomp.inputs.labels import LabelError, Labels, codebook_of, is_missing, is_number
+from treecomp.inputs.named_rows import has_named_rows, names_of_row
 from treecomp.inputs.names import match_columns
 from treecomp.model import Model
 from treecomp.process.libraries import is_instance
@@ -26,7 +27,7 @@ _FRAMES = (("pandas", "DataFrame"), ("polars", "DataFrame"), ("pyarrow", "Table"
 def as_table(X: Any, model: Model, options: Options) -> Any:
     """Return a table, or None for what only the model can read: named rows, or rows of the wrong shape."""
     if isinstance(X, list | tuple):
-        if has_named_rows(X):
+        if names_of_row(X) is not None or has_named_rows(X):
             return None
     elif isinstance(X, dict):
         return None
@@ -49,12 +50,6 @@ def find_columns(X: Any, model: Model, options: Options) -> list[int] | None:
         return None
     positions = list(match_columns(list(map(str, names)), schema_of(model), options.get("columns", "name")))
     return None if positions == list(range(len(names))) else positions
-
-
-def has_named_rows(rows: Sequence[Any]) -> bool:
-    """Return whether any row has names. One of each class tells."""
-    examples = dict(zip(map(type, rows), rows, strict=True))
-    return any(map(_has_names, examples.values()))
 
 
 def take(table: Any, positions: list[int]) -> Any:

@@ -6,7 +6,7 @@ import polars as pl
 import pyarrow as pa
 import pytest
 import scipy.sparse
-from sklearn.ensemble import HistGradientBoostingRegressor, RandomForestRegressor
+from sklearn.ensemble import GradientBoostingRegressor, HistGradientBoostingRegressor, RandomForestRegressor
 from sklearn.tree import DecisionTreeRegressor
 
 import treecomp
@@ -129,3 +129,47 @@ def test_flags_many_labels_and_none():
     booster = HistGradientBoostingRegressor(max_iter=3, categorical_features=[0, 1, 2], min_samples_leaf=1)
     many_times = pd.concat([frame] * 8)  # A category needs about ten rows to be split on.
     assert_read_alike(booster.fit(many_times, np.tile(BY_CATEGORY, 8)), frame)
+
+
+def every_way(estimator):
+    """Return calls that each give the estimator's own scores."""
+    ensemble = treecomp.compile_many([estimator] * 40, n_jobs=1)
+    return [
+        ensemble[0].predict,
+        lambda rows: ensemble.predict(rows)[:, 0],
+        lambda rows: ensemble.predict_routed(rows, [1] * rows.shape[0]),
+    ]
+
+
+@pytest.mark.parametrize("width", [20, 200])  # The wider has the sparse kernels.
+@pytest.mark.parametrize("dtype", [int, np.float64, np.float32])
+def test_a_sparse_matrix_with_repeated_entries(width, dtype):
+    words = np.random.default_rng(0).integers(0, width, 300 * 40)
+
+    def counts():
+        entries = np.ones(len(words), dtype), words.copy(), np.arange(301) * 40
+        return scipy.sparse.csr_matrix(entries, shape=(300, width))
+
+    forest = RandomForestRegressor(3, random_state=0).fit(counts().toarray(), counts() @ np.sin(range(width)))
+    for predict in every_way(forest):
+        for rows in (counts(), counts()[:2], counts().tocsc()):
+            entry_count = rows.nnz
+            np.testing.assert_array_equal(predict(rows), forest.predict(rows.copy()))
+            assert rows.nnz == entry_count
+
+
+@pytest.mark.parametrize("width", [11, 200])
+@pytest.mark.parametrize("row_count", [1, 5, 520, 2500])
+def test_nan_is_refused_where_the_trainer_has_no_answer(width, row_count):
+    rows = np.random.default_rng(0).normal(size=(2500, width))
+    boosting = GradientBoostingRegressor(n_estimators=9, random_state=0).fit(rows[:99], rows[:99, -1])
+    model = treecomp.compile(boosting)
+    for row in {0, row_count - 1}:
+        gappy = rows[:row_count].copy()
+        gappy[row, -1] = np.nan
+        for call in (*every_way(boosting), model.explain):
+            call(rows[:row_count])
+            for form in (np.asarray, pd.DataFrame, scipy.sparse.csr_matrix):
+                with pytest.raises(treecomp.InputError, match="contains NaN"):
+                    call(form(gappy))
+        np.testing.assert_array_equal(model.predict_leaves(gappy), boosting.apply(gappy))

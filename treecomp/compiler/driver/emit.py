@@ -38,11 +38,13 @@ def emit_driver(module: ir.Module, name: str, config: KernelConfig, callees: Map
         if config.sparse:
             emit_sparse_rows(module, f"{name}_sparse_rows", config, callees)
     call = DriverCall(Function(module, name, DRIVER), config, callees)
+    if config.refuses_missing and config.sparse:
+        call.check_sparse_rows()
     if config.walk:
         walk_tiles(call)
     else:
         {"scores": _score, "leaves": find_leaf_numbers, "explain": explain_blocks}[config.task](call)
-    call.f.finish(0)
+    call.f.finish(call.status.value)
     _emit_matrix_driver(module, name, config)
 
 
@@ -59,7 +61,7 @@ def _score(call: DriverCall) -> None:
     rows_in_blocks = (rest < row_kernel_below).select(row_count - rest, row_count)
     with f.when(rows_in_blocks > 0):
         score_blocks(call, rows_in_blocks)
-    with f.when(rows_in_blocks < row_count):
+    with f.when((rows_in_blocks < row_count) & (call.status.value == 0)):
         arguments = {**vars(call.args), "first_row": rows_in_blocks}
         if call.config.sparse:
             with f.when(call.has_sparse_rows):

@@ -5,21 +5,24 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from treecomp.compiler.binning.emit_gather import GATHER
+from treecomp.compiler.binning.emit_gather import GATHER, staged_column
 from treecomp.compiler.binning.tables import COLUMNS_PER_GROUP
 from treecomp.compiler.block.emit_sums import SUMS_AT_ONCE
 from treecomp.compiler.config import KernelConfig
-from treecomp.compiler.interface import SPARSE_TYPE
+from treecomp.compiler.interface import MISSING_VALUE, SPARSE_TYPE
 from treecomp.compiler.llvm.function import Argument, Function
 from treecomp.compiler.llvm.pointers import Index, Pointer
 from treecomp.compiler.llvm.signature import Signature
-from treecomp.compiler.llvm.types import Type
-from treecomp.compiler.llvm.values import Value
+from treecomp.compiler.llvm.types import I64, Type
+from treecomp.compiler.llvm.values import Value, union
 from treecomp.compiler.model_tables import ModelTables
 from treecomp.compiler.scores.emit_link_functions import LINK
+from treecomp.compiler.sparse.emit_entries import SparseInput
 from treecomp.compiler.sparse.tables import SparseTables
 from treecomp.compiler.table_view import Iterations, TableView, base_margin
 from treecomp.forest import Link, Summation
+
+_CHECKED_AT_ONCE = 8
 
 
 class DriverCall:
@@ -36,6 +39,7 @@ class DriverCall:
         self.output_count: Value = self.model.output_count
         self.sum_count = self.output_count.rounded_up(config.leaf_lanes)  # Vector leaves are padded.
         self.callees = callees
+        self.status = f.variable(0)
 
     @property
     def has_sparse_rows(self) -> Value:
@@ -55,15 +59,40 @@ class DriverCall:
 
     def gather(self, first_column: Value, first_row: Value, row_count: Value, staged: Pointer) -> None:
         """Stage one block of one group of columns."""
+        column_count = (self.model.column_count - first_column).at_most(COLUMNS_PER_GROUP)
         self.run(
             "gather",
             GATHER,
             columns=self.args.columns + first_column,
-            column_count=(self.model.column_count - first_column).at_most(COLUMNS_PER_GROUP),
+            column_count=column_count,
             first_row=first_row,
             row_count=row_count,
             staged=staged,
         )
+        if self.config.refuses_missing:
+            with self.f.range(0, column_count) as column:
+                self.check_present(staged_column(self.config, staged, column), row_count, _CHECKED_AT_ONCE)
+
+    def check_present(self, values: Pointer, count: Value, lanes: int = 1) -> None:
+        """Enter it in `status` if one of the values is NaN. They are padded to a multiple of `lanes`."""
+        f = self.f
+        nan_count = f.variable(f.constant(0, I64 * lanes))
+        with f.range(0, count, lanes) as index:
+            nan_count.value += values.load_vector(index, lanes).is_nan().to(I64)
+        has_nan = union([nan_count.value.lane(lane) for lane in range(lanes)]) != 0
+        self.status.value |= has_nan.select(f.constant(MISSING_VALUE), 0)
+
+    def check_sparse_rows(self) -> None:
+        """Return MISSING_VALUE if the rows are sparse, and store NaN for a feature that is used."""
+        f = self.f
+        with f.when(self.has_sparse_rows):
+            matrix = SparseInput(f, self.args.columns, self.sparse)
+            with (
+                f.range(0, self.args.row_count) as row,
+                matrix.used_entries(row) as entry,
+                f.when(entry.value.is_nan()),
+            ):
+                f.finish(MISSING_VALUE)
 
     def start_sums(self, sums: Pointer, output_stride: Index, first_row: Value, row_count: Index) -> None:
         """Set each output's sums to its base margin, or to the margins that the caller gave.

@@ -34,7 +34,7 @@ def emit_column_rows(module: ir.Module, name: str, config: KernelConfig, callees
     call = DriverCall(_private_function(module, name, COLUMN_ROWS), config, callees)
     with _rows(call, call.args.first_row) as (row, memory):
         read_row(call.f, call.args.columns, call.model.column_count, row, memory.values)
-    call.f.finish(0)
+    call.f.finish(call.status.value)
 
 
 def emit_sparse_rows(module: ir.Module, name: str, config: KernelConfig, callees: Mapping[str, str]) -> None:
@@ -48,7 +48,7 @@ def emit_sparse_rows(module: ir.Module, name: str, config: KernelConfig, callees
             values=memory.values,
             keys=memory.keys,
         )
-    call.f.finish(0)
+    call.f.finish(call.status.value)
 
 
 def emit_matrix_rows(module: ir.Module, name: str, config: KernelConfig, callees: Mapping[str, str]) -> None:
@@ -61,7 +61,7 @@ def emit_matrix_rows(module: ir.Module, name: str, config: KernelConfig, callees
         read_matrix_row(
             call.f, row_address, args.column_stride, args.column_type, features, column_count, memory.values
         )
-    call.f.finish(0)
+    call.f.finish(call.status.value)
 
 
 def _private_function(module: ir.Module, name: str, signature: Signature) -> Function:
@@ -83,6 +83,8 @@ def _rows(
         f.range(first_row, call.args.row_count) as row,
     ):
         yield row, memory
+        if call.config.refuses_missing and not has_keys:
+            call.check_present(memory.values, call.model.column_count)
         if call.config.combinations:
             call.run("combination_keys", COMBINATION_KEYS, values=memory.values, keys=memory.keys)
         call.start_sums(memory.sums, output_stride=1, first_row=row, row_count=1)

@@ -121,7 +121,7 @@ _NO_TABLES = _OwnTables(
 
 
 def _own_tables(plan: Plan) -> _OwnTables:
-    if plan.config.walk:
+    if plan.config.walk or plan.config.refuses_missing:  # Those must stage their own columns.
         return _NO_TABLES
     group_count = divide_up(len(plan.features), COLUMNS_PER_GROUP)
     channel_count = int(NumericTables.read_array(plan.tables, "first_channels", group_count + 1)[-1])

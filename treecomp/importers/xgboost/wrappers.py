@@ -61,7 +61,10 @@ class XgboostWrappers(WrapperRules):
         return {"predicts_class": getattr(wrapper, "objective", None) == "multi:softmax"}
 
     def input_settings(self, wrapper: Any) -> InputSettings:
-        return InputSettings(drops_qid=is_instance(wrapper, "xgboost", "XGBRanker"))
+        return InputSettings(
+            drops_qid=is_instance(wrapper, "xgboost", "XGBRanker"),
+            reads_tables=installed_release("xgboost") >= (3, 0),
+        )
 
     def convert_input(self, X: Any, schema: Schema, settings: InputSettings) -> Any:
         if settings.drops_qid and is_instance(X, "pandas", "DataFrame") and "qid" in X:
