@@ -8,6 +8,8 @@ import numpy as np
 import pytest
 
 import treecomp
+from tests.process.refusing import refusing_executable_memory
+from tests.support.forests import RandomModel, Recipe
 from treecomp.cli.commands.doctor import advice
 from treecomp.targets import Architecture, Target
 
@@ -53,6 +55,17 @@ def test_artifacts_are_judged_against_the_capped_host(tmp_path):
     assert "wide.tcm has no code for this CPU" in text
     assert "absent.tcm" in text
     assert "TREECOMP_MAX_TARGET hides" in text
+
+
+def test_nothing_runs_without_executable_memory(tmp_path):
+    treecomp.compile(RandomModel(Recipe(seed=1)).lightgbm_text()).save(tmp_path / "model.tcm")
+    script = f"{refusing_executable_memory()}; from treecomp.cli import main; main()"
+    command = [sys.executable, "-c", script, "doctor", "--json", tmp_path / "model.tcm"]
+    result = subprocess.run(command, capture_output=True, text=True)
+    report = json.loads(result.stdout)
+    assert result.returncode == 1 and result.stderr.endswith(f"error: {report['error']}\n")
+    assert "refused executable memory" in report["error"]
+    assert not report["artifacts"][0]["runs_here"]
 
 
 HEALTHY = {

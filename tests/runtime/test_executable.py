@@ -1,6 +1,7 @@
 """A model's routes in memory."""
 
 import gc
+import os
 import sys
 from pathlib import Path
 
@@ -9,6 +10,7 @@ import numpy as np
 import pytest
 
 import treecomp
+from tests.process.refusing import refusing_executable_memory
 from tests.support.forests import RandomModel, Recipe, assert_same_bits
 from tests.support.plans import selector_of
 from tests.support.processes import run_python
@@ -55,24 +57,37 @@ def test_small_members_share_pages_which_go_with_the_last_of_them():
     assert "x" not in permissions_at(second)
 
 
-def test_a_system_that_refuses_executable_memory_is_named():
-    script = """
-import ctypes
-from treecomp import TreecompError
-from treecomp.runtime.executable import executable_copy
-set_deny_write_execute, refuse_exec_gain = 65, 1
-if ctypes.CDLL(None).prctl(set_deny_write_execute, *map(ctypes.c_long, (refuse_exec_gain, 0, 0, 0))):
-    print("too old")
-else:
+WAYS_IN = """
+import pickle, treecomp
+ROWS = [[0.0] * 4] * 2
+if {has_linked}:
+    treecomp.compile("model.txt").predict(ROWS)
+{refuse}
+model = treecomp.compile("model.txt")
+model.save("model.tcm")
+treecomp.export(model, "out")
+for call in (
+    lambda: model.predict(ROWS),
+    lambda: model.explain(ROWS),
+    lambda: treecomp.load("model.tcm", jit=False),
+    lambda: pickle.loads(pickle.dumps(model)).predict_leaves(ROWS),
+    lambda: treecomp.compile_many([model]).predict_mean(ROWS),
+    lambda: treecomp.compile_many([model]).predict_routed(ROWS, [0, 0]),
+):
     try:
-        executable_copy(b"code")
-    except TreecompError as error:
+        call()
+    except treecomp.TreecompError as error:
         print(error)
 """
-    printed = run_python(script)
-    if printed == "too old":
-        pytest.skip("Linux can refuse that from 6.3 on")
-    assert "refused executable memory" in printed
+
+
+@pytest.mark.parametrize(("linker", "has_linked"), [("", False), ("", True), ("mcjit", True)])
+def test_without_executable_memory_models_are_built_and_scoring_is_refused(linker, has_linked, tmp_path):
+    (tmp_path / "model.txt").write_text(RandomModel(Recipe(seed=1)).lightgbm_text())
+    script = WAYS_IN.format(has_linked=has_linked, refuse=refusing_executable_memory())
+    errors = run_python(script, cwd=tmp_path, env=os.environ | {"TREECOMP_LINKER": linker}).splitlines()
+    assert len(errors) == 6
+    assert all("refused executable memory" in error and "MemoryDenyWriteExecute" in error for error in errors)
 
 
 def test_models_share_one_copy_of_each_kernel():

@@ -1,4 +1,4 @@
-"""Either linker serves. `nox -s mcjit` runs the core tests on the second."""
+"""Either linker serves. `nox -s mcjit` and `nox -s windows` test the second."""
 
 import os
 import subprocess

@@ -26,13 +26,15 @@ def make_probe() -> Callable[[], dict[str, Any]]:
 
             facts["cpu"] = llvmlite.binding.get_host_cpu_name()
 
-            # Last, because it is private: another release may have it elsewhere.
+            # Last, because they are private: another release may have them elsewhere.
             from treecomp.process.cpus import cpu_limits
+            from treecomp.runtime.executable import require_executable_memory
 
             limits = cpu_limits()
             node_limits = ("CPU affinity", "cgroup quota")  # The others are this task's alone.
             cores = min(limits[name] for name in node_limits if name in limits)
             facts["cores"] = max(1, int(cores))
+            require_executable_memory()
         except Exception as error:
             facts["fault"] = f"{type(error).__name__}: {error}"
         return facts

@@ -45,6 +45,12 @@ def executable_copy(code: bytes | bytearray) -> Array:
     except OSError as error:
         raise TreecompError(
             f"The system refused executable memory for a model: {error.strerror}. "
-            "Allow this process to make code at run time, or use `treecomp export`."
+            "Allow this process to make code at run time (under systemd, MemoryDenyWriteExecute=no; "
+            "under SELinux, execmem), or use the library that `treecomp export --shared` makes."
         ) from error
     return copy
+
+
+def require_executable_memory() -> None:
+    """Raise an error if the system refuses it now. A process may give up the right at any time."""
+    executable_copy(bytes(1))

@@ -18,6 +18,7 @@ from treecomp.cli.opening import outdated_advice
 from treecomp.errors import FileError, TreecompError
 from treecomp.portable import members_of
 from treecomp.process.cpus import cgroup_throttling, cpu_limits, thread_count
+from treecomp.runtime.executable import require_executable_memory
 from treecomp.runtime.linking import linker_in_use
 from treecomp.targets import Target, best_for, detect, shortfall
 
@@ -32,6 +33,7 @@ def command(
 ) -> None:
     """Show this machine's CPU, target, threads and cache, and whether artifacts run here."""
     host = Target.host()
+    error = _executable_memory_error()
     report: Facts = {
         "versions": _versions(),
         "cpu": _cpu(host),
@@ -39,7 +41,8 @@ def command(
         "linker": linker_in_use(),
         "threads": _threads(),
         "cache": _cache(),
-        "artifacts": [_artifact(path, host) for path in artifacts or []],
+        "artifacts": [_artifact(path, host, can_execute=not error) for path in artifacts or []],
+        "error": error,
     }
     report["advice"] = list(advice(report))
     if as_json:
@@ -47,8 +50,18 @@ def command(
     else:
         for label, text in _lines(report):
             print(f"{label:<12} {text}")
+    if error:
+        raise TreecompError(error)
     if any(artifact["error"] for artifact in report["artifacts"]):
         raise typer.Exit(1)
+
+
+def _executable_memory_error() -> str | None:
+    try:
+        require_executable_memory()
+    except TreecompError as error:
+        return str(error)
+    return None
 
 
 def _versions() -> Facts:
@@ -114,17 +127,17 @@ def _can_write(folder: Path) -> bool:
     return nearest_existing.is_dir() and os.access(nearest_existing, os.W_OK)
 
 
-def _artifact(path: Path, host: Target) -> Facts:
+def _artifact(path: Path, host: Target, *, can_execute: bool) -> Facts:
     targets: tuple[Target, ...] = ()
     is_outdated = False
-    problem = None
+    problem = None if can_execute else f"{path} cannot run here, without executable memory"
     try:
         members = members_of(treecomp.load(path, cache=False))
         targets = members.targets
         is_outdated = members.is_outdated
     except TreecompError as error:
         problem = str(error)
-    best = best_for(host, targets)
+    best = None if problem else best_for(host, targets)
     return {
         "path": str(path),
         "runs_here": best is not None,

@@ -10,6 +10,7 @@ from collections.abc import Mapping, Sequence
 
 from treecomp.errors import InputError
 from treecomp.process.stack import on_large_stack
+from treecomp.runtime.executable import require_executable_memory
 from treecomp.runtime.linking import mcjit, orc
 
 _orc_has_failed = False
@@ -19,6 +20,8 @@ _orc_has_failed = False
 def link_object(content: bytes, exports: Sequence[str], imports: Mapping[str, int]) -> Mapping[str, int]:
     """Return the addresses of `exports`, for good. The object may call `imports` and the C library."""
     global _orc_has_failed
+    # Neither linker reports a refusal: ORC aborts the process, and MCJIT leaves code that crashes it.
+    require_executable_memory()
     if linker_in_use() == "orc":
         try:
             return orc.link_object(content, exports, imports)

@@ -12,7 +12,6 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from treecomp.compiler.llvm.backend import llvm
-from treecomp.runtime.executable import executable_copy
 
 # All that our code calls on Windows, by library. A search of the process would find the old msvcrt first.
 WINDOWS_FUNCTIONS = {
@@ -27,7 +26,6 @@ _engines: list[Any] = []
 
 
 def link_object(content: bytes, exports: Sequence[str], imports: Mapping[str, int]) -> dict[str, int]:
-    _require_executable_memory()
     binding = llvm()
     addresses = {**_system_functions(), **imports}
     # An engine takes an address only for what its module declares. Other symbols it seeks in the process.
@@ -43,12 +41,6 @@ def link_object(content: bytes, exports: Sequence[str], imports: Mapping[str, in
     engine.add_object_file(binding.ObjectFileRef.from_data(content))
     engine.finalize_object()
     return {symbol: engine.get_function_address(symbol) for symbol in exports}
-
-
-@functools.cache
-def _require_executable_memory() -> None:
-    """MCJIT does not report a refusal, and its code would then crash the process."""
-    executable_copy(bytes(1))
 
 
 @functools.cache
