@@ -14,7 +14,10 @@ from collections.abc import Mapping
 from importlib.machinery import ModuleSpec, SourceFileLoader
 from importlib.util import spec_from_file_location
 from pathlib import Path
+from types import ModuleType
 from typing import Any, NamedTuple
+
+from treecomp.process.dependencies import explaining_pyarrow
 
 _PACKAGE = Path(__file__).parent.parent
 
@@ -34,6 +37,10 @@ class _SnapshotLoader(SourceFileLoader):
     def path_stats(self, path: str) -> Mapping[str, Any]:
         file = _files[self.name]
         return {"mtime": file.modified, "size": len(file.content)}
+
+    def exec_module(self, module: ModuleType) -> None:
+        with explaining_pyarrow():
+            super().exec_module(module)
 
 
 class _SnapshotFinder:
