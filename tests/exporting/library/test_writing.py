@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -54,14 +55,27 @@ def test_without_a_compiler_the_script_links_it_and_a_new_library_is_a_new_file(
 
 
 @posix_only
-def test_a_linker_that_fails_is_quoted_and_the_old_library_is_kept(folder, monkeypatch):
-    name = "libmodel.dylib" if sys.platform == "darwin" else "libmodel.so"
-    (folder / name).write_text("old")
-    monkeypatch.setenv("CC", f"{require_program('cc')} --no-such-option")
-    with pytest.raises(treecomp.FileError, match=r"(?s)status 1.*--no-such-option.*an earlier one"):
-        treecomp.export("model.json", ".", shared=True)
-    assert (folder / name).read_text() == "old" and (folder / "link_model.sh").exists()
-    assert (folder / "model.json").read_bytes() == MADE.xgboost_json()
+def test_a_linker_that_fails_is_quoted_and_the_old_export_is_kept(folder, monkeypatch):
+    compiler = require_program("cc")
+    before = {file: file.read_bytes() for file in treecomp.export("model.json", "out", shared=True)}
+    (folder / "model.json").write_bytes(RandomModel(Recipe(seed=1, leaves=8)).xgboost_json())
+    monkeypatch.setenv("CC", f"{compiler} --no-such-option")
+    with pytest.raises(treecomp.FileError, match=r"(?s)status 1.*--no-such-option.*set CC to nothing"):
+        treecomp.export("model.json", "out", shared=True)
+    assert {file: file.read_bytes() for file in Path("out").iterdir()} == before
+
+
+@posix_only
+def test_no_earlier_library_or_script_stays_beside_a_new_header(monkeypatch):
+    compiler = require_program("cc")
+    library = treecomp.export("model.json", "out", shared=True)[0]
+    monkeypatch.setenv("CC", "")
+    with pytest.warns(treecomp.TreecompWarning, match="earlier library there has been removed"):
+        treecomp.export("model.json", "out", shared=True)
+    assert not library.exists() and Path("out/link_model.sh").exists()
+    monkeypatch.setenv("CC", compiler)
+    treecomp.export("model.json", "out", shared=True)
+    assert library.exists() and not Path("out/link_model.sh").exists()
 
 
 def test_each_platform_gets_a_folder(folder, monkeypatch):

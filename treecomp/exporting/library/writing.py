@@ -41,27 +41,38 @@ def _write(library: Library, folder: Path, inputs: Sequence[Path]) -> list[Path]
     outputs.protect_inputs(inputs, [*texts, library_file, *(folder / name for name in part_names)])
     outputs.make_folder(folder)
 
-    failure = None
+    warning = None
     with tempfile.TemporaryDirectory(prefix="treecomp-") as temporary:
         scratch = Path(temporary)
         _write_parts(library, scratch)
         try:
             linking.link(library, scratch)
-        except linking.LinkError as error:
-            failure = error
+        except linking.NoLinkerError as error:
+            warning = f"{library_file} was not linked, as {error}\n{_remedy(library, folder)}"
+            _remove_earlier(library_file)
             files = [_copy(scratch / name, folder) for name in part_names]
             files.append(_write_script(library, folder))
+        except linking.LinkError as error:
+            raise FileError(
+                f"{library_file} was not linked, as {error}\nNo file in {folder} was changed. "
+                "Name another C compiler in CC, or set CC to nothing to get the objects."
+            ) from error
         else:
+            _remove_earlier(folder / linking.link_script(library)[0])
             files = [_copy(scratch / library.file_name, folder)]
     for file, content in texts.items():
         outputs.write_file(file, content)
-
-    if failure is not None:
-        message = f"{library_file} was not linked, as {failure}\n{_remedy(library, folder)}"
-        if not isinstance(failure, linking.NoLinkerError):
-            raise FileError(message) from failure
-        warn(message)
+    if warning:
+        warn(warning)
     return [*files, *texts]
+
+
+def _remove_earlier(file: Path) -> None:
+    """Remove an earlier export's library, or the script that links it. The new header would not fit it."""
+    try:
+        file.unlink(missing_ok=True)
+    except OSError as error:
+        raise FileError(f"Cannot remove {file}: {error.strerror}. Export to another folder.") from error
 
 
 def _write_parts(library: Library, folder: Path) -> None:
@@ -91,5 +102,5 @@ def _remedy(library: Library, folder: Path) -> str:
     script_name, _ = linking.link_script(library)
     remedy = f"Its objects are in {folder}. On {library.platform}, run {script_name} or this command there."
     if (folder / library.file_name).exists():
-        remedy += " Until then, the library there is an earlier one."
+        remedy += " The earlier library there has been removed."
     return f"{remedy}\n    {linking.link_command(library)}"
