@@ -49,11 +49,20 @@ def test_a_batch_gives_its_own_kind(model, form, count):
     assert_same(found["margin"], model.predict(ROWS[:count], raw_score=True))
 
 
-def test_a_feature_can_be_kept_and_a_matrix_is_read(model):
-    assert_same(Predictor(model, keep="a")(BATCH[list("abcd")])["prediction"].to_numpy(), model.predict(ROWS))
-    assert_same(
-        Predictor(model, keep="id")({"data": ROWS, "id": ROWS[:, 0]})["prediction"], model.predict(ROWS)
-    )
+@pytest.mark.parametrize("form", FORMS.values(), ids=FORMS)
+def test_a_kept_column_is_no_feature_by_position(model, form):
+    with pytest.raises(InputError, match="has that many only with 'id', which it keeps"):
+        Predictor(model, keep="id")(form(BATCH.drop(columns="d")))
+
+
+def test_a_matrix_is_read_unless_the_features_have_columns_of_their_own():
+    booster = train_lightgbm(BATCH[["a", "b"]].sample(500, replace=True, random_state=0))
+    model, rows = treecomp.compile(booster), ROWS[:, :2]
+    for options in ({}, {"columns": "position"}):
+        found = Predictor(model, keep="id", **options)({"data": rows, "id": ROWS[:, 0]})
+        assert_same(found["prediction"], booster.predict(rows))
+    found = Predictor(model, keep=["a", "b"])({"a": rows[:, 0], "b": rows[:, 1], "embedding": ROWS[:, 2:]})
+    assert_same(found["prediction"], booster.predict(rows))
 
 
 def test_wide_results_are_named_by_member_and_class(ensemble):
@@ -62,12 +71,18 @@ def test_wide_results_are_named_by_member_and_class(ensemble):
     assert_same(found["prediction_y_1"], ensemble.predict(ROWS)[:, 1, 1])
 
 
-@pytest.mark.parametrize("form", FORMS.values(), ids=FORMS)
-def test_keys_and_margins_come_from_columns(ensemble, form):
+def test_keys_come_from_a_column_but_not_of_a_numpy_batch(ensemble):
     keys = ["x", "y"] * 25
-    routed = Predictor(ensemble, keep="id", method="predict_routed", keys="who")(form(BATCH.assign(who=keys)))
-    assert_same(columns(routed)["prediction_2"], ensemble.predict_routed(ROWS, keys)[:, 2])
+    predictor = Predictor(ensemble, keep="id", method="predict_routed", keys="who")
+    for form in ("pandas", "pyarrow"):
+        routed = predictor(FORMS[form](BATCH.assign(who=keys)))
+        assert_same(columns(routed)["prediction_2"], ensemble.predict_routed(ROWS, keys)[:, 2])
+    with pytest.raises(InputError, match="'who' holds the routing keys, and NumPy batches can corrupt"):
+        predictor(FORMS["numpy"](BATCH.assign(who=keys)))
 
+
+@pytest.mark.parametrize("form", FORMS.values(), ids=FORMS)
+def test_margins_come_from_a_column(form):
     model = treecomp.compile(train_xgboost(matrix(500), classes=2))
     shifted = Predictor(model, base_margin="id", raw_score=True)(form(BATCH))
     assert_same(columns(shifted)["prediction"], model.predict(ROWS, base_margin=range(50), raw_score=True))
@@ -165,8 +180,9 @@ def test_members_that_read_no_row_refuse_no_batch(unlike, form):
     rows = frame(50)[["c", "a"]] if form == "numpy" else frame(50)
     batch = FORMS[form](rows.assign(who=pd.Categorical(["narrow", "other"] * 25)))
     expected = unlike["narrow"].predict(rows)
-    routed = Predictor(unlike, keep="a", method="predict_routed", keys="who", default=np.nan)(batch)
-    assert_same(columns(routed)["prediction"][::2].copy(), expected[::2].copy())
-    assert np.isnan(columns(routed)["prediction"][1::2]).all()
+    if form != "numpy":
+        routed = Predictor(unlike, keep="a", method="predict_routed", keys="who", default=np.nan)(batch)
+        assert_same(columns(routed)["prediction"][::2].copy(), expected[::2].copy())
+        assert np.isnan(columns(routed)["prediction"][1::2]).all()
     blended = Predictor(unlike, method="predict_mean", weights=[1, 0, 0])(batch)
     assert_same(columns(blended)["prediction"], expected)

@@ -17,6 +17,7 @@ from treecomp.inputs.dicts import open_sequence
 from treecomp.inputs.names import listed, stored_name
 from treecomp.model import Model
 from treecomp.portable import members_of
+from treecomp.process.libraries import is_instance
 from treecomp.ray.methods import (
     PER_ROW_OPTIONS,
     checked_values,
@@ -73,11 +74,9 @@ class Predictor:
 
     def __call__(self, batch: Any) -> Any:
         """Return a batch of the kind given: an Arrow table, a pandas frame or a dict of arrays."""
-        import pyarrow as pa
-
         if isinstance(batch, Mapping):
             return self._score_arrays(batch)
-        if isinstance(batch, pa.Table):
+        if is_instance(batch, "pyarrow", "Table"):
             return self._score_table(batch)
         return self._score_frame(batch)
 
@@ -101,27 +100,25 @@ class Predictor:
         return pd.concat([batch[self._keep], pd.DataFrame(results, batch.index)], axis=1)
 
     def _score_arrays(self, batch: Mapping[str, Array]) -> dict[str, Array]:
+        if self._key_column is not None:
+            raise _numpy_batch_error(f"Column {self._key_column!r} holds the routing keys")
         schemas = self._schemas_in_use(batch, list(batch))
-        features = self._feature_columns(list(batch), schemas)
         if any(schema.categorical_features or schema.has_labels for schema in schemas):
-            raise InputError(
-                "This model has categorical features, and NumPy batches can corrupt those: a missing "
-                "category may become a real one, and integer labels lose their type. "
-                'Pass batch_format="pyarrow" or "pandas" to map_batches.'
-            )
-        results = self._result_columns(self._rows_from_arrays(batch, features), batch)
+            raise _numpy_batch_error("This model has categorical features")
+        results = self._result_columns(self._rows_from_arrays(batch, schemas), batch)
         return {name: batch[name] for name in self._keep} | results
 
-    def _rows_from_arrays(self, batch: Mapping[str, Array], features: list[str]) -> Any:
-        vectors = [name for name in features if batch[name].ndim == 1]
-        matrices = [name for name in features if name not in vectors]
+    def _rows_from_arrays(self, batch: Mapping[str, Array], schemas: list[Schema]) -> Any:
         other_purposes = {*self._keep, *self._column_of_option.values()}
-        if len(matrices) == 1 and other_purposes.issuperset(vectors):
-            return batch[matrices[0]]  # All the features in one column, as `ray.data.from_numpy` gives.
+        first, *others = [name for name in batch if name not in other_purposes] or batch
+        is_one_matrix = batch[first].ndim > 1 and not others
+        if is_one_matrix and not any(_names_a_feature(name, each) for name in batch for each in schemas):
+            return batch[first]  # All the features in one column, as `ray.data.from_numpy` gives.
 
         import pandas as pd
 
-        return pd.DataFrame({name: batch[name] for name in vectors}, copy=False)
+        features = self._feature_columns(list(batch), schemas)
+        return pd.DataFrame({name: batch[name] for name in features if batch[name].ndim == 1}, copy=False)
 
     def _schemas_in_use(self, batch: Any, names: list[str]) -> list[Schema]:
         """Those of the members that read this batch. No other member is a reason to refuse it."""
@@ -147,8 +144,14 @@ class Predictor:
         if not widths:
             return names  # The model picks its features by name.
         candidates = [name for name in names if name not in self._column_of_option.values()]
-        if len(candidates) not in widths:  # Otherwise the kept columns are features too.
-            candidates = [name for name in candidates if name not in self._keep]
+        kept = [name for name in candidates if name in self._keep]
+        if len(candidates) in widths and len(candidates) - len(kept) not in widths:
+            raise InputError(
+                f"The model takes {len(candidates)} columns by position, and the batch has that many only "
+                f"with {listed(kept)}, which it keeps. Add the feature that is lacking. "
+                "To keep a feature, copy it under another name, and keep the copy."
+            )
+        candidates = [name for name in candidates if name not in kept]
         return candidates if self._key_column is None else [*candidates, self._key_column]
 
     def _check_categories(self, category_columns: list[str], schemas: list[Schema]) -> None:
@@ -156,7 +159,7 @@ class Predictor:
             if self._goes_by_position(schema):
                 is_read = name != self._key_column
             else:
-                is_read = stored_name(name, schema) in (schema.feature_names or ())
+                is_read = _names_a_feature(name, schema)
             if is_read and not schema.reads_labels:
                 raise InputError(
                     f"Column {name!r} holds categories, and the model stores no labels for them. Their "
@@ -165,7 +168,7 @@ class Predictor:
 
     def _result_columns(self, rows: Any, batch: Any) -> dict[str, Array]:
         per_row_options = {option: batch[column] for option, column in self._column_of_option.items()}
-        if self._key_column is not None and not isinstance(rows, np.ndarray):
+        if self._key_column is not None:
             per_row_options["keys"] = self._key_column  # So that members who go by position skip it.
         values = getattr(self._model, self._method)(rows, **(self._options | per_row_options))
         names = result_names(self._output, self._model, self._method, self._options, rows, values.shape[1:])
@@ -206,6 +209,18 @@ def _checked_options(model: Model | Ensemble, method: str, options: Options) -> 
     _, translated = in_our_spelling(members_of(model), bound.arguments, trainer_options)
     del translated["X"]
     return translated
+
+
+def _names_a_feature(name: str, schema: Schema) -> bool:
+    return stored_name(name, schema) in (schema.feature_names or ())
+
+
+def _numpy_batch_error(subject: str) -> InputError:
+    """Return the refusal of a NumPy batch. Nothing in a batch shows whether it has been corrupted."""
+    return InputError(
+        f"{subject}, and NumPy batches can corrupt those: a missing category may become a real one, and "
+        'integers beside a missing value are rounded. Pass batch_format="pyarrow" or "pandas" to map_batches.'
+    )
 
 
 def _is_category(dtype: Any) -> bool:
