@@ -1,6 +1,7 @@
 """Scoring the shards of any input gives what scoring it whole does. No cluster is started."""
 
-import pickle
+from collections import namedtuple
+from decimal import Decimal
 
 import numpy as np
 import pandas as pd
@@ -12,6 +13,7 @@ import scipy.sparse
 import treecomp
 from tests.ray.models import assert_same, codes, frame, matrix, train_lightgbm
 from tests.support.plans import stored_of
+from treecomp.ray.parcel import Parcel
 from treecomp.ray.shard_length import shard_length
 from treecomp.ray.shards import open_input
 
@@ -33,7 +35,7 @@ def cut(model, data, columns="name"):
     opened = open_input(data, [stored_of(model).schema], columns)
     row_count = opened.rows.count
     shards = [opened.cut(start, min(start + 30, row_count)) for start in range(0, row_count, 30)]
-    return pickle.loads(pickle.dumps(shards, 5))
+    return Parcel.of(shards).open()
 
 
 def in_shards(model, data):
@@ -84,6 +86,61 @@ def test_frames_are_sent_without_their_other_columns(named, convert):
     wide = FRAME.assign(note="text").iloc[:, ::-1]
     assert_same(in_shards(named, convert(wide)), named.predict(FRAME))
     assert {shard.shape[1] for shard in cut(named, convert(wide))} == {5}
+
+
+CITY = FRAME["city"]
+
+
+@pytest.mark.parametrize(
+    ("changes", "goes_as_arrow"),
+    [
+        ({"a": FRAME["a"].astype("float32"), "c": FRAME["c"] > 0, "city": CITY.astype(object)}, True),
+        ({"a": FRAME["a"].round().astype("Int64"), "city": CITY.astype("string")}, True),
+        ({"a": FRAME["a"].astype("float64[pyarrow]"), "city": CITY.cat.add_categories("lima")}, True),
+        ({"a": FRAME["a"].map(Decimal)}, False),
+        ({"a": FRAME["a"].astype(object)}, False),
+        ({"a": FRAME["a"].astype("Sparse")}, False),
+        ({"city": CITY.cat.add_categories([5])}, False),
+        ({"city": None}, False),
+    ],
+)
+def test_a_pandas_frame_goes_as_arrow_where_that_reads_alike(named, changes, goes_as_arrow):
+    rows = FRAME.assign(**changes)
+    assert {type(shard) for shard in cut(named, rows)} == {pa.Table if goes_as_arrow else pd.DataFrame}
+    assert_same(in_shards(named, rows), named.predict(rows))
+    assert_same(in_shards(named, dict(rows)), named.predict(rows))
+
+
+def test_polars_columns_that_no_member_reads_may_have_any_type(named):
+    extras = pl.Series("long", range(100), pl.Int128), pl.Series("things", [object()] * 100)
+    schemas = [stored_of(each).schema for each in (named, treecomp.compile(train_lightgbm(matrix(500))))]
+    shard = open_input(pl.from_pandas(FRAME).with_columns(extras), schemas, "name").cut(0, 100)
+    assert_same(named.predict(Parcel.of(shard).open()), named.predict(FRAME))
+
+
+def test_named_tuples_are_read_as_in_the_whole(model):
+    row = namedtuple("Row", [f"Column_{number}" for number in (1, 0, 2, 3)])
+    rows = [row(*values) for values in ROWS.tolist()]
+    assert_same(in_shards(model, rows), model.predict(rows))
+
+
+@pytest.mark.parametrize(
+    "array",
+    [
+        np.arange(24.0).reshape(2, 3, 4).transpose(1, 0, 2),
+        np.asfortranarray(ROWS)[10:20],
+        ROWS.astype(">f4")[::-2],
+        ROWS[:0],
+        np.array(1.5),
+        np.array(["oslo", "zürich"]),
+        np.zeros(3, [("a", "f4"), ("at", "M8[s]"), ("b", "i8")])[["b", "at"]],
+    ],
+)
+def test_a_parcel_keeps_an_array_and_names_no_private_module_of_numpy(array):
+    parcel = Parcel.of(array)
+    assert b"core" not in parcel.pickled
+    np.testing.assert_array_equal(parcel.open(), array, strict=True)
+    assert np.empty_like(parcel.open()).strides == np.empty_like(array).strides
 
 
 @pytest.mark.parametrize("text", [pa.string(), pa.string_view()])

@@ -5,7 +5,8 @@ The driver is the user's process, and a worker is a process on a node that runs 
     survey      nodes.py asks each node what it can run, with the task in probe.py.
     deploy      deployment.py picks a strategy (strategies.py) for the usable nodes (pool.py). A call is
                 checked (calls.py, and routing.py for keys), cut into ranges of rows (shards.py), sent out
-                (dispatch.py), scored (worker.py) and put together again (results.py).
+                (dispatch.py), scored (worker.py) and put together again (results.py). Shards and results
+                travel in parcels (parcel.py), which suit any NumPy.
     Predictor   predictor.py scores the batches of Ray Data, which does its own scheduling.
                 result_names.py names its columns.
 

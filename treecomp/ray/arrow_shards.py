@@ -1,11 +1,18 @@
-"""Make slices of an Arrow table that travel alone, and mean what they meant in the whole table."""
+"""Make slices of an Arrow table that travel alone, and mean what they meant in the whole table.
+
+Frames travel as such tables too, so that a node needs neither pandas nor polars.
+"""
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
+
+from treecomp.inputs.arrow import arrow_content, as_chunked_array
+from treecomp.inputs.columns import Kind
 
 
 class TableShard:
@@ -25,6 +32,45 @@ class TableShard:
 
 def _table_from_ipc(buffer: pa.Buffer) -> pa.Table:
     return pa.ipc.open_stream(buffer).read_all()
+
+
+def array_cutter(values: Any) -> Callable[[int, int], pa.Array]:
+    """Return a function that gives the values from start to stop. All its results have one dictionary."""
+    array = _without_string_views(as_chunked_array(values)).combine_chunks()
+    return lambda start, stop: pa.concat_arrays([array[start:stop]])  # A slice pickles with all its buffers.
+
+
+def pandas_column(series: Any) -> pa.Array | pa.ChunkedArray | None:
+    """Return a pandas Series as an Arrow array, or None if a model might read that differently."""
+    try:
+        array = pa.array(series)
+    except (pa.ArrowException, ValueError, TypeError, OverflowError):
+        return None
+    is_category = series.dtype.name == "category"
+    dtype = series.dtype.categories.dtype if is_category else series.dtype
+    content = arrow_content(array.type.value_type if is_category else array.type)
+    # Arrow gives all the Python numbers of a column one type, which can change their rounding.
+    is_alike = content is Kind.TEXT if dtype == "object" else isinstance(content, Kind)
+    return array if is_alike else None
+
+
+def pandas_table(frame: Any, positions: list[int], names: Sequence[str]) -> pa.Table | None:
+    """Return those columns of a pandas frame as a table, or None if one of them has no Arrow array."""
+    arrays = [pandas_column(frame.iloc[:, position]) for position in positions]
+    if any(array is None for array in arrays):
+        return None
+    return pa.table(arrays, [names[position] for position in positions])
+
+
+def polars_table(frame: Any) -> pa.Table:
+    return pa.table([_polars_column(series) for series in frame], frame.columns)
+
+
+def _polars_column(series: Any) -> pa.ChunkedArray:
+    try:
+        return pa.chunked_array(series)
+    except pa.ArrowInvalid:  # Arrow has no 128-bit integers. Models read neither those nor bytes.
+        return pa.chunked_array([pa.nulls(len(series), pa.binary())])
 
 
 def with_unified_dictionaries(table: pa.Table) -> pa.Table:

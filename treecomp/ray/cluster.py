@@ -31,6 +31,14 @@ def connect(**options: Any) -> None:
         ) from error
 
 
+def connection_id() -> tuple[str, str] | None:
+    """Return what tells this connection from those of other calls of `ray.init`, or None without one."""
+    if not ray.is_initialized():
+        return None
+    context = ray.get_runtime_context()
+    return context.get_node_id(), context.get_job_id()  # Each cluster numbers its jobs from 1.
+
+
 def live_nodes(selector: Labels) -> list[LiveNode]:
     return [
         LiveNode(

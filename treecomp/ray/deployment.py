@@ -30,6 +30,7 @@ from treecomp.ray.methods import (
     in_our_spelling,
 )
 from treecomp.ray.nodes import Survey, check_timeout, usable
+from treecomp.ray.parcel import Parcel
 from treecomp.ray.pool import NodePool
 from treecomp.ray.report import NodeReport, NodeTally, Report
 from treecomp.ray.results import join
@@ -109,11 +110,18 @@ class Deployment(Generic[Compiled]):
         data, shard_options = open_call(self._members, method, X, options)
         model = self._ship(task)
 
-        def score_arguments(rows: range) -> tuple[Any, ...]:
-            return model, task, method, data.cut(rows.start, rows.stop), shard_options.for_rows(rows)
+        def parcel_of(rows: range) -> Parcel:
+            return Parcel.of((data.cut(rows.start, rows.stop), shard_options.for_rows(rows)))
 
         with ShardDispatcher(
-            self._pool, data, score_arguments, shard_rows=self._shard_rows, most_in_flight=most_in_flight
+            self._pool,
+            data,
+            score_arguments=lambda rows: (model, task, method, parcel_of(rows)),
+            score_on_driver=lambda rows: worker.score_here(
+                self._model, task, method, *parcel_of(rows).open()
+            ),
+            shard_rows=self._shard_rows,
+            most_in_flight=most_in_flight,
         ) as dispatcher:
             return join(self._tallied(dispatcher), data.rows.count)
 
@@ -145,8 +153,10 @@ class Deployment(Generic[Compiled]):
         """Return a reference to the model with code for this task. It is put in the object store once."""
         with self._shipping_lock:
             shipped = self._shipped
-            if shipped is None or not ray.is_initialized():
-                raise ClusterError("The deployment is closed, or Ray was shut down. Deploy the model again.")
+            if shipped is None or not self._pool.is_connected():
+                raise ClusterError(
+                    "The deployment is closed, or Ray has since been shut down. Deploy the model again."
+                )
             if task not in shipped:
                 shipped[task] = ray.put(model_to_ship(self._model, self._chosen.targets, task))
             return shipped[task]
@@ -270,8 +280,9 @@ def deploy(
         raise InputError(f"shard_rows must be a positive whole number or None, not {shard_rows!r}.")
     check_strategy(strategy, model)
     check_timeout(timeout)
-    pool = NodePool(checked_selector(labels), timeout)
+    selector = checked_selector(labels)
     connect()
+    pool = NodePool(selector, timeout)
     pool.wait_for_cpus()
     pool.examine_newcomers()
     if isinstance(model, Model):

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Self
 import ray
 
 from treecomp.compiler.config import WIDEST_BLOCK_ROWS
-from treecomp.errors import ClusterError
+from treecomp.errors import ClusterError, warn
 from treecomp.ray import worker
 from treecomp.ray.pool import NodePool
 from treecomp.ray.results import byte_count
@@ -33,8 +33,9 @@ class ShardDispatcher:
         self,
         pool: NodePool,
         data: ShardableInput,
-        score_arguments: Callable[[range], tuple[Any, ...]],
         *,
+        score_arguments: Callable[[range], tuple[Any, ...]],
+        score_on_driver: Callable[[range], worker.ShardResult],
         shard_rows: int | None,
         most_in_flight: int | None,
     ) -> None:
@@ -43,6 +44,7 @@ class ShardDispatcher:
         self._row_count = data.rows.count
         self._input_row_bytes = data.row_bytes
         self._score_arguments = score_arguments
+        self._score_on_driver = score_on_driver
         self._shard_rows = shard_rows
         self._most_in_flight = most_in_flight
 
@@ -76,12 +78,20 @@ class ShardDispatcher:
         """Yield the shard's result, unless it has to be sent again."""
         shard = self._in_flight.pop(future)
         try:
-            result: worker.ShardResult = ray.get(future)
+            answer = ray.get(future)
         except ray.exceptions.RayError as error:
             self._resend_or_raise(shard, error)
+            return
+        if isinstance(answer, worker.Unreadable):
+            warn(
+                f"Node {answer.node_id[:8]} cannot read this input ({answer.reason}), so the driver scores "
+                "its shards, which takes longer. Give it the driver's libraries, or leave it out by `labels`."
+            )
+            result = self._score_on_driver(shard.rows)
         else:
-            self._record_cost(shard.rows, result)
-            yield shard.rows, result
+            result = answer.open()
+        self._record_cost(shard.rows, result)
+        yield shard.rows, result
 
     def _recount_cpus(self, *, is_stalled: bool) -> None:
         if is_stalled:  # If the last node has left and none follows, this raises. Ray would wait for ever.
@@ -126,10 +136,10 @@ class ShardDispatcher:
         self._in_flight[future] = _SentShard(rows, selector)
 
     def _resend_or_raise(self, shard: _SentShard, error: Exception) -> None:
-        """Ray does not retry a task that raised, as one does on a new node that lacks treecomp."""
-        reraise_treecomp_error(error)
+        """Ray does not retry a task that raised, as one does on a new node that cannot run treecomp."""
         self._pool.examine_newcomers()
         if self._pool.selector() == shard.selector:  # No node has been excluded since, so it would recur.
+            reraise_treecomp_error(error)
             raise ClusterError(
                 f"Rows {shard.rows.start:,} to {shard.rows.stop:,} could not be scored: "
                 f"{error_summary(error)}\n"

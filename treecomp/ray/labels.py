@@ -16,12 +16,15 @@ Labels = Mapping[str, str]
 
 
 def checked_selector(labels: Labels | None) -> dict[str, str]:
-    """Return a copy of a user's `labels` argument, if Ray would take it."""
+    """Return a user's `labels` argument in a form that Ray's scheduler reads as it is meant."""
     if labels is None:
         return {}
     if not _is_dict_of_text(labels):
         raise InputError(f"labels must be a dict of text, such as {{'pool': 'cpu'}}, not {labels!r}.")
-    selector = dict(labels)
+    # Ray's check lets "in(a, b)" and "(a,b)" pass, but its scheduler then seeks " b" and "(a,b)".
+    selector = {key: re.sub(r"\s*([(,)])\s*", r"\1", condition) for key, condition in labels.items()}
+    if any(condition.startswith(("(", "!(")) for condition in selector.values()):
+        raise InputError(f"The labels {selector} have a list without `in`. Write 'in(a,b)' or '!in(a,b)'.")
     try:
         ray.remote(label_selector=selector)(lambda: None)  # Ray checks the syntax, and starts nothing.
     except ValueError as error:

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from typing import NoReturn
 
 from treecomp.errors import ClusterError, warn
-from treecomp.ray.cluster import LiveNode, has_ever_matched, live_nodes, no_match_message
+from treecomp.ray.cluster import LiveNode, connection_id, has_ever_matched, live_nodes, no_match_message
 from treecomp.ray.labels import Labels
 from treecomp.ray.nodes import Node, examine, is_unanswered, start_probe, with_answer
 from treecomp.ray.tasks import Future, cancel, finished_within, request_cpu
@@ -26,6 +26,11 @@ class NodePool:
         self.examined: dict[str, Node] = {}  # By id. It is replaced, not changed, so reading needs no lock.
         self._second_probes: dict[str, Future] = {}  # By the id of a node that was slow to answer.
         self._lock = threading.Lock()
+        self._connection_id = connection_id()
+
+    def is_connected(self) -> bool:
+        """Return whether its connection still stands. To a later one, its references mean nothing."""
+        return connection_id() == self._connection_id
 
     def examine_newcomers(self) -> None:
         """Probe the nodes that have not been probed yet, and warn of those that cannot score."""
@@ -79,7 +84,8 @@ class NodePool:
     def close(self) -> None:
         with self._lock:
             probes, self._second_probes = self._second_probes, {}
-        cancel(probes.values())
+        if self.is_connected():
+            cancel(probes.values())
 
     def _follow_slow_nodes(self) -> None:
         """Ask again those that gave no answer, now with no time limit. Take the answers that have come."""

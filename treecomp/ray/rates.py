@@ -19,6 +19,7 @@ from treecomp.model import Model
 from treecomp.portable import members_of
 from treecomp.process.cpus import thread_count
 from treecomp.ray.nodes import Node, Survey, usable
+from treecomp.ray.parcel import Parcel
 from treecomp.ray.strategies import model_to_ship
 from treecomp.ray.tasks import error_summary, reraise_treecomp_error, start_on_node
 from treecomp.targets import Target
@@ -63,13 +64,14 @@ def measure(model: Model | Ensemble, survey: Survey, timeout: float) -> Rates:
 
     shipped_targets = () if members_of(model).jit else survey.targets
     shipped = ray.put(model_to_ship(model, shipped_targets))
+    parcel = Parcel.of(rows)
     core_rates = {}
     local_link = None
     remote_links = {}
     for group in groups:
         # An idle node is best, and then one that does not run the driver too.
         nodes = sorted(group.nodes, key=lambda node: (node.busy, node.id == driver_node_id))
-        core_rates[group.target] = _run_on(nodes[0], timeout, _time_one_core, shipped, timed_method, rows)
+        core_rates[group.target] = _run_on(nodes[0], timeout, _time_one_core, shipped, timed_method, parcel)
         for node in nodes:
             if node.id == driver_node_id:
                 local_link = _measure_link(node, timeout)
@@ -122,7 +124,7 @@ def _measure_link(node: Node, timeout: float) -> NetworkLink:
     """Compare a task that is sent a large array with one that is sent an empty one."""
 
     def seconds_to_send(byte_count: int) -> float:
-        payload = np.ones(byte_count, np.uint8)
+        payload = Parcel.of(np.ones(byte_count, np.uint8))
         return min(_seconds(lambda: _run_on(node, timeout, _receive, payload)) for _ in range(_REPEATS))
 
     loaded_seconds = seconds_to_send(_PAYLOAD_BYTES)
@@ -151,9 +153,5 @@ def _seconds(call: Callable[[], object]) -> float:
     return time.perf_counter() - started
 
 
-def _payload_size(payload: Array) -> int:
-    return payload.size
-
-
-_time_one_core = ray.remote(_rows_per_second)
-_receive = ray.remote(_payload_size)
+_time_one_core: Any = ray.remote(lambda model, method, rows: _rows_per_second(model, method, rows.open()))
+_receive: Any = ray.remote(lambda payload: payload.open().size)

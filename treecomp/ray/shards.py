@@ -11,6 +11,7 @@ from treecomp.errors import InputError
 from treecomp.forest import Schema
 from treecomp.inputs import Matching, Rows, open_rows, rereadable
 from treecomp.inputs.dicts import DictRows, open_dicts
+from treecomp.inputs.frame import FrameRows
 from treecomp.inputs.names import match_columns
 from treecomp.inputs.sparse import SparseRows
 from treecomp.process.libraries import is_arrow, is_instance
@@ -36,17 +37,21 @@ def open_input(
         data = pa.Table.from_batches([data])
     rows = open_rows(data, schemas if columns == "name" else [])
 
-    def needed(names: Sequence[Any]) -> list[int]:
-        return _needed_columns(names, schemas, columns, key_column)
-
     if isinstance(rows, DictRows):
         return _from_dicts(rows)
-    if is_instance(data, "pandas", "DataFrame"):
-        return _from_pandas(rows, data, needed(data.columns))
-    if is_instance(data, "polars", "DataFrame"):
-        return _from_polars(rows, data[:, needed(data.columns)], schemas)
-    if is_instance(data, "pyarrow", "Table"):
-        return _from_arrow(rows, data.select(needed(data.column_names)))
+    if isinstance(rows, FrameRows):
+        positions = _needed_columns(rows.names, schemas, columns, key_column)
+        if is_instance(data, "pandas", "DataFrame"):
+            return _from_pandas(rows, data, positions)
+        if is_instance(data, "polars", "DataFrame"):
+            return _from_polars(rows, data[:, positions])
+        if is_instance(data, "pyarrow", "Table"):
+            return _from_arrow(rows, data.select(positions))
+        if isinstance(data, Sequence) and rows.count > 1:  # An array of these rows would lose their names.
+            named_rows = list(data)
+            return ShardableInput(
+                rows, _CELL_BYTES * len(rows.names), lambda start, stop: named_rows[start:stop]
+            )
     if rows.count <= 1:  # A single row may have one axis, which must not be cut.
         return ShardableInput(rows, 0, lambda start, stop: data)
     if isinstance(rows, SparseRows):
@@ -67,22 +72,22 @@ def open_unlike_dicts(data: Sequence[Any], schemas: Sequence[Schema]) -> Shardab
 
 
 def _needed_columns(
-    column_names: Sequence[Any], schemas: Sequence[Schema], columns: Matching, key_column: str | None
+    names: Sequence[str], schemas: Sequence[Schema], columns: Matching, key_column: str | None
 ) -> list[int]:
-    """The positions of the columns that are worth sending."""
-    names = [str(name) for name in column_names]
+    """Return the positions of the columns that are worth sending. If some stay behind, in features' order."""
     every_column = list(range(len(names)))
     # The members of an ensemble mostly have the same features, which are then matched once.
-    distinct_schemas = {(schema.library, schema.feature_names): schema for schema in schemas}
-    needed = {position for position, name in enumerate(names) if name == key_column}
-    if key_column is not None and not needed:
+    distinct_schemas = {(each.library, each.feature_names, each.feature_count): each for each in schemas}
+    positions = [position for position, name in enumerate(names) if name == key_column]
+    if key_column is not None and not positions:
         return every_column  # For the worker's error to list.
     for schema in distinct_schemas.values():
         try:
-            needed.update(match_columns(names, schema, columns))
+            positions += match_columns(names, schema, columns)
         except InputError:  # A worker will raise the model's own error, which lists the other columns.
             return every_column
-    return sorted(needed)
+    needed = list(dict.fromkeys(positions))
+    return needed if len(needed) < len(names) else every_column
 
 
 def _from_dicts(rows: DictRows) -> ShardableInput:
@@ -97,20 +102,25 @@ def _from_dicts(rows: DictRows) -> ShardableInput:
 
 def _column_cutter(values: Any) -> Callable[[int, int], Any]:
     if is_instance(values, "pandas", "Series"):
+        from treecomp.ray.arrow_shards import pandas_column
+
+        if (converted := pandas_column(values)) is not None:
+            return _column_cutter(converted)
         return lambda start, stop: values.iloc[start:stop]
     if is_arrow(values):
-        import pyarrow as pa
+        from treecomp.ray.arrow_shards import array_cutter
 
-        from treecomp.inputs.arrow import as_chunked_array
-
-        # With one dictionary for all shards. A slice would be pickled with all of its buffers.
-        array = as_chunked_array(values).combine_chunks()
-        return lambda start, stop: pa.concat_arrays([array[start:stop]])
+        return array_cutter(values)
     sliceable = values if hasattr(values, "dtype") else list(values)
     return lambda start, stop: sliceable[start:stop]
 
 
-def _from_pandas(rows: Rows, frame: Any, positions: list[int]) -> ShardableInput:
+def _from_pandas(rows: FrameRows, frame: Any, positions: list[int]) -> ShardableInput:
+    from treecomp.ray.arrow_shards import pandas_table
+
+    if (table := pandas_table(frame, positions, rows.names)) is not None:
+        return _from_arrow(rows, table)
+
     def cut(start: int, stop: int) -> Any:
         # In two steps: in one, pandas would first copy the whole of each column.
         return frame.iloc[start:stop].iloc[:, positions]
@@ -118,15 +128,10 @@ def _from_pandas(rows: Rows, frame: Any, positions: list[int]) -> ShardableInput
     return ShardableInput(rows, _CELL_BYTES * len(positions), cut)
 
 
-def _from_polars(rows: Rows, frame: Any, schemas: Sequence[Schema]) -> ShardableInput:
-    has_categories = any(dtype.base_type().__name__ == "Categorical" for dtype in frame.dtypes)
-    models_read_labels = all(schema.reads_labels for schema in schemas)
-    if has_categories and not models_read_labels:
-        import pyarrow as pa
+def _from_polars(rows: Rows, frame: Any) -> ShardableInput:
+    from treecomp.ray.arrow_shards import polars_table
 
-        # The model takes the column's own codes, and polars would number the labels anew in each shard.
-        return _from_arrow(rows, pa.table({series.name: pa.chunked_array(series) for series in frame}))
-    return ShardableInput(rows, _CELL_BYTES * frame.width, lambda start, stop: frame[start:stop])
+    return _from_arrow(rows, polars_table(frame))
 
 
 def _from_arrow(rows: Rows, table: Any) -> ShardableInput:

@@ -11,6 +11,7 @@ from treecomp.artifact.stored_model import Origin
 from treecomp.compiler import Task
 from treecomp.portable import CompiledBase, members_of
 from treecomp.ray.methods import weighted_members
+from treecomp.ray.parcel import Parcel
 from treecomp.runtime.ensemble.shap import link_for_explaining
 from treecomp.runtime.members import Members
 from treecomp.targets import Target
@@ -30,6 +31,13 @@ class ShardResult(NamedTuple):
     code: CodeInUse
 
 
+class Unreadable(NamedTuple):
+    """A node's answer to a shard that it cannot unpickle."""
+
+    node_id: str
+    reason: str
+
+
 def _prepare(model: CompiledBase, task: Task) -> CodeInUse:
     return _link(members_of(model), task)
 
@@ -40,7 +48,17 @@ def _link(members: Members, task: Task) -> CodeInUse:
     return CodeInUse(node_id, members.target_in_use(task), members.origin(task))
 
 
-def _score(model: CompiledBase, task: Task, method: str, shard: Any, options: dict[str, Any]) -> ShardResult:
+def _score(model: CompiledBase, task: Task, method: str, parcel: Parcel) -> Parcel | Unreadable:
+    try:
+        shard, options = parcel.open()
+    except Exception as error:  # A library is missing, or is of another release: any error may follow.
+        return Unreadable(ray.get_runtime_context().get_node_id(), f"{type(error).__name__}: {error}")
+    return Parcel.of(score_here(model, task, method, shard, options))
+
+
+def score_here(
+    model: CompiledBase, task: Task, method: str, shard: Any, options: dict[str, Any]
+) -> ShardResult:
     members = members_of(model)
     if task == "explain" and members.names is not None:
         members = weighted_members(members, options)

@@ -23,6 +23,7 @@ def model():
         (lambda model: deploy(model, labels="pool=cpu"), "dict of text"),
         (lambda model: deploy(model, labels={"gpus": 0}), "dict of text"),
         (lambda model: deploy(model, labels={"pool": "in(a;b"}), "Ray refuses the labels"),
+        (lambda model: deploy(model, labels={"pool": "!(a,b)"}), "a list without `in`"),
         (lambda model: deploy(model, shard_rows=0), "shard_rows must be"),
         (lambda model: survey(timeout=-1), "timeout must be"),
         (lambda model: command(rows=5), "Add --plan"),
