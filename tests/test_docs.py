@@ -11,6 +11,7 @@ import sys
 from pathlib import Path
 
 import lightgbm
+import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import pytest
@@ -68,6 +69,22 @@ def test_the_examples_run(page, files, tmp_path):
         ["bash", "-exo", "pipefail", "-c", script], cwd=folder, env=settings, capture_output=True, text=True
     )
     assert done.returncode == 0, done.stderr
+
+
+@pytest.mark.parametrize("library", [lightgbm.LGBMRegressor, xgboost.XGBRegressor])
+def test_the_shap_plot_names_the_right_features(library):
+    frame = pd.DataFrame(np.random.default_rng(0).normal(size=(300, 3)), columns=["age", "net pay", "visits"])
+    trained = library(n_estimators=20, n_jobs=1).fit(frame, frame @ [3, 9, 1])
+    names = {"model": treecomp.compile(trained), "frame": frame.assign(note="text").iloc[:, ::-1]}
+    (block,) = [block for block in blocks(ROOT / "docs/explain.md", "python") if "shap.plots" in block]
+    plt.switch_backend("agg")
+    exec(block, names)
+    from_the_top = [label.get_text() for label in plt.gcf().axes[0].get_yticklabels()[::-1]]
+    names["shap"].plots.bar(names["explanation"], show=False)
+    names["shap"].plots.waterfall(names["explanation"][0], show=False)
+    plt.close("all")
+    assert from_the_top == ["net pay", "age", "visits"]
+    np.testing.assert_array_equal(names["explanation"].data, frame)  # The colours of the dots.
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -104,16 +104,16 @@ def test_nightly_retraining(booster, monkeypatch):
 
     worse, better = train(2), train(9)
     first_build, update = code_of(NIGHTLY, "sh").strip().split("\n\n")
-    save("stores", {"north": booster, "south": booster, "west": booster})
+    save("stores", {"412": booster, "413": booster, "west": booster})
     run_command(first_build, monkeypatch)
     shutil.rmtree("stores")
-    save("retrained", {"east": worse, "north": better, "south": worse})
-    stores = np.resize(["east", "north", "south"], len(FRAME))
+    save("retrained", {"411": worse, "412": better, "413": worse})
+    stores = np.resize([411, 412, 413], len(FRAME))
     FRAME.assign(store=stores, sales=SALES).to_parquet("held_out.parquet")
     run_section(NIGHTLY)
-    check({"north": better, "south": booster, "west": booster, "east": worse})
+    check({"412": better, "413": booster, "west": booster, "411": worse})
     run_command(update, monkeypatch)
-    check({"north": better, "south": worse, "east": worse})
+    check({"412": better, "413": worse, "411": worse})
 
 
 def test_polars(booster):
