@@ -54,7 +54,9 @@ OLDEST_TRAINER_TESTS = (
     "tests/importers/sklearn/test_answers.py",
     "tests/importers/catboost/test_models.py::test_random_models",
 )
-OLDEST_RAY_TESTS = ("tests/ray/test_on_ray.py", "-k", "a_running_call or the_python_of_the_page")
+SHORT_RAY_TESTS = ("tests/ray/test_on_ray.py", "-k", "a_running_call or the_python_of_the_page")
+NEWEST_PYTHON = "3.15"
+NEWEST_PYTHON_WITH_ALL_WHEELS = "3.14"  # Ray and CatBoost have none for later ones.
 XGBOOST_WITH_LABELS = "xgboost-cpu>=3.2" if sys.platform == "linux" else "xgboost>=3.2"
 # What those tests import, besides the package's own dependencies.
 CORE_PACKAGES = (
@@ -101,9 +103,9 @@ def core(session):
 
 @nox.session(default=False)
 def mcjit(session):
-    """Run the core tests on the second linker."""
+    """Link, save and load on the second linker. `windows` runs the core tests on it."""
     session.install("-e", ".", *CORE_PACKAGES)
-    tests = session.posargs or CORE_TESTS
+    tests = session.posargs or ("tests/runtime/test_linking.py", "tests/test_portable.py")
     session.run("python", *PYTEST, *NOT_SLOW, *tests, env={"TREECOMP_LINKER": "mcjit"})
 
 
@@ -121,7 +123,32 @@ def oldest(session):
     session.run("python", *PYTEST, *OLDEST_TRAINER_TESTS)
     session.install("--no-deps", XGBOOST_WITH_LABELS)
     session.run("python", *PYTEST, *NOT_SLOW, *CORE_TESTS, "tests/cli/test_predict.py")
-    session.run("python", *PYTEST, *OLDEST_RAY_TESTS)
+    session.run("python", *PYTEST, *SHORT_RAY_TESTS)
+
+
+@nox.session(default=False)
+def newest(session):
+    """Run the tests on the newest Pythons, with the newest release of every library."""
+    session.install("uv")
+    python = make_newest(session, NEWEST_PYTHON_WITH_ALL_WHEELS, ".[test]")
+    if session.posargs:
+        session.run(python, *PYTEST, *session.posargs, external=True)
+        return
+    session.run(python, *PYTEST, *NOT_SLOW, external=True)
+    session.run(python, *PYTEST, *SHORT_RAY_TESTS, external=True)
+    python = make_newest(session, NEWEST_PYTHON, ".", *CORE_PACKAGES)
+    session.run(python, *PYTEST, *NOT_SLOW, *CORE_TESTS, external=True)
+
+
+def make_newest(session, version, project, *packages):
+    """Return that Python from conda-forge, with the project and the newest releases of the packages."""
+    folder = conda_folder(session, version)
+    if not folder.exists():
+        create = ("micromamba", "create", "--yes", "--quiet", "--channel", "conda-forge")
+        session.run(*create, "--prefix", folder, f"python={version}", external=True)
+    python = str(folder / "bin/python")
+    session.run("uv", "pip", "install", "--quiet", "--python", python, "--upgrade", "-e", project, *packages)
+    return python
 
 
 @nox.session(default=False)
@@ -167,13 +194,18 @@ def windows(session):
 
 def make_python(session, system, *packages):
     """Return the folder of a Python of that system, which has the core tests' packages."""
-    if not shutil.which("micromamba"):
-        session.error("That Python comes from conda-forge. Install micromamba, and put it on the path.")
-    # A Python just below the environment would take that for its own.
-    folder = Path(session.virtualenv.location) / "systems" / system
+    folder = conda_folder(session, system)
     requirements = (*PROJECT["dependencies"], *CORE_PACKAGES, *packages)
     session.run("bash", f"scripts/systems/{system}", folder, *requirements, external=True)
     return folder
+
+
+def conda_folder(session, name):
+    """Return the folder for a Python that micromamba installs."""
+    if not shutil.which("micromamba"):
+        session.error("That Python comes from conda-forge. Install micromamba, and put it on the path.")
+    # A Python just below the environment would take that for its own.
+    return Path(session.virtualenv.location) / "systems" / name
 
 
 def run_beside(session, python, *files):

@@ -19,6 +19,7 @@ jobs:
         include:
           - { os: ubuntu-24.04, python: "3.11", tasks: lint types wheels oldest mcjit, strict: "1" }
           - { os: ubuntu-24.04, python: "3.13", tasks: tests, strict: "1" }
+          - { os: ubuntu-24.04, python: "3.13", tasks: newest, strict: "1" }
           - { os: ubuntu-24.04-arm, python: "3.12", tasks: core }
           - { os: macos-15, python: "3.12", tasks: core }
           - { os: windows-2025, python: "3.12", tasks: windows }
@@ -35,6 +36,9 @@ jobs:
       - name: Install the trainers' OpenMP runtime
         if: runner.os == 'macOS'
         run: brew install libomp
+      - name: Install micromamba, which fetches the newest Pythons
+        if: matrix.tasks == 'newest'
+        uses: mamba-org/setup-micromamba@v2
       - run: python -m pip install nox uv
       - run: nox --sessions ${{ matrix.tasks }}
         env:

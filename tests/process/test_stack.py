@@ -16,7 +16,7 @@ from treecomp.compiler.llvm import backend
 from treecomp.compiler.llvm.module import render
 
 SCRIPT = """
-import os, pickle, sys, threading
+import contextlib, os, pickle, sys, threading
 import numpy, pandas, polars, treecomp
 
 def use():
@@ -34,23 +34,26 @@ def use():
     try:
         treecomp.compile('{"tree_info":' + "[" * 100_000)
     except treecomp.ModelError:
-        print("done", threading.stack_size())
+        print("done", threading.stack_size() == smallest)
 
-threading.stack_size(32 * 1024)
+for smallest in range(32 * 1024, 128 * 1024, 4096):  # Python 3.14 raised its least from 32 KiB.
+    with contextlib.suppress(ValueError):
+        threading.stack_size(smallest)
+        break
 thread = threading.Thread(target=use)
 thread.start()
 thread.join()
 """
 
 
-def test_on_a_stack_of_32_kib(tmp_path):
+def test_on_the_smallest_stack(tmp_path):
     case = cases.case("lightgbm-deep")
     (tmp_path / "model.txt").write_text(case.source)
     np.save(tmp_path / "rows.npy", case.rows)
     np.save(
         tmp_path / "scores.npy", lightgbm.Booster(model_str=case.source).predict(case.rows, raw_score=True)
     )
-    assert run_python(SCRIPT, cwd=tmp_path) == "done 32768"
+    assert run_python(SCRIPT, cwd=tmp_path) == "done True"
 
 
 @pytest.mark.parametrize("name", ["x86-64-v3", "x86-64-v4"])
