@@ -1,6 +1,7 @@
-"""Everything works on a thread with Python's smallest stack, and no kernel's frame is large."""
+"""Everything works on a thread with 32 KiB of stack, and no kernel's frame is large."""
 
 import re
+import sys
 
 import lightgbm
 import numpy as np
@@ -15,8 +16,10 @@ from treecomp.compiler.kernels import all_kernels
 from treecomp.compiler.llvm import backend
 from treecomp.compiler.llvm.module import render
 
+# From 3.14 on, Python demands 48 KiB more for its own checks of the stack.
+STACK_BYTES = (32 + 48 if sys.version_info >= (3, 14) else 32) * 1024
 SCRIPT = """
-import contextlib, os, pickle, sys, threading
+import os, pickle, sys, threading
 import numpy, pandas, polars, treecomp
 
 def use():
@@ -34,26 +37,23 @@ def use():
     try:
         treecomp.compile('{"tree_info":' + "[" * 100_000)
     except treecomp.ModelError:
-        print("done", threading.stack_size() == smallest)
+        print("done", threading.stack_size())
 
-for smallest in range(32 * 1024, 128 * 1024, 4096):  # Python 3.14 raised its least from 32 KiB.
-    with contextlib.suppress(ValueError):
-        threading.stack_size(smallest)
-        break
+threading.stack_size(int(sys.argv[1]))
 thread = threading.Thread(target=use)
 thread.start()
 thread.join()
 """
 
 
-def test_on_the_smallest_stack(tmp_path):
+def test_on_a_stack_of_32_kib(tmp_path):
     case = cases.case("lightgbm-deep")
     (tmp_path / "model.txt").write_text(case.source)
     np.save(tmp_path / "rows.npy", case.rows)
     np.save(
         tmp_path / "scores.npy", lightgbm.Booster(model_str=case.source).predict(case.rows, raw_score=True)
     )
-    assert run_python(SCRIPT, cwd=tmp_path) == "done True"
+    assert run_python(SCRIPT, STACK_BYTES, cwd=tmp_path) == f"done {STACK_BYTES}"
 
 
 @pytest.mark.parametrize("name", ["x86-64-v3", "x86-64-v4"])
