@@ -1,6 +1,7 @@
-"""Everything works on a thread with Python's smallest stack, and no kernel's frame is large."""
+"""Everything works on a thread with 32 KiB of stack, and no kernel's frame is large."""
 
 import re
+import sys
 
 import lightgbm
 import numpy as np
@@ -15,6 +16,8 @@ from treecomp.compiler.kernels import all_kernels
 from treecomp.compiler.llvm import backend
 from treecomp.compiler.llvm.module import render
 
+# From 3.14 on, Python demands 48 KiB more for its own checks of the stack.
+STACK_BYTES = (32 + 48 if sys.version_info >= (3, 14) else 32) * 1024
 SCRIPT = """
 import os, pickle, sys, threading
 import numpy, pandas, polars, treecomp
@@ -36,7 +39,7 @@ def use():
     except treecomp.ModelError:
         print("done", threading.stack_size())
 
-threading.stack_size(32 * 1024)
+threading.stack_size(int(sys.argv[1]))
 thread = threading.Thread(target=use)
 thread.start()
 thread.join()
@@ -50,7 +53,7 @@ def test_on_a_stack_of_32_kib(tmp_path):
     np.save(
         tmp_path / "scores.npy", lightgbm.Booster(model_str=case.source).predict(case.rows, raw_score=True)
     )
-    assert run_python(SCRIPT, cwd=tmp_path) == "done 32768"
+    assert run_python(SCRIPT, STACK_BYTES, cwd=tmp_path) == f"done {STACK_BYTES}"
 
 
 @pytest.mark.parametrize("name", ["x86-64-v3", "x86-64-v4"])
