@@ -21,7 +21,9 @@ ORDERS = {
         "portable collecting description trainer_options other_results model ensemble loading "
         "exporting __init__ sklearn ray cli __main__"
     ),
-    "treecomp.sklearn": "finding finite tags stand_in columns wrappers catboost tree_models compiling __init__",
+    "treecomp.sklearn": (
+        "finding finite tags stand_in columns wrappers catboost tree_models compiling __init__"
+    ),
     "treecomp.compiler": (
         "llvm machine objects config tables model_tables interface plan table_view costs nodes tree_order "
         "masks lookups binning scores block row combinations walk sparse shap driver ensemble python "

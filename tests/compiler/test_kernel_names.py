@@ -29,6 +29,7 @@ VALUES = {
     "combinations": (False, True),
     "symmetric": (False, True),
     "linear": (False, True),
+    "refuses_missing": (False, True),
     "sparse": (False, True),
     "walk": (None, *get_args(Precision)),
 }

@@ -162,3 +162,13 @@ def test_shards_are_many_but_bounded_in_bytes_and_in_number():
     assert shard_length(10**9, 500, 60e-6, 8000) * 8000 <= 8000 * 512
     assert 10**6 / shard_length(10**6, 100, 60e-6, 136) <= 300
     assert shard_length(10, 1, 0.0, 0) >= 10
+
+
+def test_long_integers_beside_floats_stay_exact():
+    catboost = pytest.importorskip("catboost")
+    rows = [[0.5 + row % 3, 2**60 + row % 4] for row in range(100)]
+    settings = {"iterations": 5, "verbose": 0, "allow_writing_files": False, "one_hot_max_size": 9}
+    trained = catboost.CatBoostRegressor(cat_features=[1], **settings).fit(rows, np.arange(100) % 4)
+    expected = trained.predict(rows)
+    assert len(set(expected)) >= 4
+    assert_same(in_shards(treecomp.compile(trained), rows), expected)

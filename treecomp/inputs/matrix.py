@@ -11,7 +11,7 @@ from treecomp.forest import Schema
 from treecomp.inputs.array_labels import column_name, match_array, reads_categories
 from treecomp.inputs.columns import ArrayColumn, Column, Kind
 from treecomp.inputs.frame import FeatureColumn, requests_of
-from treecomp.inputs.labels import Unseen
+from treecomp.inputs.labels import EXACT_INTEGERS, Unseen
 from treecomp.inputs.objects import ObjectColumn
 from treecomp.inputs.request import (
     AS_STORED,
@@ -130,6 +130,11 @@ class MatrixRows(Rows):
         if group.reading.encoding is not None:
             return wanted_count
         return self._width if _WHOLE_ROW_SPEEDUP * wanted_count >= self._width else wanted_count
+
+
+def may_have_rounded_integers(values: Values) -> bool:
+    """Return whether NumPy may have rounded a list's long integers, as it does beside floats."""
+    return values.dtype == np.float64 and bool((abs(values) >= EXACT_INTEGERS).any())
 
 
 @functools.lru_cache(maxsize=256)  # Making them anew would be a quarter of a small call.

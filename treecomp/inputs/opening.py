@@ -14,8 +14,7 @@ from treecomp.importers import is_training_data
 from treecomp.inputs.columns import OBJECT_KINDS, Column
 from treecomp.inputs.dicts import open_dict, open_dicts
 from treecomp.inputs.frame import FrameRows
-from treecomp.inputs.labels import EXACT_INTEGERS
-from treecomp.inputs.matrix import MatrixRows
+from treecomp.inputs.matrix import MatrixRows, may_have_rounded_integers
 from treecomp.inputs.named_rows import has_named_rows, names_of_row, open_named_rows
 from treecomp.inputs.object_matrix import ObjectRows
 from treecomp.inputs.objects import array_column, content_of_array
@@ -129,8 +128,8 @@ def _open_array(data: Any) -> Rows:
             objects if mask is None else np.where(mask, np.array(None), objects), is_text=is_text
         )
     _check_numbers(values)
-    if isinstance(data, Sequence) and values.dtype == np.float64 and (abs(values) >= EXACT_INTEGERS).any():
-        return MatrixRows(values, labels=np.array(data, object))  # Beside floats, NumPy rounds integers.
+    if isinstance(data, Sequence) and may_have_rounded_integers(values):
+        return MatrixRows(values, labels=np.array(data, object))
     return MatrixRows(values, mask)
 
 

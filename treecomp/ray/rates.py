@@ -12,9 +12,7 @@ import ray
 
 from treecomp.compiler.config import WIDEST_BLOCK_ROWS
 from treecomp.ensemble import Ensemble
-from treecomp.errors import ClusterError, InputError
-from treecomp.forest import Array
-from treecomp.forest.sample_rows import sample_rows
+from treecomp.errors import ClusterError
 from treecomp.model import Model
 from treecomp.portable import members_of
 from treecomp.process.cpus import thread_count
@@ -22,6 +20,7 @@ from treecomp.ray.nodes import Node, Survey, usable
 from treecomp.ray.parcel import Parcel
 from treecomp.ray.strategies import model_to_ship
 from treecomp.ray.tasks import error_summary, reraise_treecomp_error, start_on_node
+from treecomp.runtime.sample_input import sample_input
 from treecomp.targets import Target
 
 _SAMPLE_BYTES = 1 << 23
@@ -83,33 +82,19 @@ def measure(model: Model | Ensemble, survey: Survey, timeout: float) -> Rates:
         core_rows_per_second=core_rates,
         local_link=local_link,
         remote_links=remote_links,
-        input_bytes=rows[:1].nbytes,
+        input_bytes=rows.nbytes // len(rows),
         result_bytes={method: getattr(model, method)(rows[:1]).nbytes for method in methods},
     )
 
 
-def timing_rows(model: Model | Ensemble) -> Array:
-    """Rows that spread over the first member's thresholds, since a row's path can change its cost."""
+def timing_rows(model: Model | Ensemble) -> Any:
+    """Return some megabytes of rows that fit every member."""
     members = members_of(model)
-    forest = members.stored[0].forest
-    schemas = members.schemas
-
-    def float64_rows(width: int) -> Array:
-        row_count = max(WIDEST_BLOCK_ROWS, _SAMPLE_BYTES // (8 * width))
-        rows = np.zeros((row_count, width))
-        rows[:, : forest.schema.feature_count] = sample_rows(forest, row_count)
-        return rows
-
-    if len({schema.feature_count for schema in schemas}) == 1:
-        return float64_rows(forest.schema.feature_count)
-    if any(schema.feature_names is None for schema in schemas):
-        raise InputError("The members take different numbers of unnamed columns, so no rows fit them all.")
-    # Records with every member's columns, from which each takes its own by name.
-    names = list(dict.fromkeys(name for schema in schemas for name in schema.feature_names or ()))
-    return float64_rows(len(names)).view([(name, "f8") for name in names]).reshape(-1)
+    row_bytes = sample_input(members, WIDEST_BLOCK_ROWS).nbytes // WIDEST_BLOCK_ROWS
+    return sample_input(members, max(WIDEST_BLOCK_ROWS, _SAMPLE_BYTES // row_bytes))
 
 
-def _rows_per_second(model: Model | Ensemble, method: str, rows: Array, n_jobs: int | None = 1) -> float:
+def _rows_per_second(model: Model | Ensemble, method: str, rows: Any, n_jobs: int | None = 1) -> float:
     def seconds_for(row_count: int) -> float:
         return _seconds(lambda: getattr(model, method)(rows[:row_count], n_jobs=n_jobs))
 

@@ -12,6 +12,7 @@ from treecomp.forest import Schema
 from treecomp.inputs import Matching, Rows, open_rows, rereadable
 from treecomp.inputs.dicts import DictRows, open_dicts
 from treecomp.inputs.frame import FrameRows
+from treecomp.inputs.matrix import MatrixRows, may_have_rounded_integers
 from treecomp.inputs.names import match_columns
 from treecomp.inputs.sparse import SparseRows
 from treecomp.process.libraries import is_arrow, is_instance
@@ -158,6 +159,13 @@ def _from_array(rows: Rows, data: Any) -> ShardableInput:
     array = data if np.ma.isMaskedArray(data) else np.asarray(data)
     if array.dtype.kind == "U" and not isinstance(data, np.ndarray):  # Its numbers must stay numbers.
         array = np.asarray(data, object)
+    if isinstance(data, Sequence) and may_have_rounded_integers(array):
+        cells = np.array(data, object)
+        return ShardableInput(
+            rows,
+            array.nbytes / rows.count,
+            lambda start, stop: MatrixRows(array[start:stop], labels=cells[start:stop]),
+        )
     if array.dtype.names:  # Each record is a row, whatever the array's shape.
         array = array.reshape(-1)
     return ShardableInput(rows, array.nbytes / rows.count, lambda start, stop: array[start:stop])

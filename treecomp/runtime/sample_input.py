@@ -15,6 +15,7 @@ from treecomp.inputs.label_owners import usual_labels
 from treecomp.inputs.labels import Labels
 from treecomp.inputs.names import generated_names
 from treecomp.inputs.shared_codes import check_shared_codes
+from treecomp.process.dependencies import explaining_pyarrow
 from treecomp.runtime.members import Members
 
 _NamesBySchema = dict[Schema, tuple[str, ...]]
@@ -46,7 +47,8 @@ def sample_input(members: Members, count: int) -> Any:
             check_shared_codes(open_rows(matrix), schemas, "name")
             return matrix
 
-    import pyarrow as pa
+    with explaining_pyarrow():
+        import pyarrow as pa
 
     random = np.random.default_rng(0)
     for name, labels in _common_labels(names_by_schema).items():

@@ -20,6 +20,7 @@ from treecomp.importers import Source, read_source
 from treecomp.importers.sklearn.estimators import is_fitted, kind_of
 from treecomp.importers.sklearn.model import FOR_STAND_IN
 from treecomp.importers.sklearn.saved import Kind, from_bytes
+from treecomp.inputs.named_rows import has_named_rows
 from treecomp.model import Model
 from treecomp.process.float_mode import in_default_float_mode
 from treecomp.process.libraries import is_sparse
@@ -133,7 +134,7 @@ class TreeModel(StandIn):
             return X
         numbers = finite.as_numbers(X)
         finite.check_finite(numbers, allows_nan=allows_nan)
-        if numbers.ndim != 2 or (isinstance(X, list | tuple) and columns.has_named_rows(X)):
+        if numbers.ndim != 2 or (isinstance(X, list | tuple) and has_named_rows(X)):
             return X
         positions = columns.find_columns(X, self.model, options)
         return numbers if positions is None else numbers[:, positions]

@@ -1,7 +1,5 @@
 """A deployment answers, and refuses, as what it deploys does."""
 
-import warnings
-
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -228,19 +226,18 @@ def test_shards_find_their_own_length_and_a_closed_deployment_refuses(pairs, dep
         deployment.predict(rows)
 
 
-def test_the_warning_about_codes_reaches_the_driver(deploy):
+def test_codes_that_the_members_read_differently_are_refused(deploy):
     rows = frame(500)
     reordered = rows.assign(city=rows["city"].cat.reorder_categories(["bern", "kyiv", "oslo", "rome"]))
     members = [train_lightgbm(rows), train_lightgbm(reordered), train_linear(rows[["a", "d"]].assign(z=0))]
     deployment = deploy(treecomp.compile_many(members), "native", strategy="local")
-    with pytest.warns(treecomp.TreecompWarning, match="code column 4 differently"):
+    with pytest.raises(treecomp.InputError, match="code column 4 differently"):
         deployment.predict_mean(codes(10), weights=[1, 1, 0])
     coded = rows.assign(city=rows["city"].cat.codes)  # It lacks a column of the last member.
-    with pytest.warns(treecomp.TreecompWarning, match="code column 'city' differently"):
+    with pytest.raises(treecomp.InputError, match="code column 'city' differently"):
         deployment.predict_mean(coded, weights=[1, 1, 0])
-    with warnings.catch_warnings(action="error", category=treecomp.TreecompWarning):
-        deployment.explain(coded, weights=[1, 0, 0])
-        deployment.predict_routed(coded, [0, 1] * 250)
+    assert_same(deployment.predict_mean(coded, weights=[1, 0, 0]), members[0].predict(rows))
+    assert len(deployment.predict_routed(coded, [0, 1] * 250)) == 500
 
 
 def test_a_blend_of_every_library(deploy):

@@ -275,7 +275,8 @@ def test_readers_keep_reference_counts():
     def counts():
         for data in inputs * 300:
             read(model, data)
-        sys._clear_type_cache()  # It keeps up to some thousand names that were looked up alive.
+        # The cache of types keeps up to some thousand names that were looked up alive.
+        (sys._clear_internal_caches if sys.version_info >= (3, 13) else sys._clear_type_cache)()
         gc.collect()
         references = map(sys.getrefcount, (None, True, False, label, number, row, declined, column))
         return np.array([*references, sys.getallocatedblocks(), pa.total_allocated_bytes()])

@@ -12,6 +12,7 @@ from treecomp.errors import UnsupportedModelError
 from treecomp.forest import Schema
 from treecomp.importers.lightgbm.booster import save_booster
 from treecomp.importers.wrappers import InputSettings, Saved, WrapperRules, installed_release
+from treecomp.process.dependencies import explaining_pyarrow
 from treecomp.process.libraries import is_instance
 
 _SPELLINGS_OF_TRUE = ("true", "+")  # In LightGBM's parameters.
@@ -76,7 +77,8 @@ def _objects_as_float64(X: Any) -> Any:
 
 def _with_integers_rounded(table: Any) -> Any:
     """Round an Arrow or polars table to float32 if NumPy would make an array of integers of it."""
-    import pyarrow as pa
+    with explaining_pyarrow():
+        import pyarrow as pa
 
     if np.asarray(table[:1]).dtype.kind not in "iu":
         return table
