@@ -17,10 +17,11 @@ PACKAGE = Path(treecomp.__file__).parent
 # For each folder, its modules and subfolders in order. Each imports only from those before it.
 ORDERS = {
     "treecomp": (
-        "errors process forest targets importers compiler artifact cache inputs runtime checking "
-        "portable collecting description trainer_options other_results model ensemble loading "
-        "exporting __init__ sklearn ray cli __main__"
+        "errors process forest targets importers compiler artifact cache building inputs runtime portable "
+        "calls model ensemble loading exporting datafiles __init__ sklearn ray cli __main__"
     ),
+    "treecomp.inputs": "content labels request rows names columns frame kinds shared_codes opening __init__",
+    "treecomp.ray": "methods cluster deployment planning predictor __init__",
     "treecomp.sklearn": (
         "finding finite tags stand_in columns wrappers catboost tree_models compiling __init__"
     ),
@@ -130,7 +131,7 @@ def test_no_other_package_reaches_into_a_model():
     reaches = [
         f"{module}: {ast.unparse(node)}"
         for module, tree in TREES.items()
-        if part_of("treecomp", module) in ("ray", "cli", "exporting")
+        if part_of("treecomp", module) in ("ray", "cli", "datafiles", "exporting")
         for node in ast.walk(tree)
         if isinstance(node, ast.Attribute) and re.fullmatch(r"_[a-z]\w*", node.attr)
         if ast.unparse(node.value) not in ("self", "cls", "ray")

@@ -50,8 +50,8 @@ __all__ = [
 # Imported when first used: a program that never predicts pays nothing, and the last two need other libraries.
 _MODULES = {
     **dict.fromkeys(("Model", "compile"), "model"),
-    **dict.fromkeys(("Ensemble", "compile_many"), "ensemble"),
-    "load": "loading",
+    "Ensemble": "ensemble",
+    **dict.fromkeys(("compile_many", "load"), "loading"),
     "export": "exporting.api",
     "Target": "targets",
     "ray": "ray",
@@ -61,9 +61,9 @@ _MODULES = {
 if TYPE_CHECKING:
     from treecomp import ray as ray
     from treecomp import sklearn as sklearn
-    from treecomp.ensemble import Ensemble, compile_many
+    from treecomp.ensemble import Ensemble
     from treecomp.exporting.api import export
-    from treecomp.loading import load
+    from treecomp.loading import compile_many, load
     from treecomp.model import Model, compile
     from treecomp.targets import Target
 else:

@@ -2,28 +2,25 @@
 
 from __future__ import annotations
 
-import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from functools import partial
 from typing import Any, overload
 
-from treecomp.cache.sources import Name
-from treecomp.collecting import collect_members
-from treecomp.description import all_feature_names
+from treecomp.building.sources import Name
+from treecomp.calls.description import all_feature_names
+from treecomp.calls.trainer_options import translate_for_ensemble
 from treecomp.forest import Array
 from treecomp.inputs import Matching, Unseen
 from treecomp.model import Model
 from treecomp.portable import CompiledBase
 from treecomp.process.float_mode import in_default_float_mode
 from treecomp.process.forks import cached_property
-from treecomp.runtime.ensemble import spread
+from treecomp.runtime.ensemble import statistics as spread
 from treecomp.runtime.ensemble.layouts import TileScorers
 from treecomp.runtime.ensemble.routing import Router
 from treecomp.runtime.ensemble.shap import explain_blend
 from treecomp.runtime.members import Members
 from treecomp.runtime.results import without_single_axis
-from treecomp.targets import Targets
-from treecomp.trainer_options import translate_for_ensemble
 
 
 class Ensemble(CompiledBase):
@@ -238,23 +235,3 @@ class Ensemble(CompiledBase):
     def __repr__(self) -> str:
         targets = ", ".join(map(str, self._members.targets))
         return f"<treecomp.Ensemble: {len(self):,} members, built for {targets}>"
-
-
-@in_default_float_mode
-def compile_many(
-    sources: Iterable[Any] | Mapping[Any, Any] | str | os.PathLike[str],
-    *,
-    target: Targets | None = None,
-    cache: bool | str | os.PathLike[str] = True,
-    n_jobs: int | None = None,
-    missing: float | None = None,
-) -> Ensemble:
-    """Compile many models into one `Ensemble`, in up to `n_jobs` processes.
-
-    `sources` is a list, a dict by name, an ensemble, a LightGBM `CVBooster`, or a folder of model files,
-    which are named by their stems. A source is what `treecomp.compile` takes, or a compiled `Model`, whose
-    code is reused. `target` is by default that of the compiled sources, and with none "native".
-    An error names every bad source; the good ones stay cached.
-    `missing` applies to every member, as in `treecomp.compile`.
-    """
-    return Ensemble(collect_members(sources, target, cache, n_jobs, missing))

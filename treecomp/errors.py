@@ -2,7 +2,10 @@
 
 import sys
 import warnings
+from collections.abc import Sequence
 from types import FrameType
+
+_MOST_LISTED = 8
 
 
 class TreecompError(Exception):
@@ -77,3 +80,9 @@ def warn(message: str) -> None:
         frame = frame.f_back
         depth += 1
     warnings.warn(message, TreecompWarning, stacklevel=depth)
+
+
+def listed(names: Sequence[object]) -> str:
+    """Return the first few names for a message, and a count of the rest."""
+    shown = ", ".join(map(repr, names[:_MOST_LISTED]))
+    return shown if len(names) <= _MOST_LISTED else f"{shown} and {len(names) - _MOST_LISTED} more"

@@ -5,21 +5,21 @@ from __future__ import annotations
 import os
 from typing import Any
 
-from treecomp import description
+from treecomp.building.jobs import SourceJob
 from treecomp.cache.disk import Cache
-from treecomp.cache.jobs import SourceJob
-from treecomp.checking import check_untested_release
+from treecomp.calls import description
+from treecomp.calls.other_results import other_result
+from treecomp.calls.trainer_options import translate
 from treecomp.forest import Array, Classes
 from treecomp.importers import read_source
 from treecomp.inputs import Matching, Unseen
-from treecomp.other_results import other_result
 from treecomp.portable import CompiledBase
 from treecomp.process.float_mode import in_default_float_mode
 from treecomp.runtime import results
+from treecomp.runtime.checking import check_untested_release
 from treecomp.runtime.members import Members
 from treecomp.runtime.scorer import Scorer
 from treecomp.targets import Targets, parse_targets
-from treecomp.trainer_options import translate
 
 _FIRST_ITERATION = 0  # CPython has one such int, and testing for it is quicker than for a type and a value.
 

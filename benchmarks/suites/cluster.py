@@ -127,8 +127,8 @@ def _strategies(nodes: Any, scorers: dict[str, tuple[Any, str]], rows: Any) -> I
 
 
 def _plans(scorers: dict[str, tuple[Any, str]]) -> Iterator[str]:
-    from treecomp.ray.placement import estimate
-    from treecomp.ray.rates import measure as measure_rates
+    from treecomp.ray.planning.placement import estimate
+    from treecomp.ray.planning.rates import measure as measure_rates
 
     found = treecomp.ray.survey(labels={"name": "a"}, timeout=TIMEOUT_SECONDS)
     lines = []

@@ -16,7 +16,7 @@ import treecomp
 from tests.support.gathering import train, trainer_scores
 from tests.support.predict_command import run
 from treecomp.cli.commands import predict as predict_module
-from treecomp.cli.tables import decoding
+from treecomp.datafiles import decoding
 from treecomp.errors import InputError
 
 RANDOM = np.random.default_rng(0)

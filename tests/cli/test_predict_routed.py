@@ -9,7 +9,7 @@ import pytest
 import treecomp
 from tests.cli.test_predict import assert_cells, predict
 from tests.support.gathering import train, trainer_scores
-from treecomp.cli.tables import decoding
+from treecomp.datafiles import decoding
 from treecomp.errors import InputError
 
 RANDOM = np.random.default_rng(0)

@@ -17,8 +17,8 @@ from tests.support import reference
 from tests.support.kinds import CORPUS, XGBOOST_VERSION, forest_of, probes, trained, training_data
 from tests.support.processes import run_python
 from treecomp.artifact.stored_model import pack_forest
+from treecomp.building.jobs import ForestJob
 from treecomp.cache.disk import Cache
-from treecomp.cache.jobs import ForestJob
 from treecomp.cli.commands.verify import command as verify
 from treecomp.cli.probes import probe_batches
 from treecomp.errors import InputError, ModelError, UnsupportedModelError

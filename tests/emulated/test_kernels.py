@@ -18,8 +18,8 @@ from tests.support.explaining import assert_close
 from tests.support.plans import stored_of, with_row_kernel
 from tests.support.requirements import emulated_python
 from treecomp import Target
+from treecomp.building.jobs import ForestJob
 from treecomp.cache.disk import Cache
-from treecomp.cache.jobs import ForestJob
 from treecomp.compiler.interface import ColumnType
 from treecomp.compiler.llvm import backend
 from treecomp.compiler.row.tables import RowTables, SimdTopTables

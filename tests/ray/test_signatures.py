@@ -10,7 +10,7 @@ import treecomp
 from tests.ray.models import matrix, train_xgboost
 from treecomp import Ensemble, Model
 from treecomp.portable import members_of
-from treecomp.ray.deployment import EnsembleDeployment, ModelDeployment
+from treecomp.ray.deployment.deploy import EnsembleDeployment, ModelDeployment
 from treecomp.ray.methods import scoring_methods, split_options
 
 DEPLOYMENTS = {Model: ModelDeployment, Ensemble: EnsembleDeployment}

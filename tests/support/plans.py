@@ -3,8 +3,8 @@
 from dataclasses import replace
 
 import treecomp
+from treecomp.building.kernels import compile_kernels
 from treecomp.cache.disk import Cache
-from treecomp.cache.kernels import compile_kernels
 from treecomp.compiler import choose_config
 from treecomp.compiler.model_tables import ModelTables
 from treecomp.importers import import_forest, read_source

@@ -1,1 +1,1 @@
-"""Compile through a folder on disk, in one process or several."""
+"""A folder on disk that keeps what has been compiled."""

@@ -8,9 +8,9 @@ from pathlib import Path
 
 from treecomp.artifact.container import is_artifact
 from treecomp.artifact.stored_model import StoredModel
+from treecomp.building.sources import Name, files_by_name
+from treecomp.building.workers import compile_sources
 from treecomp.cache.disk import Cache
-from treecomp.cache.sources import Name, files_by_name
-from treecomp.cache.workers import compile_sources
 from treecomp.errors import ClusterError, ModelError, TreecompError
 from treecomp.loading import open_artifact
 from treecomp.portable import members_of

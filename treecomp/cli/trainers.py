@@ -15,7 +15,7 @@ from treecomp.importers.family import Assisted
 from treecomp.importers.formats import unpack
 from treecomp.inputs import open_rows
 from treecomp.inputs.frame import FrameRows
-from treecomp.inputs.open_codebooks import label_text
+from treecomp.inputs.labels.open_codebooks import label_text
 
 
 class Trainer:
@@ -67,7 +67,7 @@ def print_assistance(trainers: Iterable[Trainer]) -> None:
 
 def file_batches(data: str, forest: Forest) -> Iterator[tuple[Any, Array]]:
     """Yield each batch as it was read, and as an array in the form that the trainer takes."""
-    from treecomp.cli.tables import read_batches
+    from treecomp.datafiles import read_batches
 
     for rows in read_batches(data, [forest.schema], forests=[forest]):
         if not len(rows):

@@ -7,11 +7,10 @@ from pathlib import Path
 
 from treecomp.artifact.container import is_artifact
 from treecomp.artifact.stored_model import StoredModel
-from treecomp.cache.sources import Name, files_by_name
-from treecomp.collecting import all_targets, collect_members, require_marker_like
+from treecomp.building.sources import Name, files_by_name
 from treecomp.ensemble import Ensemble
 from treecomp.errors import InputError
-from treecomp.loading import load
+from treecomp.loading import all_targets, collect_members, load, require_marker_like
 from treecomp.model import Model
 from treecomp.portable import members_of
 from treecomp.process.float_mode import in_default_float_mode

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from treecomp.artifact import outputs
 from treecomp.artifact.stored_model import StoredModel
-from treecomp.cache.sources import files_by_name
+from treecomp.building.sources import files_by_name
 from treecomp.ensemble import Ensemble
 from treecomp.errors import InputError
 from treecomp.exporting.module import Module, c_name, modules_of

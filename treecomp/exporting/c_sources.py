@@ -12,7 +12,7 @@ from treecomp.compiler.llvm.scratch import OUT_OF_MEMORY
 from treecomp.exporting.interface import ROW_TYPES, SUPPORTED, UNSUPPORTED_CPU, predict_signature
 from treecomp.exporting.module import Module
 from treecomp.forest import Label, Schema
-from treecomp.inputs.label_owners import known_labels
+from treecomp.inputs.labels.owners import known_labels
 from treecomp.targets import ObjectFormat
 
 STATUS_MACROS = f"""\

@@ -2,7 +2,7 @@
 
 Such an object may have a parameter or a fitted attribute that changes its answers. Users put attributes of
 their own on estimators too, so an unknown one counts only if the library's predicting code reads it.
-`treecomp.checking` then compares the answers.
+`treecomp.runtime.checking` then compares the answers.
 """
 
 from __future__ import annotations

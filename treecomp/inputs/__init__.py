@@ -8,7 +8,7 @@
    column that needs no conversion is read in place, from the caller's own memory.
 """
 
-from treecomp.inputs.labels import Unseen
+from treecomp.inputs.labels.rule import Unseen
 from treecomp.inputs.opening import open_rows, rereadable
 from treecomp.inputs.request import Request
 from treecomp.inputs.rows import Matching, Piece, Rows

@@ -4,42 +4,15 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from enum import Enum
-from typing import Any
 
 import numpy as np
 
-from treecomp.inputs.labels import Encoding
-from treecomp.inputs.open_codebooks import GrowingCodebook
-from treecomp.inputs.recoding import Dictionary, column_encoding, recode_numbers
-from treecomp.inputs.request import Reading, Values, rounds_twice
+from treecomp.inputs.labels.coder import Dictionary, column_encoding, recode_numbers
+from treecomp.inputs.labels.open_codebooks import GrowingCodebook
+from treecomp.inputs.labels.rule import Encoding
+from treecomp.inputs.request import Reading, Values
 from treecomp.inputs.rows import COLUMN_TYPES, Location
 from treecomp.process.forks import cached_property
-
-
-class Kind(Enum):
-    """What a column holds. Each value is how messages say it."""
-
-    NUMBER = "numbers"
-    WIDE_NUMBER = "64-bit integers"
-    BOOLEAN = "booleans"
-    CATEGORY = "categories"
-    TEXT = "text or Python objects"
-    MISSING = "only missing values"  # They show no type, so they fit any feature.
-
-
-# The kind of a column, or the name of a type that no model reads.
-Content = Kind | str
-
-OBJECT_KINDS = "OSUT"  # The kinds of dtype whose cells are read as Python objects.
-
-
-def content_of(dtype: np.dtype[Any]) -> Content:
-    if dtype.kind == "b":
-        return Kind.BOOLEAN
-    if dtype.kind in "iuf":
-        return Kind.WIDE_NUMBER if rounds_twice(dtype) else Kind.NUMBER
-    return Kind.TEXT if dtype.kind in OBJECT_KINDS else str(dtype)
 
 
 class Column(ABC):

@@ -11,11 +11,12 @@ import numpy as np
 from treecomp.compiler.interface import ColumnType
 from treecomp.errors import InputError
 from treecomp.forest import Schema
-from treecomp.inputs.columns import Column, Content, Kind, locate
-from treecomp.inputs.label_owners import encodings_by_feature
-from treecomp.inputs.labels import Encoding, Labels, Unseen
+from treecomp.inputs.columns import Column, locate
+from treecomp.inputs.content import Content, Kind
+from treecomp.inputs.labels.open_codebooks import GrowingCodebook, checked_codes
+from treecomp.inputs.labels.owners import encodings_by_feature
+from treecomp.inputs.labels.rule import Encoding, Labels, Unseen
 from treecomp.inputs.names import match_columns
-from treecomp.inputs.open_codebooks import GrowingCodebook, checked_codes
 from treecomp.inputs.request import AS_STORED, Reading, Request, Values
 from treecomp.inputs.rows import LOCATION_FIELDS, Matching, Piece, Rows, span_length
 

@@ -5,12 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from difflib import get_close_matches
 
-from treecomp.errors import InputError
+from treecomp.errors import InputError, listed
 from treecomp.forest import Schema
 from treecomp.forest.conventions import CONVENTIONS
 from treecomp.inputs.rows import Matching, check_width
 
-_MOST_LISTED = 8
 _GENERATED_PREFIXES = tuple(conventions.generated_name_prefix for conventions in CONVENTIONS.values())
 
 
@@ -81,12 +80,6 @@ def generated_names_in(names: Sequence[str], schema: Schema) -> tuple[str, ...] 
 def is_numbered(names: Sequence[str]) -> bool:
     """A frame that was made from a bare array has the names 0, 1, 2 and so on."""
     return all(name == str(position) for position, name in enumerate(names))
-
-
-def listed(names: Sequence[object]) -> str:
-    """The first few names for a message, and a count of the rest."""
-    shown = ", ".join(map(repr, names[:_MOST_LISTED]))
-    return shown if len(names) <= _MOST_LISTED else f"{shown} and {len(names) - _MOST_LISTED} more"
 
 
 def _missing_message(

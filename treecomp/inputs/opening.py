@@ -11,16 +11,17 @@ import numpy as np
 from treecomp.errors import InputError
 from treecomp.forest import Schema
 from treecomp.importers import is_training_data
-from treecomp.inputs.columns import OBJECT_KINDS, Column
-from treecomp.inputs.dicts import open_dict, open_dicts
+from treecomp.inputs.columns import Column
+from treecomp.inputs.content import OBJECT_KINDS
 from treecomp.inputs.frame import FrameRows
-from treecomp.inputs.matrix import MatrixRows, may_have_rounded_integers
-from treecomp.inputs.named_rows import has_named_rows, names_of_row, open_named_rows
-from treecomp.inputs.object_matrix import ObjectRows
-from treecomp.inputs.objects import array_column, content_of_array
+from treecomp.inputs.kinds.dicts import open_dict, open_dicts
+from treecomp.inputs.kinds.matrix import MatrixRows, may_have_rounded_integers
+from treecomp.inputs.kinds.named_rows import has_named_rows, names_of_row, open_named_rows
+from treecomp.inputs.kinds.object_matrix import ObjectRows
+from treecomp.inputs.kinds.objects import array_column, content_of_array
+from treecomp.inputs.kinds.sparse import SparseRows
 from treecomp.inputs.request import Values
 from treecomp.inputs.rows import NoRows, Rows
-from treecomp.inputs.sparse import SparseRows
 from treecomp.process.libraries import is_arrow, is_instance, is_sparse
 
 _REMEDY = "Pass an array, a dict, a list of rows, a data frame, an Arrow table or a SciPy sparse matrix."
@@ -53,17 +54,17 @@ def open_rows(data: Any, schemas: Sequence[Schema] = ()) -> Rows:
     if isinstance(data, Sequence) and not isinstance(data, str | bytes | memoryview):
         return _open_sequence(data, schemas)
     if is_instance(data, "pandas", "DataFrame"):
-        from treecomp.inputs.pandas import open_frame
+        from treecomp.inputs.kinds.pandas import open_frame
 
         return open_frame(data)
     if is_instance(data, "pandas", "Series"):
         return open_named_rows([data])
     if is_instance(data, "polars", "DataFrame"):
-        from treecomp.inputs.arrow import open_polars
+        from treecomp.inputs.kinds.arrow import open_polars
 
         return open_polars(data)
     if is_arrow(data):
-        from treecomp.inputs.arrow import open_arrow
+        from treecomp.inputs.kinds.arrow import open_arrow
 
         return open_arrow(data) or _open_array(data)
     _refuse_lookalikes(data)
@@ -74,7 +75,7 @@ def rereadable(data: Any) -> Any:
     """Return the data itself, or a table of it if it is an Arrow stream, which can be read only once."""
     if not is_arrow(data) or any(is_instance(data, *frame) for frame in _REREADABLE_FRAMES):
         return data
-    from treecomp.inputs.arrow import read_table
+    from treecomp.inputs.kinds.arrow import read_table
 
     table = read_table(data)
     return data if table is None else table

@@ -10,11 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from treecomp.forest import Precision, Schema
-from treecomp.inputs.labels import Encoding
+from treecomp.inputs.labels.rule import Encoding
 
 Values = NDArray[Any]
-
-_FLOAT64_BYTES = 8
 
 
 class Reading(NamedTuple):
@@ -81,8 +79,3 @@ def group_by_reading(requests: tuple[Request, ...]) -> tuple[RequestGroup, ...]:
         RequestGroup(reading, np.array(indices, np.intp), columns[indices])
         for reading, indices in indices_by_reading.items()
     )
-
-
-def rounds_twice(dtype: np.dtype[Any]) -> bool:
-    """Whether going to float32 through float64, as the kernels do, can differ from going straight there."""
-    return dtype.itemsize > _FLOAT64_BYTES or (dtype.kind in "iu" and dtype.itemsize == _FLOAT64_BYTES)

@@ -13,7 +13,7 @@ from treecomp.compiler.config import WIDEST_BLOCK_ROWS
 from treecomp.compiler.interface import ColumnType
 from treecomp.errors import InputError
 from treecomp.forest import Schema
-from treecomp.inputs.labels import Labels, Unseen
+from treecomp.inputs.labels.rule import Labels, Unseen
 from treecomp.inputs.request import Request, Values
 
 Matching = Literal["name", "position"]

@@ -6,9 +6,9 @@ from collections.abc import Hashable, Iterable
 
 from treecomp.errors import InputError
 from treecomp.forest import Schema
-from treecomp.inputs.label_owners import usual_labels
-from treecomp.inputs.labels import Labels, codebook_of, same_coding
-from treecomp.inputs.matrix import MatrixRows
+from treecomp.inputs.kinds.matrix import MatrixRows
+from treecomp.inputs.labels.owners import usual_labels
+from treecomp.inputs.labels.rule import Labels, codebook_of, same_coding
 from treecomp.inputs.rows import Matching, Rows
 
 

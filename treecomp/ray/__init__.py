@@ -2,15 +2,11 @@
 
 The driver is the user's process, and a worker is a process on a node that runs Ray's tasks.
 
-    survey      nodes.py asks each node what it can run, with the task in probe.py.
-    deploy      deployment.py picks a strategy (strategies.py) for the usable nodes (pool.py). A call is
-                checked (calls.py, and routing.py for keys), cut into ranges of rows (shards.py), sent out
-                (dispatch.py), scored (worker.py) and put together again (results.py). Shards and results
-                travel in parcels (parcel.py), which suit any NumPy.
-    Predictor   predictor.py scores the batches of Ray Data, which does its own scheduling.
-                result_names.py names its columns.
-
-`treecomp cluster --plan` measures the cluster with rates.py, and estimates from that with placement.py.
+    cluster/       `survey`: what each node can run.
+    deployment/    `deploy`: picks a strategy for the usable nodes. A call is checked, cut into shards,
+                   sent out, scored and put together again.
+    predictor.py   `Predictor`: scores the batches of Ray Data, which does its own scheduling.
+    planning/      `treecomp cluster --plan`: measures the cluster, and estimates from that.
 """
 
 from treecomp.errors import MissingDependencyError
@@ -22,8 +18,8 @@ except ImportError as error:
         f"Clusters need Ray, which cannot be imported ({error}). Install it: pip install 'ray[data]'"
     ) from error
 
-from treecomp.ray.deployment import deploy
-from treecomp.ray.nodes import survey
+from treecomp.ray.cluster.nodes import survey
+from treecomp.ray.deployment.deploy import deploy
 from treecomp.ray.predictor import Predictor
 
 __all__ = ["Predictor", "deploy", "survey"]

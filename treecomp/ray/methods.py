@@ -10,15 +10,15 @@ import inspect
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
+from treecomp.calls.other_results import task_of
+from treecomp.calls.trainer_options import RESULT_OPTIONS, Options, translate, translate_for_ensemble
 from treecomp.compiler import Task
 from treecomp.forest import Array
 from treecomp.inputs.rows import check_options
-from treecomp.other_results import task_of
 from treecomp.portable import CompiledBase
 from treecomp.runtime.arguments import base_margins
-from treecomp.runtime.ensemble.spread import checked_quantiles
+from treecomp.runtime.ensemble.statistics import checked_quantiles
 from treecomp.runtime.members import Members
-from treecomp.trainer_options import RESULT_OPTIONS, Options, translate, translate_for_ensemble
 
 # What `translate` and `translate_for_ensemble` may change, in their order.
 _MODEL_ARGUMENTS = ("X", "raw_score", "start_iteration", "num_iteration", "columns", "n_jobs")

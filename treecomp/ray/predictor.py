@@ -10,11 +10,12 @@ from typing import Any
 import numpy as np
 import ray
 
+from treecomp.calls.trainer_options import Options, check_names
 from treecomp.ensemble import Ensemble
-from treecomp.errors import InputError
+from treecomp.errors import InputError, listed
 from treecomp.forest import Array, Schema
-from treecomp.inputs.dicts import open_sequence
-from treecomp.inputs.names import listed, stored_name
+from treecomp.inputs.kinds.dicts import open_sequence
+from treecomp.inputs.names import stored_name
 from treecomp.model import Model
 from treecomp.portable import members_of
 from treecomp.process.libraries import is_instance
@@ -27,7 +28,6 @@ from treecomp.ray.methods import (
 )
 from treecomp.ray.result_names import result_names
 from treecomp.runtime.ensemble.keys import MemberKeys
-from treecomp.trainer_options import Options, check_names
 
 _COLUMN_OPTIONS = (*PER_ROW_OPTIONS, "keys")  # Each is given as the name of a column.
 

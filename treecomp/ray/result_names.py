@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
+from treecomp.calls.trainer_options import Options
 from treecomp.ensemble import Ensemble
 from treecomp.errors import InputError
 from treecomp.inputs.names import is_numbered
 from treecomp.model import Model
-from treecomp.trainer_options import Options
 
 
 def result_names(

@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from treecomp.cache.sources import Name
+from treecomp.building.sources import Name
 from treecomp.compiler import Plan
 from treecomp.errors import InputError, UnknownMemberError
 from treecomp.forest import Array, Schema
-from treecomp.inputs.labels import Codebook, LabelError, number_spelt_by
+from treecomp.inputs.labels.rule import Codebook, LabelError, number_spelt_by
 
 _MOST_LISTED_NAMES = 5
 

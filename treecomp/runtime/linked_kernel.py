@@ -13,7 +13,7 @@ from treecomp.compiler.objects import Objects
 from treecomp.errors import InputError
 from treecomp.forest import Array
 from treecomp.inputs import Request, Rows
-from treecomp.inputs.sparse import CsrRows
+from treecomp.inputs.kinds.sparse import CsrRows
 from treecomp.process.cpus import thread_count
 from treecomp.runtime.executable import executable_copy
 from treecomp.runtime.linking import link

@@ -11,14 +11,13 @@ from treecomp.artifact import container
 from treecomp.artifact.container import Container
 from treecomp.artifact.encoding import decode, encode, encode_as_json
 from treecomp.artifact.stored_model import Origin, StoredModel, TargetCode, costliest
+from treecomp.building.sources import Name
+from treecomp.building.workers import run_jobs
 from treecomp.cache.disk import Cache
-from treecomp.cache.sources import Name
-from treecomp.cache.workers import run_jobs
 from treecomp.compiler import Task
-from treecomp.errors import InputError, ModelError, TreecompError, UnsupportedModelError
+from treecomp.errors import InputError, ModelError, TreecompError, UnsupportedModelError, listed
 from treecomp.forest import Array, Forest, Schema
-from treecomp.inputs.labels import same_coding
-from treecomp.inputs.names import listed
+from treecomp.inputs.labels.rule import same_coding
 from treecomp.process.forks import cached_property
 from treecomp.runtime.arguments import MemberNames
 from treecomp.runtime.executable import executable_copies

@@ -11,8 +11,8 @@ from treecomp.errors import InputError
 from treecomp.forest import Array, Schema
 from treecomp.forest.sample_rows import sample_rows
 from treecomp.inputs import open_rows
-from treecomp.inputs.label_owners import usual_labels
-from treecomp.inputs.labels import Labels
+from treecomp.inputs.labels.owners import usual_labels
+from treecomp.inputs.labels.rule import Labels
 from treecomp.inputs.names import generated_names
 from treecomp.inputs.shared_codes import check_shared_codes
 from treecomp.process.dependencies import explaining_pyarrow

@@ -9,21 +9,21 @@ import numpy as np
 from treecomp.compiler import Task
 from treecomp.forest import Array
 from treecomp.inputs import Matching, Rows, Unseen, open_rows, rereadable
-from treecomp.inputs.array_labels import reads_categories
 from treecomp.inputs.frame import FrameRows
-from treecomp.inputs.matrix import MatrixRows
+from treecomp.inputs.kinds.array_labels import reads_categories
+from treecomp.inputs.kinds.matrix import MatrixRows
+from treecomp.inputs.kinds.sparse import SparseRows, adds_repeated_entries
 from treecomp.inputs.rows import check_options
-from treecomp.inputs.sparse import SparseRows, adds_repeated_entries
 from treecomp.process.cpus import thread_count
 from treecomp.process.float_mode import in_default_float_mode
 from treecomp.runtime.arguments import base_margins, iteration_range
-from treecomp.runtime.cpython import CsrArrays
 from treecomp.runtime.linked_kernel import SPAN_SECONDS, LinkedKernel
-from treecomp.runtime.python_entry import PythonEntry, decline, make_python_entry
-from treecomp.runtime.readers import Readers, fields_of, may_have_reader
-from treecomp.runtime.readers.columns import MOST_ROWS
 from treecomp.runtime.results import without_single_axis
 from treecomp.runtime.selector import CodeSelector
+from treecomp.runtime.small_calls.cpython import CsrArrays
+from treecomp.runtime.small_calls.python_entry import PythonEntry, decline, make_python_entry
+from treecomp.runtime.small_calls.readers import Readers, fields_of, may_have_reader
+from treecomp.runtime.small_calls.readers.columns import MOST_ROWS
 
 
 class Scorer:

@@ -6,8 +6,8 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from treecomp.artifact.stored_model import StoredModel, TargetCode
+from treecomp.building.jobs import ForestJob
 from treecomp.cache.disk import Cache
-from treecomp.cache.jobs import ForestJob
 from treecomp.compiler import Task
 from treecomp.errors import IncompatibleTargetError
 from treecomp.forest import Array

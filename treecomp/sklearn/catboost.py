@@ -10,18 +10,18 @@ import numpy as np
 from scipy.special import expit
 from sklearn.utils.metaestimators import available_if
 
+from treecomp.calls.trainer_options import Options
 from treecomp.errors import InputError
 from treecomp.forest import Array, Link
 from treecomp.importers import Source, read_source
 from treecomp.importers.catboost import live, metadata
 from treecomp.importers.wrappers import is_overridden
-from treecomp.inputs.dicts import is_column
+from treecomp.inputs.kinds.dicts import is_column
 from treecomp.model import Model
 from treecomp.process.float_mode import in_default_float_mode
 from treecomp.process.libraries import is_instance
 from treecomp.sklearn import columns, finite
 from treecomp.sklearn.stand_in import Classifier, Regressor, StandIn, StandInMaker, copy_attributes
-from treecomp.trainer_options import Options
 
 _PREDICTING_METHODS = ("predict", "predict_proba", "predict_log_proba")
 _FITTED_ATTRIBUTES = (

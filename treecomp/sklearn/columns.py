@@ -11,15 +11,15 @@ from typing import Any
 
 import numpy as np
 
+from treecomp.calls.trainer_options import Options
 from treecomp.errors import InputError
 from treecomp.forest import Array
-from treecomp.inputs.labels import LabelError, Labels, codebook_of, is_missing, is_number
-from treecomp.inputs.named_rows import has_named_rows, names_of_row
+from treecomp.inputs.kinds.named_rows import has_named_rows, names_of_row
+from treecomp.inputs.labels.rule import LabelError, Labels, codebook_of, is_missing, is_number
 from treecomp.inputs.names import match_columns
 from treecomp.model import Model
 from treecomp.process.libraries import is_instance
 from treecomp.sklearn.stand_in import schema_of
-from treecomp.trainer_options import Options
 
 _FRAMES = (("pandas", "DataFrame"), ("polars", "DataFrame"), ("pyarrow", "Table"), ("pyarrow", "RecordBatch"))
 

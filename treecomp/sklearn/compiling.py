@@ -10,9 +10,8 @@ from itertools import chain, islice
 from types import MethodType
 from typing import Any
 
+from treecomp.building.workers import Outcome, compile_sources
 from treecomp.cache.disk import Cache
-from treecomp.cache.workers import Outcome, compile_sources
-from treecomp.checking import check_untested_release
 from treecomp.errors import ModelError, TreecompError, UnsupportedModelError
 from treecomp.importers import Source
 from treecomp.importers.refusals import ANY_LIBRARY
@@ -20,6 +19,7 @@ from treecomp.importers.sklearn.estimators import reads_its_trees_itself
 from treecomp.model import Model
 from treecomp.portable import CompiledBase
 from treecomp.process.float_mode import in_default_float_mode
+from treecomp.runtime.checking import check_untested_release
 from treecomp.runtime.members import Members
 from treecomp.sklearn.catboost import CatboostMaker
 from treecomp.sklearn.finding import Found, find

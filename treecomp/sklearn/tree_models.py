@@ -14,13 +14,14 @@ import numpy as np
 from scipy.special import expit
 from sklearn.base import is_classifier
 
+from treecomp.calls.trainer_options import Options
 from treecomp.errors import InputError
 from treecomp.forest import Array, Link
 from treecomp.importers import Source, read_source
 from treecomp.importers.sklearn.estimators import is_fitted, kind_of
 from treecomp.importers.sklearn.model import FOR_STAND_IN
 from treecomp.importers.sklearn.saved import Kind, from_bytes
-from treecomp.inputs.named_rows import has_named_rows
+from treecomp.inputs.kinds.named_rows import has_named_rows
 from treecomp.model import Model
 from treecomp.process.float_mode import in_default_float_mode
 from treecomp.process.libraries import is_sparse
@@ -34,7 +35,6 @@ from treecomp.sklearn.stand_in import (
     if_original_has_it,
 )
 from treecomp.sklearn.tags import allows_nan
-from treecomp.trainer_options import Options
 
 _OPTIONS = frozenset({"columns", "unseen", "n_jobs"})  # Those of `Model.predict` that keep its meaning.
 _ATTRIBUTES_WITH_ESTIMATORS = ("tree_", "estimator_", "estimators_", "init_")

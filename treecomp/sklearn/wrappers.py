@@ -15,6 +15,7 @@ import numpy as np
 from sklearn.base import RegressorMixin
 from sklearn.utils.metaestimators import available_if
 
+from treecomp.calls.trainer_options import Options
 from treecomp.errors import InputError
 from treecomp.forest import Array, Schema
 from treecomp.importers import Source, family_table, import_forest, read_source
@@ -32,7 +33,6 @@ from treecomp.sklearn.stand_in import (
     if_original_has_it,
     schema_of,
 )
-from treecomp.trainer_options import Options
 
 _PREDICTING_METHODS = ("predict", "predict_proba", "decision_function")
 _FITTED_ATTRIBUTES = ("n_features_in_", "feature_names_in_", "classes_", "n_classes_")

@@ -17,7 +17,7 @@ from tests.support import catboost_models
 from tests.support.forests import assert_same_bits
 from tests.support.labelled import CITIES, SHOPS, make_frame, make_target, train_lightgbm
 from tests.support.libraries import export_library
-from treecomp.inputs.labels import Codebook, number_spelt_by
+from treecomp.inputs.labels.rule import Codebook, number_spelt_by
 
 INVALID_ARGUMENT = 3
 # Each is the labels of a category column.

@@ -9,7 +9,7 @@ import ray
 import treecomp
 from tests.ray.models import assert_same, matrix, train_lightgbm
 from treecomp import InputError
-from treecomp.ray.report import NodeTally
+from treecomp.ray.deployment.report import NodeTally
 
 ROWS = matrix(5000, seed=99)
 WINDOW = 6  # Two shards for each of the node's CPUs: three run and three wait.

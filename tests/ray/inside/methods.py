@@ -13,7 +13,7 @@ from scripts import blend
 from tests.ray.models import assert_same, codes, frame, matrix, train_lightgbm, train_linear, train_xgboost
 from tests.support.plans import stored_of
 from treecomp import ClusterError, InputError
-from treecomp.ray.shards import open_input
+from treecomp.ray.deployment.shards import open_input
 
 ROWS, FRAME = matrix(1000, seed=99), frame(1000, seed=99)
 SPARSE = scipy.sparse.csr_matrix(np.nan_to_num(ROWS).clip(0))

@@ -9,7 +9,7 @@ import treecomp
 from tests.ray.models import assert_same, frame, matrix, train_lightgbm
 from tests.ray.nodes import Nodes
 from treecomp.ray import deploy, survey
-from treecomp.ray.rates import measure
+from treecomp.ray.planning.rates import measure
 
 
 def test_either_numpy_drives_the_other(tmp_path):

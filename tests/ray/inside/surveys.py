@@ -16,7 +16,7 @@ from treecomp.cli.commands import build
 from treecomp.cli.commands import cluster as cluster_command
 from treecomp.portable import members_of
 from treecomp.ray import survey
-from treecomp.ray.labels import matches
+from treecomp.ray.cluster.node_labels import matches
 
 V3 = Target.parse("x86-64-v3")
 

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import typer
 
-from treecomp.cache.sources import files_by_name
+from treecomp.building.sources import files_by_name
 from treecomp.cli.benching.ensemble_rows import ensemble_rows, trainers_rows
 from treecomp.cli.benching.model import load_trainer
 from treecomp.cli.benching.timing import SINGLE_ROWS, Contender, Workload, time_and_print

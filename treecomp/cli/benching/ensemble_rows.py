@@ -46,7 +46,7 @@ def _columns(schema: Schema) -> object:
 
 def _read_table(data: str, members: Members, row_limit: int) -> Any:
     """Only the first batch, since the files of a data set can differ in their types."""
-    from treecomp.cli.tables import read_batches
+    from treecomp.datafiles import read_batches
 
     rows = next(read_batches(data, members.schemas, forests=members.hashing_forests()))[:row_limit]
     if not len(rows):

@@ -20,8 +20,8 @@ from treecomp.targets import Target
 if TYPE_CHECKING:
     from treecomp.ensemble import Ensemble
     from treecomp.model import Model
-    from treecomp.ray.nodes import Survey
-    from treecomp.ray.placement import Prices
+    from treecomp.ray.cluster.nodes import Survey
+    from treecomp.ray.planning.placement import Prices
 
 Json = dict[str, Any]  # What --json prints, or a part of it. The text is made from this too.
 
@@ -61,8 +61,8 @@ def command(
     prices_by_name = {name: _parse_price(text) for name, text in price_texts.items()}
 
     from treecomp.cli.opening import open_model
-    from treecomp.ray.cluster import connect
-    from treecomp.ray.nodes import survey as take_survey
+    from treecomp.ray.cluster.connection import connect
+    from treecomp.ray.cluster.nodes import survey as take_survey
 
     model = None if plan is None else open_model(plan)
     connect(log_to_driver=False, logging_level=logging.ERROR)  # Workers' logs would mix with the output.
@@ -101,7 +101,7 @@ def _parse_price(text: str) -> float:
 
 
 def _prices_by_target(prices_by_name: dict[str, float], survey: Survey) -> Prices:
-    from treecomp.ray.placement import DRIVER
+    from treecomp.ray.planning.placement import DRIVER
 
     priced_by_name: dict[str, Target | str] = {DRIVER: DRIVER}
     for target in survey.targets:
@@ -140,8 +140,8 @@ def _plan_json(
     imagined_nodes: int | None,
     timeout: float,
 ) -> Json:
-    from treecomp.ray.placement import estimate
-    from treecomp.ray.rates import measure
+    from treecomp.ray.planning.placement import estimate
+    from treecomp.ray.planning.rates import measure
 
     rates = measure(model, survey, timeout)
     links = {}

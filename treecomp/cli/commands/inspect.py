@@ -11,10 +11,10 @@ import typer
 from treecomp import load
 from treecomp.artifact.container import is_artifact
 from treecomp.artifact.stored_model import TargetCode
+from treecomp.building.sources import files_by_name
 from treecomp.cache.sizes import format_size
-from treecomp.cache.sources import files_by_name
+from treecomp.calls.description import categories
 from treecomp.cli.opening import outdated_advice
-from treecomp.description import categories
 from treecomp.forest import Forest
 from treecomp.importers import import_forest, read_source
 from treecomp.portable import members_of

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from treecomp.artifact.outputs import protect_inputs
-from treecomp.cache.sources import files_by_name
+from treecomp.building.sources import files_by_name
 from treecomp.cli.scoring import Combine, Output, Scoring
 from treecomp.ensemble import Ensemble
 from treecomp.errors import InputError, UnsupportedModelError
@@ -23,9 +23,9 @@ from treecomp.portable import members_of
 from treecomp.runtime.ensemble.shap import WEIGHT_REMEDY
 
 if TYPE_CHECKING:
-    from treecomp.cli.tables.parts import Part
-    from treecomp.cli.tables.reading import Batch
-    from treecomp.cli.tables.writing import Results
+    from treecomp.datafiles.parts import Part
+    from treecomp.datafiles.reading import Batch
+    from treecomp.datafiles.writing import Results
 
 _RESULT_CELLS = 1 << 20  # A thousand members, or SHAP values, make results far wider than the data.
 _FIRST_CALL_ROWS = 64  # The first call is small, since it shows how wide the results are.
@@ -107,12 +107,12 @@ def command(
 ) -> None:
     """Score the rows of data files, in bounded memory."""
     from treecomp.cli.opening import open_model
-    from treecomp.cli.tables import ReadOptions
-    from treecomp.cli.tables.parts import find_parts
-    from treecomp.cli.tables.reading import read_parts
-    from treecomp.cli.tables.routes import RouteReader
-    from treecomp.cli.tables.startup import keep_pandas_from_arrow
-    from treecomp.cli.tables.writing import write_results
+    from treecomp.datafiles import ReadOptions
+    from treecomp.datafiles.parts import find_parts
+    from treecomp.datafiles.reading import read_parts
+    from treecomp.datafiles.routes import RouteReader
+    from treecomp.datafiles.startup import keep_pandas_from_arrow
+    from treecomp.datafiles.writing import write_results
 
     if out == Path("-"):
         out = None
@@ -158,7 +158,7 @@ def command(
 
 def _check_output(out: Path | None, model: Path, data: list[str], parts: list[Part]) -> None:
     """The output must not replace an input, or be taken for one by the next run."""
-    from treecomp.cli.tables.parts import STANDARD_INPUT, would_find
+    from treecomp.datafiles.parts import STANDARD_INPUT, would_find
 
     inputs = list(files_by_name([model]).values())
     inputs += [Path(part.name) for part in parts if part.name != STANDARD_INPUT]
@@ -185,7 +185,7 @@ def _score(
     batches: Iterable[Batch], model: Model | Ensemble, scoring: Scoring, prefix: str
 ) -> Iterator[Results]:
     """Score each batch in calls whose results stay within `_RESULT_CELLS`."""
-    from treecomp.cli.tables.writing import Results
+    from treecomp.datafiles.writing import Results
 
     rows_per_call = _FIRST_CALL_ROWS
     names = None

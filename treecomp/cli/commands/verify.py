@@ -10,8 +10,7 @@ from typing import Annotated, Any
 import typer
 
 from treecomp.artifact.container import is_artifact
-from treecomp.cache.sources import Name, files_by_name
-from treecomp.checking import differing_rows
+from treecomp.building.sources import Name, files_by_name
 from treecomp.cli.opening import open_model
 from treecomp.cli.probes import probe_batches
 from treecomp.cli.trainers import Trainer, file_batches, print_assistance
@@ -22,6 +21,7 @@ from treecomp.importers.missing import with_missing
 from treecomp.model import Model
 from treecomp.portable import members_of
 from treecomp.process.libraries import is_sparse
+from treecomp.runtime.checking import differing_rows
 
 _SMALL_BATCHES = (1, 7, 100)  # These sizes take other code than a large batch does.
 _MOST_ROW_CHARACTERS = 2000

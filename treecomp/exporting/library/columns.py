@@ -15,13 +15,13 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from treecomp.artifact.stored_model import StoredModel
-from treecomp.description import all_feature_names
-from treecomp.errors import InputError, UnsupportedModelError
+from treecomp.calls.description import all_feature_names
+from treecomp.errors import InputError, UnsupportedModelError, listed
 from treecomp.exporting.module import refuse_hashed_labels
 from treecomp.forest import Label, Schema
-from treecomp.inputs.label_owners import known_labels, usual_labels
-from treecomp.inputs.labels import LabelError, Labels, Number, codebook_of, number_spelt_by
-from treecomp.inputs.names import listed, match_columns, stored_name
+from treecomp.inputs.labels.owners import known_labels, usual_labels
+from treecomp.inputs.labels.rule import LabelError, Labels, Number, codebook_of, number_spelt_by
+from treecomp.inputs.names import match_columns, stored_name
 
 Recoding = tuple[tuple[float, int], ...]  # Values of the row in order, each with the member's code.
 

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from treecomp.artifact.stored_model import StoredModel
-from treecomp.cache.sources import Name
+from treecomp.building.sources import Name
 from treecomp.compiler import Plan
 from treecomp.errors import UnsupportedModelError
 from treecomp.exporting.library.columns import RowLayout, lay_out_row

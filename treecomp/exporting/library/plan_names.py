@@ -12,7 +12,7 @@ from treecomp.compiler.tables import records
 from treecomp.exporting.library.interface import NOT_FOUND
 from treecomp.exporting.library.tables import EXPONENT_DIGITS, FNV_OFFSET, FNV_PRIME, SLOT, KeyKind
 from treecomp.forest import Array, starts
-from treecomp.inputs.labels import Codebook, Labels
+from treecomp.inputs.labels.rule import Codebook, Labels
 
 _SLOTS_PER_KEY = 2  # At least, so that an unseen label soon meets an empty slot.
 

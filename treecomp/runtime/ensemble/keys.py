@@ -13,13 +13,13 @@ from typing import Any
 
 import numpy as np
 
-from treecomp.cache.sources import Name
-from treecomp.errors import InputError, UnknownMemberError
+from treecomp.building.sources import Name
+from treecomp.errors import InputError, UnknownMemberError, listed
 from treecomp.forest import Array
-from treecomp.inputs.columns import Column, Content
-from treecomp.inputs.dicts import is_column, is_list_of_dicts, open_sequence
-from treecomp.inputs.labels import Codebook, Encoding, Finding, LabelError, is_missing
-from treecomp.inputs.names import listed
+from treecomp.inputs.columns import Column
+from treecomp.inputs.content import Content
+from treecomp.inputs.kinds.dicts import is_column, is_list_of_dicts, open_sequence
+from treecomp.inputs.labels.rule import Codebook, Encoding, Finding, LabelError, is_missing
 from treecomp.inputs.request import Reading
 from treecomp.inputs.rows import Matching
 from treecomp.process.libraries import is_sparse

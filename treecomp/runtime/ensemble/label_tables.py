@@ -17,9 +17,9 @@ import numpy as np
 from treecomp.forest import Array
 from treecomp.inputs import Request, Rows
 from treecomp.inputs.frame import FrameRows
-from treecomp.inputs.labels import Encoding
-from treecomp.inputs.open_codebooks import GrowingCodebook
-from treecomp.inputs.recoding import quiet_code
+from treecomp.inputs.labels.coder import quiet_code
+from treecomp.inputs.labels.open_codebooks import GrowingCodebook
+from treecomp.inputs.labels.rule import Encoding
 from treecomp.inputs.request import Reading
 
 _FEWEST_READINGS = 8  # Of one column. Fewer are as quick one by one.

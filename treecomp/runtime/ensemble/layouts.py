@@ -7,15 +7,15 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from treecomp.inputs import Matching, Rows, Unseen, open_rows, rereadable
-from treecomp.inputs.dicts import DictRows
 from treecomp.inputs.frame import FrameRows
-from treecomp.inputs.matrix import MatrixRows
+from treecomp.inputs.kinds.dicts import DictRows
+from treecomp.inputs.kinds.matrix import MatrixRows
+from treecomp.inputs.kinds.sparse import SparseRows
 from treecomp.inputs.rows import check_options
-from treecomp.inputs.sparse import SparseRows
 from treecomp.process.forks import cached_property
 from treecomp.runtime.ensemble.tiles import TileScorer
 from treecomp.runtime.members import Members
-from treecomp.runtime.readers import Field, Readers, fields_of, may_have_reader
+from treecomp.runtime.small_calls.readers import Field, Readers, fields_of, may_have_reader
 
 _MOST_LAYOUTS = 8
 

@@ -18,8 +18,8 @@ import numpy as np
 from treecomp.forest import Array
 from treecomp.inputs import Request, Rows
 from treecomp.inputs.frame import FrameRows
-from treecomp.inputs.open_codebooks import GrowingCodebook
-from treecomp.inputs.recoding import quiet_code
+from treecomp.inputs.labels.coder import quiet_code
+from treecomp.inputs.labels.open_codebooks import GrowingCodebook
 from treecomp.inputs.request import Reading
 
 UNREAD = 0  # The reading's number for a row whose member has no labels in the column.

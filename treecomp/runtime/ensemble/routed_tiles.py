@@ -15,8 +15,8 @@ from treecomp.forest import Array, Schema, positions, starts
 from treecomp.inputs import Matching, Piece, Request, Rows, Unseen
 from treecomp.inputs.columns import locate
 from treecomp.inputs.frame import FrameRows
+from treecomp.inputs.kinds.sparse import CsrRows
 from treecomp.inputs.rows import LOCATION_FIELDS
-from treecomp.inputs.sparse import CsrRows
 from treecomp.runtime.ensemble.member_table import describe_members, limit_fetching
 from treecomp.runtime.ensemble.routed_labels import UNREAD, RoutedLabels
 from treecomp.runtime.linked_kernel import LinkedKernel, check_status, divide_rows, row_seconds

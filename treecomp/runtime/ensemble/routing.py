@@ -7,15 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from treecomp.errors import InputError
+from treecomp.errors import InputError, listed
 from treecomp.forest import Array, Schema, starts
 from treecomp.inputs import Matching, Rows, Unseen, open_rows, rereadable
-from treecomp.inputs.dicts import is_list_of_dicts
 from treecomp.inputs.frame import FrameRows
-from treecomp.inputs.names import listed
+from treecomp.inputs.kinds.dicts import is_list_of_dicts
+from treecomp.inputs.kinds.single_values import NOT_SINGLE, single_cell, single_item
+from treecomp.inputs.kinds.sparse import SparseRows
 from treecomp.inputs.rows import check_options
-from treecomp.inputs.single_values import NOT_SINGLE, single_cell, single_item
-from treecomp.inputs.sparse import SparseRows
 from treecomp.process.float_mode import in_default_float_mode
 from treecomp.runtime.ensemble.keys import UNKNOWN, MemberKeys, take_keys_from_dicts
 from treecomp.runtime.ensemble.routed_tiles import RoutedScorer

@@ -11,12 +11,12 @@ import numpy as np
 from treecomp.errors import InputError, UnsupportedModelError
 from treecomp.forest import Array, Schema
 from treecomp.inputs import Matching, Request, Rows, Unseen, open_rows, rereadable
-from treecomp.inputs.dicts import DictRows
 from treecomp.inputs.frame import FrameRows
+from treecomp.inputs.kinds.dicts import DictRows
+from treecomp.inputs.kinds.sparse import SparseRows
 from treecomp.inputs.names import is_numbered, match_columns
 from treecomp.inputs.rows import check_options
 from treecomp.inputs.shared_codes import check_shared_codes
-from treecomp.inputs.sparse import SparseRows
 from treecomp.runtime.linked_kernel import LinkedKernel, divide_rows, row_seconds
 from treecomp.runtime.members import Members, common_width
 from treecomp.runtime.results import sparse_shap_values, wants_sparse_shap_values, without_single_axis

@@ -18,8 +18,8 @@ from treecomp.errors import InputError
 from treecomp.forest import Array, starts
 from treecomp.inputs import Matching, Request, Rows, Unseen
 from treecomp.inputs.frame import FrameRows
+from treecomp.inputs.kinds.sparse import CsrRows
 from treecomp.inputs.shared_codes import check_shared_codes
-from treecomp.inputs.sparse import CsrRows
 from treecomp.runtime.ensemble.label_tables import label_tables
 from treecomp.runtime.ensemble.member_table import describe_members, limit_fetching
 from treecomp.runtime.ensemble.ranks import FEWEST_ROWS, SharedBinning, TileRanker

@@ -1,0 +1,1 @@
+"""Turn models into stored code, by way of the cache, in one process or several."""

@@ -1,0 +1,118 @@
+"""Parquet and Arrow IPC, a few megabytes at a time."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
+import numpy as np
+import pyarrow as pa
+
+from treecomp.datafiles.selection import Cells, ColumnSelection, ColumnSelector
+from treecomp.datafiles.source import DataFile, EmptyFileError
+from treecomp.errors import InputError, TreecompError
+
+BATCH_CELLS = 1 << 20
+
+
+def read_parquet(file: DataFile, selector: ColumnSelector) -> Iterator[Cells]:
+    """There is always at least one batch, here and in the other readers."""
+    import pyarrow.parquet
+
+    with _explaining_damage(file), file.path.open("rb") as stream:
+        parquet = pyarrow.parquet.ParquetFile(stream, buffer_size=1 << 16, pre_buffer=False)
+        header = parquet.schema_arrow.names
+        selection = _select(file, header, selector)
+        # Arrow picks columns by name, so it must read them all if names repeat.
+        columns = selection.columns if len(set(header)) == len(header) else range(len(header))
+        names = [header[column] for column in columns] if len(columns) < len(header) else None
+        batches = parquet.iter_batches(_batch_rows(len(columns)), columns=names, use_threads=False)
+        total = parquet.metadata.num_rows
+        done = 0
+        for batch in batches if total else [_no_rows(parquet.schema_arrow)]:
+            arrays = {column: batch.column(header[column] if names else column) for column in columns}
+            row_numbers = np.arange(done, done + len(batch)) + 1
+            done += len(batch)
+            yield Cells(selection, arrays, row_numbers, done / max(total, 1))
+
+
+def read_arrow_file(file: DataFile, selector: ColumnSelector) -> Iterator[Cells]:
+    # Not mapped into memory, since the pages that were read would stay resident.
+    with _explaining_damage(file), file.path.open("rb") as stream:
+        reader = pa.ipc.open_file(stream, options=pa.ipc.IpcReadOptions(use_threads=False))
+        count = reader.num_record_batches
+        batches = ((reader.get_batch(index), (index + 1) / count) for index in range(count))
+        yield from _read_record_batches(file, reader.schema, batches, selector)
+
+
+def read_arrow_stream(file: DataFile, selector: ColumnSelector) -> Iterator[Cells]:
+    with _explaining_damage(file):
+        reader = pa.ipc.open_stream(file.stream, options=pa.ipc.IpcReadOptions(use_threads=False))
+        batches = ((batch, file.progress()) for batch in reader)
+        yield from _read_record_batches(file, reader.schema, batches, selector)
+        if file.stream.peek():
+            raise InputError(
+                f"{file.name} goes on after the end of its Arrow stream. Give each stream as its own file."
+            )
+
+
+def _read_record_batches(
+    file: DataFile,
+    schema: pa.Schema,
+    batches: Iterable[tuple[pa.RecordBatch, float | None]],
+    selector: ColumnSelector,
+) -> Iterator[Cells]:
+    """Each record batch comes with the fraction of the file that has been read."""
+    selection = _select(file, schema.names, selector)
+    batch_rows = _batch_rows(len(selection.columns))
+    done = 0
+    for batch, progress in batches:
+        for column in selection.columns:
+            batch.column(column).validate(full=True)  # Arrow trusts the offsets and indices in a file.
+        for start in range(0, len(batch), batch_rows):
+            rows = batch.slice(start, batch_rows)
+            yield _cells(selection, rows, done, progress)
+            done += len(rows)
+    if not done:
+        yield _cells(selection, _no_rows(schema), 0, None)
+
+
+def _cells(selection: ColumnSelection, rows: pa.RecordBatch, done: int, progress: float | None) -> Cells:
+    arrays = {column: _without_views(rows.column(column)) for column in selection.columns}
+    return Cells(selection, arrays, np.arange(done, done + len(rows)) + 1, progress)
+
+
+def _without_views(array: pa.Array) -> pa.Array:
+    """polars writes text as string views, which few of Arrow's functions take."""
+    if pa.types.is_dictionary(array.type) and array.type.value_type == pa.string_view():
+        return pa.DictionaryArray.from_arrays(array.indices, _without_views(array.dictionary))
+    if array.type != pa.string_view():
+        return array
+    try:
+        return array.cast(pa.large_string())
+    except pa.ArrowNotImplementedError:  # In pyarrow 17.
+        return pa.array(array.to_pylist(), pa.large_string())
+
+
+def _select(file: DataFile, header: list[str], selector: ColumnSelector) -> ColumnSelection:
+    if not header:
+        raise EmptyFileError(f"{file.name} has no columns. Give a file with rows.")
+    return selector.select(file.name, header, len(header), file.partitions)
+
+
+def _batch_rows(column_count: int) -> int:
+    return max(BATCH_CELLS // max(column_count, 1), 1)
+
+
+def _no_rows(schema: pa.Schema) -> pa.RecordBatch:
+    return pa.RecordBatch.from_arrays([pa.nulls(0, field.type) for field in schema], schema.names)
+
+
+@contextmanager
+def _explaining_damage(file: DataFile) -> Iterator[None]:
+    try:
+        yield
+    except TreecompError:
+        raise
+    except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
+        raise InputError(
+            f"{file.name} is a cut or damaged {file.format.value} file ({error}). Write it again."
+        ) from error

@@ -1,0 +1,1 @@
+"""Delimited text: its layout, its records, and which of those are rows."""

@@ -1,0 +1,45 @@
+"""A batch of a table's rows, as `predict` takes it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+import pyarrow as pa
+
+from treecomp.inputs.columns import CategoryColumn, Column
+from treecomp.inputs.frame import FrameRows
+from treecomp.inputs.kinds.arrow import arrow_column, arrow_content
+from treecomp.inputs.request import Reading, Values
+
+
+class FileRows(FrameRows):
+    def __init__(self, table: pa.Table, labels: Mapping[str, CategoryColumn]) -> None:
+        """`labels` has the cells of some of the table's columns, for the models that read labels there."""
+        self._table = table
+        self._labels = labels
+        names = tuple(table.column_names)
+
+        def open_column(position: int) -> Column:
+            name = names[position]
+            stored = arrow_column(name, table.column(position))
+            return _LabelColumn(stored, labels[name]) if name in labels else stored
+
+        contents = tuple(map(arrow_content, table.schema.types))
+        super().__init__(len(table), names, contents, lambda positions: map(open_column, positions))
+
+    def __len__(self) -> int:
+        return self.count
+
+    def __getitem__(self, rows: slice) -> FileRows:
+        return FileRows(self._table[rows], {name: column[rows] for name, column in self._labels.items()})
+
+
+class _LabelColumn(Column):
+    """Some models may take the same column for plain numbers."""
+
+    def __init__(self, stored: Column, labels: CategoryColumn) -> None:
+        self._stored = stored
+        self._labels = labels
+
+    def read(self, start: int, stop: int, reading: Reading) -> Values:
+        return (self._stored if reading.encoding is None else self._labels).read(start, stop, reading)

@@ -1,0 +1,238 @@
+"""Columns in Arrow's memory format: those of pyarrow and polars, and pandas' Arrow-backed ones."""
+
+from __future__ import annotations
+
+import functools
+from abc import abstractmethod
+from bisect import bisect_right
+from collections.abc import Iterator
+from itertools import accumulate
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from treecomp.errors import InputError
+from treecomp.inputs.columns import Column, advanced
+from treecomp.inputs.content import Content, Kind, content_of
+from treecomp.inputs.frame import FrameRows
+from treecomp.inputs.labels.coder import MISSING_INDEX, Dictionary, column_encoding, recode_numbers
+from treecomp.inputs.labels.rule import Encoding
+from treecomp.inputs.request import Reading, Values
+from treecomp.inputs.rows import COLUMN_TYPES, Location
+from treecomp.process.forks import cached_property
+
+_NUMBER_TYPE_NAMES = "int8 int16 int32 int64 uint8 uint16 uint32 uint64 float16 float32 float64"
+# By the id of the Arrow type.
+_NUMPY_TYPES = {pa.from_numpy_dtype(dtype).id: dtype for dtype in map(np.dtype, _NUMBER_TYPE_NAMES.split())}
+_NUMBER_CONTENTS = {type_id: content_of(dtype) for type_id, dtype in _NUMPY_TYPES.items()}
+_TEXT_TYPES = (pa.string(), pa.large_string(), pa.string_view())
+
+# The buffers of an Arrow array of numbers or booleans.
+_VALIDITY_BUFFER = 0  # A bit for each value, which is 0 for a null.
+_DATA_BUFFER = 1
+
+
+def read_table(data: Any) -> pa.Table | None:
+    """Read anything with Arrow's stream or array interface. None if it is a single array, and not a table."""
+    if isinstance(data, pa.Table):
+        return data
+    if isinstance(data, pa.RecordBatch):
+        return pa.Table.from_batches([data])
+    try:
+        stream = as_chunked_array(data)
+    except pa.ArrowException as error:
+        raise InputError(f"The {type(data).__name__} cannot be read as Arrow data: {error}") from error
+    if not pa.types.is_struct(stream.type):
+        return None
+    return pa.Table.from_arrays(stream.flatten(), [field.name for field in stream.type])
+
+
+def as_chunked_array(data: Any) -> pa.ChunkedArray:
+    return pa.chunked_array(data if hasattr(data, "__arrow_c_stream__") else [pa.array(data)])
+
+
+def open_arrow(data: Any) -> FrameRows | None:
+    """The rows of what `read_table` reads."""
+    table = read_table(data)
+    if table is None:
+        return None
+    names = tuple(table.schema.names)
+    contents = tuple(map(arrow_content, table.schema.types))
+
+    def open_columns(positions: list[int]) -> list[Column]:
+        return [arrow_column(names[position], table.column(position)) for position in positions]
+
+    return FrameRows(table.num_rows, names, contents, open_columns)
+
+
+def open_polars(frame: Any) -> FrameRows:
+    """Export only the columns that are read, since Arrow has no form for some polars types."""
+    names = tuple(frame.columns)
+    contents = tuple(map(_polars_content, map(type, frame.dtypes)))
+
+    def open_columns(positions: list[int]) -> list[Column]:
+        table = pa.table(frame[[names[position] for position in positions]])
+        return list(map(arrow_column, table.column_names, table.columns))
+
+    return FrameRows(frame.height, names, contents, open_columns)
+
+
+@functools.cache
+def _polars_content(dtype: Any) -> Content:
+    """`dtype` is the class of a polars type."""
+    name = dtype.__name__
+    if name in ("Categorical", "Enum"):
+        return Kind.CATEGORY
+    if name in ("Int64", "UInt64"):
+        return Kind.WIDE_NUMBER
+    if name == "Boolean":
+        return Kind.BOOLEAN
+    if name == "Null":
+        return Kind.MISSING
+    if dtype.is_numeric() and not name.endswith("128"):
+        return Kind.NUMBER
+    return Kind.TEXT if name == "String" else str(name)
+
+
+def arrow_content(arrow_type: pa.DataType) -> Content:
+    if content := _NUMBER_CONTENTS.get(arrow_type.id):
+        return content
+    if pa.types.is_boolean(arrow_type):
+        return Kind.BOOLEAN
+    if pa.types.is_null(arrow_type):
+        return Kind.MISSING
+    if pa.types.is_decimal(arrow_type):
+        return Kind.NUMBER
+    if pa.types.is_dictionary(arrow_type) and not pa.types.is_nested(arrow_type.value_type):
+        return Kind.CATEGORY
+    return Kind.TEXT if arrow_type in _TEXT_TYPES else str(arrow_type)
+
+
+def arrow_column(name: str, array: pa.ChunkedArray) -> Column:
+    content = arrow_content(array.type)
+    if content is Kind.CATEGORY:
+        return _DictionaryColumn(name, array)
+    return _TextColumn(name, array) if content is Kind.TEXT else _NumberColumn(name, array)
+
+
+def arrow_scalars(array: pa.Array) -> list[Any]:
+    """The values as Python's own, except that a float32 keeps the type that shows its precision."""
+    values: list[Any] = array.to_pylist()
+    if array.type == pa.float32():
+        return [None if value is None else np.float32(value) for value in values]
+    return values
+
+
+def _stored_numbers(array: pa.Array) -> Values:
+    """A view of an array of numbers, with junk at its nulls."""
+    dtype = _NUMPY_TYPES[array.type.id]
+    return np.frombuffer(array.buffers()[_DATA_BUFFER], dtype, len(array), array.offset * dtype.itemsize)
+
+
+def _bits(array: pa.Array, buffer: int) -> Values:
+    """One of the array's bitmaps, as a boolean for each value."""
+    skipped_bytes, skipped_bits = divmod(array.offset, 8)
+    packed = np.frombuffer(array.buffers()[buffer], np.uint8, offset=skipped_bytes)
+    return np.unpackbits(packed, count=skipped_bits + len(array), bitorder="little")[skipped_bits:].view(bool)
+
+
+def dictionary_indices(array: pa.DictionaryArray) -> Values:
+    """Return them with MISSING_INDEX for a null, which `to_numpy` can turn into a real category."""
+    stored = array.indices
+    indices = _stored_numbers(stored).astype(np.intp)
+    if not stored.null_count:
+        return indices
+    return np.where(_bits(stored, _VALIDITY_BUFFER), indices, MISSING_INDEX)
+
+
+class _ChunkedColumn(Column):
+    """A column in several arrays, or chunks. A part is the slice of one chunk that a range of rows covers."""
+
+    def __init__(self, name: str, array: pa.ChunkedArray) -> None:
+        self._name = name
+        self._chunks = [chunk for chunk in array.chunks if len(chunk)]
+        self._chunk_starts = list(accumulate(map(len, self._chunks), initial=0))
+
+    def read(self, start: int, stop: int, reading: Reading) -> Values:
+        parts = [
+            self._read_part(chunk_index, part, reading) for chunk_index, part in self._parts(start, stop)
+        ]
+        return parts[0] if len(parts) == 1 else np.concatenate(parts or [np.empty(0)])
+
+    def _parts(self, start: int, stop: int) -> Iterator[tuple[int, pa.Array]]:
+        chunk_index = bisect_right(self._chunk_starts, start) - 1
+        while start < stop:
+            part = self._chunks[chunk_index].slice(start - self._chunk_starts[chunk_index], stop - start)
+            yield chunk_index, part
+            start += len(part)
+            chunk_index += 1
+
+    @abstractmethod
+    def _read_part(self, chunk_index: int, part: pa.Array, reading: Reading) -> Values:
+        """Read a slice of the chunk at that index."""
+
+
+class _NumberColumn(_ChunkedColumn):
+    def __init__(self, name: str, array: pa.ChunkedArray) -> None:
+        super().__init__(name, array)
+        dtype = _NUMPY_TYPES.get(array.type.id)
+        self._chunk_locations: list[Location] = []  # Empty if kernels cannot read this type.
+        if dtype is not None and dtype in COLUMN_TYPES:
+            self.chunk_boundaries = self._chunk_starts[1:-1]
+            for chunk in self._chunks:
+                bitmap, data = chunk.buffers()
+                validity = 8 * bitmap.address if chunk.null_count else 0
+                location = data.address, dtype.itemsize, COLUMN_TYPES[dtype], validity
+                self._chunk_locations.append(advanced(location, chunk.offset))
+
+    def locate(self, start: int, stop: int) -> Location | None:
+        chunk_index = bisect_right(self._chunk_starts, start) - 1
+        if chunk_index >= len(self._chunk_locations) or stop > self._chunk_starts[chunk_index + 1]:
+            return None
+        return advanced(self._chunk_locations[chunk_index], start - self._chunk_starts[chunk_index])
+
+    def _read_part(self, chunk_index: int, part: pa.Array, reading: Reading) -> Values:
+        if pa.types.is_null(part.type):
+            part = part.cast(pa.float32())
+        if pa.types.is_decimal(part.type):
+            if reading.encoding is not None:  # Long identifiers stay exact.
+                return _recode_plain(self._name, part, reading)
+            part = part.cast(pa.string()).cast(pa.float64())  # Arrow's own cast is not correctly rounded.
+        stored = _bits(part, _DATA_BUFFER) if pa.types.is_boolean(part.type) else _stored_numbers(part)
+        is_present = _bits(part, _VALIDITY_BUFFER) if part.null_count else None
+        if reading.encoding is not None:
+            return recode_numbers(self._name, stored, is_present, reading)
+        values = reading.convert(stored)
+        return values if is_present is None else np.where(is_present, values, np.nan)
+
+
+class _DictionaryColumn(_ChunkedColumn):
+    def __init__(self, name: str, array: pa.ChunkedArray) -> None:
+        super().__init__(name, array)
+        self._dictionaries: list[Dictionary] = []
+        for chunk_index, chunk in enumerate(self._chunks):
+            # Chunks with equal dictionaries share one, so that its labels are looked up once.
+            if chunk_index > 0 and chunk.dictionary.equals(self._chunks[chunk_index - 1].dictionary):
+                self._dictionaries.append(self._dictionaries[-1])
+            else:
+                self._dictionaries.append(Dictionary(name, arrow_scalars(chunk.dictionary)))
+
+    @cached_property
+    def _default_encoding(self) -> Encoding:
+        return column_encoding(list(dict.fromkeys(self._dictionaries)))
+
+    def _read_part(self, chunk_index: int, part: pa.Array, reading: Reading) -> Values:
+        reading = reading._replace(encoding=reading.encoding or self._default_encoding)
+        return self._dictionaries[chunk_index].recode(dictionary_indices(part), reading)
+
+
+class _TextColumn(_ChunkedColumn):
+    def _read_part(self, chunk_index: int, part: pa.Array, reading: Reading) -> Values:
+        return _recode_plain(self._name, part, reading)
+
+
+def _recode_plain(name: str, array: pa.Array, reading: Reading) -> Values:
+    """Recode labels that are not held as a dictionary yet."""
+    encoded = array.dictionary_encode()
+    return Dictionary(name, encoded.dictionary.to_pylist()).recode(dictionary_indices(encoded), reading)

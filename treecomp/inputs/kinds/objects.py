@@ -1,0 +1,104 @@
+"""Columns of Python objects. They have no type of their own, so their values say what they hold."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from decimal import Decimal
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+
+from treecomp.errors import InputError
+from treecomp.inputs.columns import ArrayColumn, Column
+from treecomp.inputs.content import OBJECT_KINDS, Content, Kind, content_of
+from treecomp.inputs.labels.coder import Dictionary
+from treecomp.inputs.labels.distinct import factorize
+from treecomp.inputs.labels.rule import EXACT_INTEGERS, is_missing, pandas_missing_value
+from treecomp.inputs.request import Reading, Values
+
+
+def content_of_type(value_type: type) -> Content:
+    """Any Python number may be an integer too wide for a float."""
+    if issubclass(value_type, str | bytes):
+        return Kind.TEXT
+    if issubclass(value_type, bool | np.bool_):
+        return Kind.BOOLEAN
+    if issubclass(value_type, Real | Decimal) and not issubclass(value_type, np.timedelta64):
+        return Kind.WIDE_NUMBER
+    return Kind.MISSING if value_type in (type(None), type(pandas_missing_value())) else value_type.__name__
+
+
+def content_of_values(values: Sequence[Any] | Values) -> Content:
+    """Text outweighs numbers, and numbers outweigh booleans. NaN is missing, and not a number."""
+    contents = set(map(content_of_type, set(map(type, values))))
+    if unreadable := [content for content in contents if isinstance(content, str)]:
+        return min(unreadable)
+    if Kind.TEXT in contents:
+        return Kind.TEXT
+    if Kind.WIDE_NUMBER in contents and any(map(_is_present_number, values)):
+        return Kind.WIDE_NUMBER
+    return Kind.BOOLEAN if Kind.BOOLEAN in contents else Kind.MISSING
+
+
+def content_of_array(array: Any) -> Content:
+    if array.dtype != object:
+        return content_of(array.dtype)
+    if len(array) and isinstance(array[0], str):  # The usual case needs no pass over the values.
+        return Kind.TEXT
+    content = content_of_values(array)
+    return Kind.TEXT if isinstance(content, str) else content
+
+
+def array_column(name: str, values: Values, mask: Values | None) -> Column:
+    """`mask` is true where a value is missing."""
+    if values.dtype.kind not in OBJECT_KINDS:
+        return ArrayColumn(name, values, mask)
+    return ObjectColumn(name, values if mask is None else np.where(mask, np.array(None), values))
+
+
+class ObjectColumn(Column):
+    """Numbers or labels in a list, or in an array of text or of Python objects."""
+
+    def __init__(self, name: str, values: Any) -> None:
+        self._name = name
+        self._values = values
+
+    def read(self, start: int, stop: int, reading: Reading) -> Values:
+        values = self._values[start:stop]
+        if reading.encoding is None:
+            return reading.of_codes().convert(self._as_numbers(values, rounds_integers=reading.to_float32))
+        try:
+            indices, distinct = self._factorize(values)
+        except TypeError as error:
+            raise InputError(
+                f"Column {self._name!r} holds objects that cannot be labels: {error}."
+            ) from error
+        return Dictionary(self._name, distinct, holds_objects=True).recode(indices, reading)
+
+    def _as_numbers(self, values: Any, *, rounds_integers: bool) -> Values:
+        try:
+            try:
+                numbers = np.array(values, np.float64)
+            except TypeError:  # NumPy cannot convert pandas.NA.
+                numbers = np.array([None if is_missing(value) else value for value in values], np.float64)
+        except (OverflowError, ValueError) as error:
+            raise InputError(f"Column {self._name!r} holds a number that no float can: {error}.") from None
+        if rounds_integers:
+            for index in np.flatnonzero(np.abs(numbers) >= EXACT_INTEGERS).tolist():
+                numbers[index] = as_float(values[index], rounds_integers=True)
+        return numbers
+
+    def _factorize(self, values: Any) -> tuple[Values, list[Any]]:
+        return factorize(values)
+
+
+def as_float(number: Any, *, rounds_integers: bool) -> float:
+    """`rounds_integers` takes a 64-bit integer straight to float32, as a column of them goes."""
+    if rounds_integers and isinstance(number, Integral):
+        return float(np.array(int(number)).astype(np.float32))
+    return float(number)
+
+
+def _is_present_number(value: Any) -> bool:
+    return not isinstance(value, bool | np.bool_) and not is_missing(value)

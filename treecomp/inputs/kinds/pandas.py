@@ -1,0 +1,113 @@
+"""Frames and rows of pandas. Imported only once the caller has shown one."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from treecomp.inputs.columns import ArrayColumn, CategoryColumn, Column
+from treecomp.inputs.content import OBJECT_KINDS, Content, Kind, content_of
+from treecomp.inputs.frame import FrameRows
+from treecomp.inputs.kinds.objects import ObjectColumn, content_of_array
+from treecomp.inputs.labels.coder import Dictionary, scalars
+from treecomp.inputs.labels.distinct import has_booleans_among_numbers
+from treecomp.inputs.request import Reading, Values
+
+NULLABLE_ARRAYS = (pd.arrays.IntegerArray, pd.arrays.FloatingArray, pd.arrays.BooleanArray)
+
+
+def open_frame(frame: pd.DataFrame) -> FrameRows:
+    arrays = _arrays(frame)
+    names = names_of(frame.columns)
+    contents = tuple(map(_content, arrays))
+    return FrameRows(
+        len(frame),
+        names,
+        contents,
+        lambda positions: [_column(names[each], arrays[each]) for each in positions],
+    )
+
+
+def series_values(row: pd.Series) -> list[Any]:
+    """Return a row's values, with None for those that pandas takes for missing."""
+    return [
+        None if missing else value for value, missing in zip(pandas_scalars(row), row.isna(), strict=True)
+    ]
+
+
+def open_column(name: str, values: Any) -> tuple[Content, Column]:
+    """Take a Series, an Index or one of pandas' own arrays as a column."""
+    (array,) = _arrays(pd.DataFrame({name: values}, copy=False))
+    return _content(array), _column(name, array)
+
+
+def pandas_scalars(values: pd.Series | pd.Index) -> list[Any]:
+    return scalars(values.to_numpy()) if values.dtype == np.float32 else list(values.tolist())
+
+
+def _arrays(frame: pd.DataFrame) -> list[Any]:
+    # The public way builds a Series per column, which takes thirty times as long.
+    if hasattr(pd.DataFrame, "_iter_column_arrays"):
+        return list(frame._iter_column_arrays())
+    return [series.values for _, series in frame.items()]
+
+
+def names_of(index: pd.Index) -> tuple[str, ...]:
+    if isinstance(index, pd.MultiIndex):  # As XGBoost names them. LightGBM cannot train on such names.
+        return tuple(" ".join(map(str, levels)) for levels in index)
+    return tuple(map(str, index.tolist()))
+
+
+def _content(array: Any) -> Content:
+    dtype = array.dtype
+    if isinstance(dtype, np.dtype):
+        return content_of_array(array)
+    if isinstance(dtype, pd.CategoricalDtype):
+        return Kind.CATEGORY
+    if isinstance(dtype, pd.StringDtype):
+        return Kind.TEXT
+    if isinstance(dtype, pd.ArrowDtype):
+        from treecomp.inputs.kinds.arrow import arrow_content
+
+        return arrow_content(dtype.pyarrow_dtype)
+    if isinstance(dtype, pd.SparseDtype):
+        return content_of(dtype.subtype)
+    return content_of(dtype.numpy_dtype) if isinstance(array, NULLABLE_ARRAYS) else str(dtype)
+
+
+def _column(name: str, array: Any) -> Column:
+    if isinstance(array.dtype, pd.CategoricalDtype):
+        return CategoryColumn(array.codes, Dictionary(name, pandas_scalars(array.categories)))
+    if isinstance(array, pd.arrays.ArrowExtensionArray):
+        from treecomp.inputs.kinds.arrow import arrow_column
+
+        return arrow_column(name, array.__arrow_array__())
+    if array.dtype.kind in OBJECT_KINDS:
+        return _PandasObjectColumn(name, array)
+    if isinstance(array, NULLABLE_ARRAYS):
+        return ArrayColumn(name, array._data, array._mask)  # pandas has no public view of these.
+    if isinstance(array.dtype, pd.SparseDtype):
+        return _SparseColumn(name, array)
+    return ArrayColumn(name, np.asarray(array))
+
+
+class _SparseColumn(Column):
+    """Both trainers make these dense, so an absent entry is the column's fill value."""
+
+    def __init__(self, name: str, array: pd.arrays.SparseArray) -> None:
+        self._name = name
+        self._array = array
+
+    def read(self, start: int, stop: int, reading: Reading) -> Values:
+        return ArrayColumn(self._name, np.asarray(self._array[start:stop])).read(0, stop - start, reading)
+
+
+class _PandasObjectColumn(ObjectColumn):
+    def _factorize(self, values: Any) -> tuple[Values, list[Any]]:
+        indices, distinct = pd.factorize(values)  # Quicker, and it knows pandas' own missing values.
+        distinct = distinct.tolist()
+        if {0, 1}.intersection(distinct) and has_booleans_among_numbers(values):
+            return super()._factorize(values)
+        return indices, distinct

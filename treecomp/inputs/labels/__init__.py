@@ -1,0 +1,1 @@
+"""Turn the labels in a column into a model's codes."""

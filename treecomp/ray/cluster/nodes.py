@@ -1,0 +1,168 @@
+"""What each node of a cluster can run."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from numbers import Real
+from typing import Any
+
+import ray
+
+from treecomp import __version__
+from treecomp.errors import ClusterError, InputError, TargetError
+from treecomp.ray.cluster.connection import LiveNode, busy_node_ids, connect, live_nodes, no_match_message
+from treecomp.ray.cluster.node_labels import Labels, checked_selector
+from treecomp.ray.cluster.probe import make_probe
+from treecomp.ray.cluster.tasks import Future, cancel, error_summary, finished_within, start_on_node
+from treecomp.targets import Target
+
+_probe = ray.remote(make_probe())
+_NO_ANSWER = "it gave no answer"
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Node:
+    id: str
+    address: str = ""
+    labels: Labels = field(default_factory=dict)
+    cpu: str | None = None  # LLVM's name for it.
+    system: str | None = None
+    target: Target | None = None
+    cores: int = 0  # Those that Ray offers, within the node's affinity and quota.
+    busy: bool = False  # Other work held all of them.
+    version: str | None = None  # Of treecomp.
+    problem: str | None = None  # Why treecomp cannot be used there.
+
+
+@dataclass(frozen=True, slots=True)
+class NodeGroup:
+    """Nodes with one fingerprint, which get the same code."""
+
+    target: Target
+    nodes: tuple[Node, ...]
+
+    @property
+    def cores(self) -> int:
+        return sum(node.cores for node in self.nodes)
+
+
+Group = NodeGroup  # Its name in release 0.1, which users' code and pickles may hold.
+
+
+@dataclass(frozen=True, slots=True)
+class Survey:
+    nodes: tuple[Node, ...]
+
+    @property
+    def targets(self) -> tuple[Target, ...]:
+        """Each group's target."""
+        return tuple(sorted({node.target for node in self.nodes if node.target}, key=str))
+
+    @property
+    def groups(self) -> tuple[NodeGroup, ...]:
+        return tuple(
+            NodeGroup(target, tuple(node for node in self.nodes if node.target == target))
+            for target in self.targets
+        )
+
+    @property
+    def common(self) -> tuple[Target, ...]:
+        """The lowest common target of each architecture and operating system."""
+        by_triple: dict[str, list[Target]] = {}
+        for target in self.targets:
+            by_triple.setdefault(target.triple, []).append(target)
+        return tuple(Target.common(targets) for targets in by_triple.values())
+
+
+def survey(*, labels: Labels | None = None, timeout: float = 60) -> Survey:
+    """Ask every live node, or those with these labels, what it can run.
+
+    A node that lacks treecomp, or gives no answer in `timeout` seconds, is listed with its `problem`.
+    """
+    selector = checked_selector(labels)
+    check_timeout(timeout)
+    connect()
+    if not (candidates := live_nodes(selector)):
+        raise ClusterError(no_match_message(selector))
+    return Survey(examine(candidates, timeout))
+
+
+def check_timeout(timeout: float) -> None:
+    if not (isinstance(timeout, Real) and 0 < timeout < math.inf):
+        raise InputError(f"timeout must be a positive number of seconds, not {timeout!r}.")
+
+
+def usable(nodes: Iterable[Node]) -> Survey:
+    """Those that can score."""
+    return Survey(tuple(node for node in nodes if node.cores > 0 and not node.problem))
+
+
+def examine(candidates: Sequence[LiveNode], timeout: float) -> tuple[Node, ...]:
+    """Run the probe on all the nodes at once."""
+    busy_ids = busy_node_ids()
+    probes = [start_probe(candidate.id) for candidate in candidates]
+    answered = set(finished_within(probes, timeout))
+    cancel(probe for probe in probes if probe not in answered)
+
+    nodes = []
+    for candidate, probe in zip(candidates, probes, strict=True):
+        node = Node(
+            id=candidate.id,
+            address=candidate.address,
+            labels=candidate.labels,
+            cores=candidate.cpus,
+            busy=candidate.cpus > 0 and candidate.id in busy_ids,
+        )
+        if probe in answered:
+            nodes.append(with_answer(node, probe))
+        else:
+            nodes.append(replace(node, problem=f"{_NO_ANSWER} in {timeout:g} s"))
+    return tuple(nodes)
+
+
+def start_probe(node_id: str) -> Future:
+    return start_on_node(node_id, _probe)
+
+
+def is_unanswered(node: Node) -> bool:
+    return node.problem is not None and node.problem.startswith(_NO_ANSWER)
+
+
+def with_answer(node: Node, probe: Future) -> Node:
+    """The probe must have ended."""
+    try:
+        facts = ray.get(probe)
+    except ray.exceptions.RayError as error:
+        return replace(node, problem=f"it cannot run a task ({error_summary(error)})")
+    return with_facts(node, facts)
+
+
+def with_facts(node: Node, facts: Mapping[str, Any]) -> Node:
+    """Add what the probe found there."""
+    version = facts.get("version")
+    target = None
+    problem = None
+    if "target" in facts:
+        try:
+            target = Target.from_json(facts["target"])
+        except TargetError as error:
+            problem = str(error)
+
+    if version is not None and version != __version__:
+        # This explains any other trouble, such as a module that the probe could not find.
+        problem = f"it has treecomp {version}, and the driver has {__version__}"
+    elif "fault" in facts:
+        target = None
+        problem = f"treecomp does not work there ({facts['fault']})"
+
+    return replace(
+        node,
+        cpu=facts["cpu"],
+        system=facts["system"],
+        target=target,
+        cores=min(node.cores, facts.get("cores", node.cores)),
+        version=version,
+        problem=problem,
+    )

@@ -1,0 +1,296 @@
+"""A model spread over a cluster, with the scoring methods of the model itself."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import threading
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from numbers import Integral
+from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, overload
+
+import numpy as np
+import ray
+
+from treecomp.calls.description import Categories, all_feature_names
+from treecomp.calls.trainer_options import Options, check_names
+from treecomp.compiler import Task
+from treecomp.ensemble import Ensemble
+from treecomp.errors import ClusterError, IncompatibleTargetError, InputError
+from treecomp.model import Model
+from treecomp.portable import members_of
+from treecomp.process.cpus import thread_count
+from treecomp.ray.cluster.connection import connect
+from treecomp.ray.cluster.node_labels import Labels, checked_selector
+from treecomp.ray.cluster.nodes import Survey, check_timeout, usable
+from treecomp.ray.cluster.tasks import Future, cancel, finished_within, reraise_treecomp_error, start_on_node
+from treecomp.ray.deployment import worker
+from treecomp.ray.deployment.calls import open_call
+from treecomp.ray.deployment.dispatch import ShardDispatcher
+from treecomp.ray.deployment.parcel import Parcel
+from treecomp.ray.deployment.pool import NodePool
+from treecomp.ray.deployment.report import NodeReport, NodeTally, Report
+from treecomp.ray.deployment.results import join
+from treecomp.ray.deployment.strategies import (
+    Compiled,
+    Strategy,
+    check_strategy,
+    choose_strategy,
+    model_to_ship,
+)
+from treecomp.ray.methods import (
+    checked_values,
+    in_our_spelling,
+)
+
+# Release 0.1 defined the reports here, so users' code and pickles may look for them here.
+__all__ = ["Deployment", "EnsembleDeployment", "ModelDeployment", "NodeReport", "Report", "deploy"]
+
+Parameters = ParamSpec("Parameters")
+Result = TypeVar("Result")
+
+_CLUSTER_NOTE = "On a deployment, the nodes score the rows, and `n_jobs` is the most CPUs to use at a time."
+
+
+class Deployment(Generic[Compiled]):
+    """From `deploy`. In its methods, `n_jobs` is the most CPUs of the cluster to use at a time."""
+
+    def __init__(self, model: Compiled, strategy: Strategy, pool: NodePool, shard_rows: int | None) -> None:
+        self._model = model
+        self._members = members_of(model)
+        self._schemas = self._members.schemas
+        self._pool = pool
+        self._shard_rows = shard_rows
+        survey = usable(pool.examined.values())
+        self._chosen = choose_strategy(strategy, model, survey)
+        self._tally = NodeTally()
+        # References to the model in the object store, with the code for each task. None once closed.
+        self._shipped: dict[Task, Any] | None = {}
+        self._shipping_lock = threading.Lock()
+        self._prepare_nodes(survey)
+
+    @property
+    def feature_names(self) -> tuple[str, ...] | None:
+        """Those of the model or ensemble."""
+        return all_feature_names(self._schemas)
+
+    def report(self) -> Report:
+        """Return the strategy, and for each node the code in use and the rows that it has scored so far."""
+        return Report(self._chosen.strategy, self._chosen.reason, self._tally.reports())
+
+    def close(self) -> None:
+        """Refuse further calls, and give up the driver's hold on the model in Ray's object store.
+
+        Each worker that has run the model keeps it, and so its node's copy, until newer models displace it
+        or the worker ends. The cluster keeps running, and `report` still works.
+        """
+        self._shipped = None
+        self._pool.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"<treecomp deployment of {self._model!r}, strategy {self._chosen.strategy!r}>"
+
+    def _score(self, method: str, task: Task, /, X: Any, n_jobs: int | None, **options: Any) -> Any:
+        options = checked_values(method, options, self._members)
+        try:
+            return self._score_shards(method, task, X, n_jobs, options)
+        except InputError as error:
+            fault = error
+        # An error about Python objects gives a row's number, which a worker counts from its shard's start.
+        # So the ensemble finds the fault again here. A model's were checked before they were sent.
+        holds_objects = isinstance(X, Sequence | Mapping) or (isinstance(X, np.ndarray) and X.dtype == object)
+        if isinstance(self._model, Ensemble) and holds_objects:
+            with suppress(IncompatibleTargetError):
+                getattr(self._model, method)(X, n_jobs=n_jobs, **options)
+        raise fault
+
+    def _score_shards(self, method: str, task: Task, X: Any, n_jobs: int | None, options: Options) -> Any:
+        most_in_flight = _cpu_limit(n_jobs)
+        data, shard_options = open_call(self._members, method, X, options)
+        model = self._ship(task)
+
+        def parcel_of(rows: range) -> Parcel:
+            return Parcel.of((data.cut(rows.start, rows.stop), shard_options.for_rows(rows)))
+
+        with ShardDispatcher(
+            self._pool,
+            data,
+            score_arguments=lambda rows: (model, task, method, parcel_of(rows)),
+            score_on_driver=lambda rows: worker.score_here(
+                self._model, task, method, *parcel_of(rows).open()
+            ),
+            shard_rows=self._shard_rows,
+            most_in_flight=most_in_flight,
+        ) as dispatcher:
+            return join(self._tallied(dispatcher), data.rows.count)
+
+    def _tallied(self, dispatcher: ShardDispatcher) -> Iterator[tuple[int, Any]]:
+        """Yield each shard's first row and its values, and count its rows for `report`."""
+        for rows, result in dispatcher.results():
+            self._tally.add(result.code, len(rows))
+            yield rows.start, result.values
+
+    def _prepare_nodes(self, survey: Survey) -> None:
+        """Have the nodes link or compile side by side. A slow one carries on, and its first shard waits."""
+        model = self._ship("scores")
+        futures = [start_on_node(node.id, worker.prepare, model, "scores") for node in survey.nodes]
+        finished = finished_within(futures, self._pool.timeout)
+        try:
+            for future in finished:
+                self._record_prepared(future)
+        except BaseException:
+            cancel(futures)
+            raise
+
+    def _record_prepared(self, future: Future) -> None:
+        try:
+            self._tally.add(ray.get(future), row_count=0)
+        except ray.exceptions.RayError as error:
+            reraise_treecomp_error(error)  # Any other trouble, such as a dead node, is left to the calls.
+
+    def _ship(self, task: Task) -> Any:
+        """Return a reference to the model with code for this task. It is put in the object store once."""
+        with self._shipping_lock:
+            shipped = self._shipped
+            if shipped is None or not self._pool.is_connected():
+                raise ClusterError(
+                    "The deployment is closed, or Ray has since been shut down. Deploy the model again."
+                )
+            if task not in shipped:
+                shipped[task] = ray.put(model_to_ship(self._model, self._chosen.targets, task))
+            return shipped[task]
+
+
+def _on_cluster(
+    method: Callable[Concatenate[Any, Parameters], Result], task: Task = "scores"
+) -> Callable[Concatenate[Deployment[Any], Parameters], Result]:
+    """Make a deployment's method from the model's own, with the same signature and documentation."""
+    signature = inspect.signature(method)
+
+    @functools.wraps(method)
+    def call(self: Deployment[Any], /, *arguments: Parameters.args, **options: Parameters.kwargs) -> Any:
+        try:
+            bound = signature.bind(self, *arguments, **options)
+            trainer_options = bound.arguments.get("trainer_options", {})
+            check_names(trainer_options)
+        except TypeError as error:
+            raise TypeError(f"{type(self).__name__}.{method.__name__}(): {error}") from None
+        bound.apply_defaults()
+        del bound.arguments["self"]
+        bound.arguments.pop("trainer_options", None)
+        if not trainer_options:
+            return self._score(method.__name__, task, **bound.arguments)
+        asked_task, translated = in_our_spelling(self._members, bound.arguments, trainer_options)
+        return self._score(method.__name__, asked_task, **translated)
+
+    call.__doc__ = f"{inspect.getdoc(method)}\n\n{_CLUSTER_NOTE}"
+    return call
+
+
+class ModelDeployment(Deployment[Model]):
+    """A `Model` on a cluster, from `deploy`."""
+
+    @property
+    def categories(self) -> Categories | None:
+        """Those of the model."""
+        return self._model.categories
+
+    @property
+    def n_features(self) -> int:
+        """That of the model."""
+        return self._model.n_features
+
+    @property
+    def n_outputs(self) -> int:
+        """That of the model."""
+        return self._model.n_outputs
+
+    @property
+    def n_iterations(self) -> int:
+        """That of the model."""
+        return self._model.n_iterations
+
+    predict = _on_cluster(Model.predict)
+    predict_leaves = _on_cluster(Model.predict_leaves, task="leaves")
+    explain = _on_cluster(Model.explain, task="explain")
+
+
+class EnsembleDeployment(Deployment[Ensemble]):
+    """An `Ensemble` on a cluster, from `deploy`.
+
+    `predict` sends every member's result over the network. The other methods combine them on the workers.
+    """
+
+    predict = _on_cluster(Ensemble.predict)
+    predict_sum = _on_cluster(Ensemble.predict_sum)
+    predict_mean = _on_cluster(Ensemble.predict_mean)
+    predict_quantiles = _on_cluster(Ensemble.predict_quantiles)
+    predict_std = _on_cluster(Ensemble.predict_std)
+    predict_routed = _on_cluster(Ensemble.predict_routed)
+    explain = _on_cluster(Ensemble.explain, task="explain")
+
+
+def _cpu_limit(n_jobs: int | None) -> int | None:
+    """None and -1 mean all the CPUs of the cluster, not all those of the driver."""
+    if n_jobs is None:
+        return None
+    count = thread_count(n_jobs)  # Refuses what a model would.
+    return None if n_jobs == -1 else count
+
+
+@overload
+def deploy(
+    model: Model,
+    *,
+    strategy: Strategy = ...,
+    labels: Labels | None = ...,
+    shard_rows: int | None = ...,
+    timeout: float = ...,
+) -> ModelDeployment: ...
+@overload
+def deploy(
+    model: Ensemble,
+    *,
+    strategy: Strategy = ...,
+    labels: Labels | None = ...,
+    shard_rows: int | None = ...,
+    timeout: float = ...,
+) -> EnsembleDeployment: ...
+def deploy(
+    model: Model | Ensemble,
+    *,
+    strategy: Strategy = "auto",
+    labels: Labels | None = None,
+    shard_rows: int | None = None,
+    timeout: float = 60,
+) -> ModelDeployment | EnsembleDeployment:
+    """Make a model or an ensemble ready on the cluster's nodes, or on those with these labels.
+
+    "common" compiles once per architecture, for the lowest common target; "local" compiles on each node
+    for its own CPU; "auto" chooses. `shard_rows` fixes the rows of a task, which otherwise follow from
+    what a row costs. A node that gives no answer in `timeout` seconds is left out, with a warning, until it
+    does. Where no node has CPUs, this and each call wait that long for one to join.
+    """
+    if not isinstance(model, Model | Ensemble):
+        raise InputError(
+            f"deploy takes a Model or an Ensemble, not a {type(model).__name__}. Call treecomp.compile first."
+        )
+    if not (shard_rows is None or (isinstance(shard_rows, Integral) and shard_rows > 0)):
+        raise InputError(f"shard_rows must be a positive whole number or None, not {shard_rows!r}.")
+    check_strategy(strategy, model)
+    check_timeout(timeout)
+    selector = checked_selector(labels)
+    connect()
+    pool = NodePool(selector, timeout)
+    pool.wait_for_cpus()
+    pool.examine_newcomers()
+    if isinstance(model, Model):
+        return ModelDeployment(model, strategy, pool, shard_rows)
+    return EnsembleDeployment(model, strategy, pool, shard_rows)

@@ -1,0 +1,50 @@
+"""Cut a call of `predict_routed` into shards. The driver checks every key before any work is sent."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from treecomp.calls.trainer_options import Options
+from treecomp.forest import Array
+from treecomp.inputs.frame import FrameRows
+from treecomp.inputs.kinds.dicts import is_list_of_dicts
+from treecomp.ray.deployment.shards import ShardableInput, open_input, open_unlike_dicts
+from treecomp.ray.methods import ShardOptions
+from treecomp.runtime.ensemble.keys import MemberKeys, take_keys_from_dicts
+from treecomp.runtime.members import Members
+
+
+def open_routed(X: Any, options: Options, members: Members) -> tuple[ShardableInput, ShardOptions]:
+    """A frame's column of keys travels with its rows. Other keys travel as the names that they find."""
+    assert members.names is not None
+    member_keys = MemberKeys(members.names)
+    default_number = member_keys.default_number(options["default"])
+    columns = options["columns"]
+    X, keys = take_keys_from_dicts(X, options["keys"], columns)
+
+    if isinstance(keys, str):
+        data = open_input(X, members.schemas, columns, key_column=keys)
+        rows = data.rows
+        if isinstance(rows, FrameRows) and rows.names.count(keys) == 1:  # If not, a worker says so.
+            member_keys.numbers_in(keys, *rows.column(rows.names.index(keys)), rows.count, default_number)
+        return data, ShardOptions(options, {})
+
+    if is_list_of_dicts(X) and columns == "name":
+        data = open_unlike_dicts(X, members.schemas)
+    else:
+        data = open_input(X, members.schemas, columns)
+    numbers = member_keys.numbers(keys, data.rows.count, default_number)
+    return data, ShardOptions(options | {"keys": None}, {"keys": _names_of(numbers, member_keys)})
+
+
+def _names_of(numbers: Array, member_keys: MemberKeys) -> Array:
+    """A row that gets NaN has the key None."""
+    names: list[Any] = list(member_keys.names)
+    if (numbers == len(names)).any():
+        names.append(None)
+    has_mixed_types = len({type(name) for name in names}) > 1
+    # NumPy would turn the numbers among mixed names into text.
+    name_array: Array = np.array(names, object if has_mixed_types else None)
+    return name_array[numbers]

@@ -1,0 +1,73 @@
+"""What a deployment runs on the nodes. Unpickling a model finds it linked already, if it has been here."""
+
+from __future__ import annotations
+
+import time
+from typing import Any, NamedTuple
+
+import ray
+
+from treecomp.artifact.stored_model import Origin
+from treecomp.compiler import Task
+from treecomp.portable import CompiledBase, members_of
+from treecomp.ray.deployment.parcel import Parcel
+from treecomp.ray.methods import weighted_members
+from treecomp.runtime.ensemble.shap import link_for_explaining
+from treecomp.runtime.members import Members
+from treecomp.targets import Target
+
+
+class CodeInUse(NamedTuple):
+    """What a node runs, and where it got it."""
+
+    node_id: str
+    target: Target
+    origin: Origin
+
+
+class ShardResult(NamedTuple):
+    values: Any  # What the model's method returned.
+    seconds: float  # Of scoring alone, without compiling or linking.
+    code: CodeInUse
+
+
+class Unreadable(NamedTuple):
+    """A node's answer to a shard that it cannot unpickle."""
+
+    node_id: str
+    reason: str
+
+
+def _prepare(model: CompiledBase, task: Task) -> CodeInUse:
+    return _link(members_of(model), task)
+
+
+def _link(members: Members, task: Task) -> CodeInUse:
+    members.link(task)
+    node_id = ray.get_runtime_context().get_node_id()
+    return CodeInUse(node_id, members.target_in_use(task), members.origin(task))
+
+
+def _score(model: CompiledBase, task: Task, method: str, parcel: Parcel) -> Parcel | Unreadable:
+    try:
+        shard, options = parcel.open()
+    except Exception as error:  # A library is missing, or is of another release: any error may follow.
+        return Unreadable(ray.get_runtime_context().get_node_id(), f"{type(error).__name__}: {error}")
+    return Parcel.of(score_here(model, task, method, shard, options))
+
+
+def score_here(
+    model: CompiledBase, task: Task, method: str, shard: Any, options: dict[str, Any]
+) -> ShardResult:
+    members = members_of(model)
+    if task == "explain" and members.names is not None:
+        members = weighted_members(members, options)
+        link_for_explaining(members, None)
+    code = _link(members, task)
+    started = time.perf_counter()
+    values = getattr(model, method)(shard, n_jobs=1, **options)  # The task holds one CPU.
+    return ShardResult(values, time.perf_counter() - started, code)
+
+
+prepare: Any = ray.remote(_prepare)
+score: Any = ray.remote(_score)

@@ -1,0 +1,1 @@
+"""Measure a cluster, and estimate where scoring is quickest."""
