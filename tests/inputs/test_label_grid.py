@@ -17,6 +17,7 @@ from tests.support.plans import stored_of
 from treecomp.cli.tables import ReadOptions, read_batches
 from treecomp.errors import InputError
 from treecomp.ray import Predictor
+from treecomp.ray.parcel import Parcel
 from treecomp.ray.shards import open_input
 
 # The labels in the order of their codes, and one that training does not see.
@@ -96,7 +97,8 @@ def through_csv(model, table, folder, **options):
 
 def in_shards(model, table, **options):
     shards = open_input(to_pandas(table), [stored_of(model).schema], "name")
-    return np.concatenate([model.predict(shards.cut(*rows), **options) for rows in ((0, 3), (3, len(table)))])
+    arrived = Parcel.of([shards.cut(0, 3), shards.cut(3, len(table))]).open()
+    return np.concatenate([model.predict(shard, **options) for shard in arrived])
 
 
 def ways_in(model, ensemble, folder):

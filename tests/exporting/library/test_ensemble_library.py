@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import xgboost
-from sklearn.ensemble import HistGradientBoostingRegressor, RandomForestRegressor
+from sklearn.ensemble import HistGradientBoostingRegressor, RandomForestClassifier, RandomForestRegressor
 
 import treecomp
 from tests.support.forests import assert_same_bits
@@ -190,3 +190,18 @@ def test_members_that_share_no_row_are_refused(tmp_path):
         with pytest.raises(treecomp.UnsupportedModelError, match=f"Member 'b'.* {fault}"):
             export_library(treecomp.compile_many({"a": labelled, "b": other}), tmp_path)
     assert not list(tmp_path.iterdir())
+
+
+def test_members_with_other_classes_are_not_added_up(tmp_path):
+    rows = np.random.default_rng(0).normal(size=(200, 2))
+    models = [
+        RandomForestClassifier(2, random_state=0).fit(rows, np.where(rows[:, 0] > 0, *classes))
+        for classes in (["a", "b"], ["b", "c"])
+    ]
+    ensemble = treecomp.compile_many(models)
+    library = export_library(ensemble, tmp_path)
+    out = np.zeros(2 * rows.size)
+    for combine in (library.predict_sum, library.predict_mean):
+        assert combine(rows.ctypes.data, len(rows), None, 0, out.ctypes.data) == INVALID_ARGUMENT
+    each = library.score(library.predict_each, rows, copies=2)
+    assert_same_bits(each.reshape(2, -1), ensemble.predict(rows).swapaxes(0, 1).reshape(2, -1))
