@@ -71,7 +71,7 @@ def test_the_tables():
             for config in configs(forest, target):
                 digest.update(repr([str(value) for value in config.to_json().values()]).encode())
                 plan = make_plan(forest, config)
-                digest.update(without_quadrature(plan).tobytes() + plan.routes())
+                digest.update(without_quadrature(plan).tobytes() + plan.tree_code())
     assert digest.hexdigest()[:16] == PINNED[ABI]["tables"]
 
 

@@ -198,7 +198,7 @@ def test_routes_that_are_fetched_ahead():
     made = RandomModel(Recipe(seed=1, leaves=32, trees=1900, outputs=3))
     text, rows = made.lightgbm_text(), rows_for(made, "float64")[:600]
     model, booster = treecomp.compile(text), lightgbm.Booster(model_str=text)
-    assert len(selector_of(model).selected_code().plan.routes()) > 1.05 * 2**20
+    assert len(selector_of(model).selected_code().plan.tree_code()) > 1.05 * 2**20
     for span in ({}, {"start_iteration": 5, "num_iteration": 30}, {"start_iteration": 1899}):
         expected = booster.predict(rows, raw_score=True, **span)
         assert_same_bits(model.predict(rows, raw_score=True, **span), expected)

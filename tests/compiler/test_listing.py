@@ -1,4 +1,4 @@
-"""What `--emit asm` shows of a model's routes."""
+"""What `--emit asm` shows of a model's tree code."""
 
 import numpy as np
 import pytest
@@ -8,7 +8,7 @@ from tests.support.forests import RandomModel, Recipe
 from tests.support.plans import config_for, forest_of
 from tests.support.trees import EXAMPLE, forest, stump
 from treecomp.compiler import make_plan
-from treecomp.compiler.listing import list_routes
+from treecomp.compiler.listing import list_tree_code
 
 
 @pytest.mark.parametrize("target", ["x86-64", "haswell", "x86-64-v4", "neoverse-n1"])
@@ -17,13 +17,13 @@ def test_it_assembles_to_the_routes(target, leaves, tmp_path):
     recipe = Recipe(seed=1, leaves=leaves, trees=12, outputs=3, thresholds=900, categories=9)
     model = forest_of(RandomModel(recipe).lightgbm_text())
     config = config_for(model, target)
-    assembled = assembled_by_llvm(list_routes(model, config), config.instruction_set, tmp_path)
-    assert assembled == make_plan(model, config).routes()
+    assembled = assembled_by_llvm(list_tree_code(model, config), config.instruction_set, tmp_path)
+    assert assembled == make_plan(model, config).tree_code()
 
 
 def test_comments_name_each_tree_and_split():
     model = forest(EXAMPLE, stump(5, (1, 2)), stump(7, np.inf, missing_goes_left=False))
-    lines = list_routes(model, config_for(model)).splitlines()
+    lines = list_tree_code(model, config_for(model)).splitlines()
     assert [line.strip("\t# ") for line in lines if "#" in line][1:] == [
         "tree 0",
         "between leaves 1 and 2: feature 0 > 2.5",

@@ -7,14 +7,14 @@ import numpy as np
 
 from tests.support import trees
 from tests.support.plans import config_for, run_plan, table
-from tests.support.routes import run_operations
+from tests.support.tree_code import run_operations
 from treecomp import Target
 from treecomp.compiler import choose_config, make_plan
 from treecomp.compiler.binning.plan import plan_binning
-from treecomp.compiler.block.plan_routes import plan_routes
 from treecomp.compiler.block.plan_top import plan_tops
+from treecomp.compiler.block.plan_tree_code import plan_tree_code
 from treecomp.compiler.block.tables import BlockTables
-from treecomp.compiler.listing import list_routes
+from treecomp.compiler.listing import list_tree_code
 
 PAGE = (Path(__file__).parents[2] / "docs/kernels.md").read_text(encoding="utf-8")
 FOREST = trees.forest(trees.EXAMPLE)
@@ -52,9 +52,11 @@ def test_the_way_through_the_tables():
 
     plan = make_plan(FOREST, config)
     mask_offsets = binning.splits.mask * config.mask_bytes
-    routes = plan_routes(FOREST, config, plan_tops(FOREST, np.ones(3, bool)), mask_offsets, np.arange(1))
+    tree_code = plan_tree_code(
+        FOREST, config, plan_tops(FOREST, np.ones(3, bool)), mask_offsets, np.arange(1)
+    )
     stored = run_operations(
-        routes.operations, {mask * config.mask_bytes: rows for mask, rows in masks.items()}
+        tree_code.operations, {mask * config.mask_bytes: rows for mask, rows in masks.items()}
     )
     gray_code = [stored[offset] for offset in sorted(stored)]
     assert [plane.tolist() for plane in gray_code] == [numbers(f"Gray plane {bit}") for bit in (0, 1)]
@@ -69,7 +71,7 @@ def test_the_way_through_the_tables():
 
 def test_the_assembly():
     (shown,) = re.findall(r"^```asm\n(.*?)^```", PAGE, re.M | re.S)
-    _, _, listed = list_routes(FOREST, config_for(FOREST, "haswell")).split("\n", 2)
+    _, _, listed = list_tree_code(FOREST, config_for(FOREST, "haswell")).split("\n", 2)
     assert shown.split() == listed.split()
 
 

@@ -15,14 +15,14 @@ BLOCK = 512
 
 
 class EvenModel(RandomModel):
-    """Every leaf is as likely as any other, so that the plan routes whole trees."""
+    """Every leaf is as likely as any other, so that the plan traverses whole trees."""
 
     def _tree(self, number):
         return _evenly_counted(super()._tree(number))
 
 
 class LopsidedModel(RandomModel):
-    """Hardly a training row went left, so the plan routes little of each tree. Our rows go anywhere."""
+    """Hardly a training row went left, so the plan traverses little of each tree. Our rows go anywhere."""
 
     def _tree(self, number):
         nodes = super()._tree(number)

@@ -43,7 +43,7 @@ class Program:
 
     def code_address(self, content):
         """Put machine code in the program's text."""
-        return self._machine_code.setdefault(content, f"routes{len(self._machine_code)}")
+        return self._machine_code.setdefault(content, f"tree_code{len(self._machine_code)}")
 
     def words(self, words):
         """Put 64-bit numbers and addresses in the program."""

@@ -140,7 +140,7 @@ class Suite:
             firsts = [f"{address} + {feature * column_stride}" for feature in plan.features]
             columns = [word for first in firsts for word in (first, row_stride, column_type, 0)]
             source = program.words(columns), len(rows), 0, 0  # No margins, and no mask maker.
-        model = program.address(plan.tables), program.code_address(plan.routes())
+        model = program.address(plan.tables), program.code_address(plan.tree_code())
         status = program.call(driver, *model, iterations.start, iterations.stop, *source, result, int(raw))
         what = f"{plan.config.task} of {len(rows)} rows of {rows.dtype}, {by_columns=}, {raw=}"
         kind = "explain" if plan.config.task == "explain" else "exact" if raw else "final"

@@ -1,4 +1,4 @@
-"""A model's routes in memory."""
+"""A model's tree code in memory."""
 
 import gc
 import os
@@ -31,7 +31,7 @@ def test_routes_are_never_writable_and_go_with_their_model():
     made = RandomModel(Recipe(seed=1))
     model = treecomp.compile(made.lightgbm_text())
     model.predict(made.rows(300))
-    address = selector_of(model).kernel().routes_address
+    address = selector_of(model).kernel().tree_code_address
     assert permissions_at(address) == "r-xp"
     del model
     gc.collect()
@@ -43,8 +43,8 @@ def test_small_members_share_pages_which_go_with_the_last_of_them():
     ensemble = treecomp.compile_many([each.lightgbm_text() for each in made])
     rows = made[1].rows(3000)
     ensemble.predict(rows)
-    first, second = (selector_of(ensemble[number]).kernel().routes_address for number in (0, 1))
-    assert second - first < selector_of(ensemble[0]).kernel().routes.size + 64
+    first, second = (selector_of(ensemble[number]).kernel().tree_code_address for number in (0, 1))
+    assert second - first < selector_of(ensemble[0]).kernel().tree_code.size + 64
     survivor = ensemble[1]
     del ensemble
     gc.collect()
@@ -98,7 +98,7 @@ def test_models_share_one_copy_of_each_kernel():
 
 
 def test_fetching_the_routes_of_a_large_ensemble_ahead_changes_no_answer(monkeypatch):
-    monkeypatch.setattr("treecomp.runtime.ensemble.member_table.CACHED_ROUTE_BYTES", 0)
+    monkeypatch.setattr("treecomp.runtime.ensemble.member_table.CACHED_CODE_BYTES", 0)
     made = [RandomModel(Recipe(seed=seed)) for seed in (1, 2)]
     texts, rows = [each.lightgbm_text() for each in made], made[0].rows(300)
     wanted = np.column_stack([lightgbm.Booster(model_str=text).predict(rows) for text in texts])

@@ -82,7 +82,10 @@ class _Encoder:
         }
 
     def _code(self, code: TargetCode) -> Json:
-        blobs = {"tables": self._add(code.plan.tables), "packed_routes": self._add(code.plan.packed_routes)}
+        blobs = {
+            "tables": self._add(code.plan.tables),
+            "packed_routes": self._add(code.plan.packed_tree_code),
+        }
         return {
             "abi": ABI,
             "target": code.target.to_json(),

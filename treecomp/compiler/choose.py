@@ -52,7 +52,7 @@ def choose_config(forest: Forest, target: Target, task: Task) -> KernelConfig:
         refuses_missing=forest.schema.refuses_missing_values and task != "leaves",
         sparse=takes_sparse_rows(forest),
     )
-    if task == "explain":  # SHAP routes no rows.
+    if task == "explain":  # SHAP traverses no rows.
         return config
     if forest.is_symmetric:
         return replace(config, symmetric=True, top_leaves=1 << forest.depth, tree_leaves=1 << forest.depth)

@@ -55,7 +55,7 @@ class KernelConfig:
     precision: Precision  # Of sums and results.
     link: Link
     block_rows: int  # Rows scored together: one bit each in a mask.
-    instruction_set: InstructionSet  # Of the routes.
+    instruction_set: InstructionSet  # Of the tree code.
     lookup: Lookup
     top_leaves: int = 2  # A power of two: the most leaves that a tree's top, which is routed, may have.
     tree_leaves: int = 2  # The same for a whole tree.
@@ -64,7 +64,9 @@ class KernelConfig:
     leaf_lanes: int = 1  # How many of a leaf's outputs are added at once.
     categorical: bool = False
     combinations: bool = False
-    symmetric: bool = False  # Whether its splits are the bits of its leaf numbers, so that it has no routes.
+    symmetric: bool = (
+        False  # Whether its splits are the bits of its leaf numbers, so that it has no tree code.
+    )
     linear: bool = False
     refuses_missing: bool = False  # Whether NaN in a column is an error.
     sparse: bool = False  # Whether it reads CSR matrices as they are.

@@ -67,7 +67,7 @@ MISSING_VALUE = 4
 DRIVER = Signature(
     I64,
     tables=POINTER,
-    routes=POINTER,  # The model's own machine code, in executable memory.
+    tree_code=POINTER,  # The model's own machine code, in executable memory.
     first_iteration=I64,
     end_iteration=I64,
     columns=PointerTo(COLUMN),
@@ -81,7 +81,7 @@ DRIVER = Signature(
 MATRIX_DRIVER = Signature(
     I64,
     tables=POINTER,
-    routes=POINTER,
+    tree_code=POINTER,
     first_iteration=I64,
     end_iteration=I64,
     address=I64,

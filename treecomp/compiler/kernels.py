@@ -15,8 +15,8 @@ from treecomp.compiler.binning.emit_categorical import emit_categorical
 from treecomp.compiler.binning.emit_gather import emit_gather
 from treecomp.compiler.binning.emit_masks import emit_masks
 from treecomp.compiler.block.emit_leaf_numbers import emit_leaf_numbers
-from treecomp.compiler.block.emit_route import emit_route
 from treecomp.compiler.block.emit_sums import emit_sum
+from treecomp.compiler.block.emit_traverse import emit_route
 from treecomp.compiler.combinations.emit import emit_combination_keys, emit_combination_masks
 from treecomp.compiler.config import KernelConfig
 from treecomp.compiler.driver.emit import emit_driver

@@ -17,7 +17,7 @@ from treecomp.forest import Array, Link
 class Plan:
     config: KernelConfig
     tables: Array
-    packed_routes: Array  # Compressed, since they must be copied to executable memory anyway.
+    packed_tree_code: Array  # Compressed, since they must be copied to executable memory anyway.
     features: tuple[int, ...]  # The feature that each of the kernels' columns stands for.
     output_count: int
     result_dtype: str
@@ -27,9 +27,9 @@ class Plan:
     sparse_row_seconds: float  # The same with `config.sparse`, apart from the stored entries.
     single_row_seconds: float  # The same for a call with one dense row.
 
-    def routes(self) -> bytes:
+    def tree_code(self) -> bytes:
         """The machine code of the model's own trees, which the kernels call."""
-        return zlib.decompress(self.packed_routes.data)
+        return zlib.decompress(self.packed_tree_code.data)
 
     def width(self, *, raw: bool, iterations: range | None = None) -> int:
         """Values a row in the result. Only leaf numbers depend on the iterations, and need them."""
@@ -44,20 +44,20 @@ class Plan:
                 return int(first_trees[iterations.stop] - first_trees[iterations.start])
 
     def to_json(self) -> dict[str, Any]:
-        """All but the tables and the routes."""
-        names = [name for name in self.__slots__ if name not in ("config", "tables", "packed_routes")]
+        """All but the tables and the tree code."""
+        names = [name for name in self.__slots__ if name not in ("config", "tables", "packed_tree_code")]
         plain = {name: getattr(self, name) for name in names}
         return plain | {"shape": self.config.to_json()}
 
     @classmethod
-    def from_json(cls, stored: dict[str, Any], tables: Array, packed_routes: Array) -> Plan:
+    def from_json(cls, stored: dict[str, Any], tables: Array, packed_tree_code: Array) -> Plan:
         values: dict[str, Any] = stored | {
             "tables": tables,
-            "packed_routes": packed_routes,
+            "packed_tree_code": packed_tree_code,
             "features": tuple(stored["features"]),
         }
         return cls(config=KernelConfig.from_json(values.pop("shape")), **values)
 
 
-def pack_routes(routes: Array) -> Array:
-    return np.frombuffer(zlib.compress(routes.data, level=1), np.uint8)
+def pack_tree_code(tree_code: Array) -> Array:
+    return np.frombuffer(zlib.compress(tree_code.data, level=1), np.uint8)

@@ -1,4 +1,4 @@
-"""Make a forest's tables and routes, by running the planner of each kernel that the task needs."""
+"""Make a forest's tables and tree code, by running the planner of each kernel that the task needs."""
 
 from __future__ import annotations
 
@@ -9,13 +9,13 @@ import numpy as np
 
 from treecomp.compiler import costs
 from treecomp.compiler.binning.plan import plan_binning
-from treecomp.compiler.block.plan import NO_ROUTES, block_cycles, plan_block
+from treecomp.compiler.block.plan import NO_TREE_CODE, block_cycles, plan_block
 from treecomp.compiler.block.plan_top import routed_splits
 from treecomp.compiler.combinations.plan import plan_combinations
 from treecomp.compiler.config import KernelConfig
 from treecomp.compiler.model_tables import ModelTables
 from treecomp.compiler.nodes import reach_probabilities
-from treecomp.compiler.plan import Plan, pack_routes
+from treecomp.compiler.plan import Plan, pack_tree_code
 from treecomp.compiler.row.plan import plan_row
 from treecomp.compiler.row.plan_symmetric import plan_symmetric_row
 from treecomp.compiler.scores.plan_linear import plan_linear
@@ -33,7 +33,7 @@ class _KernelPlans(NamedTuple):
     row_cycles: float  # As for the seconds of a `Plan`, like the next two.
     sparse_row_cycles: float
     single_row_cycles: float
-    routes: Array = NO_ROUTES
+    tree_code: Array = NO_TREE_CODE
     mask_count: int = 0
     row_kernel_below: int = 0
 
@@ -62,7 +62,7 @@ def make_plan(forest: Forest, config: KernelConfig) -> Plan:
     return Plan(
         config=config,
         tables=assemble([model, *kernels.groups]),
-        packed_routes=pack_routes(kernels.routes),
+        packed_tree_code=pack_tree_code(kernels.tree_code),
         features=tuple(forest.used_features.tolist()),
         output_count=forest.output_count,
         result_dtype=_result_dtype(forest, config),
@@ -96,7 +96,7 @@ def _plan_masking(forest: Forest, config: KernelConfig, tree_order: Array) -> _K
     single_row_cycles = finishing_cycles + block.per_block
     row_kernel_below = 0
     row = None
-    routes = NO_ROUTES
+    tree_code = NO_TREE_CODE
     shap_cycles = 0.0
 
     if config.task == "explain":
@@ -112,7 +112,7 @@ def _plan_masking(forest: Forest, config: KernelConfig, tree_order: Array) -> _K
             groups += [row.bins, *row.trees]
             single_row_cycles = finishing_cycles + row.key_cycles + row.tree_cycles
             row_kernel_below = min(config.block_rows, block.break_even_rows(single_row_cycles))
-        block_tables, routes = plan_block(forest, config, binning.splits.mask, in_top, leaves, tree_order)
+        block_tables, tree_code = plan_block(forest, config, binning.splits.mask, in_top, leaves, tree_order)
         groups.append(block_tables)
     if config.linear:
         groups.append(plan_linear(forest))
@@ -132,7 +132,7 @@ def _plan_masking(forest: Forest, config: KernelConfig, tree_order: Array) -> _K
         row_cycles=block.per_row_of_full_block(config.block_rows) + shap_cycles,
         sparse_row_cycles=sparse_block.per_row_of_full_block(config.block_rows) + shap_cycles,
         single_row_cycles=single_row_cycles,
-        routes=routes,
+        tree_code=tree_code,
         mask_count=binning.mask_count,
         row_kernel_below=row_kernel_below,
     )

@@ -10,15 +10,15 @@ import numpy as np
 
 from treecomp.artifact.stored_model import StoredModel
 from treecomp.compiler import Plan, make_plan
-from treecomp.compiler.listing import list_routes
+from treecomp.compiler.listing import list_tree_code
 from treecomp.compiler.llvm import backend
-from treecomp.compiler.plan import pack_routes
+from treecomp.compiler.plan import pack_tree_code
 from treecomp.errors import InputError, UnsupportedModelError
 from treecomp.forest import Schema
 from treecomp.process.float_mode import in_default_float_mode
 from treecomp.targets import ObjectFormat, Target
 
-_PLACEHOLDER = "the routes"
+_PLACEHOLDER = "the tree code"
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,16 +48,16 @@ class Module:
 
     @in_default_float_mode
     def to_assembly(self) -> str:
-        """LLVM would give the routes as a string of bytes, so they are listed from the forest."""
-        if not self.plan.routes():
+        """LLVM would give the tree code as a string of bytes, so they are listed from the forest."""
+        if not self.plan.tree_code():
             return backend.to_assembly(self.to_llvm(), self.target)
         plan = make_plan(self.model.forest, self.plan.config)  # The listing and the tables must agree.
-        placeholder = pack_routes(np.frombuffer(_PLACEHOLDER.encode(), np.uint8))
-        marked = replace(self, plan=replace(plan, packed_routes=placeholder))
+        placeholder = pack_tree_code(np.frombuffer(_PLACEHOLDER.encode(), np.uint8))
+        marked = replace(self, plan=replace(plan, packed_tree_code=placeholder))
         before, after = backend.to_assembly(marked.to_llvm(), self.target).split(
             f'\t.ascii\t"{_PLACEHOLDER}"'
         )
-        return before + list_routes(self.model.forest, plan.config) + after
+        return before + list_tree_code(self.model.forest, plan.config) + after
 
 
 def modules_of(models: Iterable[tuple[str, StoredModel]]) -> list[Module]:

@@ -1,4 +1,4 @@
-"""One model as a self-contained LLVM module: its tables, routes and kernels, and its C functions.
+"""One model as a self-contained LLVM module: its tables, tree code and kernels, and its C functions.
 
 The C functions use only the architecture's baseline, so any CPU can call them and be refused.
 """
@@ -28,7 +28,7 @@ from treecomp.forest import Schema
 from treecomp.targets import Architecture, ObjectFormat, Target
 
 TABLES = "treecomp.tables"
-ROUTES = "treecomp.routes"
+TREE_CODE = "treecomp.tree_code"
 _BASELINE_FEATURES = {Architecture.X86_64: {"sse2"}, Architecture.AARCH64: {"neon"}}
 # On Windows, LLVM calls `__chkstk` to touch each page of a frame of RAX bytes. MinGW's libraries lack it.
 _STACK_PROBE_CODE = {
@@ -47,8 +47,8 @@ def render_standalone(name: str, plan: Plan, schema: Schema, target: Target) -> 
 
     def emit_entries(module: ir.Module) -> None:
         tables = embed_data(module, TABLES, plan.tables.tobytes())
-        routes = embed_code(module, ROUTES, plan.routes())
-        _Predictors(module, name, plan, schema, tables, routes).emit_all()
+        tree_code = embed_code(module, TREE_CODE, plan.tree_code())
+        _Predictors(module, name, plan, schema, tables, tree_code).emit_all()
 
     return render_with_kernels(name, model_kernels(plan.config).values(), [emit_entries], target)
 
@@ -58,16 +58,16 @@ def standalone_object(
 ) -> bytearray:
     """The same as an object. With `hidden`, a shared library does not export its symbols."""
     tables = Attachment(TABLES)
-    routes = Attachment(ROUTES, is_code=True)
+    tree_code = Attachment(TREE_CODE, is_code=True)
     tables.add(plan.tables)
-    routes.add(plan.routes())
+    tree_code.add(plan.tree_code())
 
     def emit_entries(module: ir.Module) -> None:
-        _Predictors(module, name, plan, schema, tables.symbol, routes.symbol).emit_all()
+        _Predictors(module, name, plan, schema, tables.symbol, tree_code.symbol).emit_all()
 
-    emitters = [emit_entries, tables.emit, routes.emit]
+    emitters = [emit_entries, tables.emit, tree_code.emit]
     text = render_with_kernels(name, model_kernels(plan.config).values(), emitters, target, hidden=hidden)
-    return to_object_with(text, target, [tables, routes])
+    return to_object_with(text, target, [tables, tree_code])
 
 
 def render_with_kernels(
@@ -100,7 +100,7 @@ def render_with_kernels(
 
 class _Predictors:
     def __init__(
-        self, module: ir.Module, name: str, plan: Plan, schema: Schema, tables: ir.Value, routes: ir.Value
+        self, module: ir.Module, name: str, plan: Plan, schema: Schema, tables: ir.Value, tree_code: ir.Value
     ) -> None:
         self._module = module
         self._name = name
@@ -108,7 +108,7 @@ class _Predictors:
         self._schema = schema
         self._matrix_driver = f"{model_kernels(plan.config)['driver'].name}_matrix"
         self._tables = tables
-        self._routes = routes
+        self._tree_code = tree_code
 
     def emit_all(self) -> None:
         for suffix, row_type in ROW_TYPES.items():
@@ -142,7 +142,7 @@ class _Predictors:
             self._matrix_driver,
             MATRIX_DRIVER,
             tables=Pointer(f.builder, self._tables, U8),
-            routes=Pointer(f.builder, self._routes, U8),
+            tree_code=Pointer(f.builder, self._tree_code, U8),
             first_iteration=0,
             end_iteration=self._plan.default_iteration_count,
             address=rows.address(),

@@ -27,13 +27,13 @@ _bind_driver = functools.cache(DRIVER.bind)  # Thousands of models share a few d
 
 
 class LinkedKernel:
-    def __init__(self, plan: Plan, objects: Objects, routes: Array | None = None) -> None:
-        """`routes` is an executable copy of the plan's, if the caller has made one."""
+    def __init__(self, plan: Plan, objects: Objects, tree_code: Array | None = None) -> None:
+        """`tree_code` is an executable copy of the plan's, if the caller has made one."""
         self.plan = plan
         self.addresses = link(objects)
         self.tables_address = plan.tables.ctypes.data
-        self.routes = executable_copy(plan.routes()) if routes is None else routes
-        self.routes_address = self.routes.ctypes.data
+        self.tree_code = executable_copy(plan.tree_code()) if tree_code is None else tree_code
+        self.tree_code_address = self.tree_code.ctypes.data
         self._driver = _bind_driver(self.addresses["driver"])
 
     def run(
@@ -61,7 +61,7 @@ class LinkedKernel:
             piece = rows.piece(requests, start, stop)
             status = self._driver(
                 tables=self.tables_address,
-                routes=self.routes_address,
+                tree_code=self.tree_code_address,
                 first_iteration=iterations.start,
                 end_iteration=iterations.stop,
                 columns=piece.table.ctypes.data,

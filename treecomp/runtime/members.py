@@ -141,9 +141,9 @@ class Members:
         unlinked = [selector for selector in self.selectors if not selector.is_linked(task)]
         needs = [_Need(selector, selector.choose_target(task), task) for selector in unlinked]
         all_code = _find_or_compile(needs, n_jobs)
-        all_routes = executable_copies(code.plan.routes() for code in all_code)
-        for selector, code, routes in zip(unlinked, all_code, all_routes, strict=True):
-            selector.link(code, routes)
+        all_tree_code = executable_copies(code.plan.tree_code() for code in all_code)
+        for selector, code, tree_code in zip(unlinked, all_code, all_tree_code, strict=True):
+            selector.link(code, tree_code)
 
     def take_sparse_rows(self) -> bool:
         """Whether all of them read a CSR matrix as it is."""

@@ -65,9 +65,9 @@ class CodeSelector:
         target = best_for(Target.host(), self.stored.targets(task))
         return target is not None and self.stored.find(target, task) is not None
 
-    def link(self, code: TargetCode, routes: Array | None = None) -> None:
+    def link(self, code: TargetCode, tree_code: Array | None = None) -> None:
         """Use this code for its task from now on. It must be for the target that `choose_target` gave."""
-        self._linked.setdefault(code.task, (code, LinkedKernel(code.plan, code.objects, routes)))
+        self._linked.setdefault(code.task, (code, LinkedKernel(code.plan, code.objects, tree_code)))
 
     def selected_code(self, task: Task = "scores") -> TargetCode:
         """The code in use. The first call links it, and may compile it."""

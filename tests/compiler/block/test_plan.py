@@ -1,4 +1,4 @@
-"""The block kernel's routes and tables, followed in Python. No native code runs."""
+"""The block kernel's tree code and tables, followed in Python. No native code runs."""
 
 import numpy as np
 import pytest
@@ -6,12 +6,12 @@ import pytest
 from tests.support import reference
 from tests.support.forests import RandomModel, Recipe
 from tests.support.plans import config_for, forest_of
-from tests.support.routes import run_operations
+from tests.support.tree_code import run_operations
 from tests.support.trees import balanced, chain, forest
 from treecomp.compiler.block.plan import plan_block
 from treecomp.compiler.block.plan_leaves import arrange_leaves
-from treecomp.compiler.block.plan_routes import plan_routes
 from treecomp.compiler.block.plan_top import plan_tops, routed_splits, splits_in_top
+from treecomp.compiler.block.plan_tree_code import plan_tree_code
 from treecomp.compiler.config import MAX_TOP_LEAVES
 from treecomp.compiler.machine.operations import REGISTER_COUNT, Kind
 from treecomp.compiler.nodes import reach_probabilities
@@ -33,7 +33,7 @@ def test_the_routes_and_tails_lead_each_row_to_its_leaf(routing, lean):
     tree_order = np.array([2, 0, 3, 1])
     mask = np.arange(model.split_count)
     tables, _ = plan_block(model, config, mask, in_top, np.arange(model.leaf_count)[:, None], tree_order)
-    routes = plan_routes(model, config, plan_tops(model, in_top), mask * config.mask_bytes, tree_order)
+    tree_code = plan_tree_code(model, config, plan_tops(model, in_top), mask * config.mask_bytes, tree_order)
 
     rows = made.rows(300)
     columns = reference.prepared(model, rows).T
@@ -41,7 +41,7 @@ def test_the_routes_and_tails_lead_each_row_to_its_leaf(routing, lean):
         split * config.mask_bytes: ~reference.goes_left(model, split, columns[model.feature[split]])
         for split in range(model.split_count)
     }
-    stored = run_operations(routes.operations, masks)
+    stored = run_operations(tree_code.operations, masks)
     planes = np.reshape([stored[offset] for offset in sorted(stored)], (4, config.planes_per_tree, -1))
     wanted_leaves = reference.leaves(model, rows).T[tree_order]
     for tree, tree_planes, wanted in zip(tables.trees, planes, wanted_leaves, strict=True):
@@ -60,7 +60,7 @@ def operations_of(tree):
     model = forest(tree)
     config = config_for(model, top_leaves=MAX_TOP_LEAVES, has_tail=False)
     tops = plan_tops(model, np.ones(model.split_count, bool))
-    return plan_routes(model, config, tops, np.zeros(model.split_count), np.arange(1)).operations
+    return plan_tree_code(model, config, tops, np.zeros(model.split_count), np.arange(1)).operations
 
 
 def test_the_largest_balanced_top_leaves_registers_for_its_busiest_planes():

@@ -46,4 +46,4 @@ def test_in_float64(outputs, leaves):
 def test_the_routes_are_those_of_one_output():
     scalar = forest_of(RandomModel(Recipe(seed=1)).lightgbm_text())
     one, five = (make_plan(each, config_for(each)) for each in (scalar, with_outputs(scalar, 5)))
-    assert one.routes() == five.routes() != b""
+    assert one.tree_code() == five.tree_code() != b""

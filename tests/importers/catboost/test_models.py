@@ -55,7 +55,7 @@ def test_symmetric_trees_are_neither_expanded_nor_routed():
     live, _ = trained("many-borders")
     model = stored_of(treecomp.compile(live))
     assert model.forest.split_count == np.log2(live.get_tree_leaf_counts()).sum()
-    assert not model.code[0].plan.routes()
+    assert not model.code[0].plan.tree_code()
 
 
 def test_the_deepest_trees():

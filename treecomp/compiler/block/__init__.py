@@ -1,7 +1,7 @@
 """The block kernel scores 256 or 512 rows at once, with one bit of a mask for each row.
 
-It *routes* all the rows through a tree together, by a few instructions for each split that are made for this
-model alone: its *routes*. They leave the bit planes of each row's leaf number, which a transpose turns into
+It *tree_code* all the rows through a tree together, by a few instructions for each split that are made for this
+model alone: its *tree_code*. They leave the bit planes of each row's leaf number, which a transpose turns into
 bytes. The leaves that those name are then added up.
 
     x0 > 2.5          x0            1 7 3 2 9

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from llvmlite import ir
 
-from treecomp.compiler.block.emit_route import leaf_number_type
+from treecomp.compiler.block.emit_traverse import leaf_number_type
 from treecomp.compiler.block.tables import TREE, BlockTables
 from treecomp.compiler.config import KernelConfig
 from treecomp.compiler.llvm.function import Function

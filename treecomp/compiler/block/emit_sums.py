@@ -17,8 +17,8 @@ from llvmlite import ir
 
 from treecomp.compiler.binning.emit_gather import staged_stride
 from treecomp.compiler.block.emit_leaf_shuffles import leaf_shuffles
-from treecomp.compiler.block.emit_prefetch import RoutePrefetcher, RoutesAhead, leaves_ahead
-from treecomp.compiler.block.emit_route import leaf_number_type
+from treecomp.compiler.block.emit_prefetch import CodeAhead, CodePrefetcher, leaves_ahead
+from treecomp.compiler.block.emit_traverse import leaf_number_type
 from treecomp.compiler.block.tables import TREE, BlockTables
 from treecomp.compiler.config import KernelConfig, Lookup
 from treecomp.compiler.llvm.function import Function, Variable
@@ -38,7 +38,7 @@ SUM = Signature(
     row_count=I64,  # Later rows of the block may be summed too.
     sums=POINTER,  # Of one output. With vector leaves, of all, `sums_stride` apart.
     staged=PointerTo(F64),  # All columns, for linear leaves.
-    ahead_address=I64,  # Like the next, of a `RoutesAhead`.
+    ahead_address=I64,  # Like the next, of a `CodeAhead`.
     ahead_bytes_per_tree=I64,
 )
 
@@ -101,10 +101,10 @@ class _ChunkSummer:
         stride = sums_stride(self.config)
         leaf_count = TableView(self.args.tables, BlockTables).leaf_count
         output_count = TableView(self.args.tables, ModelTables).output_count
-        route_prefetcher = self._prefetcher(_ROWS_AT_ONCE)
+        code_prefetcher = self._prefetcher(_ROWS_AT_ONCE)
         with f.range(0, output_count, lanes) as output:
             leaves = (self.leaves + output * leaf_count).as_vectors(lanes)
-            prefetcher = self._leaf_prefetcher(leaves) or route_prefetcher
+            prefetcher = self._leaf_prefetcher(leaves) or code_prefetcher
             with f.range(0, self.args.row_count, _ROWS_AT_ONCE) as row:
                 sums = self.sums + output * stride + row
                 by_output = [sums.load_vector(lane * stride, _ROWS_AT_ONCE) for lane in range(lanes)]
@@ -114,7 +114,7 @@ class _ChunkSummer:
                     sums.store_vector(lane * stride, output_sums)
 
     def _add_loaded_leaves(
-        self, leaves: Pointer, row: Value, totals: list[Variable], prefetcher: RoutePrefetcher
+        self, leaves: Pointer, row: Value, totals: list[Variable], prefetcher: CodePrefetcher
     ) -> None:
         with self.f.range(0, self.args.tree_count) as tree:
             prefetcher.step()
@@ -150,16 +150,16 @@ class _ChunkSummer:
             totals += [in_memory[index] for index in range(register_count, len(first_sums))]
             sums[0] = concatenate(totals).shuffle(np.argsort(shuffles.row_order, axis=None).tolist())
 
-    def _prefetcher(self, rows_at_once: int) -> RoutePrefetcher:
-        ahead = RoutesAhead(self.args.ahead_address, self.args.ahead_bytes_per_tree)
-        return RoutePrefetcher(self.f, self.config, ahead, rows_at_once)
+    def _prefetcher(self, rows_at_once: int) -> CodePrefetcher:
+        ahead = CodeAhead(self.args.ahead_address, self.args.ahead_bytes_per_tree)
+        return CodePrefetcher(self.f, self.config, ahead, rows_at_once)
 
-    def _leaf_prefetcher(self, leaves: Pointer) -> RoutePrefetcher | None:
+    def _leaf_prefetcher(self, leaves: Pointer) -> CodePrefetcher | None:
         """None unless the trees are symmetric."""
         if not self.config.symmetric_depth:
             return None
         ahead = leaves_ahead(self.config, self.args.tables, leaves + self.args.trees.at(0).first_leaf)
-        return RoutePrefetcher(self.f, self.config, ahead, _ROWS_AT_ONCE)
+        return CodePrefetcher(self.f, self.config, ahead, _ROWS_AT_ONCE)
 
     def _leaves_of(self, tree: Value) -> Pointer:
         """What a tree's entries in `reached` index."""

@@ -1,4 +1,4 @@
-"""Plan the block kernel: the routes of the trees' tops, the nodes of their tails, and their leaves."""
+"""Plan the block kernel: the tree code of the trees' tops, the nodes of their tails, and their leaves."""
 
 from __future__ import annotations
 
@@ -10,8 +10,8 @@ import numpy as np
 from treecomp.compiler import costs
 from treecomp.compiler.binning.plan import Binning
 from treecomp.compiler.block.plan_leaves import arrange_leaves
-from treecomp.compiler.block.plan_routes import plan_routes
 from treecomp.compiler.block.plan_top import Tops, plan_tops
+from treecomp.compiler.block.plan_tree_code import plan_tree_code
 from treecomp.compiler.block.tables import TAIL_NODE, TREE, BlockTables
 from treecomp.compiler.config import WIDEST_BLOCK_ROWS, KernelConfig, Lookup
 from treecomp.compiler.machine.assembler import assemble
@@ -19,12 +19,12 @@ from treecomp.compiler.nodes import by_tree_and_bit
 from treecomp.compiler.tables import records, require_room
 from treecomp.forest import Array, Forest, starts
 
-NO_ROUTES = np.zeros(0, np.uint8)
+NO_TREE_CODE = np.zeros(0, np.uint8)
 
 
 class BlockPlan(NamedTuple):
     tables: BlockTables
-    routes: Array  # Machine code.
+    tree_code: Array  # Machine code.
 
 
 def plan_block(
@@ -36,10 +36,12 @@ def plan_block(
     """
     mask_offset = mask * config.mask_bytes
     if config.symmetric:
-        return BlockPlan(_plan_symmetric(forest, config, mask_offset, leaf_contents, tree_order), NO_ROUTES)
+        return BlockPlan(
+            _plan_symmetric(forest, config, mask_offset, leaf_contents, tree_order), NO_TREE_CODE
+        )
     tops = plan_tops(forest, in_top)
-    routes = plan_routes(forest, config, tops, mask_offset, tree_order)
-    code = assemble(routes.operations, config.instruction_set)
+    tree_code = plan_tree_code(forest, config, tops, mask_offset, tree_order)
+    code = assemble(tree_code.operations, config.instruction_set)
     require_room(code.content.size)
 
     first_leaf, leaves = _room_for_leaves(forest, config, leaf_contents, tree_order)
@@ -55,7 +57,7 @@ def plan_block(
         tree_count=forest.tree_count,
         leaf_count=leaf_count,
         trees=trees[tree_order],
-        chunk_routes=code.starts[routes.chunk_starts],
+        chunk_offsets=code.starts[tree_code.chunk_starts],
         bit_masks=np.zeros(0),
         tail_roots=tail_roots,
         tail_nodes=tail_nodes,
@@ -74,7 +76,7 @@ def _plan_symmetric(
         tree_count=forest.tree_count,
         leaf_count=len(leaves),
         trees=records(TREE, forest.tree_count, first_leaf=first_leaf)[tree_order],
-        chunk_routes=np.zeros(0),
+        chunk_offsets=np.zeros(0),
         bit_masks=by_tree_and_bit(forest, mask_offset, padding=0)[tree_order],  # Mask 0 is empty.
         tail_roots=np.zeros(0),
         tail_nodes=np.zeros(0, TAIL_NODE),

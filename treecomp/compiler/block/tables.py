@@ -9,7 +9,7 @@ from treecomp.forest import Array
 
 TREE = record(
     first_leaf="<u4",  # The index of its leaf number 0, in `leaves` and in `tail_roots`.
-    # The routes' plane of open leaves is 0 for leaf 0. This is -1 if that leaf is open, and otherwise 0.
+    # The tree code' plane of open leaves is 0 for leaf 0. This is -1 if that leaf is open, and otherwise 0.
     open_inversion="<i4",
 )
 # A split of a tail. A child is an index in `tail_nodes`, or ~(a leaf number).
@@ -23,7 +23,7 @@ class BlockTables(TableGroup):
     tree_count: int = number()
     leaf_count: int = number()  # With any padding.
     trees: Array = array(TREE)
-    chunk_routes: Array = array("<u4")  # By chunk of trees: the offset of its function in the routes.
+    chunk_offsets: Array = array("<u4")  # By chunk of trees: the offset of its function in the tree code.
     bit_masks: Array = array("<u4")  # [symmetric tree][bit of a leaf's number]: the offset of that mask.
     tail_roots: Array = array("<i4")  # By leaf: for an open one, the first node of its tail.
     tail_nodes: Array = array(TAIL_NODE)

@@ -90,7 +90,7 @@ def _emit_matrix_driver(module: ir.Module, driver: str, config: KernelConfig) ->
             driver,
             DRIVER,
             tables=args.tables,
-            routes=args.routes,
+            tree_code=args.tree_code,
             first_iteration=args.first_iteration,
             end_iteration=args.end_iteration,
             columns=memory.columns,

@@ -20,9 +20,9 @@ from treecomp.compiler.binning.emit_group import make_group_masks
 from treecomp.compiler.binning.emit_prefetch import Prefetcher
 from treecomp.compiler.binning.tables import COLUMNS_PER_GROUP, CategoricalTables
 from treecomp.compiler.block.emit_leaf_numbers import LEAF_NUMBERS
-from treecomp.compiler.block.emit_prefetch import finish_fetching, routes_ahead
-from treecomp.compiler.block.emit_route import ROUTE, route_scratch
+from treecomp.compiler.block.emit_prefetch import finish_fetching, tree_code_ahead
 from treecomp.compiler.block.emit_sums import SUM, sums_stride
+from treecomp.compiler.block.emit_traverse import ROUTE, route_scratch
 from treecomp.compiler.block.tables import BlockTables
 from treecomp.compiler.combinations.emit import COMBINATION_MASKS
 from treecomp.compiler.driver.emit_call import DriverCall
@@ -62,7 +62,7 @@ def score_blocks(call: DriverCall, row_count: Value) -> None:
         with call.f.range(0, call.model.run_count) as output:
             first_tree, end_tree = tree_range(call.args.tables, output, call.iterations)
             with _routed_chunks(call, block, first_tree, end_tree) as chunk:
-                ahead = routes_ahead(call.config, call.args.tables, call.args.routes, chunk.first_tree)
+                ahead = tree_code_ahead(call.config, call.args.tables, call.args.tree_code, chunk.first_tree)
                 call.run(
                     "sum",
                     SUM,
@@ -230,7 +230,12 @@ def _routed_chunks(call: DriverCall, block: _Block, first_tree: Value, end_tree:
         with f.when(chunk != block.routed_chunk.value):  # Several outputs may have trees in it.
             arrays = {name: getattr(block.memory, name) for name in ("masks", *route_scratch(call.config))}
             call.run(
-                "route", ROUTE, routes=call.args.routes, chunk=chunk, row_count=block.row_count, **arrays
+                "route",
+                ROUTE,
+                tree_code=call.args.tree_code,
+                chunk=chunk,
+                row_count=block.row_count,
+                **arrays,
             )
             block.routed_chunk.value = chunk
         tree = start.at_least(first_tree)

@@ -14,7 +14,7 @@ from treecomp.compiler.row.tables import KEY_GROUP, RowBinTables
 from treecomp.compiler.table_view import TableView
 from treecomp.compiler.tables import SECTION_BYTES, Section
 
-_STREAMS = 4  # Parts of the routes that are fetched side by side.
+_STREAMS = 4  # Parts of the tree code that are fetched side by side.
 _PREFETCHED_KEY_GROUPS = 5  # The CPU finds the later ones by itself.
 
 
@@ -37,7 +37,7 @@ def run_member(
         member.driver,
         DRIVER,
         tables=Pointer.from_address(member.tables),
-        routes=Pointer.from_address(member.routes),
+        tree_code=Pointer.from_address(member.tree_code),
         first_iteration=0,
         end_iteration=member.end_iteration,
         columns=columns,
@@ -89,11 +89,11 @@ def _fetch_ahead(f: Function, member: Record, row_count: Value, unused: Pointer)
     dropping them.
     """
     model = TableView(Pointer.from_address(member.tables), ModelTables)
-    routes = Pointer.from_address(member.routes)
-    stream_bytes = member.cold_route_bytes / _STREAMS
+    tree_code = Pointer.from_address(member.tree_code)
+    stream_bytes = member.cold_code_bytes / _STREAMS
     with f.when(row_count >= model.row_kernel_below):
         loaded = f.variable(f.constant(0, U8))
         with f.range(0, stream_bytes, ALIGNMENT) as offset:
             for stream in range(_STREAMS):
-                loaded.value |= routes[stream_bytes * stream + offset]
+                loaded.value |= tree_code[stream_bytes * stream + offset]
         unused.cast(U8)[0] = loaded.value

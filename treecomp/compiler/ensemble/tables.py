@@ -30,8 +30,8 @@ MEMBER_CHANNEL = record(first_mask="<u4", digit_count="<u4", end_condition="<u4"
 MEMBER = record(
     driver="<i8",
     tables="<i8",
-    routes="<i8",
-    cold_route_bytes="<i8",  # How much of them to fetch before it scores a block.
+    tree_code="<i8",
+    cold_code_bytes="<i8",  # How much of them to fetch before it scores a block.
     end_iteration="<i8",
     first_column="<i8",  # In `column_numbers`.
     column_count="<i8",

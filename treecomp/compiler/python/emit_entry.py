@@ -132,7 +132,7 @@ class _Entry:
             end_iteration.value, _ = python.integer(f.arguments.arguments[2])
         call: dict[str, Value | Pointer] = {
             "tables": Pointer.from_address(context.tables),
-            "routes": Pointer.from_address(context.routes),
+            "tree_code": Pointer.from_address(context.tree_code),
             "first_iteration": first_iteration.value,
             "end_iteration": end_iteration.value,
             "row_count": row_count,

@@ -25,7 +25,12 @@ def locate_member(f: Function, plan: EnsemblePlan, number: Value, member: Record
     """Fill in a MEMBER from the stored one."""
     stored = plan.data.pointer_to(f, plan.members).at(number)
     data = plan.data.start(f).address()
-    bases = {"tables": data, "channels": data, "digit_offsets": data, "routes": plan.code.start(f).address()}
+    bases = {
+        "tables": data,
+        "channels": data,
+        "digit_offsets": data,
+        "tree_code": plan.code.start(f).address(),
+    }
     assert MEMBER.names
     for name in MEMBER.names:
         member.store(**{name: stored.load(name) + bases[name] if name in bases else stored.load(name)})

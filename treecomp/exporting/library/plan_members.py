@@ -16,7 +16,7 @@ from treecomp.compiler.tables import records
 from treecomp.exporting.library.columns import Reading, Recoding
 from treecomp.exporting.library.contents import Library
 from treecomp.exporting.library.tables import NO_ARRAY, READING
-from treecomp.exporting.standalone import ROUTES, TABLES
+from treecomp.exporting.standalone import TABLES, TREE_CODE
 from treecomp.forest import Array, starts
 from treecomp.runtime.ensemble.member_table import enter_shared_ranks, limit_fetching, member_records
 from treecomp.runtime.ensemble.tiles import rows_in_tile
@@ -61,7 +61,7 @@ def plan_ensemble(library: Library, target: Target) -> EnsemblePlan:
     readings, recodings = _plan_readings(staged)
 
     data = Attachment(TABLES)
-    code = Attachment(ROUTES, is_code=True)
+    code = Attachment(TREE_CODE, is_code=True)
     configs = list(dict.fromkeys(plan.config for plan in plans))
     members = _place_members(plans, configs, data, code)
     members["first_column"] = first_columns[:-1]
@@ -96,13 +96,13 @@ def plan_ensemble(library: Library, target: Target) -> EnsemblePlan:
 def _place_members(
     plans: Sequence[Plan], configs: list[KernelConfig], data: Attachment, code: Attachment
 ) -> Array:
-    routes = [plan.routes() for plan in plans]
+    tree_code = [plan.tree_code() for plan in plans]
     members = member_records(
         plans,
         driver=[configs.index(plan.config) for plan in plans],
         tables=[data.add(plan.tables) for plan in plans],
-        routes=list(map(code.add, routes)),
-        cold_route_bytes=list(map(len, routes)),
+        tree_code=list(map(code.add, tree_code)),
+        cold_code_bytes=list(map(len, tree_code)),
     )
     limit_fetching(members)
     return members

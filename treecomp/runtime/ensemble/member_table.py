@@ -14,7 +14,7 @@ from treecomp.compiler.tables import records
 from treecomp.forest import Array
 from treecomp.runtime.linked_kernel import LinkedKernel
 
-CACHED_ROUTE_BYTES = 1 << 22  # What a share of a last-level cache holds, beside the tables.
+CACHED_CODE_BYTES = 1 << 22  # What a share of a last-level cache holds, beside the tables.
 _MOST_FETCHED_BYTES = 1 << 18  # Half of a small second-level cache.
 
 
@@ -24,8 +24,8 @@ def describe_members(kernels: Sequence[LinkedKernel]) -> Array:
         [kernel.plan for kernel in kernels],
         driver=[kernel.addresses["driver"] for kernel in kernels],
         tables=[kernel.tables_address for kernel in kernels],
-        routes=[kernel.routes_address for kernel in kernels],
-        cold_route_bytes=[kernel.routes.size for kernel in kernels],
+        tree_code=[kernel.tree_code_address for kernel in kernels],
+        cold_code_bytes=[kernel.tree_code.size for kernel in kernels],
     )
 
 
@@ -54,6 +54,6 @@ def enter_shared_ranks(
 
 def limit_fetching(member_table: Array) -> None:
     """Call it once on the members that run together. Fetching only costs time if all stay in a cache."""
-    sizes = member_table["cold_route_bytes"]
-    are_cold = sizes.sum() > CACHED_ROUTE_BYTES
-    member_table["cold_route_bytes"] = np.minimum(sizes, _MOST_FETCHED_BYTES) if are_cold else 0
+    sizes = member_table["cold_code_bytes"]
+    are_cold = sizes.sum() > CACHED_CODE_BYTES
+    member_table["cold_code_bytes"] = np.minimum(sizes, _MOST_FETCHED_BYTES) if are_cold else 0

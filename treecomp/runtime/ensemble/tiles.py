@@ -236,5 +236,5 @@ class TileScorer:
 
 def rows_in_tile(member_table: Array, values_per_row: int) -> int:
     """How many fit in the cache, for those members."""
-    tile_bytes = COLD_TILE_BYTES if member_table["cold_route_bytes"].any() else TILE_BYTES
+    tile_bytes = COLD_TILE_BYTES if member_table["cold_code_bytes"].any() else TILE_BYTES
     return tile_bytes // (8 * values_per_row)

@@ -41,7 +41,7 @@ def make_python_entry(
         matrix_driver=kernel.addresses["driver_matrix"],
         sparse_driver=kernel.addresses["driver"] if takes_sparse_rows else 0,
         tables=kernel.tables_address,
-        routes=kernel.routes_address,
+        tree_code=kernel.tree_code_address,
         default_iteration_count=plan.default_iteration_count,
         raw=raw,
         feature_count=schema.feature_count,

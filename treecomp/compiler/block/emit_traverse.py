@@ -1,12 +1,12 @@
 """From the conditions' masks to the leaf that each row reaches in each tree of a chunk.
 
-The chunk's routes give the planes of the leaf numbers in Gray code. A bit of the plain number is the XOR of
+The chunk's tree code give the planes of the leaf numbers in Gray code. A bit of the plain number is the XOR of
 that plane and all higher ones, and a transpose then gives a byte for each row:
 
     Gray code   0 1 1 0 1      plain   0 0 1 0 0
                 0 1 0 0 1              0 1 0 0 1      leaf numbers  0 2 1 0 2
 
-A symmetric tree has no routes: the masks of its splits are the plain planes.
+A symmetric tree has no tree code: the masks of its splits are the plain planes.
 """
 
 from __future__ import annotations
@@ -30,7 +30,7 @@ from treecomp.compiler.table_view import TableView
 
 ROUTE = Signature(
     tables=POINTER,
-    routes=POINTER,
+    tree_code=POINTER,
     chunk=I64,
     masks=POINTER,
     row_count=I64,
@@ -63,7 +63,7 @@ def emit_route(module: ir.Module, name: str, config: KernelConfig) -> None:
     args = f.arguments
     block = TableView(args.tables, BlockTables)
     if not config.symmetric:
-        chunk_route = args.routes + block.chunk_routes[args.chunk]
+        chunk_route = args.tree_code + block.chunk_offsets[args.chunk]
         for offset in range(0, config.mask_bytes, config.instruction_set.vector_bytes):
             f.call_as_on_unix(chunk_route.address(), args.masks + offset, args.planes + offset)
 

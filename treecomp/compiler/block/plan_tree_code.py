@@ -48,11 +48,11 @@ class _Timed(NamedTuple):
     time: Array
 
 
-def plan_routes(
+def plan_tree_code(
     forest: Forest, config: KernelConfig, tops: Tops, mask_offset: Array, tree_order: Array
 ) -> Routes:
     """`mask_offset` has one for each split, and `tree_order` lists the trees as the kernels take them."""
-    assert config.instruction_set.vector_bytes <= config.mask_bytes, "The routes would overrun the masks."
+    assert config.instruction_set.vector_bytes <= config.mask_bytes, "The tree code would overrun the masks."
     # Each split of a tree has a time of its own, and then so does the tree's end.
     tree_position = np.argsort(tree_order)
     tree_starts = starts(tops.split_counts[tree_order] + 1)
