@@ -11,7 +11,7 @@ from scripts import blend
 from tests.support.forests import assert_same_bits
 from tests.support.predict_command import run
 from tests.support.processes import run_python
-from treecomp.runtime.ensemble.ranks import ROWS_BEFORE_PLANNING
+from treecomp.runtime.ensemble.linked import ROWS_BEFORE_PLANNING
 
 ROWS, _ = blend.sample(1, ROWS_BEFORE_PLANNING + 300)
 FORMS = {

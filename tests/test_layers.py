@@ -20,7 +20,9 @@ ORDERS = {
         "errors process forest targets importers compiler artifact cache building inputs runtime portable "
         "calls model ensemble loading exporting datafiles __init__ sklearn ray cli __main__"
     ),
-    "treecomp.inputs": "content labels request rows names columns frame kinds shared_codes opening __init__",
+    "treecomp.inputs": (
+        "content labels request rows names columns frame selection kinds shared_codes opening __init__"
+    ),
     "treecomp.ray": "methods cluster deployment planning predictor __init__",
     "treecomp.sklearn": (
         "finding finite tags stand_in columns wrappers catboost tree_models compiling __init__"

@@ -8,16 +8,16 @@ from typing import Any, overload
 
 from treecomp.building.sources import Name
 from treecomp.calls.description import all_feature_names
-from treecomp.calls.trainer_options import translate_for_ensemble
+from treecomp.calls.trainer_options import Options, translate_for_ensemble
 from treecomp.forest import Array
 from treecomp.inputs import Matching, Unseen
 from treecomp.model import Model
 from treecomp.portable import CompiledBase
 from treecomp.process.float_mode import in_default_float_mode
 from treecomp.process.forks import cached_property
-from treecomp.runtime.ensemble import statistics as spread
-from treecomp.runtime.ensemble.layouts import TileScorers
+from treecomp.runtime.ensemble import statistics
 from treecomp.runtime.ensemble.routing import Router
+from treecomp.runtime.ensemble.scorer import CallOptions, EnsembleScorer
 from treecomp.runtime.ensemble.shap import explain_blend
 from treecomp.runtime.members import Members
 from treecomp.runtime.results import without_single_axis
@@ -32,7 +32,8 @@ class Ensemble(CompiledBase):
 
     def __init__(self, members: Members) -> None:
         super().__init__(members)
-        self._scorers = TileScorers(members)
+        self._scorer = EnsembleScorer(members)
+        self._member_count = float(len(members.selectors))
         self._models: dict[int, Model] = {}
 
     @property
@@ -77,7 +78,6 @@ class Ensemble(CompiledBase):
             self._models[number] = Model(self._members.single(number))
         return self._models[number]
 
-    @in_default_float_mode
     def predict(
         self,
         /,
@@ -90,14 +90,9 @@ class Ensemble(CompiledBase):
         **trainer_options: Any,
     ) -> Array:
         """Return every member's predictions, of shape (rows, members). A member's are contiguous."""
-        if trainer_options:
-            raw_score, columns, n_jobs = translate_for_ensemble(
-                trainer_options, self._members, X, raw_score, columns, n_jobs
-            )
-        rows, scorer = self._scorers.prepare(X, bool(raw_score), columns, unseen, n_jobs)
-        return without_single_axis(scorer.each(rows, n_jobs).transpose(1, 0, 2))
+        options = self._options(X, raw_score, columns, unseen, n_jobs, trainer_options)
+        return without_single_axis(self._scorer.each(X, options).transpose(1, 0, 2))
 
-    @in_default_float_mode
     def predict_sum(
         self,
         /,
@@ -111,14 +106,10 @@ class Ensemble(CompiledBase):
         **trainer_options: Any,
     ) -> Array:
         """Sum the members' predictions, in member order. `weights` is a list, or a dict by name."""
-        if trainer_options:
-            raw_score, columns, n_jobs = translate_for_ensemble(
-                trainer_options, self._members, X, raw_score, columns, n_jobs
-            )
-        rows, scorer = self._scorers.prepare(X, bool(raw_score), columns, unseen, n_jobs)
-        return without_single_axis(scorer.weighted_sum(rows, self._members.by_name.weights(weights), n_jobs))
+        options = self._options(X, raw_score, columns, unseen, n_jobs, trainer_options)
+        checked = None if weights is None else self._members.by_name.weights(weights)
+        return self._scorer.weighted_sum(X, checked, 1.0, options)
 
-    @in_default_float_mode
     def predict_mean(
         self,
         /,
@@ -132,15 +123,10 @@ class Ensemble(CompiledBase):
         **trainer_options: Any,
     ) -> Array:
         """Return `predict_sum` divided by the sum of the weights."""
-        weights = self._members.by_name.mean_weights(weights)
-        if trainer_options:
-            raw_score, columns, n_jobs = translate_for_ensemble(
-                trainer_options, self._members, X, raw_score, columns, n_jobs
-            )
-        rows, scorer = self._scorers.prepare(X, bool(raw_score), columns, unseen, n_jobs)
-        total = scorer.weighted_sum(rows, weights, n_jobs)
-        total /= weights.sum()
-        return without_single_axis(total)
+        options = self._options(X, raw_score, columns, unseen, n_jobs, trainer_options)
+        if weights is None:
+            return self._scorer.weighted_sum(X, None, self._member_count, options)
+        return self._scorer.weighted_sum(X, *self._weights_and_total(weights), options)
 
     @in_default_float_mode
     def predict_quantiles(
@@ -156,14 +142,10 @@ class Ensemble(CompiledBase):
         **trainer_options: Any,
     ) -> Array:
         """Return `numpy.quantile` across the members: (rows, quantiles), or (rows,) for a single number."""
-        quantiles = spread.checked_quantiles(quantiles)
-        if trainer_options:
-            raw_score, columns, n_jobs = translate_for_ensemble(
-                trainer_options, self._members, X, raw_score, columns, n_jobs
-            )
-        rows, scorer = self._scorers.prepare(X, bool(raw_score), columns, unseen, n_jobs)
-        summarize = partial(spread.quantiles_of, quantiles=quantiles.reshape(-1))
-        values = scorer.summarized(rows, summarize, quantiles.size, n_jobs)
+        quantiles = statistics.checked_quantiles(quantiles)
+        options = self._options(X, raw_score, columns, unseen, n_jobs, trainer_options)
+        summarize = partial(statistics.quantiles_of, quantiles=quantiles.reshape(-1))
+        values = self._scorer.summarized(X, summarize, quantiles.size, options)
         return without_single_axis(values if quantiles.ndim else values[:, 0])
 
     @in_default_float_mode
@@ -179,12 +161,8 @@ class Ensemble(CompiledBase):
         **trainer_options: Any,
     ) -> Array:
         """Return `numpy.std` across the members, which divides by their number."""
-        if trainer_options:
-            raw_score, columns, n_jobs = translate_for_ensemble(
-                trainer_options, self._members, X, raw_score, columns, n_jobs
-            )
-        rows, scorer = self._scorers.prepare(X, bool(raw_score), columns, unseen, n_jobs)
-        return without_single_axis(scorer.summarized(rows, spread.deviation_of, 1, n_jobs)[:, 0])
+        options = self._options(X, raw_score, columns, unseen, n_jobs, trainer_options)
+        return without_single_axis(self._scorer.summarized(X, statistics.deviation_of, 1, options)[:, 0])
 
     def predict_routed(
         self,
@@ -205,8 +183,8 @@ class Ensemble(CompiledBase):
         an error, unless `default` is the name of the member that takes it, or NaN.
         """
         if trainer_options:
-            raw_score, columns, n_jobs = translate_for_ensemble(
-                trainer_options, self._members, X, raw_score, columns, n_jobs
+            raw_score, columns, _, n_jobs = self._options(
+                X, raw_score, columns, unseen, n_jobs, trainer_options
             )
         return self._router.predict(X, keys, default, raw_score, columns, unseen, n_jobs)
 
@@ -227,6 +205,26 @@ class Ensemble(CompiledBase):
         """
         weights = self._members.by_name.mean_weights(weights)
         return explain_blend(self._members, self.feature_names, X, weights, columns, unseen, n_jobs)
+
+    def _options(
+        self,
+        X: Any,
+        raw_score: bool,
+        columns: Matching,
+        unseen: Unseen,
+        n_jobs: int | None,
+        trainer_options: Options,
+    ) -> CallOptions:
+        if trainer_options:
+            raw_score, columns, n_jobs = translate_for_ensemble(
+                trainer_options, self._members, X, raw_score, columns, n_jobs
+            )
+        return bool(raw_score), columns, unseen, n_jobs
+
+    @in_default_float_mode
+    def _weights_and_total(self, weights: Any) -> tuple[Array, float]:
+        checked = self._members.by_name.mean_weights(weights)
+        return checked, float(checked.sum())
 
     @cached_property
     def _router(self) -> Router:

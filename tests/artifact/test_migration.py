@@ -15,7 +15,7 @@ from tests.support.forests import RandomModel, Recipe, assert_same_bits
 from treecomp import Target, portable
 from treecomp.artifact import container
 from treecomp.compiler import ABI
-from treecomp.runtime.ensemble.ranks import ROWS_BEFORE_PLANNING
+from treecomp.runtime.ensemble.linked import ROWS_BEFORE_PLANNING
 
 FIRST = Path(__file__).parents[1] / "fixtures/format-1"
 SECOND = FIRST / "convention-2"  # By scripts/make_fixtures.py.

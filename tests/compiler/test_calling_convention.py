@@ -81,6 +81,7 @@ def test_the_interface():
     facts += [element.descr for group in groups for element in group.array_elements().values()]
     facts += [record.descr for record in (interface.COLUMN, interface.CSR_MATRIX, interface.MASK_MAKER)]
     facts += [record.descr for record in (ensemble.MEMBER, ensemble.SHARED_CHANNEL, ensemble.MEMBER_CHANNEL)]
+    facts += [record.descr for record in (ensemble.LOADED_PLAN, ensemble.PLAN, ensemble.STAGED_COLUMN)]
     facts += [ensemble.MOST_DIGITS]
     facts += [record.descr for record in (python.INTERPRETER, python.ENTRY_CONTEXT, python.READER_CONTEXT)]
     facts += [python.FIELD.descr, *((each.name, each.value) for each in (*python.Storage, *python.ValueKind))]

@@ -98,7 +98,7 @@ def test_models_share_one_copy_of_each_kernel():
 
 
 def test_fetching_the_routes_of_a_large_ensemble_ahead_changes_no_answer(monkeypatch):
-    monkeypatch.setattr("treecomp.runtime.ensemble.member_table.CACHED_CODE_BYTES", 0)
+    monkeypatch.setattr("treecomp.compiler.ensemble.plan.CACHED_CODE_BYTES", 0)
     made = [RandomModel(Recipe(seed=seed)) for seed in (1, 2)]
     texts, rows = [each.lightgbm_text() for each in made], made[0].rows(300)
     wanted = np.column_stack([lightgbm.Booster(model_str=text).predict(rows) for text in texts])

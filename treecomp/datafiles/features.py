@@ -1,12 +1,12 @@
 """Turn a file's columns into the numbers and categories that the models take."""
 
 from collections.abc import Callable, Sequence
-from functools import cache, partial
+from functools import cache
 
 import pyarrow as pa
 
 from treecomp.datafiles.csv.clean import Conversion
-from treecomp.datafiles.file_rows import FileRows
+from treecomp.datafiles.file_rows import FileLabels, FileRows
 from treecomp.datafiles.hashed_labels import HashSpeller
 from treecomp.datafiles.labels import LabelReader
 from treecomp.datafiles.numbers import TRUTH_WORDS, NumberReader, is_value
@@ -72,12 +72,14 @@ class FeatureReader:
         labels = {}
         for name, column in selection.inputs.items():
             array = arrays[column]
-            where = partial(self.where, cells, column)
+            where = self.where(cells, column)
             numbers = self.number_reader(cells, column)
             if column in self._label_readers:
                 is_doubtful = cells.null_may_be_text and column not in selection.partitions
                 reader = self._label_readers[column]
-                labels[name] = reader.read(name, array, numbers, where, null_may_be_text=is_doubtful)
+                labels[name] = FileLabels(
+                    reader.read(array, numbers, where, null_may_be_text=is_doubtful), where
+                )
                 if cells.has_lost_type(column) and not pa.types.is_dictionary(array.type):
                     arrays[column] = array.dictionary_encode()  # Its labels show that it was a category.
             elif pa.types.is_dictionary(array.type) and not self._keeps_order(array.dictionary, name):
@@ -98,9 +100,11 @@ class FeatureReader:
         self._dictionaries[name] = max(earlier, categories, key=len)
         return bool(earlier[: len(categories)].equals(categories[: len(earlier)]))
 
-    def where(self, cells: Cells, column: int, row: int) -> str:
-        place = f"{cells.row_unit} {cells.row_numbers[row]}"
-        return f"{self._file_name}, {place}, {cells.selection.describe(column)}"
+    def where(self, cells: Cells, column: int) -> Callable[[int], str]:
+        """Return what gives the place of a row's cell, even once a later file is being read."""
+        file_name = self._file_name
+        unit, row_numbers, selection = cells.row_unit, cells.row_numbers, cells.selection
+        return lambda row: f"{file_name}, {unit} {row_numbers[row]}, {selection.describe(column)}"
 
     def _find_label_columns(self, cells: Cells) -> dict[int, LabelReader]:
         header = cells.selection.header
@@ -158,9 +162,7 @@ class FeatureReader:
                 if feature_column == column and feature in forest.schema.hashed_features
             ]
             speller = HashSpeller(hashing, self._options.unseen) if hashing else None
-            self._shared_readers[key] = LabelReader(
-                encodings, speller, has_lost_type=has_lost_type, is_routed=self._options.route is not None
-            )
+            self._shared_readers[key] = LabelReader(encodings, speller, has_lost_type=has_lost_type)
         return self._shared_readers[key]
 
     def _holds_codes(self, name: str, array: pa.Array, reader: LabelReader) -> bool:

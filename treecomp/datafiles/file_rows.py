@@ -2,18 +2,32 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
 
 import pyarrow as pa
 
-from treecomp.inputs.columns import CategoryColumn, Column
+from treecomp.inputs.columns import Column
 from treecomp.inputs.frame import FrameRows
 from treecomp.inputs.kinds.arrow import arrow_column, arrow_content
+from treecomp.inputs.labels.coder import RefusedRow
+from treecomp.inputs.labels.distinct import Factorized
 from treecomp.inputs.request import Reading, Values
 
 
+class FileLabels(NamedTuple):
+    cells: Factorized
+    where: Callable[[int], str]  # Gives the place of a row.
+
+    def sliced(self, rows: slice) -> FileLabels:
+        kept = range(len(self.cells.indices))[rows]
+        return FileLabels(
+            self.cells._replace(indices=self.cells.indices[rows]), lambda row: self.where(kept[row])
+        )
+
+
 class FileRows(FrameRows):
-    def __init__(self, table: pa.Table, labels: Mapping[str, CategoryColumn]) -> None:
+    def __init__(self, table: pa.Table, labels: Mapping[str, FileLabels]) -> None:
         """`labels` has the cells of some of the table's columns, for the models that read labels there."""
         self._table = table
         self._labels = labels
@@ -31,15 +45,24 @@ class FileRows(FrameRows):
         return self.count
 
     def __getitem__(self, rows: slice) -> FileRows:
-        return FileRows(self._table[rows], {name: column[rows] for name, column in self._labels.items()})
+        return FileRows(
+            self._table[rows], {name: column.sliced(rows) for name, column in self._labels.items()}
+        )
 
 
 class _LabelColumn(Column):
     """Some models may take the same column for plain numbers."""
 
-    def __init__(self, stored: Column, labels: CategoryColumn) -> None:
+    def __init__(self, stored: Column, labels: FileLabels) -> None:
         self._stored = stored
         self._labels = labels
 
-    def read(self, start: int, stop: int, reading: Reading) -> Values:
-        return (self._stored if reading.encoding is None else self._labels).read(start, stop, reading)
+    def numbers(self, start: int, stop: int, reading: Reading) -> Values:
+        return self._stored.numbers(start, stop, reading)
+
+    def labels(self, start: int, stop: int) -> Factorized:
+        indices, dictionary = self._labels.cells
+        return Factorized(indices[start:stop], dictionary)
+
+    def describe(self, row: int, refusal: RefusedRow) -> str:
+        return f"{self._labels.where(row)}: it holds {refusal}"

@@ -1,4 +1,4 @@
-"""Turn a file's category column into cells for the models, and report the line of a label that they lack.
+"""Turn a file's category column into cells for the models, and warn of a label that they all lack.
 
 Which label a cell stands for is decided by `treecomp.inputs.labels.rule`, for each model by itself.
 """
@@ -13,9 +13,8 @@ from treecomp.datafiles.hashed_labels import HashSpeller
 from treecomp.datafiles.numbers import MISSING, TRUTH_WORDS, NumberReader, looks_numeric
 from treecomp.datafiles.options import warn
 from treecomp.errors import InputError, listed
-from treecomp.inputs.columns import CategoryColumn
-from treecomp.inputs.kinds.arrow import arrow_scalars, dictionary_indices
-from treecomp.inputs.labels.coder import Dictionary
+from treecomp.inputs.kinds.arrow import factorize_arrow
+from treecomp.inputs.labels.distinct import Dictionary, Factorized
 from treecomp.inputs.labels.rule import Cell, Codebook, Encoding, LabelError, is_missing
 
 _MOST_REMEMBERED_CELLS = 1 << 17
@@ -35,15 +34,9 @@ def as_cell(value: Any, numbers: NumberReader, *, has_lost_type: bool) -> Any:
 
 class LabelReader:
     def __init__(
-        self,
-        encodings: Sequence[Encoding],
-        speller: HashSpeller | None,
-        *,
-        has_lost_type: bool,
-        is_routed: bool,
+        self, encodings: Sequence[Encoding], speller: HashSpeller | None, *, has_lost_type: bool
     ) -> None:
-        """`encodings` are those of the models that read the column. If `is_routed`, one reads each row."""
-        self._is_routed = is_routed
+        """`encodings` are those of the models that read the column."""
         self._encodings = encodings
         self._speller = speller
         self._has_lost_type = has_lost_type
@@ -52,7 +45,7 @@ class LabelReader:
         some_refuse_unseen = any(encoding.trainer_refuses_unseen for encoding in encodings)
         has_default = encodings[0].unseen is None and not some_refuse_unseen
         self._warns_of_unseen = has_default and bool(self._all_labels.labels)
-        self._cells: dict[Any, Any] = {}  # By what the file holds. These have been checked.
+        self._cells: dict[Any, Any] = {}  # By what the file holds.
         self.has_words = not all(looks_numeric(str(label)) for label in self._all_labels.labels)
 
     def holds_codes(self, cells: pa.Array) -> bool:
@@ -64,37 +57,35 @@ class LabelReader:
         return bool(texts) and all(looks_numeric(text) and text not in TRUTH_WORDS for text in texts)
 
     def read(
-        self,
-        name: str,
-        stored: pa.Array,
-        numbers: NumberReader,
-        where: Callable[[int], str],
-        *,
-        null_may_be_text: bool,
-    ) -> CategoryColumn:
-        """`where` gives the place of a row. `null_may_be_text`: the file writes "" and null alike."""
-        if pa.types.is_null(stored.type):
-            stored = stored.cast(pa.string())
+        self, stored: pa.Array, numbers: NumberReader, where: Callable[[int], str], *, null_may_be_text: bool
+    ) -> Factorized:
+        """Return the column with its text as cells.
+
+        `where` gives the place of a row. `null_may_be_text`: the file writes "" and null alike.
+        """
         if stored.null_count and null_may_be_text:
             if "" in self._all_labels.labels:
-                raise InputError(f"{where(_first_null(stored))}: {_EMPTY_ERROR}")
+                raise InputError(f"{where(pc.index(stored.is_null(), True).as_py())}: {_EMPTY_ERROR}")
             if self._speller and self._speller.knows([""])[0]:  # To such a model no label is missing.
                 stored = stored.cast(pa.string()).fill_null("")
-        if stored.null_count and (error := self._error(None)):
-            raise InputError(f"{where(_first_null(stored))}: it holds {error}")
 
-        coded = stored if pa.types.is_dictionary(stored.type) else stored.dictionary_encode()
-        values = arrow_scalars(coded.dictionary)
-        used = {index: values[index] for index in coded.indices.unique().drop_null().to_pylist()}
+        indices, dictionary = factorize_arrow(stored).compacted()
+        keys = [(type(value), value) for value in dictionary.values()[:-1]]
         if len(self._cells) > _MOST_REMEMBERED_CELLS:
             self._cells = {}
-        new = {index: value for index, value in used.items() if (type(value), value) not in self._cells}
-        for index, cell in zip(new, self._as_cells(list(new.values()), numbers), strict=True):
-            self._check(cell, lambda index=index: where(pc.index(coded.indices, index).as_py()))  # type: ignore[misc]
-            self._cells[type(new[index]), new[index]] = cell
-        for index, value in used.items():
-            values[index] = self._cells[type(value), value]
-        return CategoryColumn(dictionary_indices(coded), Dictionary(name, values))
+        new = {index: key for index, key in enumerate(keys) if key not in self._cells}
+        for index, cell in zip(
+            new, self._as_cells([value for _, value in new.values()], numbers), strict=True
+        ):
+            self._cells[new[index]] = cell
+            if self._warns_of_unseen and self._is_unseen(cell):
+                self._warns_of_unseen = False
+                place = where(int((indices == index).argmax()))
+                warn(
+                    f"{place}: {cell!r:.60} is not among the labels seen in training "
+                    f"({listed(self._all_labels.labels)}). All such labels in this column count as missing."
+                )
+        return Factorized(indices, Dictionary.of([self._cells[key] for key in keys]))
 
     def _as_cells(self, values: list[Any], numbers: NumberReader) -> list[Any]:
         cells = [as_cell(value, numbers, has_lost_type=self._has_lost_type) for value in values]
@@ -102,29 +93,12 @@ class LabelReader:
             return self._speller.settle(cells)
         return cells
 
-    def _error(self, cell: Any) -> str:
-        """Return what a model would raise. A routed row's own member does that when it scores."""
-        errors = () if self._is_routed else (encoding.find(cell).error for encoding in self._encodings)
-        return next(filter(None, errors), "")
-
-    def _check(self, cell: Any, where: Callable[[], str]) -> None:
-        if error := self._error(cell):
-            raise InputError(f"{where()}: it holds {error}")
-        if self._warns_of_unseen and self._is_unseen(cell):
-            self._warns_of_unseen = False
-            warn(
-                f"{where()}: {cell!r:.60} is not among the labels seen in training "
-                f"({listed(self._all_labels.labels)}). All such labels in this column count as missing."
-            )
-
     def _is_unseen(self, cell: Any) -> bool:
+        """Return whether no model knows the label, and none will refuse it."""
         if is_missing(cell) or (isinstance(cell, Cell) and cell.may_be_missing):
             return False
         try:
-            return self._all_labels.find(cell) is None
+            is_unknown = self._all_labels.find(cell) is None
         except LabelError:  # It finds several, which are different members'.
             return False
-
-
-def _first_null(cells: pa.Array) -> int:
-    return int(pc.index(cells.is_null(), True).as_py())
+        return is_unknown and not any(encoding.find(cell).error for encoding in self._encodings)

@@ -1,7 +1,6 @@
 """The stages from the files of a data set to batches of rows."""
 
 from collections.abc import Generator, Iterator, Sequence
-from functools import partial
 from typing import Any, NamedTuple
 
 import pyarrow as pa
@@ -150,7 +149,7 @@ class _DataSetReader:
         if self._routes is None or column is None:
             return None
         misfits = self._features.misfits
-        where = partial(self._features.where, cells, column)
+        where = self._features.where(cells, column)
         numbers = self._features.number_reader(cells, column)
         keys = self._routes.read(
             cells.columns[column], misfits, where, numbers, has_lost_type=cells.has_lost_type(column)

@@ -3,7 +3,9 @@
 Which member a key names is decided by the rule for labels, whose labels are here the members' names.
 """
 
+import math
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -14,28 +16,63 @@ from treecomp.datafiles.labels import as_cell
 from treecomp.datafiles.numbers import NumberReader
 from treecomp.errors import InputError, listed
 from treecomp.forest import Array
-from treecomp.inputs.kinds.arrow import arrow_content, arrow_scalars
-from treecomp.inputs.labels.rule import Cell, Unseen, is_missing
-from treecomp.runtime.ensemble.keys import UNKNOWN, MemberKeys
+from treecomp.inputs.kinds.arrow import arrow_content, factorize_arrow
+from treecomp.inputs.labels.coder import ColumnCoder, RefusedRow
+from treecomp.inputs.labels.distinct import Dictionary, Factorized
+from treecomp.inputs.labels.rule import Cell, Finding, Unseen, is_missing
+from treecomp.runtime.ensemble.keys import UNKNOWN, KeyEncoding, MemberKeys
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class _FileKeys(KeyEncoding):
+    """Its errors name the command's options."""
+
+    misfits: Mapping[int, str]  # Why a member, by its index, cannot read the file.
+
+    __eq__ = object.__eq__
+    __hash__ = object.__hash__
+
+    def find_all(self, values: Sequence[Any]) -> None:
+        return None
+
+    def find(self, value: Any) -> Finding:
+        finding = super().find(value)
+        if math.isnan(finding.code):  # It could be several members' name.
+            return Finding(math.nan, f"it holds {finding.error}")
+        if finding.code in self.misfits:
+            index = int(finding.code)
+            return Finding(
+                index, f"the row goes to member {self.codebook.labels[index]!r}. {self.misfits[index]}"
+            )
+        return finding
+
+    def unknown(self, key: Any) -> Finding:
+        is_checked = isinstance(key, Cell) and self.unseen != "missing"
+        if is_checked and (near_miss := self.codebook.near_miss(key)):
+            remedy = "Correct it, or pass --unseen missing to give such rows to --default."
+            return Finding(UNKNOWN, f"no member is named {key!r:.60}, {near_miss}. {remedy}")
+        if self.default_index != UNKNOWN:
+            return super().unknown(key)
+        shown = key.item() if isinstance(key, np.generic) else key
+        is_empty = is_missing(key) or (isinstance(key, Cell) and not key.text.strip())
+        cause = "the key is missing" if is_empty else f"no member is named {shown!r:.60}"
+        remedy = f"Use one of {listed(self.codebook.labels)}, or pass --default MEMBER or --default nan."
+        return Finding(UNKNOWN, f"{cause}. {remedy}")
 
 
 class RouteReader:
     def __init__(self, names: Sequence[Name], default: str | None, unseen: Unseen) -> None:
         """`default` is the text of --default."""
-        self._names = names
-        self._keys = MemberKeys(names)
-        self._name_by_number = np.array([*names, None], object)
-        self._default_number = self._find_default(default)
-        self._unseen = unseen
-
-    def _find_default(self, default: str | None) -> int:
-        if default is None:
-            return UNKNOWN
-        if self._keys[default] != UNKNOWN:  # First, because a member can be named "nan".
-            return self._keys[default]
-        if default.lower() == "nan":
-            return len(self._names)
-        raise InputError(f"--default {default!r} names no member. Use nan, or one of {listed(self._names)}.")
+        keys = MemberKeys(names)
+        default_index = UNKNOWN if default is None else keys.index_of(default)
+        if default is not None and default_index == UNKNOWN:  # A member can be named "nan".
+            if default.lower() != "nan":
+                raise InputError(
+                    f"--default {default!r} names no member. Use nan, or one of {listed(names)}."
+                )
+            default_index = len(names)
+        self._encoding = _FileKeys(keys.encoding.codebook, unseen, default_index=default_index, misfits={})
+        self._name_by_index = np.array([*names, None], object)
 
     def read(
         self,
@@ -48,48 +85,20 @@ class RouteReader:
     ) -> Array:
         """Return the name of each row's member, or None for a row that gets NaN.
 
-        `misfits` says why a member, by its number, cannot read the file. `where` gives the place of a row.
+        `misfits` says why a member, by its index, cannot read the file. `where` gives the place of a row.
         """
         if not len(cells):
-            return self._name_by_number[:0]
-        if pa.types.is_null(cells.type):
-            cells = cells.cast(pa.string())
+            return self._name_by_index[:0]
         if isinstance(arrow_content(cells.type), str):
             raise InputError(
                 f"{where(0)}: it holds {cells.type}, which cannot name a member. "
                 "Give --route a column of text or whole numbers."
             )
-        coded = cells if pa.types.is_dictionary(cells.type) else cells.dictionary_encode()
-        keys = [*arrow_scalars(coded.dictionary), None]
-        key_indices = coded.indices.cast(pa.int64()).fill_null(len(keys) - 1).to_numpy()
-        used, first_rows = np.unique(key_indices, return_index=True)
-        numbers = np.zeros(len(keys), np.intp)
-        for row, index in sorted(zip(first_rows.tolist(), used.tolist(), strict=True)):
-            key = as_cell(keys[index], number_reader, has_lost_type=has_lost_type)
-            try:
-                numbers[index] = self._number(key, misfits)
-            except InputError as error:
-                raise InputError(f"{where(row)}: {error}") from None
-        names: Array = self._name_by_number[numbers[key_indices]]
-        return names
-
-    def _number(self, key: Any, misfits: Mapping[int, str]) -> int:
-        number = self._keys[key]
-        if number == UNKNOWN:
-            is_checked = isinstance(key, Cell) and self._unseen != "missing"
-            if is_checked and (near_miss := self._keys.codebook.near_miss(key)):
-                raise InputError(
-                    f"no member is named {key!r:.60}, {near_miss}. Correct it, or pass --unseen missing to "
-                    "give such rows to --default."
-                )
-            number = self._default_number
-        if number == UNKNOWN:
-            shown = key.item() if isinstance(key, np.generic) else key
-            is_empty = is_missing(key) or (isinstance(key, Cell) and not key.text.strip())
-            cause = "the key is missing" if is_empty else f"no member is named {shown!r:.60}"
-            raise InputError(
-                f"{cause}. Use one of {listed(self._names)}, or pass --default MEMBER or --default nan."
-            )
-        if number in misfits:
-            raise InputError(f"the row goes to member {self._names[number]!r}. {misfits[number]}")
-        return number
+        indices, stored = factorize_arrow(cells).compacted()
+        keys = [as_cell(key, number_reader, has_lost_type=has_lost_type) for key in stored.values()[:-1]]
+        coder = ColumnCoder([replace(self._encoding, misfits=misfits)])
+        try:
+            members = coder.codes(Factorized(indices, Dictionary.of(keys)))[:, 0]
+        except RefusedRow as refusal:
+            raise InputError(f"{where(refusal.row)}: {refusal}") from None
+        return self._name_by_index.take(members.astype(np.intp))

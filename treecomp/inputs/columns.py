@@ -7,30 +7,46 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from treecomp.inputs.labels.coder import Dictionary, column_encoding, recode_numbers
-from treecomp.inputs.labels.open_codebooks import GrowingCodebook
-from treecomp.inputs.labels.rule import Encoding
+from treecomp.errors import InputError
+from treecomp.inputs.labels.coder import ColumnCoder, RefusedRow
+from treecomp.inputs.labels.distinct import MISSING_INDEX, Dictionary, Factorized, factorize_numbers
 from treecomp.inputs.request import Reading, Values
 from treecomp.inputs.rows import COLUMN_TYPES, Location
-from treecomp.process.forks import cached_property
 
 
 class Column(ABC):
+    name: str
     # The rows at which a new buffer starts, if it is read in place. None if it may have to be copied.
     chunk_boundaries: Sequence[int] | None = None
 
     def locate(self, start: int, stop: int) -> Location | None:
-        """Where those rows lie, if a kernel can read them as they are."""
+        """Return where those rows lie, if a kernel can read them as they are."""
         return None
 
     @abstractmethod
-    def read(self, start: int, stop: int, reading: Reading) -> Values:
-        """Those rows as numbers or codes, with NaN for what is missing."""
+    def numbers(self, start: int, stop: int, reading: Reading) -> Values:
+        """Return those rows as numbers, with NaN for what is missing."""
 
-    def value_numbers(self, start: int, stop: int, codebook: GrowingCodebook) -> Values:
-        """For those rows, the number that the codebook gives each one's value, or its `MISSING`."""
-        numbers = self.read(start, stop, Reading(encoding=Encoding(codebook)))
-        return np.fmax(numbers, codebook.MISSING).astype(np.int64)
+    @abstractmethod
+    def labels(self, start: int, stop: int) -> Factorized:
+        """Return those rows as labels."""
+
+    def read(self, start: int, stop: int, reading: Reading) -> Values:
+        """Return those rows as the reading says: as numbers, or as codes."""
+        if reading.encoding is None:
+            return self.numbers(start, stop, reading)
+        return reading.convert(self.codes(start, stop, ColumnCoder([reading.encoding]))[:, 0])
+
+    def codes(self, start: int, stop: int, coder: ColumnCoder, wanted: Values | None = None) -> Values:
+        """Return what `ColumnCoder.codes` does for those rows."""
+        try:
+            return coder.codes(self.labels(start, stop), wanted)
+        except RefusedRow as refusal:
+            raise InputError(self.describe(start + refusal.row, refusal)) from None
+
+    def describe(self, row: int, refusal: RefusedRow) -> str:
+        """Return the message for a label that is refused in that row."""
+        return f"Column {self.name!r} holds {refusal}"
 
 
 def locate(values: Values) -> Location:
@@ -52,7 +68,7 @@ class ArrayColumn(Column):
     """Numbers in a NumPy array. `mask` is true where one is missing."""
 
     def __init__(self, name: str, values: Values, mask: Values | None = None) -> None:
-        self._name = name
+        self.name = name
         self._values = values
         self._mask = mask if mask is not None and mask.any() else None
         self._start_location = locate(values) if values.dtype in COLUMN_TYPES else None
@@ -67,29 +83,27 @@ class ArrayColumn(Column):
                 return None
         return advanced(self._start_location, start)
 
-    def read(self, start: int, stop: int, reading: Reading) -> Values:
-        if reading.encoding is not None:
-            is_present = None if self._mask is None else ~self._mask[start:stop]
-            return recode_numbers(self._name, self._values[start:stop], is_present, reading)
+    def numbers(self, start: int, stop: int, reading: Reading) -> Values:
         values = reading.convert(self._values[start:stop])
         return values if self._mask is None else np.where(self._mask[start:stop], np.nan, values)
 
+    def labels(self, start: int, stop: int) -> Factorized:
+        is_present = None if self._mask is None else ~self._mask[start:stop]
+        return factorize_numbers(self._values[start:stop], is_present)
+
 
 class CategoryColumn(Column):
-    """Labels held as indices into a dictionary, as in a pandas Categorical."""
+    """Labels held as indices into a dictionary of distinct values, as in a pandas Categorical."""
 
-    def __init__(self, indices: Values, dictionary: Dictionary) -> None:
+    def __init__(self, name: str, indices: Values, dictionary: Dictionary) -> None:
+        self.name = name
         self._indices = indices
         self._dictionary = dictionary
 
-    def __getitem__(self, rows: slice) -> CategoryColumn:
-        return CategoryColumn(self._indices[rows], self._dictionary)
+    def numbers(self, start: int, stop: int, reading: Reading) -> Values:
+        """Return the column's own codes, for a model that stores no labels."""
+        indices = self._indices[start:stop]
+        return reading.convert(np.where(indices == MISSING_INDEX, np.nan, indices))
 
-    @cached_property
-    def _default_encoding(self) -> Encoding:
-        return column_encoding([self._dictionary])
-
-    def read(self, start: int, stop: int, reading: Reading) -> Values:
-        if reading.encoding is None:
-            reading = reading._replace(encoding=self._default_encoding)
-        return self._dictionary.recode(self._indices[start:stop], reading)
+    def labels(self, start: int, stop: int) -> Factorized:
+        return Factorized(self._indices[start:stop], self._dictionary)

@@ -13,9 +13,9 @@ from treecomp.errors import InputError
 from treecomp.forest import Schema
 from treecomp.inputs.columns import Column, locate
 from treecomp.inputs.content import Content, Kind
-from treecomp.inputs.labels.open_codebooks import GrowingCodebook, checked_codes
+from treecomp.inputs.labels.open_codebooks import checked_codes
 from treecomp.inputs.labels.owners import encodings_by_feature
-from treecomp.inputs.labels.rule import Encoding, Labels, Unseen
+from treecomp.inputs.labels.rule import Encoding, Labels, Unseen, is_missing
 from treecomp.inputs.names import match_columns
 from treecomp.inputs.request import AS_STORED, Reading, Request, Values
 from treecomp.inputs.rows import LOCATION_FIELDS, Matching, Piece, Rows, span_length
@@ -59,12 +59,10 @@ class FrameRows(Rows):
         return np.column_stack(values)
 
     def _labels_of(self, column: Column, encoding: Encoding) -> Values:
-        """As Python objects, with NaN for a missing one."""
-        codebook = GrowingCodebook()
-        numbers = column.value_numbers(0, self.count, codebook)
-        values = list(codebook.values.values())[1:]
-        labels = np.array([np.nan, *(encoding.label_of(value) for value in values)], object)
-        return labels[numbers]
+        """Return them as Python objects, with NaN for a missing one."""
+        indices, dictionary = column.labels(0, self.count).compacted()
+        labels = [np.nan if is_missing(value) else encoding.label_of(value) for value in dictionary.values()]
+        return np.array(labels, object)[indices]
 
     def column(self, position: int) -> tuple[Content, Column]:
         return self._contents[position], self._opened([Request(position)])[position]

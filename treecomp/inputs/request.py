@@ -60,6 +60,12 @@ class Request(NamedTuple):
     column: int
     reading: Reading = AS_STORED
 
+    @property
+    def listing_encoding(self) -> Encoding | None:
+        """The encoding, if it lists its labels. Such a one may differ from member to member."""
+        encoding = self.reading.encoding
+        return encoding if encoding and encoding.codebook.labels else None
+
 
 class RequestGroup(NamedTuple):
     """The requests that share one reading."""

@@ -130,7 +130,7 @@ class MemberNames:
         if hasattr(weights, "keys"):
             weights = self._in_member_order(weights)
         try:
-            array = np.asarray(weights, np.float64)
+            array = np.asarray(weights, np.float64, order="C")
         except (TypeError, ValueError) as error:
             raise InputError(f"weights must be numbers: {error}") from None
         if array.shape != (member_count,):

@@ -78,6 +78,10 @@ class Members:
     def schemas(self) -> list[Schema]:
         return [selector.stored.schema for selector in self.selectors]
 
+    @cached_property
+    def distinct_schemas(self) -> list[Schema]:
+        return list(dict.fromkeys(self.schemas))
+
     def hashing_forests(self) -> list[Forest]:
         """Return the forests of those that know their labels only by their hashes."""
         return [stored.forest for stored in self.stored if stored.schema.hashed_features]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -116,6 +117,10 @@ class Scorer:
         if rows is not X:
             self._learn(X, rows, columns, unseen)
         return results
+
+    def native_calls(self, *, raw: bool) -> tuple[Callable[[Any], Array | None], PythonEntry]:
+        """Return the reader and the entry for the default options. The first call makes them."""
+        return self._default_readers.read, self._raw_entry if raw else self._final_entry
 
     def _span_entry(self, kernel: LinkedKernel, raw: bool) -> PythonEntry:
         """For a batch on one thread, of which the general path would take up to a fifth of the time."""

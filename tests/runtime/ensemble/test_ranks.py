@@ -10,24 +10,38 @@ import xgboost
 import treecomp
 from tests.support.forests import RandomModel, Recipe, assert_same_bits
 from treecomp import Target
-from treecomp.runtime.ensemble import ranks
+from treecomp.compiler.ensemble import plan
+from treecomp.runtime.ensemble.linked import ROWS_BEFORE_PLANNING
 
 LEVELS = ("x86-64", "x86-64-v3", "x86-64-v4", "aarch64")
 TARGETS = [name for name in LEVELS if Target.parse(name).runs_on(Target.host())]
 
 
 @pytest.fixture
-def ranked(monkeypatch):
-    """The shared channels of each tile that has been ranked."""
-    tiles = []
-    rank = ranks.TileRanker.rank
+def planned(monkeypatch):
+    """The shared ranks that have been planned."""
+    plans = []
+    plan_shared_ranks = plan.plan_shared_ranks
 
-    def record(self, staged):
-        tiles.append(self.channels)
-        return rank(self, staged)
+    def record(*arguments):
+        shared = plan_shared_ranks(*arguments)
+        plans.extend([shared] if shared else [])
+        return shared
 
-    monkeypatch.setattr(ranks.TileRanker, "rank", record)
-    return tiles
+    monkeypatch.setattr(plan, "plan_shared_ranks", record)
+    return plans
+
+
+def uses_shared_ranks(planned, predict, *arguments, **options):
+    """Native code decides that. It does if spoiling their bounds changes the answer."""
+    answer = predict(*arguments, **options)
+    bounds = [shared.bounds.copy() for shared in planned]
+    for shared in planned:
+        shared.bounds[:] = np.inf
+    spoilt = predict(*arguments, **options)
+    for shared, kept in zip(planned, bounds, strict=False):
+        shared.bounds[:] = kept
+    return not np.array_equal(answer, spoilt, equal_nan=True)
 
 
 def trainers_scores(source, rows):
@@ -56,18 +70,17 @@ def mixed():
 
 
 @pytest.mark.parametrize("target", TARGETS)
-def test_rows_on_and_beside_every_members_thresholds(mixed, target, ranked):
+def test_rows_on_and_beside_every_members_thresholds(mixed, target, planned):
     sources, rows, want = mixed
     ensemble = treecomp.compile_many(sources, target=target, n_jobs=1)
     # Whole blocks, short ones, and a rest for the row kernel.
     for count, n_jobs in [(len(rows), 1), (len(rows), 3), (513, 1), (100, 1), (33, 1)]:
-        ranked.clear()
         assert_same_bits(ensemble.predict(rows[:count], raw_score=True, n_jobs=n_jobs), want[:count])
-        assert ranked
-    assert ranked[0]["digit_count"].min() > 1
+        assert uses_shared_ranks(planned, ensemble.predict, rows[:count], raw_score=True, n_jobs=n_jobs)
+    assert planned[0].channels["digit_count"].min() > 1
 
 
-def test_a_union_of_over_65535_thresholds(ranked):
+def test_a_union_of_over_65535_thresholds(planned):
     random = np.random.default_rng(0)
     boosters = [
         train(random.lognormal(size=(4000, 1)), random.normal(size=4000), 14, max_bin=4000, num_leaves=255)
@@ -77,10 +90,11 @@ def test_a_union_of_over_65535_thresholds(ranked):
     thresholds = boosters[0].trees_to_dataframe().threshold.dropna().to_numpy(float)
     rows = np.concatenate([thresholds, np.nextafter(thresholds, np.inf), [np.nan, 0, np.inf]])[::2, None]
     assert_same_bits(ensemble.predict(rows), np.column_stack([each.predict(rows) for each in boosters]))
-    assert ranked[0]["levels"] > 16
+    assert uses_shared_ranks(planned, ensemble.predict, rows)
+    assert planned[0].channels["levels"] > 16
 
 
-def test_members_with_columns_and_labels_of_their_own(ranked):
+def test_members_with_columns_and_labels_of_their_own(planned):
     random = np.random.default_rng(0)
     frame = pd.DataFrame(random.lognormal(size=(2500, 5)), columns=list("abcde"))
     frame["flag"] = random.integers(2, size=len(frame))
@@ -96,37 +110,37 @@ def test_members_with_columns_and_labels_of_their_own(ranked):
     want = np.column_stack([booster.predict(rows) for booster, rows in zip(boosters, typed, strict=True)])
     ensemble = treecomp.compile_many(boosters)
     for _ in range(3):  # The last goes through a reader.
-        ranked.clear()
         assert_same_bits(ensemble.predict(frame), want)
-        assert ranked
+    assert uses_shared_ranks(planned, ensemble.predict, frame)
+    assert len(planned) == 1
 
     # The members with a weight need no column "c", so it is neither staged nor ranked.
     weights = np.arange(16) % 2 == 0
-    channel_count = len(ranked[0])
-    ranked.clear()
     assert_same_bits(ensemble.predict_sum(frame, weights=weights), sum(want.T[weights]))
-    assert len(ranked[0]) < channel_count
+    assert uses_shared_ranks(planned, ensemble.predict_sum, frame, weights=weights)
 
 
-def test_sparse_rows_that_are_made_dense(mixed, ranked):
+def test_sparse_rows_that_are_made_dense(mixed, planned):
     sources, rows, _ = mixed
     matrix = scipy.sparse.csr_matrix(np.where(np.abs(rows) < 1e-30, 0, rows))
     want = np.column_stack([trainers_scores(source, matrix) for source in sources[:31]])
-    assert_same_bits(treecomp.compile_many(sources[:31], n_jobs=1).predict(matrix, raw_score=True), want)
-    assert ranked
+    ensemble = treecomp.compile_many(sources[:31], n_jobs=1)
+    assert_same_bits(ensemble.predict(matrix, raw_score=True), want)
+    assert uses_shared_ranks(planned, ensemble.predict, matrix, raw_score=True)
 
 
-def test_small_calls_share_once_they_add_up(mixed, ranked):
+def test_small_calls_share_once_they_add_up(mixed, planned):
     sources, rows, want = mixed
     ensemble = treecomp.compile_many(sources, n_jobs=1)
     ensemble.predict(rows[:500], raw_score=True)
-    assert not ranked
-    for _ in range(ranks.ROWS_BEFORE_PLANNING // 500):
+    assert not planned
+    for _ in range(ROWS_BEFORE_PLANNING // 500):
         assert_same_bits(ensemble.predict(rows[:500], raw_score=True), want[:500])
-    assert ranked
+    assert uses_shared_ranks(planned, ensemble.predict, rows[:500], raw_score=True)
 
 
-def test_two_members_bin_for_themselves(mixed, ranked):
+def test_two_members_bin_for_themselves(mixed, planned):
     sources, rows, want = mixed
-    assert_same_bits(treecomp.compile_many(sources[:2]).predict(rows, raw_score=True), want[:, :2])
-    assert not ranked
+    ensemble = treecomp.compile_many(sources[:2])
+    assert_same_bits(ensemble.predict(rows, raw_score=True), want[:, :2])
+    assert not uses_shared_ranks(planned, ensemble.predict, rows, raw_score=True)

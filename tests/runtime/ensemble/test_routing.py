@@ -13,8 +13,9 @@ import xgboost
 
 import treecomp
 from tests.support.forests import assert_same_bits
+from treecomp.inputs.labels import coder
 from treecomp.portable import members_of
-from treecomp.runtime.ensemble import routed_labels, routed_tiles
+from treecomp.runtime.ensemble import routed_layout
 
 STORES = ["412", "7", "north", "general"]
 ROW_COUNT = 3000
@@ -174,9 +175,9 @@ def test_an_unseen_label_is_reported_on_every_call_and_only_for_its_own_member(e
 
 
 def test_small_tiles_a_full_cache_and_many_threads(ensemble, frame, want, monkeypatch):
-    monkeypatch.setattr(routed_tiles, "TILE_ROWS", 700)
-    monkeypatch.setattr(routed_labels, "_CACHE_BITS", 2)
-    monkeypatch.setattr(routed_labels, "_MOST_VALUES", 7)
+    monkeypatch.setattr(routed_layout, "ROUTED_TILE_ROWS", 700)
+    monkeypatch.setattr(coder, "_PAIR_BITS", 2)
+    monkeypatch.setattr(coder, "_MOST_VALUES", 7)
     with ThreadPoolExecutor(4) as pool:
         spans = [slice(start, None, 2) for start in range(12)]
         answers = pool.map(lambda span: ensemble.predict_routed(frame[span], "store"), spans)

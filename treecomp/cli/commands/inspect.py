@@ -96,7 +96,8 @@ def _describe_target(target: Target, all_code: list[TargetCode]) -> Facts:
         **target.to_json(),
         "runs_here": target.runs_on(Target.host()),
         "needs": shortfall(target, Target.host()),
-        "code_bytes": sum(map(len, distinct_objects)) + sum(len(code.plan.tree_code()) for code in target_code),
+        "code_bytes": sum(map(len, distinct_objects))
+        + sum(len(code.plan.tree_code()) for code in target_code),
         "table_bytes": sum(code.plan.tables.size for code in target_code),
         "shapes": [config.to_json() for config in dict.fromkeys(code.plan.config for code in target_code)],
     }

@@ -1,9 +1,12 @@
-"""The ensemble kernels run many models on one tile of rows.
+"""The ensemble kernels run many models: all on the same rows, or each on the rows that are routed to it.
 
+The runtime and the exported library both make an `EnsemblePlan`, and call the same two loops with it.
+
+The same rows go a *tile* at a time, which stays in the CPU's cache while every member reads it.
 The tile's columns are *staged* once, as float64, and each member's own driver then reads the ones it uses:
 
     staged columns   0: amount   1: age   2: shop
-    member "a" reads 0 2,  member "b" reads 1 0 2      column_numbers  0 2 | 1 0 2
+    member "a" reads 0 2,  member "b" reads 1 0 2      column_indices  0 2 | 1 0 2
 
 Where enough members test a column, none of them bins it. Each value gets one *shared rank*: the number of
 bounds that it exceeds, among those of all the members. A member's condition is then "the rank is at least

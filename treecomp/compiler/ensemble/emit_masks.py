@@ -12,7 +12,6 @@ from llvmlite import ir
 from treecomp.compiler.binning.tables import FIRST_CONDITION_MASK
 from treecomp.compiler.config import KernelConfig
 from treecomp.compiler.ensemble.tables import (
-    MEMBER,
     MEMBER_CHANNEL,
     MEMBER_IN_TILE,
     MOST_DIGITS,
@@ -31,14 +30,13 @@ def emit_shared_masks(module: ir.Module, name: str, config: KernelConfig) -> Non
     f = Function(module, name, MAKE_MASKS)
     args = f.arguments
     in_tile = args.context.cast(MEMBER_IN_TILE).at(0)
-    member = Pointer.from_address(in_tile.member, MEMBER).at(0)
     block_masks = Pointer.from_address(in_tile.digit_masks, mask_type(config))
     block_masks += args.first_row / config.block_rows * in_tile.masks_per_block
     masks = args.masks.cast(mask_type(config)) + FIRST_CONDITION_MASK
 
     first_condition = f.variable(0)
-    offsets_address = f.variable(member.digit_offsets)
-    with f.each(Pointer.from_address(member.channels, MEMBER_CHANNEL), 0, member.channel_count) as channel:
+    offsets_address = f.variable(in_tile.digit_offsets)
+    with f.each(Pointer.from_address(in_tile.channels, MEMBER_CHANNEL), 0, in_tile.channel_count) as channel:
         digit_masks = block_masks + channel.first_mask
         end_condition = channel.end_condition
         for digit_count in f.switch(channel.digit_count, range(1, MOST_DIGITS + 1)):

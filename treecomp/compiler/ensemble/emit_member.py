@@ -1,13 +1,14 @@
-"""Call one member's driver, from a function that has the parameter `raw`."""
+"""What both of an ensemble's loops do: read the plan, find a column of the input, and run one member."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 
+from treecomp.compiler.ensemble.tables import MEMBER, PLAN, STAGED_COLUMN
 from treecomp.compiler.interface import DRIVER, SPARSE_TYPE, ColumnType
 from treecomp.compiler.llvm.function import Function
 from treecomp.compiler.llvm.pointers import Index, Pointer, Record
-from treecomp.compiler.llvm.types import ALIGNMENT, F32, F64, U8
+from treecomp.compiler.llvm.types import ALIGNMENT, F32, F64, I64, U8, Element
 from treecomp.compiler.llvm.values import Value
 from treecomp.compiler.model_tables import ModelTables
 from treecomp.compiler.row.tables import KEY_GROUP, RowBinTables
@@ -18,47 +19,84 @@ _STREAMS = 4  # Parts of the tree code that are fetched side by side.
 _PREFETCHED_KEY_GROUPS = 5  # The CPU finds the later ones by itself.
 
 
+class MemberLoop:
+    """The base of the emitters of SCORE_TILES and SCORE_ROUTED."""
+
+    def __init__(self, f: Function) -> None:
+        self.f = f
+        self.args = f.arguments
+        loaded = self.args.ensemble.at(0)
+        self._data = loaded.data
+        self._code = loaded.code
+        self._drivers = Pointer.from_address(loaded.drivers, I64)
+        self.plan = Pointer.from_address(loaded.plan, PLAN).at(0)
+        self.members = self.data(self.plan.members, MEMBER)
+        self.column_indices = self.data(self.plan.column_indices, I64)
+        self.staged_columns = self.data(self.plan.staged_columns, STAGED_COLUMN)
+        self.recodings = self.data(self.plan.recodings, F64)
+        self.width = (self.args.raw != 0).select(self.plan.raw_width, self.plan.width)
+        self.is_sparse = self.args.is_sparse != 0
+        self.status = f.variable(0)
+
+    def data(self, offset: Value, element: Element = U8) -> Pointer:
+        return Pointer.from_address(self._data + offset, element)
+
+    def describe_input(self, column: Record, index: Value) -> None:
+        """Fill in a COLUMN for the input's at that index."""
+        args = self.args
+        is_matrix = args.features.address() != 0
+        given = args.columns.at((~is_matrix).select(index, 0))
+        column.store(address=given.address, stride=given.stride, type=given.type, validity=given.validity)
+        with self.f.when(is_matrix):
+            column.store(address=given.address + args.features[index] * args.column_stride)
+
+    def describe_sparse(self, columns: Pointer, member: Record, first_row: Index) -> None:
+        """Describe the sparse matrix that the member reads, from one of its rows on."""
+        staged = self.staged_columns.at(self.column_indices[member.first_column])
+        address = self.args.columns.at(staged.input).address
+        columns.at(0).store(address=address, stride=first_row, type=SPARSE_TYPE)
+
+    def run(
+        self, member: Record, columns: Pointer, row_count: Value, results: Pointer, mask_maker: Pointer
+    ) -> Iterator[Pointer]:
+        """Call the member's driver. Use it in a `for`, whose body gets `results` in their own type."""
+        f = self.f
+        tables = self.data(member.tables)
+        tree_code = Pointer.from_address(self._code + member.tree_code)
+        with f.when(row_count >= TableView(tables, ModelTables).row_kernel_below):
+            _fetch_ahead(f, tree_code, member.cold_code_bytes, unused=results)
+        status = f.call(
+            self._drivers[member.driver],
+            DRIVER,
+            tables=tables,
+            tree_code=tree_code,
+            first_iteration=0,
+            end_iteration=member.end_iteration,
+            columns=columns,
+            row_count=row_count,
+            margins=f.null(),
+            mask_maker=mask_maker,
+            out=results,
+            raw=self.args.raw,
+        )
+        self.status.value |= status
+        with f.if_else(member.is_float32 != 0) as (narrow, wide):
+            with narrow:
+                yield results.cast(F32)
+            with wide:
+                yield results.cast(F64)
+
+
 def describe_column(column: Record, values: Pointer) -> None:
     """Describe consecutive float64 values."""
     column.store(address=values.address(), stride=F64.itemsize, type=ColumnType.FLOAT64, validity=0)
 
 
-def describe_matrix(columns: Pointer, sparse_column: Record, first_row: Index) -> None:
-    """Describe a sparse matrix from one of its rows on."""
-    columns.at(0).store(address=sparse_column.address, stride=first_row, type=SPARSE_TYPE)
-
-
-def run_member(
-    f: Function, member: Record, columns: Pointer, row_count: Value, results: Pointer, mask_maker: Pointer
-) -> Value:
-    """Return the driver's status."""
-    _fetch_ahead(f, member, row_count, unused=results)
-    status: Value = f.call(
-        member.driver,
-        DRIVER,
-        tables=Pointer.from_address(member.tables),
-        tree_code=Pointer.from_address(member.tree_code),
-        first_iteration=0,
-        end_iteration=member.end_iteration,
-        columns=columns,
-        row_count=row_count,
-        margins=f.null(),
-        mask_maker=mask_maker,
-        out=results,
-        raw=f.arguments.raw,
-    )
-    return status
-
-
-def prefetch_later_members(f: Function, members: Pointer, number: Value, member_count: Value) -> None:
-    """For one row, a member waits for a chain of cache misses. Start its first links early.
+def prefetch_tables(f: Function, next_tables: Pointer, later_tables: Pointer) -> None:
+    """Start the first links of the chain of cache misses that a member waits for on one row.
 
     The sections say where the arrays are, so they are fetched one member sooner.
     """
-    next_tables, later_tables = (
-        Pointer.from_address(members.at((number + ahead).at_most(member_count - 1)).tables)
-        for ahead in (1, 2)
-    )
     for offset in range(0, (Section.ROW + 1) * SECTION_BYTES, ALIGNMENT):
         (later_tables + offset).prefetch()
 
@@ -73,27 +111,15 @@ def prefetch_later_members(f: Function, members: Pointer, number: Value, member_
         groups.plus_bytes(group_offset).prefetch()
 
 
-def each_result_type(f: Function, member: Record, results: Pointer) -> Iterator[Pointer]:
-    """Use it in a `for`, whose body is emitted for each type and runs for the member's."""
-    with f.if_else(member.is_float32 != 0) as (narrow, wide):
-        with narrow:
-            yield results.cast(F32)
-        with wide:
-            yield results.cast(F64)
-
-
-def _fetch_ahead(f: Function, member: Record, row_count: Value, unused: Pointer) -> None:
-    """From main memory, a CPU fetches data much faster than code. Both go through its second-level cache.
+def _fetch_ahead(f: Function, tree_code: Pointer, byte_count: Value, unused: Pointer) -> None:
+    """Read the tree code as data, which a CPU fetches from main memory much faster than code.
 
     A CPU drops prefetches that come this fast, so these are loads. Storing their union keeps LLVM from
     dropping them.
     """
-    model = TableView(Pointer.from_address(member.tables), ModelTables)
-    tree_code = Pointer.from_address(member.tree_code)
-    stream_bytes = member.cold_code_bytes / _STREAMS
-    with f.when(row_count >= model.row_kernel_below):
-        loaded = f.variable(f.constant(0, U8))
-        with f.range(0, stream_bytes, ALIGNMENT) as offset:
-            for stream in range(_STREAMS):
-                loaded.value |= tree_code[stream_bytes * stream + offset]
-        unused.cast(U8)[0] = loaded.value
+    stream_bytes = byte_count / _STREAMS
+    loaded = f.variable(f.constant(0, U8))
+    with f.range(0, stream_bytes, ALIGNMENT) as offset:
+        for stream in range(_STREAMS):
+            loaded.value |= tree_code[stream_bytes * stream + offset]
+    unused.cast(U8)[0] = loaded.value

@@ -1,11 +1,11 @@
-"""From a tile's staged columns to the digit masks of their shared ranks. This runs once for all members."""
+"""From a tile's staged column to the digit masks of its shared ranks. This runs once for all members."""
 
 from __future__ import annotations
 
 from llvmlite import ir
 
 from treecomp.compiler.config import KernelConfig
-from treecomp.compiler.ensemble.tables import RANK_COLUMNS
+from treecomp.compiler.ensemble.tables import RANK_COLUMN
 from treecomp.compiler.llvm.function import Function
 from treecomp.compiler.llvm.pointers import Pointer, Record
 from treecomp.compiler.llvm.types import I64, U8, U32
@@ -17,14 +17,12 @@ _ROWS_AT_ONCE = 4
 
 
 def emit_shared_ranks(module: ir.Module, name: str, config: KernelConfig) -> None:
-    f = Function(module, name, RANK_COLUMNS)
+    f = Function(module, name, RANK_COLUMN)
     args = f.arguments
     ranks = f.stack(U32, config.block_rows)
+    channel = args.channel.at(0)
     # A channel takes all the blocks in turn, so that its bounds stay in the cache.
-    with (
-        f.each(args.channels, 0, args.channel_count) as channel,
-        f.range(0, args.row_count, config.block_rows) as first_row,
-    ):
+    with f.range(0, args.row_count, config.block_rows) as first_row:
         values = args.staged + channel.column * args.row_count + first_row
         row_count = (args.row_count - first_row).at_most(config.block_rows)
         first_mask = first_row / config.block_rows * args.masks_per_block + channel.first_mask

@@ -1,193 +1,166 @@
-"""Plan the shared ranks: merge the members' bounds, and restate each one's conditions on the result.
-
-It reads the members' finished tables and changes none, so an ensemble can change with nothing compiled again.
-"""
+"""Plan an ensemble: where its members are, and which staged columns each of them reads."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from itertools import pairwise
-from typing import NamedTuple
+import math
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from treecomp.compiler import costs
-from treecomp.compiler.binning.tables import CHANNEL, COLUMNS_PER_GROUP, NumericTables, read_conditions
-from treecomp.compiler.ensemble.tables import (
-    MEMBER_CHANNEL,
-    MOST_DIGIT_BITS,
-    MOST_DIGITS,
-    SHARED_CHANNEL,
-)
+from treecomp.compiler.config import WIDEST_BLOCK_ROWS
+from treecomp.compiler.ensemble.plan_ranks import SharedRanks, plan_shared_ranks, search_cycles
+from treecomp.compiler.ensemble.tables import MEMBER, MEMBER_CHANNEL, NO_ARRAY, PLAN, STAGED_COLUMN
 from treecomp.compiler.plan import Plan
-from treecomp.compiler.tables import divide_up, records
-from treecomp.forest import ZERO_BAND, Array, positions, starts
+from treecomp.compiler.tables import records
+from treecomp.forest import Array
+
+TILE_BYTES = 1 << 18  # Half of a small second-level cache.
+COLD_TILE_BYTES = 1 << 21  # For members too many to stay in any cache, since each tile fetches them all.
+CACHED_CODE_BYTES = 1 << 22  # What a share of a last-level cache holds, beside the tables.
+# A recoding is indexed by the row's code, and not searched, unless that makes it far longer.
+_MOST_INDEXED_GROWTH = 8
+_ALWAYS_INDEXED_CODES = 256
+
+Recoding = tuple[tuple[float, int], ...]  # Values of the input in order, each with the member's code.
+_Key = TypeVar("_Key", bound=Hashable)
 
 
-class SharedRanks(NamedTuple):
-    channels: Array  # SHARED_CHANNEL.
-    bounds: Array
-    masks_per_block: int
-    member_channels: Array  # MEMBER_CHANNEL, for each member in turn. Likewise the next.
-    digit_offsets: Array
-    first_channels: Array  # By member, and one more. Likewise the next.
-    first_offsets: Array
-    saved_cycles: Array  # By member, for each row.
+class StagedColumn(NamedTuple):
+    """One of the input's columns, as some members read it."""
+
+    input: int
+    recoding: Recoding | None = None
+    missing_value: float | None = None
 
 
-class _OwnTables(NamedTuple):
-    """Parts of a member's NumericTables."""
+@dataclass(frozen=True, slots=True, kw_only=True)
+class EnsemblePlan:
+    """PLAN says what the fields are."""
 
-    channels: Array
-    bounds: Array
-    conditions: Array
+    members: Array
+    column_indices: Array
+    staged_columns: Array
+    input_count: int
+    recodings: Array
+    width: int
+    raw_width: int
+    block_rows: int  # The most of any member.
+    shared: SharedRanks | None = None
+
+    def with_shared_ranks(self, plans: Sequence[Plan]) -> EnsemblePlan:
+        """Return the plan with shared ranks, if the members have enough columns in common."""
+        first_columns = np.append(self.members["first_column"], len(self.column_indices))
+        shared = plan_shared_ranks(plans, first_columns, self.column_indices, plans[0].config.block_rows)
+        return replace(self, shared=shared)
+
+    def to_record(self, place: Callable[[Array], int]) -> Array:
+        """Return a PLAN. `place` puts an array where native code can read it, and returns its offset."""
+        members = self.members.copy()
+        # Fetching ahead only costs time if all the members stay in a cache.
+        are_cold = members["cold_code_bytes"].sum() > CACHED_CODE_BYTES
+        members["cold_code_bytes"] = np.minimum(members["cold_code_bytes"], TILE_BYTES) if are_cold else 0
+        most_columns = max(int(members["column_count"].max()), 1)
+        values_per_row = max(len(self.staged_columns), self.raw_width)
+        ranks = {} if self.shared is None else _place_shared_ranks(self.shared, members, place)
+        return records(
+            PLAN,
+            1,
+            members=place(members),
+            member_count=len(members),
+            column_indices=place(self.column_indices),
+            most_columns=most_columns,
+            staged_columns=place(self.staged_columns),
+            staged_count=len(self.staged_columns),
+            input_count=self.input_count,
+            recodings=place(self.recodings),
+            width=self.width,
+            raw_width=self.raw_width,
+            tile_rows=rows_within(
+                COLD_TILE_BYTES if are_cold else TILE_BYTES, values_per_row, self.block_rows
+            ),
+            routed_rows=rows_within(TILE_BYTES, most_columns, WIDEST_BLOCK_ROWS),
+            **ranks,
+        )
 
 
-def search_cycles(channels: Array) -> float:
-    """What ranking a row costs in those shared channels."""
-    return float(costs.RANKED_VALUE * len(channels) + costs.RANK_LEVEL * channels["levels"].sum())
+def plan_ensemble(
+    members: Array, columns: Sequence[StagedColumn], column_indices: Array, plans: Sequence[Plan]
+) -> EnsemblePlan:
+    """Plan for those MEMBER records, whose `first_column` is into `column_indices`, which pick `columns`.
 
-
-def plan_shared_ranks(
-    plans: Sequence[Plan], first_columns: Array, column_numbers: Array, block_rows: int
-) -> SharedRanks | None:
-    """`column_numbers` has each member's staged columns, from its entry of `first_columns` on.
-
-    None means that the members have too few columns in common.
+    `plans` are the members'. For routing, which has no tiles, any one of them will do.
     """
-    column_counts = np.diff(first_columns)
-    own = [
-        _own_tables(plan) if count and plan.config.block_rows == block_rows else _NO_TABLES
-        for plan, count in zip(plans, column_counts.tolist(), strict=True)
-    ]
-    channels, bounds, conditions = map(_end_to_end, zip(*own, strict=True))
-    first_channels, first_bounds, first_conditions = (
-        starts(list(map(len, arrays))) for arrays in zip(*own, strict=True)
-    )
-    member = np.repeat(np.arange(len(plans)), np.diff(first_channels))
-    column = column_numbers[first_columns[member] + channels["column"]]
-    readings, shared_channel = np.unique(2 * column + channels["zero_is_missing"], return_inverse=True)
-    if costs.BIN_VALUE * len(channels) <= costs.RANKED_VALUE * len(readings):
-        return None
-
-    condition_counts = (channels["end_condition"] - channels["first_condition"]).astype(np.int64)
-    first_condition = first_conditions[member] + channels["first_condition"]
-    first_bound = first_bounds[member] + channels["first_bound"]
-    mask_bytes = block_rows // 8
-    trees = []
-    offsets = [np.zeros(0, np.uint16)] * len(channels)
-    by_shared_channel = np.argsort(shared_channel, kind="stable")
-    for readers in np.split(by_shared_channel, starts(np.bincount(shared_channel))[1:-1]):
-        counts = condition_counts[readers]
-        numbers = np.repeat(first_condition[readers], counts) + positions(counts)
-        rank, missing_goes_right = read_conditions(conditions[numbers], mask_bytes)
-        has_bound = rank >= 0
-        bound_numbers = (np.repeat(first_bound[readers], counts) + rank)[has_bound]
-        union, rank_in_union = np.unique(bounds[bound_numbers], return_inverse=True)
-        trees.append(_eytzinger_tree(union))
-
-        least_rank = np.zeros(len(numbers), np.int32)
-        least_rank[has_bound] = rank_in_union + 1
-        own_offsets = _mask_numbers(least_rank, missing_goes_right, len(union).bit_length()) * mask_bytes
-        for reader, (first, end) in zip(readers.tolist(), pairwise(starts(counts).tolist()), strict=True):
-            offsets[reader] = own_offsets[first:end]
-
-    shared, masks_per_block = _shared_channels(readings, trees)
-    digit_counts = shared["digit_count"][shared_channel]
-    member_channels = records(
-        MEMBER_CHANNEL,
-        len(channels),
-        first_mask=shared["first_mask"][shared_channel],
-        digit_count=digit_counts,
-        end_condition=channels["end_condition"],
-    )
-    further_digits = digit_counts - 2  # A member's own bins have two.
-    saved_cycles = costs.BIN_VALUE - costs.SHARED_DIGIT * further_digits * condition_counts / block_rows
-    return SharedRanks(
-        channels=shared,
-        bounds=np.concatenate(trees),
-        masks_per_block=masks_per_block,
-        member_channels=member_channels,
-        digit_offsets=np.concatenate(offsets, axis=None),
-        first_channels=first_channels,
-        first_offsets=starts(digit_counts * condition_counts)[first_channels],
-        saved_cycles=np.bincount(member, saved_cycles, len(plans)),
+    input_count = max((column.input for column in columns), default=-1) + 1
+    unchanged = map(StagedColumn, range(input_count))
+    staged, (_, staged_indices) = index_distinct([unchanged, columns])
+    recodings: list[float] = []
+    staged_records = [_staged_record(column, recodings) for column in staged]
+    return EnsemblePlan(
+        members=members,
+        column_indices=np.array(staged_indices, np.int64).take(column_indices),
+        staged_columns=np.array(staged_records, STAGED_COLUMN),
+        input_count=input_count,
+        recodings=np.array(recodings, np.float64),
+        width=plans[0].width(raw=False),
+        raw_width=plans[0].width(raw=True),
+        block_rows=max(plan.config.block_rows for plan in plans),
     )
 
 
-_NO_TABLES = _OwnTables(
-    np.zeros(0, CHANNEL), np.zeros(0), np.zeros(0, NumericTables.array_elements()["conditions"])
-)
-
-
-def _own_tables(plan: Plan) -> _OwnTables:
-    if plan.config.walk or plan.config.refuses_missing:  # Those must stage their own columns.
-        return _NO_TABLES
-    group_count = divide_up(len(plan.features), COLUMNS_PER_GROUP)
-    channel_count = int(NumericTables.read_array(plan.tables, "first_channels", group_count + 1)[-1])
-    if not channel_count:
-        return _NO_TABLES
-    channels = NumericTables.read_array(plan.tables, "channels", channel_count)
-    last = channels[-1]
-    return _OwnTables(
-        channels,
-        NumericTables.read_array(plan.tables, "bounds", int(last["first_bound"] + last["bound_count"])),
-        NumericTables.read_array(plan.tables, "conditions", int(last["end_condition"])),
+def member_records(plans: Sequence[Plan], **other_fields: Any) -> Array:
+    """Return a MEMBER for each, with what its plan says."""
+    return records(
+        MEMBER,
+        len(plans),
+        end_iteration=[plan.default_iteration_count for plan in plans],
+        column_count=[len(plan.features) for plan in plans],
+        is_float32=[plan.result_dtype == "float32" for plan in plans],
+        **other_fields,
     )
 
 
-def _end_to_end(arrays: Sequence[Array]) -> Array:
-    """As bytes, since NumPy would compare the fields of each pair of arrays."""
-    return np.concatenate([array.view(np.uint8) for array in arrays]).view(arrays[0].dtype)
+def index_distinct(lists: Iterable[Iterable[_Key]]) -> tuple[list[_Key], list[list[int]]]:
+    """Return the distinct items of all the lists, and each list as indices into those."""
+    index_of: dict[_Key, int] = {}
+    indices = [[index_of.setdefault(item, len(index_of)) for item in items] for items in lists]
+    return list(index_of), indices
 
 
-def _digit_bits(levels: int) -> list[int]:
-    """Lowest first. The highest is the narrowest, since it has its masks twice."""
-    count = max(divide_up(levels, MOST_DIGIT_BITS), 1)
-    assert count <= MOST_DIGITS  # Tables that large could not be held.
-    return [(levels + spare) // count for spare in reversed(range(count))]
+def rows_within(byte_count: int, values_per_row: int, block_rows: int) -> int:
+    """Return how many rows of float64 fit in so many bytes: whole blocks, and at least one."""
+    return block_rows * max(byte_count // (8 * max(values_per_row, 1) * block_rows), 1)
 
 
-def _mask_numbers(least_rank: Array, missing_goes_right: Array, levels: int) -> Array:
-    """Return [condition][digit]: the digit's mask among those of its channel."""
-    digit_bits = _digit_bits(levels)
-    numbers = np.empty((len(least_rank), len(digit_bits)), np.uint16)
-    first_mask = 0
-    for digit, bits in enumerate(digit_bits):
-        numbers[:, digit] = first_mask + (least_rank & ((1 << bits) - 1))
-        least_rank = least_rank >> bits
-        first_mask += _mask_count(bits)
-    numbers[missing_goes_right, -1] += _mask_count(digit_bits[-1])
-    return numbers
+def _place_shared_ranks(shared: SharedRanks, members: Array, place: Callable[[Array], int]) -> dict[str, Any]:
+    """Enter the shared ranks in the members' records, and return the fields for the PLAN."""
+    channel_offsets = shared.first_channels[:-1] * MEMBER_CHANNEL.itemsize
+    digit_offsets = shared.first_offsets[:-1] * shared.digit_offsets.itemsize
+    members["channels"] = place(shared.member_channels) + channel_offsets
+    members["channel_count"] = np.diff(shared.first_channels)
+    members["digit_offsets"] = place(shared.digit_offsets) + digit_offsets
+    members["saved_cycles"] = shared.saved_cycles
+    return {
+        "channels": place(shared.channels),
+        "channel_count": len(shared.channels),
+        "bounds": place(shared.bounds),
+        "masks_per_block": shared.masks_per_block,
+        "ranking_cycles": search_cycles(shared.channels),
+    }
 
 
-def _mask_count(bits: int) -> int:
-    return (1 << bits) + 1
-
-
-def _eytzinger_tree(bounds: Array) -> Array:
-    """Node k has the children 2k and 2k + 1. The tree is filled up with infinities."""
-    levels = len(bounds).bit_length()
-    in_order = np.full(1 << levels, np.inf)
-    in_order[1 : len(bounds) + 1] = bounds
-    steps = [1 << level for level in reversed(range(levels))]
-    return np.concatenate([in_order[:1], *(in_order[step :: 2 * step] for step in steps)])
-
-
-def _shared_channels(readings: Array, trees: Sequence[Array]) -> tuple[Array, int]:
-    """Also return their count of masks. A reading is twice a staged column, plus 1 if zero is missing."""
-    levels = [len(tree).bit_length() - 1 for tree in trees]
-    digits = list(map(_digit_bits, levels))
-    first_masks = starts([sum(map(_mask_count, [*bits, bits[-1]])) for bits in digits])
-    channels = records(
-        SHARED_CHANNEL,
-        len(readings),
-        column=readings // 2,
-        missing_band=np.where(readings % 2, ZERO_BAND, -1.0),
-        first_bound=starts(list(map(len, trees)))[:-1],
-        levels=levels,
-        first_mask=first_masks[:-1],
-        digit_count=list(map(len, digits)),
-        digit_bits=[bits + [0] * (MOST_DIGITS - len(bits)) for bits in digits],
-    )
-    return channels, int(first_masks[-1])
+def _staged_record(column: StagedColumn, recodings: list[float]) -> tuple[float, ...]:
+    """Return the fields of a STAGED_COLUMN, and append its codes and keys to `recodings`."""
+    missing_value = math.nan if column.missing_value is None else column.missing_value
+    if column.recoding is None:
+        return column.input, NO_ARRAY, NO_ARRAY, 0, missing_value
+    codes = dict(column.recoding)
+    first_code = len(recodings)
+    limit = max(_ALWAYS_INDEXED_CODES, _MOST_INDEXED_GROWTH * len(codes))
+    if all(0 <= key < limit and key == int(key) for key in codes):
+        code_count = int(max(codes, default=-1)) + 1
+        recodings += [codes.get(key, math.nan) for key in range(code_count + 1)]
+        return column.input, NO_ARRAY, first_code, code_count, missing_value
+    recodings += [*codes.values(), math.nan, *codes, math.nan]
+    return column.input, first_code + len(codes) + 1, first_code, len(codes), missing_value

@@ -1,10 +1,10 @@
-"""How the ensemble kernels are called. These tables are never stored: the runtime makes them."""
+"""How the ensemble kernels are called. These tables are in no artifact: they are made from the members'."""
 
 from __future__ import annotations
 
 from treecomp.compiler.interface import COLUMN
 from treecomp.compiler.llvm.signature import Signature
-from treecomp.compiler.llvm.types import F64, I64, POINTER, PointerTo
+from treecomp.compiler.llvm.types import F64, I32, I64, POINTER, PointerTo
 from treecomp.compiler.tables import record
 
 # A shared rank is cut into digits. For each, lowest first, a block has the *digit masks* of "it is at
@@ -27,74 +27,100 @@ SHARED_CHANNEL = record(
 # right: the offset of that digit's mask, in bytes from the channel's first.
 MEMBER_CHANNEL = record(first_mask="<u4", digit_count="<u4", end_condition="<u4")
 
+FEWEST_RANKED_ROWS = 32  # In a call. Fewer mostly go to the row kernel, which takes no masks.
+ROUTED_TILE_ROWS = 1 << 18  # So many are sorted at a time, so that each member gets whole blocks.
+
+# A library's tables are constants, which can hold no addresses. So they hold offsets from these.
+LOADED_PLAN = record(
+    plan="<i8",  # The address of a PLAN.
+    data="<i8",
+    code="<i8",  # For `tree_code`. Every other offset is from `data`.
+    drivers="<i8",  # The address of an array of the drivers' addresses.
+)
+PLAN = record(
+    members="<i8",
+    member_count="<i8",
+    column_indices="<i8",  # For each member in turn, the staged columns that it reads.
+    most_columns="<i8",  # Of one member.
+    staged_columns="<i8",
+    staged_count="<i8",
+    input_count="<i8",  # The first so many staged columns are the input's. The rest are converted from those.
+    recodings="<i8",
+    width="<i8",  # Results for each row.
+    raw_width="<i8",
+    tile_rows="<i8",
+    routed_rows="<i8",  # A member stages at most so many of its own at a time.
+    # Of the shared ranks.
+    channels="<i8",
+    channel_count="<i8",
+    bounds="<i8",
+    masks_per_block="<i8",
+    ranking_cycles="<f8",  # For each row.
+)
 MEMBER = record(
-    driver="<i8",
+    driver="<i8",  # Its index among the drivers.
     tables="<i8",
     tree_code="<i8",
-    cold_code_bytes="<i8",  # How much of them to fetch before it scores a block.
+    cold_code_bytes="<i8",  # How much of that to fetch before it scores a block.
     end_iteration="<i8",
-    first_column="<i8",  # In `column_numbers`.
+    first_column="<i8",  # In `column_indices`.
     column_count="<i8",
     is_float32="<i8",  # Of its results.
-    weight="<f8",
-    # With shared ranks: the addresses of its MEMBER_CHANNELs and their offsets. With none it bins itself.
+    # With shared ranks: its MEMBER_CHANNELs and their offsets. With no channels it bins its columns itself.
     channels="<i8",
     channel_count="<i8",
     digit_offsets="<i8",
-    # In routing: its part of `order`.
-    first_row="<i8",
-    end_row="<i8",
+    saved_cycles="<f8",  # For each row.
 )
 
-# Those that return a number return 0 or OUT_OF_MEMORY.
-STAGE_COLUMNS = Signature(
-    I64,
-    columns=PointerTo(COLUMN),
-    column_count=I64,
-    row_count=I64,
-    staged=PointerTo(F64),  # The result: [column][row].
+NO_ARRAY = -1
+# How a staged column is made from the input's. The offsets are into `recodings`, which are float64, and what
+# is at each has `code_count` values and then a NaN.
+STAGED_COLUMN = record(
+    input="<i8",
+    first_key="<i8",  # Of sorted values to search for the row's. With NO_ARRAY, that is itself the index.
+    first_code="<i8",  # Of the member's own codes, by that index. With NO_ARRAY the value stays as it is.
+    code_count="<i8",
+    missing_value="<f8",  # What becomes NaN after that; NaN if nothing does.
 )
-RANK_COLUMNS = Signature(
-    channels=PointerTo(SHARED_CHANNEL),
-    channel_count=I64,
+
+RANK_COLUMN = Signature(
+    channel=PointerTo(SHARED_CHANNEL),
     bounds=PointerTo(F64),
-    staged=PointerTo(F64),
+    staged=PointerTo(F64),  # [column][row]
     row_count=I64,
     masks_per_block=I64,
     digit_masks=POINTER,  # The result: [block][mask].
 )
-# The context of the MASK_MAKER that makes a member's masks from a tile's digit masks.
-MEMBER_IN_TILE = record(member="<i8", digit_masks="<i8", masks_per_block="<i8")
-
-SCORE_MEMBERS = Signature(
-    I64,
-    members=PointerTo(MEMBER),
-    member_count=I64,
-    column_numbers=PointerTo(I64),  # For each member in turn, the staged columns that it reads.
-    most_columns=I64,  # Of one member.
-    staged=POINTER,  # float64[column][row]; or with `is_sparse`, columns of SPARSE_TYPE.
-    is_sparse=I64,  # Each member then reads just one of them.
-    digit_masks=I64,  # The address of those from RANK_COLUMNS, if any member has channels.
-    masks_per_block=I64,
-    row_count=I64,
-    width=I64,  # Results for each row.
-    out=PointerTo(F64),
-    member_stride=I64,  # From one member's results in `out` to the next one's.
-    raw=I64,
-    adds=I64,  # Whether results are weighted and added to `out`, or stored there.
+# The context of the MASK_MAKER that makes a member's masks from a tile's digit masks. It has addresses.
+MEMBER_IN_TILE = record(
+    channels="<i8", channel_count="<i8", digit_offsets="<i8", digit_masks="<i8", masks_per_block="<i8"
 )
-# Each member scores its own rows. One with many rows is listed several times.
+
+# The two loops return 0 or a status. Their caller sets the default float mode.
+_LOOP = Signature(
+    ensemble=PointerTo(LOADED_PLAN),
+    columns=PointerTo(COLUMN),  # One for each of the input's. Or of a matrix, just its first.
+    features=PointerTo(I64),  # Null, or for each of the input's columns its position in the matrix.
+    column_stride=I64,  # Of the matrix, in bytes.
+    is_sparse=I64,  # The columns are then of SPARSE_TYPE, and each member reads one.
+    row_count=I64,
+    raw=I64,
+    out=PointerTo(F64),
+)
+SCORE_TILES = Signature(
+    I64,
+    **_LOOP.parameters,
+    member_stride=I64,  # From one member's results in `out` to the next one's. With 0, `out` gets their sum.
+    weights=PointerTo(F64),  # Null, or one for each member. One of 0 skips the member.
+    divisor=F64,  # Of the sum.
+)
 SCORE_ROUTED = Signature(
     I64,
-    members=PointerTo(MEMBER),
-    member_count=I64,
-    column_numbers=PointerTo(I64),
-    most_columns=I64,
-    columns=PointerTo(COLUMN),
-    is_sparse=I64,  # The matrix then has its rows in `order` already.
-    order=PointerTo(I64),  # The rows' numbers, sorted by member.
-    most_rows=I64,  # Of one entry of `members`.
-    width=I64,
-    out=PointerTo(F64),  # [row][width]
-    raw=I64,
+    **_LOOP.parameters,
+    members=PointerTo(I32),  # Each row's, by index. A row with any other number gets NaN.
+    order=PointerTo(I64),  # The `row_count` rows to score, from SORT_ROWS. A sparse matrix has just those.
+)
+SORT_ROWS = Signature(
+    I64, members=PointerTo(I32), member_count=I64, first_row=I64, end_row=I64, order=PointerTo(I64)
 )

@@ -16,7 +16,12 @@ from typing import Any
 
 from treecomp.compiler.llvm.types import F32, F64, I8, I32, I64, U64, Element, PointerTo, Type
 
-_CTYPES: dict[Type | PointerTo | None, Any] = {None: None, I32: ctypes.c_int32, I64: ctypes.c_int64}
+_CTYPES: dict[Type | PointerTo | None, Any] = {
+    None: None,
+    I32: ctypes.c_int32,
+    I64: ctypes.c_int64,
+    F64: ctypes.c_double,
+}
 _C_NAMES: dict[Element | None, str] = {
     None: "void",
     I8: "char",

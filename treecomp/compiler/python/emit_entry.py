@@ -4,6 +4,10 @@ Given only `rows`, it scores the model's default iterations.
 
 `rows` is an array of floats, or the tuple of a CSR matrix's `data`, `indices` and `indptr`, of the class
 that INTERPRETER names. The caller has checked the iterations, and the width of a CSR matrix.
+
+An ensemble's is `entry(rows, weights, divisor)`, for the weighted sum over a float. `weights` is None or a
+contiguous array of float64, which the caller has checked. With None for the divisor, the result has each
+member's scores in a row.
 """
 
 from __future__ import annotations
@@ -13,6 +17,7 @@ from contextlib import contextmanager
 
 from llvmlite import ir
 
+from treecomp.compiler.ensemble.tables import SCORE_TILES
 from treecomp.compiler.interface import (
     COLUMN,
     CSR_MATRIX,
@@ -27,10 +32,10 @@ from treecomp.compiler.llvm.function import Function, Variable
 from treecomp.compiler.llvm.pointers import Pointer
 from treecomp.compiler.llvm.scratch import scratch
 from treecomp.compiler.llvm.signature import Signature
-from treecomp.compiler.llvm.types import F32, I64, PointerTo, Type
+from treecomp.compiler.llvm.types import F32, F64, I64, PointerTo, Type
 from treecomp.compiler.llvm.values import Value
 from treecomp.compiler.python.interpreter import Interpreter, NumpyArray, record_at, type_of
-from treecomp.compiler.python.tables import ENTRY_CONTEXT, NUMPY_ARRAY
+from treecomp.compiler.python.tables import ENTRY_CONTEXT, NUMBER_OBJECT, NUMPY_ARRAY
 from treecomp.forest import ZERO_BAND
 
 # CPython's METH_FASTCALL. `context` is an array of one ENTRY_CONTEXT. It returns an object, or 0 on an error.
@@ -51,8 +56,8 @@ def emit_python_entry(module: ir.Module, name: str) -> None:
     rows = f.arguments.arguments[0]
     with f.when(type_of(rows) == entry.python.addresses.csr_type):
         entry.score_sparse(rows)
-    entry.python.decline_if(type_of(rows) != entry.python.addresses.array_type)
-    entry.score_dense(NumpyArray(rows))
+    entry.score_dense(rows)
+    _Entry(Function(module, f"{name}_ensemble", PYTHON_ENTRY)).score_ensemble()
 
 
 class _Entry:
@@ -62,31 +67,78 @@ class _Entry:
         self._context = record_at(f.arguments.context.at(0).data, ENTRY_CONTEXT)
         self.python = Interpreter(f, self._context)
 
-    def score_dense(self, array: NumpyArray) -> None:
+    def score_dense(self, rows: Value) -> None:
         f = self.f
         context = self._context
-        column_type = self._column_type(array, FLOAT_TYPES)
-        last_axis = array.rank - 1
-        self.python.decline_if((last_axis < 0) | (last_axis > 1))
-        row_count = (last_axis == 1).select(array.shape[0], 1)
-        self.python.decline_if(array.shape[last_axis] != context.feature_count)
+        row_count, matrix = self._matrix(rows)
         has_missing_value = ~context.missing_value.is_nan()
-        is_too_much_to_copy = has_missing_value & (row_count * context.feature_count > _MOST_COPIED_CELLS)
-        self.python.decline_if((row_count > context.most_rows) | is_too_much_to_copy)
-
-        # Read while this thread has the GIL, since another may reshape the array.
-        matrix = {
-            "address": array.data,
-            "row_stride": array.strides[0],
-            "column_stride": array.strides[last_axis],
-            "column_type": column_type,
-        }
+        self.python.decline_if(has_missing_value & (row_count * context.feature_count > _MOST_COPIED_CELLS))
         with self._scoring(row_count) as (status, call), f.if_else(has_missing_value) as (copying, in_place):
             with copying:
                 callee = f"{f.name}_with_missing_value"
                 status.value = f.call(callee, _WITH_MISSING_VALUE, context=context.pointer, **call, **matrix)
             with in_place:
                 status.value = f.call(context.matrix_driver, MATRIX_DRIVER, **call, **matrix)
+
+    def score_ensemble(self) -> None:
+        f = self.f
+        context = self._context
+        python = self.python
+        rows, weights, divisor = (f.arguments.arguments[index] for index in range(3))
+        row_count, matrix = self._matrix(rows)
+        columns = f.stack(COLUMN, 1)
+        columns.at(0).store(
+            address=matrix["address"], stride=matrix["row_stride"], type=matrix["column_type"], validity=0
+        )
+        weights_address = f.variable(0)
+        with f.when(weights != python.addresses.none):
+            weights_address.value = NumpyArray(weights).data
+        sums = divisor != python.addresses.none
+        divisor_value = f.variable(f.constant(1, F64))
+        with f.when(sums):
+            divisor_value.value = record_at(divisor, NUMBER_OBJECT).value.view(F64)
+        member_stride = row_count * context.result_width
+        result = python.new_array(
+            sums.select(context.result_rank, 2),
+            sums.select(row_count, context.member_count),
+            sums.select(context.result_width, member_stride),
+            context.result_type,
+        )
+        with self._returning(result, row_count) as status:
+            status.value = f.call(
+                context.matrix_driver,
+                SCORE_TILES,
+                ensemble=Pointer.from_address(context.tables),
+                columns=columns,
+                features=Pointer.from_address(context.features),
+                column_stride=matrix["column_stride"],
+                is_sparse=0,
+                row_count=row_count,
+                raw=context.raw,
+                out=Pointer.from_address(NumpyArray(result).data),
+                member_stride=(~sums).select(member_stride, 0),
+                weights=Pointer.from_address(weights_address.value),
+                divisor=divisor_value.value,
+            )
+
+    def _matrix(self, rows: Value) -> tuple[Value, dict[str, Value]]:
+        """Return an array's count of rows, and where they are. Decline anything else."""
+        python = self.python
+        python.decline_if(type_of(rows) != python.addresses.array_type)
+        array = NumpyArray(rows)
+        column_type = self._column_type(array, FLOAT_TYPES)
+        last_axis = array.rank - 1
+        python.decline_if((last_axis < 0) | (last_axis > 1))
+        row_count = (last_axis == 1).select(array.shape[0], 1)
+        python.decline_if(array.shape[last_axis] != self._context.feature_count)
+        python.decline_if(row_count > self._context.most_rows)
+        # Read while this thread has the GIL, since another may reshape the array.
+        return row_count, {
+            "address": array.data,
+            "row_stride": array.strides[0],
+            "column_stride": array.strides[last_axis],
+            "column_type": column_type,
+        }
 
     def score_sparse(self, arrays: Value) -> None:
         f = self.f
@@ -139,13 +191,21 @@ class _Entry:
             "out": Pointer.from_address(NumpyArray(result).data),
             "raw": context.raw,
         }
+        with self._returning(result, row_count) as status:
+            yield status, call
+
+    @contextmanager
+    def _returning(self, result: Value, row_count: Value) -> Iterator[Variable]:
+        """Yield the status for the body to set, which may run without the GIL. Then return the result."""
+        f = self.f
+        python = self.python
         # Giving up the GIL for a microsecond can mean waiting milliseconds to get it back.
-        releases_gil = row_count > context.most_rows_with_gil
+        releases_gil = row_count > self._context.most_rows_with_gil
         thread_state = f.variable(0)
         with f.when(releases_gil):
             thread_state.value = python.call("PyEval_SaveThread")
         status = f.variable(0)
-        yield status, call
+        yield status
         with f.when(releases_gil):
             python.call("PyEval_RestoreThread", thread_state.value)
         python.return_unless(status.value != 0, result)

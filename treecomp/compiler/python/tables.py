@@ -66,6 +66,9 @@ ENTRY_CONTEXT = record(
     feature_count="<i8",
     missing_value="<f4",  # NaN if there is none.
     declines_tiny_values="<i8",  # In a CSR matrix.
+    # An ensemble has SCORE_TILES for its `matrix_driver`, and a LOADED_PLAN for its `tables`.
+    member_count="<i8",
+    features="<i8",
     # The size of a small call.
     most_rows="<i8",
     most_sparse_rows="<i8",

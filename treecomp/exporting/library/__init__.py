@@ -5,7 +5,7 @@ It is linked from one object for each target, and one that has all the exported 
     NAME_code, NAME_feature_name, ...     emit_description.py, on the tables of plan_names.py
     NAME_predict, NAME_predict_mean, ...  emit_entries.py: check the arguments, and call the best target's
         x86-64-v4   kernels, tables and tree code, behind hidden functions
-        x86-64-v3   the same; for an ensemble, emit_tiles.py and emit_routed.py on those of plan_members.py
+        x86-64-v3   the same; for an ensemble, emit_ensemble.py calls the loops of compiler/ensemble
 
 Every table is a constant that holds offsets, not addresses. So loading runs no code, there is nothing to set
 up or to free, and processes share the pages.

@@ -16,6 +16,7 @@ from typing import NamedTuple
 
 from treecomp.artifact.stored_model import StoredModel
 from treecomp.calls.description import all_feature_names
+from treecomp.compiler.ensemble.plan import Recoding, StagedColumn
 from treecomp.errors import InputError, UnsupportedModelError, listed
 from treecomp.exporting.module import refuse_hashed_labels
 from treecomp.forest import Label, Schema
@@ -23,24 +24,16 @@ from treecomp.inputs.labels.owners import known_labels, usual_labels
 from treecomp.inputs.labels.rule import LabelError, Labels, Number, codebook_of, number_spelt_by
 from treecomp.inputs.names import match_columns, stored_name
 
-Recoding = tuple[tuple[float, int], ...]  # Values of the row in order, each with the member's code.
 
-
-class Column(NamedTuple):
+class RowColumn(NamedTuple):
     name: str
     labels: Labels | None  # None if the row holds its numbers.
 
 
-class Reading(NamedTuple):
-    column: int
-    recoding: Recoding | None = None
-    missing_value: float | None = None
-
-
 @dataclass(frozen=True, slots=True)
 class RowLayout:
-    columns: list[Column]
-    readings: list[list[Reading]]  # For each member, by its own features.
+    columns: list[RowColumn]
+    readings: list[list[StagedColumn]]  # For each member, by its own features.
 
 
 class _Member(NamedTuple):
@@ -62,12 +55,12 @@ def lay_out_row(models: Mapping[str, StoredModel], category_columns: Sequence[st
     recodings: dict[tuple[int, Labels], Recoding | None] = {}
     for position, name in enumerate(names):
         labels, by_list = _merge_labels(name, position, members)
-        columns.append(Column(name, labels))
+        columns.append(RowColumn(name, labels))
         recodings |= {(position, own_labels): recoding for own_labels, recoding in by_list.items()}
 
-    def reading(member: _Member, position: int) -> Reading:
+    def reading(member: _Member, position: int) -> StagedColumn:
         recoding = recodings[position, member.labels[position]] if position in member.labels else None
-        return Reading(position, recoding, member.schema.missing_value)
+        return StagedColumn(position, recoding, member.schema.missing_value)
 
     return RowLayout(columns, [[reading(member, each) for each in member.positions] for member in members])
 

@@ -6,23 +6,18 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 
-from treecomp.compiler.kernels import all_kernels, model_kernels
 from treecomp.compiler.llvm.attachments import Attachment, to_object_with
-from treecomp.compiler.llvm.module import Emitter, render
+from treecomp.compiler.llvm.module import render
 from treecomp.errors import UnsupportedModelError
 from treecomp.exporting.library.contents import Library
 from treecomp.exporting.library.emit_description import emit_description
+from treecomp.exporting.library.emit_ensemble import EnsembleEmitter
 from treecomp.exporting.library.emit_entries import emit_entries
-from treecomp.exporting.library.emit_members import emit_convert
-from treecomp.exporting.library.emit_routed import emit_routed_predictor
-from treecomp.exporting.library.emit_tiles import emit_tile_predictors
-from treecomp.exporting.library.plan_members import plan_ensemble
 from treecomp.exporting.module import object_file_name
 from treecomp.exporting.standalone import render_with_kernels, standalone_object
 from treecomp.targets import Target
 
 MOST_BYTES = 2_000_000_000  # Code reaches its tables by signed 32-bit offsets.
-_ENSEMBLE_STAGES = "shared_ranks", "shared_masks", "ensemble"
 
 
 def object_names(library: Library) -> list[str]:
@@ -58,19 +53,9 @@ def _model_object(library: Library, target: Target) -> bytearray:
 
 
 def _ensemble_object(library: Library, target: Target) -> bytearray:
-    """However many members share a kernel, it is there once."""
-    plan = plan_ensemble(library, target)
-    prefix = library.prefix(target)
-    stages = all_kernels(plan.configs[0])
-    kernels = {kernel.name: kernel for config in plan.configs for kernel in model_kernels(config).values()}
-    kernels |= {stages[stage].name: stages[stage] for stage in _ENSEMBLE_STAGES}
-    names = {stage: stages[stage].name for stage in _ENSEMBLE_STAGES}
-    entries: list[Emitter] = [
-        partial(emit_convert, plan=plan),
-        partial(emit_tile_predictors, prefix=prefix, plan=plan, kernels=names),
-        partial(emit_routed_predictor, prefix=prefix, plan=plan),
-        plan.data.emit,
-        plan.code.emit,
-    ]
-    text = render_with_kernels(prefix, kernels.values(), entries, target, hidden=True)
-    return to_object_with(text, target, [plan.data, plan.code])
+    ensemble = EnsembleEmitter(library, target)
+    entries = [ensemble.emit, ensemble.data.emit, ensemble.code.emit]
+    text = render_with_kernels(
+        library.prefix(target), ensemble.kernels.values(), entries, target, hidden=True
+    )
+    return to_object_with(text, target, [ensemble.data, ensemble.code])

@@ -1,4 +1,4 @@
-"""The records in a library's tables, and the functions that its objects have among themselves."""
+"""The tables by which a library finds labels and members' names."""
 
 from __future__ import annotations
 
@@ -21,15 +21,3 @@ class KeyKind(IntEnum):
 
 # A numeral's *normal form* has a sign, its significant digits, and an exponent: 4200 is "+42e+00002".
 EXPONENT_DIGITS = 5
-
-NO_ARRAY = -1
-# How a member reads a feature of the row. The offsets are into one array of float64, and what is at each has
-# `code_count` values and then a NaN.
-READING = record(
-    feature="<i8",
-    source="<i8",  # The staged column that has this feature unchanged.
-    first_key="<i8",  # Of sorted values to search for the row's. With NO_ARRAY, that is itself the index.
-    first_code="<i8",  # Of the member's own codes, by that index. With NO_ARRAY the value stays as it is.
-    code_count="<i8",
-    missing_value="<f8",  # What becomes NaN after that; NaN if nothing does.
-)

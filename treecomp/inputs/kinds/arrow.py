@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-from abc import abstractmethod
 from bisect import bisect_right
 from collections.abc import Iterator
 from itertools import accumulate
@@ -16,7 +15,8 @@ from treecomp.errors import InputError
 from treecomp.inputs.columns import Column, advanced
 from treecomp.inputs.content import Content, Kind, content_of
 from treecomp.inputs.frame import FrameRows
-from treecomp.inputs.labels.coder import MISSING_INDEX, Dictionary, column_encoding, recode_numbers
+from treecomp.inputs.labels.distinct import MISSING_INDEX, Dictionary, Factorized, factorize_numbers, joined
+from treecomp.inputs.labels.open_codebooks import own_encoding
 from treecomp.inputs.labels.rule import Encoding
 from treecomp.inputs.request import Reading, Values
 from treecomp.inputs.rows import COLUMN_TYPES, Location
@@ -110,10 +110,8 @@ def arrow_content(arrow_type: pa.DataType) -> Content:
 
 
 def arrow_column(name: str, array: pa.ChunkedArray) -> Column:
-    content = arrow_content(array.type)
-    if content is Kind.CATEGORY:
-        return _DictionaryColumn(name, array)
-    return _TextColumn(name, array) if content is Kind.TEXT else _NumberColumn(name, array)
+    has_labels = arrow_content(array.type) in (Kind.CATEGORY, Kind.TEXT)
+    return _LabelColumn(name, array) if has_labels else _NumberColumn(name, array)
 
 
 def arrow_scalars(array: pa.Array) -> list[Any]:
@@ -137,7 +135,7 @@ def _bits(array: pa.Array, buffer: int) -> Values:
     return np.unpackbits(packed, count=skipped_bits + len(array), bitorder="little")[skipped_bits:].view(bool)
 
 
-def dictionary_indices(array: pa.DictionaryArray) -> Values:
+def _dictionary_indices(array: pa.DictionaryArray) -> Values:
     """Return them with MISSING_INDEX for a null, which `to_numpy` can turn into a real category."""
     stored = array.indices
     indices = _stored_numbers(stored).astype(np.intp)
@@ -150,15 +148,9 @@ class _ChunkedColumn(Column):
     """A column in several arrays, or chunks. A part is the slice of one chunk that a range of rows covers."""
 
     def __init__(self, name: str, array: pa.ChunkedArray) -> None:
-        self._name = name
+        self.name = name
         self._chunks = [chunk for chunk in array.chunks if len(chunk)]
         self._chunk_starts = list(accumulate(map(len, self._chunks), initial=0))
-
-    def read(self, start: int, stop: int, reading: Reading) -> Values:
-        parts = [
-            self._read_part(chunk_index, part, reading) for chunk_index, part in self._parts(start, stop)
-        ]
-        return parts[0] if len(parts) == 1 else np.concatenate(parts or [np.empty(0)])
 
     def _parts(self, start: int, stop: int) -> Iterator[tuple[int, pa.Array]]:
         chunk_index = bisect_right(self._chunk_starts, start) - 1
@@ -168,9 +160,12 @@ class _ChunkedColumn(Column):
             start += len(part)
             chunk_index += 1
 
-    @abstractmethod
-    def _read_part(self, chunk_index: int, part: pa.Array, reading: Reading) -> Values:
-        """Read a slice of the chunk at that index."""
+    def labels(self, start: int, stop: int) -> Factorized:
+        return joined([self._labels_of(chunk_index, part) for chunk_index, part in self._parts(start, stop)])
+
+    def _labels_of(self, chunk_index: int, part: pa.Array) -> Factorized:
+        """Return the labels in a slice of the chunk at that index."""
+        return factorize_arrow(part)
 
 
 class _NumberColumn(_ChunkedColumn):
@@ -192,47 +187,74 @@ class _NumberColumn(_ChunkedColumn):
             return None
         return advanced(self._chunk_locations[chunk_index], start - self._chunk_starts[chunk_index])
 
-    def _read_part(self, chunk_index: int, part: pa.Array, reading: Reading) -> Values:
-        if pa.types.is_null(part.type):
-            part = part.cast(pa.float32())
-        if pa.types.is_decimal(part.type):
-            if reading.encoding is not None:  # Long identifiers stay exact.
-                return _recode_plain(self._name, part, reading)
-            part = part.cast(pa.string()).cast(pa.float64())  # Arrow's own cast is not correctly rounded.
-        stored = _bits(part, _DATA_BUFFER) if pa.types.is_boolean(part.type) else _stored_numbers(part)
-        is_present = _bits(part, _VALIDITY_BUFFER) if part.null_count else None
-        if reading.encoding is not None:
-            return recode_numbers(self._name, stored, is_present, reading)
-        values = reading.convert(stored)
-        return values if is_present is None else np.where(is_present, values, np.nan)
+    def numbers(self, start: int, stop: int, reading: Reading) -> Values:
+        parts = []
+        for _, part in self._parts(start, stop):
+            stored, is_present = _stored_values(part)
+            values = reading.convert(stored)
+            parts.append(values if is_present is None else np.where(is_present, values, np.nan))
+        return parts[0] if len(parts) == 1 else np.concatenate(parts or [np.empty(0)])
+
+    def _labels_of(self, chunk_index: int, part: pa.Array) -> Factorized:
+        if pa.types.is_decimal(part.type):  # Long identifiers stay exact.
+            return factorize_arrow(part)
+        return factorize_numbers(*_stored_values(part))
 
 
-class _DictionaryColumn(_ChunkedColumn):
+def _stored_values(array: pa.Array) -> tuple[Values, Values | None]:
+    """Return numbers or booleans, with junk at the nulls, and whether each is present if some are not."""
+    if pa.types.is_null(array.type):
+        array = array.cast(pa.float32())
+    if pa.types.is_decimal(array.type):
+        array = array.cast(pa.string()).cast(pa.float64())  # Arrow's own cast is not correctly rounded.
+    stored = _bits(array, _DATA_BUFFER) if pa.types.is_boolean(array.type) else _stored_numbers(array)
+    return stored, _bits(array, _VALIDITY_BUFFER) if array.null_count else None
+
+
+class _LabelColumn(_ChunkedColumn):
+    """Text, or values in dictionaries."""
+
     def __init__(self, name: str, array: pa.ChunkedArray) -> None:
         super().__init__(name, array)
         self._dictionaries: list[Dictionary] = []
-        for chunk_index, chunk in enumerate(self._chunks):
+        for chunk_index, chunk in enumerate(self._chunks if pa.types.is_dictionary(array.type) else ()):
             # Chunks with equal dictionaries share one, so that its labels are looked up once.
             if chunk_index > 0 and chunk.dictionary.equals(self._chunks[chunk_index - 1].dictionary):
+                self._dictionaries[-1].row_count += len(chunk)
                 self._dictionaries.append(self._dictionaries[-1])
             else:
-                self._dictionaries.append(Dictionary(name, arrow_scalars(chunk.dictionary)))
+                self._dictionaries.append(_dictionary(chunk))
 
     @cached_property
-    def _default_encoding(self) -> Encoding:
-        return column_encoding(list(dict.fromkeys(self._dictionaries)))
+    def _own_encoding(self) -> Encoding:
+        return own_encoding(dict.fromkeys(self._dictionaries))
 
-    def _read_part(self, chunk_index: int, part: pa.Array, reading: Reading) -> Values:
-        reading = reading._replace(encoding=reading.encoding or self._default_encoding)
-        return self._dictionaries[chunk_index].recode(dictionary_indices(part), reading)
+    def numbers(self, start: int, stop: int, reading: Reading) -> Values:
+        """Return the column's own codes, for a model that stores no labels."""
+        return self.read(start, stop, reading._replace(encoding=self._own_encoding))
+
+    def _labels_of(self, chunk_index: int, part: pa.Array) -> Factorized:
+        if not self._dictionaries:
+            return factorize_arrow(part)
+        return Factorized(_dictionary_indices(part), self._dictionaries[chunk_index])
 
 
-class _TextColumn(_ChunkedColumn):
-    def _read_part(self, chunk_index: int, part: pa.Array, reading: Reading) -> Values:
-        return _recode_plain(self._name, part, reading)
+def factorize_arrow(array: pa.Array) -> Factorized:
+    """Split an array of any type that can be labels, whether or not it has a dictionary."""
+    if pa.types.is_dictionary(array.type):
+        return Factorized(_dictionary_indices(array), _dictionary(array))
+    encoded = (array.cast(pa.string()) if pa.types.is_null(array.type) else array).dictionary_encode()
+    return Factorized(_dictionary_indices(encoded), Dictionary.of(arrow_scalars(encoded.dictionary)))
 
 
-def _recode_plain(name: str, array: pa.Array, reading: Reading) -> Values:
-    """Recode labels that are not held as a dictionary yet."""
-    encoded = array.dictionary_encode()
-    return Dictionary(name, encoded.dictionary.to_pylist()).recode(dictionary_indices(encoded), reading)
+def _dictionary(array: pa.DictionaryArray) -> Dictionary:
+    values = array.dictionary
+
+    def values_at(indices: Values) -> list[Any]:
+        if len(indices) == len(values):
+            return arrow_scalars(values)
+        if values.type == pa.string_view():  # Arrow has no `take` for them.
+            return [values[index].as_py() for index in indices.tolist()]
+        return arrow_scalars(values.take(indices))
+
+    return Dictionary(len(values), values_at, len(array))

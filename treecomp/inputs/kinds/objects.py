@@ -12,8 +12,7 @@ import numpy as np
 from treecomp.errors import InputError
 from treecomp.inputs.columns import ArrayColumn, Column
 from treecomp.inputs.content import OBJECT_KINDS, Content, Kind, content_of
-from treecomp.inputs.labels.coder import Dictionary
-from treecomp.inputs.labels.distinct import factorize
+from treecomp.inputs.labels.distinct import Dictionary, Factorized, factorize
 from treecomp.inputs.labels.rule import EXACT_INTEGERS, is_missing, pandas_missing_value
 from treecomp.inputs.request import Reading, Values
 
@@ -61,20 +60,19 @@ class ObjectColumn(Column):
     """Numbers or labels in a list, or in an array of text or of Python objects."""
 
     def __init__(self, name: str, values: Any) -> None:
-        self._name = name
+        self.name = name
         self._values = values
 
-    def read(self, start: int, stop: int, reading: Reading) -> Values:
+    def numbers(self, start: int, stop: int, reading: Reading) -> Values:
         values = self._values[start:stop]
-        if reading.encoding is None:
-            return reading.of_codes().convert(self._as_numbers(values, rounds_integers=reading.to_float32))
+        return reading.of_codes().convert(self._as_numbers(values, rounds_integers=reading.to_float32))
+
+    def labels(self, start: int, stop: int) -> Factorized:
         try:
-            indices, distinct = self._factorize(values)
+            indices, distinct = self._factorize(self._values[start:stop])
         except TypeError as error:
-            raise InputError(
-                f"Column {self._name!r} holds objects that cannot be labels: {error}."
-            ) from error
-        return Dictionary(self._name, distinct, holds_objects=True).recode(indices, reading)
+            raise InputError(f"Column {self.name!r} holds objects that cannot be labels: {error}.") from error
+        return Factorized(indices, Dictionary.of(distinct, holds_objects=True))
 
     def _as_numbers(self, values: Any, *, rounds_integers: bool) -> Values:
         try:
@@ -83,7 +81,7 @@ class ObjectColumn(Column):
             except TypeError:  # NumPy cannot convert pandas.NA.
                 numbers = np.array([None if is_missing(value) else value for value in values], np.float64)
         except (OverflowError, ValueError) as error:
-            raise InputError(f"Column {self._name!r} holds a number that no float can: {error}.") from None
+            raise InputError(f"Column {self.name!r} holds a number that no float can: {error}.") from None
         if rounds_integers:
             for index in np.flatnonzero(np.abs(numbers) >= EXACT_INTEGERS).tolist():
                 numbers[index] = as_float(values[index], rounds_integers=True)

@@ -11,8 +11,13 @@ from treecomp.inputs.columns import ArrayColumn, CategoryColumn, Column
 from treecomp.inputs.content import OBJECT_KINDS, Content, Kind, content_of
 from treecomp.inputs.frame import FrameRows
 from treecomp.inputs.kinds.objects import ObjectColumn, content_of_array
-from treecomp.inputs.labels.coder import Dictionary, scalars
-from treecomp.inputs.labels.distinct import has_booleans_among_numbers
+from treecomp.inputs.labels.distinct import (
+    Dictionary,
+    Factorized,
+    factorize_numbers,
+    has_booleans_among_numbers,
+    scalars,
+)
 from treecomp.inputs.request import Reading, Values
 
 NULLABLE_ARRAYS = (pd.arrays.IntegerArray, pd.arrays.FloatingArray, pd.arrays.BooleanArray)
@@ -79,7 +84,7 @@ def _content(array: Any) -> Content:
 
 def _column(name: str, array: Any) -> Column:
     if isinstance(array.dtype, pd.CategoricalDtype):
-        return CategoryColumn(array.codes, Dictionary(name, pandas_scalars(array.categories)))
+        return CategoryColumn(name, array.codes, _dictionary(array.categories, len(array)))
     if isinstance(array, pd.arrays.ArrowExtensionArray):
         from treecomp.inputs.kinds.arrow import arrow_column
 
@@ -93,15 +98,25 @@ def _column(name: str, array: Any) -> Column:
     return ArrayColumn(name, np.asarray(array))
 
 
+def _dictionary(categories: pd.Index, row_count: int) -> Dictionary:
+    def values_at(indices: Values) -> list[Any]:
+        return pandas_scalars(categories if len(indices) == len(categories) else categories.take(indices))
+
+    return Dictionary(len(categories), values_at, row_count)
+
+
 class _SparseColumn(Column):
     """Both trainers make these dense, so an absent entry is the column's fill value."""
 
     def __init__(self, name: str, array: pd.arrays.SparseArray) -> None:
-        self._name = name
+        self.name = name
         self._array = array
 
-    def read(self, start: int, stop: int, reading: Reading) -> Values:
-        return ArrayColumn(self._name, np.asarray(self._array[start:stop])).read(0, stop - start, reading)
+    def numbers(self, start: int, stop: int, reading: Reading) -> Values:
+        return reading.convert(np.asarray(self._array[start:stop]))
+
+    def labels(self, start: int, stop: int) -> Factorized:
+        return factorize_numbers(np.asarray(self._array[start:stop]))
 
 
 class _PandasObjectColumn(ObjectColumn):

@@ -15,10 +15,10 @@ import numpy as np
 from treecomp.compiler.interface import CSR_MATRIX, SPARSE_TYPE
 from treecomp.compiler.tables import records
 from treecomp.forest import ZERO_BAND, Precision, Schema
+from treecomp.inputs.columns import ArrayColumn
 from treecomp.inputs.content import Kind, rounds_twice
 from treecomp.inputs.frame import requests_of
 from treecomp.inputs.kinds.array_labels import column_name, match_array, reads_categories
-from treecomp.inputs.labels.coder import recode_numbers
 from treecomp.inputs.labels.rule import Unseen
 from treecomp.inputs.request import Reading, Request, RequestGroup, Values, group_by_reading
 from treecomp.inputs.rows import (
@@ -142,10 +142,7 @@ def adds_repeated_entries(schema: Schema, matrix: Any) -> bool:
 def _recoded(columns: Values, group: RequestGroup) -> Values:
     names = map(column_name, group.columns.tolist())
     return np.stack(
-        [
-            recode_numbers(name, labels, None, group.reading)
-            for name, labels in zip(names, columns, strict=True)
-        ]
+        [each.read(0, columns.shape[1], group.reading) for each in map(ArrayColumn, names, columns)]
     )
 
 

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import functools
-import itertools
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from numbers import Integral
 from typing import Any
 
 import numpy as np
 
+from treecomp.forest import Array
 from treecomp.inputs.labels.city_hash import city_hash, city_hashes
+from treecomp.inputs.labels.distinct import Dictionary
 from treecomp.inputs.labels.rule import (
     Cell,
     Codebook,
@@ -18,10 +19,10 @@ from treecomp.inputs.labels.rule import (
     LabelError,
     Labels,
     Unseen,
+    is_missing,
     is_number,
     parse_numeral,
 )
-from treecomp.inputs.request import Values
 
 MISSING_CODE = -1  # As in pandas.
 
@@ -43,18 +44,25 @@ class _Hashes(Codebook):
         except UnicodeError:
             raise LabelError(f"{value!r:.60}, which is not valid Unicode. Correct it.") from None
 
-    def find_all(self, values: Sequence[Any]) -> Values | None:
+    def find_all(self, values: Sequence[Any]) -> Array | None:
         if len(values) < _FEWEST_HASHED_TOGETHER:
             return None
         try:
-            are_plain = set(map(type, values)) <= {str, int}
+            are_plain = type(values[0]) in (str, int)
             texts = list(map(str.encode, map(str, values)) if are_plain else map(_label_bytes, values))
         except (LabelError, UnicodeError):
             return None
         return city_hashes(texts).astype(np.uint32)
 
 
-class _OwnValues(Codebook):
+class _Irregular(Codebook):
+    """It has a `find` of its own, which every value must go through."""
+
+    def find_all(self, values: Sequence[Any]) -> None:
+        return None
+
+
+class _OwnValues(_Irregular):
     """For a category column that the model takes as the numbers that its labels are."""
 
     has_text = False
@@ -68,7 +76,7 @@ class _OwnValues(Codebook):
         return float(number)  # type: ignore[arg-type]
 
 
-class _Codes(Codebook):
+class _Codes(_Irregular):
     """For a column that holds a model's codes. A number that is none of them is an unseen label."""
 
     takes_numbers = True
@@ -88,25 +96,17 @@ def checked_codes(labels: Labels, missing_value: float | None, unseen: Unseen) -
     return Encoding(_Codes(labels, missing_value), unseen)
 
 
-class GrowingCodebook(Codebook):
-    """It finds any value, and gives a new one a new number. 1, 1.0 and True are not always one label."""
+class _ExactValues(_Irregular):
+    """For a column's own values, which may be of any type."""
 
-    MISSING = 0  # No value gets this number.
-    takes_numbers = True
+    def find(self, value: Any) -> int | None:
+        return self._code_by_label.get(value)
 
-    def __init__(self) -> None:
-        super().__init__(())
-        self.values: dict[int, Any] = {self.MISSING: None}
-        self._numbers: dict[tuple[type, Any], int] = {}
-        self._unused_numbers = itertools.count(self.MISSING + 1)
 
-    def find(self, value: Any) -> int:
-        key = type(value), value
-        if key not in self._numbers:
-            number = next(self._unused_numbers)
-            self.values[number] = value
-            self._numbers[key] = number
-        return self._numbers[key]
+def own_encoding(dictionaries: Iterable[Dictionary]) -> Encoding:
+    """Return the codes that a category column gives its values, for a model that stores no labels."""
+    values = (value for each in dictionaries for value in each.values() if not is_missing(value))
+    return Encoding(_ExactValues(tuple(dict.fromkeys(values))), "missing")
 
 
 HASHES = _Hashes(())

@@ -13,10 +13,11 @@ import math
 import re
 import sys
 import unicodedata
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 from functools import lru_cache
+from itertools import repeat
 from numbers import Integral, Real
 from typing import Any, Literal, NamedTuple
 
@@ -30,6 +31,7 @@ Number = int | float
 Unseen = Literal["missing", "error"] | None  # None does as the trainer does.
 
 EXACT_INTEGERS = 2.0**53  # A float64 holds all up to this size.
+REFUSED = -(2.0**127) * 1.3125  # Among codes, it stands for an error.
 
 _LARGEST_INTEGER = 2**64
 _NUMERAL = re.compile(r"\s*[-+]?(\d{1,100}\.?\d*|\.\d+)([eE][-+]?\d{1,3})?\s*", re.ASCII)
@@ -107,8 +109,20 @@ class Codebook:
         return self._find_number(value) if is_number(value) else None
 
     def find_all(self, values: Sequence[Any]) -> Array | None:
-        """Return their codes, if that is quicker than `find` and none calls for an error."""
-        return None
+        """Return the codes of values of one type, with NaN for the unseen. None if each needs `find`.
+
+        This serves where only an exact match can find a label.
+        """
+        value_type = type(values[0])
+        if value_type is str and not self.code_by_number:
+            known: Mapping[Any, int] = self._code_by_label
+        elif value_type is int or (value_type is float and all(map(float.is_integer, values))):
+            if self.has_text or self._rounded_in_float64 or self._code_by_long_float:
+                return None
+            known = self.code_by_number
+        else:
+            return None
+        return np.fromiter(map(known.get, values, repeat(math.nan)), np.float64, len(values))
 
     def is_code(self, value: Any) -> bool:
         return is_number(value) and 0 <= value < len(self.labels) and value == int(value)
@@ -265,6 +279,15 @@ class Encoding:
             return Finding(math.nan)
         unseen_code = len(self.codebook.labels) if self.has_null_category else math.nan
         return Finding(unseen_code, error=self._unseen_error(value))
+
+    def find_all(self, values: Sequence[Any]) -> Array | None:
+        """Return the codes of values of one type, with REFUSED for errors. None if each needs `find`."""
+        # For a doubtful owner, one unseen label does not stand for all.
+        codes = None if self.owner_is_doubtful else self.codebook.find_all(values)
+        if codes is not None and (is_unseen := np.isnan(codes)).any():
+            code, error = self.find(values[int(is_unseen.argmax())])
+            codes[is_unseen] = REFUSED if error else code
+        return codes
 
     def label_of(self, value: Any) -> Any:
         """Return the value as the trainer takes it, which for a `Cell` is the label that it finds."""

@@ -19,55 +19,73 @@ from treecomp.forest import Array
 from treecomp.inputs.columns import Column
 from treecomp.inputs.content import Content
 from treecomp.inputs.kinds.dicts import is_column, is_list_of_dicts, open_sequence
+from treecomp.inputs.labels.coder import ColumnCoder, KnownCodes
 from treecomp.inputs.labels.rule import Codebook, Encoding, Finding, LabelError, is_missing
-from treecomp.inputs.request import Reading
 from treecomp.inputs.rows import Matching
 from treecomp.process.libraries import is_sparse
 
 UNKNOWN = -1
-
-_MOST_OTHER_KEYS = 1 << 14  # That are remembered, besides the names.
-_LONGEST_OTHER_KEY = 256
 
 
 class _NameCodebook(Codebook):
     takes_numbers = True  # A number is never a member's position.
 
 
-class MemberKeys(dict[Any, int]):
-    """The member's number for any key, or UNKNOWN. A row that gets NaN has the number after the last."""
+@dataclass(frozen=True, kw_only=True)
+class KeyEncoding(Encoding):
+    """A key's code is its member's index. That of a row that gets NaN is the index after the last."""
+
+    # What an unknown key gets. With UNKNOWN it is refused, and with None it gets UNKNOWN.
+    default_index: int | None = None
+
+    def find(self, value: Any) -> Finding:
+        try:
+            index = None if is_missing(value) else self.codebook.find(value)
+        except LabelError as error:
+            return Finding(math.nan, str(error))
+        return self.unknown(value) if index is None else Finding(index)
+
+    def unknown(self, key: Any) -> Finding:
+        """Return what a key comes to that names no member."""
+        if self.default_index != UNKNOWN:
+            return Finding(UNKNOWN if self.default_index is None else self.default_index)
+        shown = key.item() if isinstance(key, np.generic) else key
+        return Finding(
+            UNKNOWN,
+            f"{shown!r:.60}, and no member is so named. Use one of {listed(self.codebook.labels)}, "
+            "or set default to the member for unknown keys, or to NaN.",
+        )
+
+
+class MemberKeys(KnownCodes):
+    """The member's index for any key, or UNKNOWN."""
 
     def __init__(self, names: Sequence[Name]) -> None:
         self.names = names
-        self.codebook = _NameCodebook(tuple(names))
+        super().__init__(KeyEncoding(_NameCodebook(tuple(names))), (int, str))
 
-    def __missing__(self, key: Any) -> int:
+    def index_of(self, key: Any) -> int:
         try:
-            found = None if is_missing(key) else self.codebook.find(key)
+            index: int = self[key]
         except LabelError as error:
             raise InputError(f"The keys hold {error}") from None
-        number = UNKNOWN if found is None else found
-        if type(key) is int or (type(key) is str and len(key) <= _LONGEST_OTHER_KEY):
-            if len(self) >= len(self.names) + _MOST_OTHER_KEYS:
-                self.clear()
-            self[key] = number
-        return number
+        return index
 
     def default_number(self, default: Any) -> int:
-        """What the option `default` gives a row with an unknown key; UNKNOWN if that is an error."""
+        """Return what the option `default` gives a row with an unknown key; UNKNOWN if that is an error."""
         if default is None:
             return UNKNOWN
         if isinstance(default, float | np.floating) and math.isnan(default):
             return len(self.names)
-        number = self[default] if isinstance(default, str | int | np.integer) else UNKNOWN
-        if number == UNKNOWN:
+        index = self.index_of(default) if isinstance(default, str | int | np.integer) else UNKNOWN
+        if index == UNKNOWN:
             raise UnknownMemberError(
                 f"default={default!r:.60} is not a member's name. Use NaN, or one of {listed(self.names)}."
             )
-        return number
+        return index
 
-    def numbers(self, keys: Any, row_count: int, default_number: int) -> Array:
-        """For each row, its member's number. `keys` is any kind of sequence."""
+    def numbers(self, keys: Any, row_count: int, default_index: int) -> Array:
+        """Return the index of each row's member. `keys` is any kind of sequence."""
         if isinstance(keys, np.ndarray) and keys.dtype == object and keys.ndim == 1:
             keys = keys.tolist()
         shape = getattr(keys, "shape", (len(keys),)) if is_column(keys) else ()
@@ -77,54 +95,33 @@ class MemberKeys(dict[Any, int]):
                 "Give one key a row, or the name of their column."
             )
         if not isinstance(keys, list | tuple):
-            return self.numbers_in("keys", *open_sequence("keys", keys), row_count, default_number)
+            return self.numbers_in("keys", *open_sequence("keys", keys), row_count, default_index)
         try:
-            numbers = np.fromiter(map(self.__getitem__, keys), np.int32, row_count)
+            indices = np.fromiter(map(self.__getitem__, keys), np.int32, row_count)
         except TypeError as error:
             raise InputError(f"The keys must be text or whole numbers: {error}.") from None
-        is_unknown = numbers == UNKNOWN
+        except LabelError as error:
+            raise InputError(f"The keys hold {error}") from None
+        is_unknown = indices == UNKNOWN
         if is_unknown.any():
-            if default_number == UNKNOWN:
-                raise UnknownMemberError(f"The keys hold {self.unknown(keys[is_unknown.argmax()])}")
-            numbers[is_unknown] = default_number
-        return numbers
+            if error_text := self._with_default(default_index).unknown(keys[is_unknown.argmax()]).error:
+                raise UnknownMemberError(f"The keys hold {error_text}")
+            indices[is_unknown] = default_index
+        return indices
 
     def numbers_in(
-        self, name: str, content: Content, column: Column, row_count: int, default_number: int
+        self, name: str, content: Content, column: Column, row_count: int, default_index: int
     ) -> Array:
-        """The same for an opened column of that name."""
+        """Do the same for an opened column of that name."""
         if isinstance(content, str):
             raise InputError(
                 f"Column {name!r} holds {content}, which are no keys. Use text or whole numbers."
             )
-        encoding = _KeyEncoding(self.codebook, keys=self, default_number=default_number)
-        return column.read(0, row_count, Reading(encoding=encoding)).astype(np.int32)
+        coder = ColumnCoder([self._with_default(default_index)])
+        return column.codes(0, row_count, coder)[:, 0].astype(np.int32)
 
-    def unknown(self, key: Any) -> str:
-        """It continues the sentence "The column holds ..."."""
-        shown = key.item() if isinstance(key, np.generic) else key
-        return (
-            f"{shown!r:.60}, and no member is so named. Use one of {listed(self.names)}, "
-            "or set default to the member for unknown keys, or to NaN."
-        )
-
-
-@dataclass(frozen=True, kw_only=True, eq=False)
-class _KeyEncoding(Encoding):
-    keys: MemberKeys
-    default_number: int
-
-    __eq__ = object.__eq__
-    __hash__ = object.__hash__
-
-    def find(self, value: Any) -> Finding:
-        try:
-            number = self.keys[value]
-        except InputError as error:  # It matters only if a row has this key.
-            return Finding(math.nan, error=str(error).removeprefix("The keys hold "))
-        if number == UNKNOWN:
-            number = self.default_number
-        return Finding(math.nan, error=self.keys.unknown(value)) if number == UNKNOWN else Finding(number)
+    def _with_default(self, default_index: int) -> KeyEncoding:
+        return KeyEncoding(self.encoding.codebook, default_index=default_index)
 
 
 def take_keys_from_dicts(data: Any, keys: Any, columns: Matching) -> tuple[Any, Any]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,15 +14,20 @@ from treecomp.inputs.frame import FrameRows
 from treecomp.inputs.kinds.dicts import is_list_of_dicts
 from treecomp.inputs.kinds.single_values import NOT_SINGLE, single_cell, single_item
 from treecomp.inputs.kinds.sparse import SparseRows
+from treecomp.inputs.labels.rule import LabelError
 from treecomp.inputs.rows import check_options
+from treecomp.process.bounded_cache import BoundedCache
 from treecomp.process.float_mode import in_default_float_mode
 from treecomp.runtime.ensemble.keys import UNKNOWN, MemberKeys, take_keys_from_dicts
-from treecomp.runtime.ensemble.routed_tiles import RoutedScorer
+from treecomp.runtime.ensemble.routed_layout import RoutedLayout
 from treecomp.runtime.members import Members, common_width
 from treecomp.runtime.results import without_single_axis
 from treecomp.runtime.scorer import Scorer
 
-_MOST_LAYOUTS = 8
+_MOST_LAYOUTS = 128
+# A list of dicts is scored row by row if it is this short, or has at most so many rows for each member.
+_FEW_ROWS = 64
+_FEW_ROWS_EACH = 3
 _FLOAT64 = np.dtype(np.float64)
 
 
@@ -33,7 +38,10 @@ class Router:
         self._names = members.names
         self._keys = MemberKeys(members.names)
         self._scorers: dict[int, Scorer] = {}
-        self._layouts: dict[Hashable, RoutedScorer] = {}  # The newest comes last.
+        self._layouts: BoundedCache[Hashable, RoutedLayout] = BoundedCache(_MOST_LAYOUTS)
+        # For final and then for raw scores: the reader and the entry of each member that has scored dicts.
+        self._native_calls: tuple[dict[int, tuple[Callable[..., Any], ...]], ...] = {}, {}
+        self._all_give_float64 = True  # Of those members.
         # Opening a dict goes through the models' names, so each list of those is given once.
         by_names = {(each.feature_names, each.feature_count, each.library): each for each in members.schemas}
         self._schemas: list[Schema] = list(by_names.values())
@@ -49,7 +57,17 @@ class Router:
         unseen: Unseen,
         n_jobs: int | None,
     ) -> Array:
-        """One row goes straight to its member's own call. Each line before that is a part of its time."""
+        """Score one row, or a few dicts, by their members' own calls, and other rows by the routed loop.
+
+        This is the hot path for a request.
+        """
+        is_plain = (
+            columns == "name" and unseen is None and (n_jobs is None or (type(n_jobs) is int and n_jobs > 0))
+        )
+        if is_plain and type(X) is list and len(X) > 1 and type(X[0]) is dict:
+            few_scores = self._predict_few_dicts(X, keys, default, raw)
+            if few_scores is not None:
+                return few_scores
         if not isinstance(keys, str):
             key = single_item(keys)
         elif columns == "name" and self._all_have_names:  # So the keys' column is in no member's way.
@@ -57,7 +75,7 @@ class Router:
         else:
             key = NOT_SINGLE
         if key is not NOT_SINGLE:
-            number = self._keys[key]
+            number = self._keys.index_of(key)
             if default is not None:
                 default_number = self._keys.default_number(default)
                 number = default_number if number == UNKNOWN else number
@@ -68,8 +86,31 @@ class Router:
                 except InputError as error:
                     raise InputError(f"Member {self._names[number]!r}: {error}") from None
                 if len(scores) == 1:
-                    return scores if scores.dtype is _FLOAT64 else _widened(scores)
+                    return scores if scores.dtype is _FLOAT64 else _widened([scores])
         return without_single_axis(self._predict_rows(X, keys, default, bool(raw), columns, unseen, n_jobs))
+
+    def _predict_few_dicts(self, rows: list[Any], keys: Any, default: Any, raw: bool) -> Array | None:
+        """Return None for anything unusual, or for a member that `_predict_dicts` has not yet called."""
+        calls = self._native_calls[bool(raw)]
+        default_index = self._keys.default_number(default)
+        try:
+            if type(keys) is str:
+                keys = [row[keys] for row in rows]
+            if type(keys) is not list or (
+                len(rows) > _FEW_ROWS and len(rows) > _FEW_ROWS_EACH * len(set(keys))
+            ):
+                return None
+            indices: Any = map(self._keys.__getitem__, keys)
+            if default_index != UNKNOWN:
+                indices = [default_index if index == UNKNOWN else index for index in indices]
+            scores = [
+                entry(read(row))
+                for row, (read, entry) in zip(rows, map(calls.__getitem__, indices), strict=True)
+            ]
+            joined = np.concatenate(scores) if self._all_give_float64 else _widened(scores)
+        except (LookupError, TypeError, ValueError, LabelError):
+            return None
+        return joined if len(joined) == len(rows) else None
 
     @in_default_float_mode
     def _predict_rows(
@@ -105,8 +146,13 @@ class Router:
         if len(numbers):
             if isinstance(rows, SparseRows) and self._members.subset(numbers.tolist()).take_sparse_rows():
                 rows = rows.as_stored(unseen)
-            scorer = self._layout(rows, raw, columns, unseen, key_position)
-            scorer.score(rows, member_of_row, numbers, out, n_jobs)
+            key = type(rows), rows.layout, rows.keeps_tiny_values, raw, columns, unseen, key_position
+            layout = self._layouts.get(key)
+            if layout is None:
+                layout = self._layouts.add(
+                    key, RoutedLayout(self._members, raw, columns, unseen, key_position)
+                )
+            layout.score(rows, member_of_row, numbers, out, n_jobs)
         return out
 
     def _start(self, member_of_row: Array, raw: bool, n_jobs: int | None) -> tuple[Array, Array]:
@@ -119,17 +165,6 @@ class Router:
         if row_counts[-1]:
             out[member_of_row == len(self._names)] = np.nan
         return numbers, out
-
-    def _layout(
-        self, rows: Rows, raw: bool, columns: Matching, unseen: Unseen, key_position: int | None
-    ) -> RoutedScorer:
-        key = type(rows), rows.layout, rows.keeps_tiny_values, raw, columns, unseen, key_position
-        scorer = self._layouts.get(key)
-        if scorer is None:
-            scorer = RoutedScorer(self._members, raw, columns, unseen, key_position)
-            # A new dict, so that other threads need no lock.
-            self._layouts = dict([*self._layouts.items(), (key, scorer)][-_MOST_LAYOUTS:])
-        return scorer
 
     def _predict_dicts(
         self, rows: Sequence[Any], member_of_row: Array, raw: bool, unseen: Unseen, n_jobs: int | None
@@ -150,6 +185,8 @@ class Router:
             scores = scores.reshape(len(scores), -1)
             common_width([self._names[0], self._names[number]], [out.shape[1], scores.shape[1]])
             out[order[own]] = scores
+            self._all_give_float64 &= scores.dtype is _FLOAT64
+            self._native_calls[raw][number] = scorer.native_calls(raw=raw)
         return out
 
     def _scorer(self, number: int) -> Scorer:
@@ -159,8 +196,8 @@ class Router:
 
 
 @in_default_float_mode
-def _widened(scores: Array) -> Array:
-    return scores.astype(np.float64)
+def _widened(parts: list[Array]) -> Array:
+    return np.concatenate(parts, dtype=np.float64)
 
 
 def _find_keys(rows: Rows, name: str) -> tuple[FrameRows, int]:

@@ -12,7 +12,8 @@ _CALLING_STAGES = {"sparse_masks", "driver", "ensemble"}  # They call earlier st
 # The further functions of a stage, whose names are its main one's plus these.
 _FURTHER_FUNCTIONS = {
     "driver": ["_matrix"],
-    "ensemble": ["_stage", "_routed"],
+    "ensemble": ["_routed", "_sort"],
+    "entry": ["_ensemble"],
     "readers": ["_lists", "_arrays", "_arrow"],
 }
 

@@ -1,0 +1,193 @@
+"""Plan the shared ranks: merge the members' bounds, and restate each one's conditions on the result.
+
+It reads the members' finished tables and changes none, so an ensemble can change with nothing compiled again.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from treecomp.compiler import costs
+from treecomp.compiler.binning.tables import CHANNEL, COLUMNS_PER_GROUP, NumericTables, read_conditions
+from treecomp.compiler.ensemble.tables import (
+    MEMBER_CHANNEL,
+    MOST_DIGIT_BITS,
+    MOST_DIGITS,
+    SHARED_CHANNEL,
+)
+from treecomp.compiler.plan import Plan
+from treecomp.compiler.tables import divide_up, records
+from treecomp.forest import ZERO_BAND, Array, positions, starts
+
+
+class SharedRanks(NamedTuple):
+    channels: Array  # SHARED_CHANNEL.
+    bounds: Array
+    masks_per_block: int
+    member_channels: Array  # MEMBER_CHANNEL, for each member in turn. Likewise the next.
+    digit_offsets: Array
+    first_channels: Array  # By member, and one more. Likewise the next.
+    first_offsets: Array
+    saved_cycles: Array  # By member, for each row.
+
+
+class _OwnTables(NamedTuple):
+    """Parts of a member's NumericTables."""
+
+    channels: Array
+    bounds: Array
+    conditions: Array
+
+
+def search_cycles(channels: Array) -> float:
+    """What ranking a row costs in those shared channels."""
+    return float(costs.RANKED_VALUE * len(channels) + costs.RANK_LEVEL * channels["levels"].sum())
+
+
+def plan_shared_ranks(
+    plans: Sequence[Plan], first_columns: Array, column_indices: Array, block_rows: int
+) -> SharedRanks | None:
+    """`column_indices` has each member's staged columns, from its entry of `first_columns` on.
+
+    None means that the members have too few columns in common.
+    """
+    column_counts = np.diff(first_columns)
+    own = [
+        _own_tables(plan) if count and plan.config.block_rows == block_rows else _NO_TABLES
+        for plan, count in zip(plans, column_counts.tolist(), strict=True)
+    ]
+    channels, bounds, conditions = map(_end_to_end, zip(*own, strict=True))
+    first_channels, first_bounds, first_conditions = (
+        starts(list(map(len, arrays))) for arrays in zip(*own, strict=True)
+    )
+    member = np.repeat(np.arange(len(plans)), np.diff(first_channels))
+    column = column_indices[first_columns[member] + channels["column"]]
+    readings, shared_channel = np.unique(2 * column + channels["zero_is_missing"], return_inverse=True)
+    if costs.BIN_VALUE * len(channels) <= costs.RANKED_VALUE * len(readings):
+        return None
+
+    condition_counts = (channels["end_condition"] - channels["first_condition"]).astype(np.int64)
+    first_condition = first_conditions[member] + channels["first_condition"]
+    first_bound = first_bounds[member] + channels["first_bound"]
+    mask_bytes = block_rows // 8
+    trees = []
+    offsets = [np.zeros(0, np.uint16)] * len(channels)
+    by_shared_channel = np.argsort(shared_channel, kind="stable")
+    for readers in np.split(by_shared_channel, starts(np.bincount(shared_channel))[1:-1]):
+        counts = condition_counts[readers]
+        numbers = np.repeat(first_condition[readers], counts) + positions(counts)
+        rank, missing_goes_right = read_conditions(conditions[numbers], mask_bytes)
+        has_bound = rank >= 0
+        bound_numbers = (np.repeat(first_bound[readers], counts) + rank)[has_bound]
+        union, rank_in_union = np.unique(bounds[bound_numbers], return_inverse=True)
+        trees.append(_eytzinger_tree(union))
+
+        least_rank = np.zeros(len(numbers), np.int32)
+        least_rank[has_bound] = rank_in_union + 1
+        own_offsets = _mask_numbers(least_rank, missing_goes_right, len(union).bit_length()) * mask_bytes
+        for reader, (first, end) in zip(readers.tolist(), pairwise(starts(counts).tolist()), strict=True):
+            offsets[reader] = own_offsets[first:end]
+
+    shared, masks_per_block = _shared_channels(readings, trees)
+    digit_counts = shared["digit_count"][shared_channel]
+    member_channels = records(
+        MEMBER_CHANNEL,
+        len(channels),
+        first_mask=shared["first_mask"][shared_channel],
+        digit_count=digit_counts,
+        end_condition=channels["end_condition"],
+    )
+    further_digits = digit_counts - 2  # A member's own bins have two.
+    saved_cycles = costs.BIN_VALUE - costs.SHARED_DIGIT * further_digits * condition_counts / block_rows
+    return SharedRanks(
+        channels=shared,
+        bounds=np.concatenate(trees),
+        masks_per_block=masks_per_block,
+        member_channels=member_channels,
+        digit_offsets=np.concatenate(offsets, axis=None),
+        first_channels=first_channels,
+        first_offsets=starts(digit_counts * condition_counts)[first_channels],
+        saved_cycles=np.bincount(member, saved_cycles, len(plans)),
+    )
+
+
+_NO_TABLES = _OwnTables(
+    np.zeros(0, CHANNEL), np.zeros(0), np.zeros(0, NumericTables.array_elements()["conditions"])
+)
+
+
+def _own_tables(plan: Plan) -> _OwnTables:
+    if plan.config.walk or plan.config.refuses_missing:  # Those must stage their own columns.
+        return _NO_TABLES
+    group_count = divide_up(len(plan.features), COLUMNS_PER_GROUP)
+    channel_count = int(NumericTables.read_array(plan.tables, "first_channels", group_count + 1)[-1])
+    if not channel_count:
+        return _NO_TABLES
+    channels = NumericTables.read_array(plan.tables, "channels", channel_count)
+    last = channels[-1]
+    return _OwnTables(
+        channels,
+        NumericTables.read_array(plan.tables, "bounds", int(last["first_bound"] + last["bound_count"])),
+        NumericTables.read_array(plan.tables, "conditions", int(last["end_condition"])),
+    )
+
+
+def _end_to_end(arrays: Sequence[Array]) -> Array:
+    """As bytes, since NumPy would compare the fields of each pair of arrays."""
+    return np.concatenate([array.view(np.uint8) for array in arrays]).view(arrays[0].dtype)
+
+
+def _digit_bits(levels: int) -> list[int]:
+    """Lowest first. The highest is the narrowest, since it has its masks twice."""
+    count = max(divide_up(levels, MOST_DIGIT_BITS), 1)
+    assert count <= MOST_DIGITS  # Tables that large could not be held.
+    return [(levels + spare) // count for spare in reversed(range(count))]
+
+
+def _mask_numbers(least_rank: Array, missing_goes_right: Array, levels: int) -> Array:
+    """Return [condition][digit]: the digit's mask among those of its channel."""
+    digit_bits = _digit_bits(levels)
+    numbers = np.empty((len(least_rank), len(digit_bits)), np.uint16)
+    first_mask = 0
+    for digit, bits in enumerate(digit_bits):
+        numbers[:, digit] = first_mask + (least_rank & ((1 << bits) - 1))
+        least_rank = least_rank >> bits
+        first_mask += _mask_count(bits)
+    numbers[missing_goes_right, -1] += _mask_count(digit_bits[-1])
+    return numbers
+
+
+def _mask_count(bits: int) -> int:
+    return (1 << bits) + 1
+
+
+def _eytzinger_tree(bounds: Array) -> Array:
+    """Node k has the children 2k and 2k + 1. The tree is filled up with infinities."""
+    levels = len(bounds).bit_length()
+    in_order = np.full(1 << levels, np.inf)
+    in_order[1 : len(bounds) + 1] = bounds
+    steps = [1 << level for level in reversed(range(levels))]
+    return np.concatenate([in_order[:1], *(in_order[step :: 2 * step] for step in steps)])
+
+
+def _shared_channels(readings: Array, trees: Sequence[Array]) -> tuple[Array, int]:
+    """Also return their count of masks. A reading is twice a staged column, plus 1 if zero is missing."""
+    levels = [len(tree).bit_length() - 1 for tree in trees]
+    digits = list(map(_digit_bits, levels))
+    first_masks = starts([sum(map(_mask_count, [*bits, bits[-1]])) for bits in digits])
+    channels = records(
+        SHARED_CHANNEL,
+        len(readings),
+        column=readings // 2,
+        missing_band=np.where(readings % 2, ZERO_BAND, -1.0),
+        first_bound=starts(list(map(len, trees)))[:-1],
+        levels=levels,
+        first_mask=first_masks[:-1],
+        digit_count=list(map(len, digits)),
+        digit_bits=[bits + [0] * (MOST_DIGITS - len(bits)) for bits in digits],
+    )
+    return channels, int(first_masks[-1])

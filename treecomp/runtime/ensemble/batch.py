@@ -1,0 +1,116 @@
+"""Score one call's rows with all the members, on the general path."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from contextlib import suppress
+
+import numpy as np
+
+from treecomp.compiler.ensemble.plan import rows_within
+from treecomp.errors import InputError
+from treecomp.forest import Array
+from treecomp.inputs import Rows
+from treecomp.inputs.kinds.sparse import CsrRows
+from treecomp.inputs.selection import Selection
+from treecomp.process.float_mode import in_default_float_mode
+from treecomp.runtime.ensemble.layout import Layout
+from treecomp.runtime.linked_kernel import divide_rows
+from treecomp.runtime.threads import run_spans
+
+SPAN_SECONDS = 0.5  # A member's tables come from memory once a span, so spans are as long as Ctrl-C allows.
+_HELD_RESULT_BYTES = 1 << 24  # The most that all members' results for a span may take.
+_CODE_BYTES = 1 << 22  # The same for its codes.
+_PRUNING_SECONDS = 1e-3  # Where skipped members save less time, finding their columns does not pay.
+
+# From all members' results for some rows, as (members, rows, width), to (rows, statistics, width).
+Summarize = Callable[[Array], Array]
+
+
+class Batch:
+    """Threads take spans of the rows, and native code cuts those into tiles."""
+
+    def __init__(
+        self, layout: Layout, selection: Selection, rows: Rows, raw: bool, n_jobs: int | None
+    ) -> None:
+        self._layout = layout
+        self._selection = selection
+        self._rows = rows
+        self._raw = raw
+        self._n_jobs = n_jobs
+        plan = layout.linked.plan
+        self._member_count = len(plan.members)
+        self._width = plan.raw_width if raw else plan.width
+        if not isinstance(rows, CsrRows):
+            layout.linked.count_rows(rows.count)
+
+    @in_default_float_mode
+    def each(self) -> Array:
+        """Return (members, rows, width)."""
+        out = np.empty((self._member_count, self._rows.count, self._width))
+        self._for_each_span(lambda start, stop: self._score(start, stop, out[0, start:], out[0].size))
+        return out
+
+    def summarized(self, summarize: Summarize, statistic_count: int) -> Array:
+        """Return (rows, statistics, width)."""
+        out = np.empty((self._rows.count, statistic_count, self._width))
+
+        def score_span(start: int, stop: int) -> None:
+            results = np.empty((self._member_count, stop - start, self._width))
+            self._score(start, stop, results, results[0].size)
+            out[start:stop] = summarize(results)
+
+        self._for_each_span(score_span, held_results=self._member_count * self._width)
+        return out
+
+    @in_default_float_mode
+    def weighted_sum(self, weights: Array | None, divisor: float) -> Array:
+        """Return (rows, width), summed in member order. A member whose weight is zero refuses nothing."""
+        layout = self._layout
+        out = np.empty((self._rows.count, self._width))
+
+        def score_span(start: int, stop: int) -> None:
+            self._score(start, stop, out[start:], 0, weights, divisor)
+
+        if weights is None or weights.all():
+            self._for_each_span(score_span)
+            return out
+        if self._rows.count * (layout.row_seconds() - layout.row_seconds(weights)) < _PRUNING_SECONDS:
+            with suppress(InputError):  # It may be for a column that only a skipped member reads.
+                self._for_each_span(score_span, weights)
+                return out
+        self._selection = self._selection.only(layout.needed_by(weights))
+        self._for_each_span(score_span, weights)
+        return out
+
+    def _for_each_span(
+        self, work: Callable[[int, int], None], weights: Array | None = None, held_results: int = 0
+    ) -> None:
+        block_rows = self._layout.linked.plan.block_rows
+        seconds = self._layout.row_seconds(weights) or self._layout.row_seconds()
+        threads, span_rows = divide_rows(self._rows.count, seconds, block_rows, self._n_jobs, SPAN_SECONDS)
+        if held_results:
+            span_rows = min(span_rows, rows_within(_HELD_RESULT_BYTES, held_results, block_rows))
+        if code_count := self._selection.code_count:
+            span_rows = min(span_rows, rows_within(_CODE_BYTES, code_count, block_rows))
+        run_spans(work, self._selection.spans(self._rows, span_rows), threads)
+
+    def _score(
+        self,
+        start: int,
+        stop: int,
+        out: Array,
+        member_stride: int,
+        weights: Array | None = None,
+        divisor: float = 1,
+    ) -> None:
+        self._layout.linked.score_tiles(
+            self._selection.piece(self._rows, start, stop),
+            out,
+            weights,
+            is_sparse=isinstance(self._rows, CsrRows),
+            row_count=stop - start,
+            raw=self._raw,
+            member_stride=member_stride,
+            divisor=divisor,
+        )

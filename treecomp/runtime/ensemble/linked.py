@@ -1,0 +1,136 @@
+"""An ensemble's plan in this process's memory, with the native loops that run it."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from treecomp.compiler.ensemble.plan import EnsemblePlan, member_records
+from treecomp.compiler.ensemble.tables import (
+    FEWEST_RANKED_ROWS,
+    LOADED_PLAN,
+    SCORE_ROUTED,
+    SCORE_TILES,
+    SORT_ROWS,
+)
+from treecomp.compiler.llvm.signature import Signature
+from treecomp.compiler.python.tables import ENTRY_CONTEXT
+from treecomp.forest import Array
+from treecomp.inputs import Piece
+from treecomp.process.float_mode import in_default_float_mode
+from treecomp.runtime.linked_kernel import THREAD_SECONDS, LinkedKernel, check_status
+from treecomp.runtime.small_calls import cpython
+from treecomp.runtime.small_calls.python_entry import GIL_SECONDS
+
+# Planning takes about as long as sharing ranks saves on this many rows, so it waits until so many have come.
+ROWS_BEFORE_PLANNING = 2048
+
+# `compiler/python/emit_entry.py` says what it takes. None means that the rows need the general path.
+EnsembleEntry = Callable[[Any, Array | None, float | None], Array | None]
+
+_bound = functools.cache(Signature.bind)
+
+
+def describe_members(kernels: Sequence[LinkedKernel], **other_fields: Any) -> Array:
+    """Return a MEMBER for each. Its offsets are addresses in the kernels, so keep those."""
+    return member_records(
+        [kernel.plan for kernel in kernels],
+        tables=[kernel.tables_address for kernel in kernels],
+        tree_code=[kernel.tree_code_address for kernel in kernels],
+        cold_code_bytes=[kernel.tree_code.size for kernel in kernels],
+        **other_fields,
+    )
+
+
+class LinkedEnsemble:
+    def __init__(self, plan: EnsemblePlan, kernels: Sequence[LinkedKernel], drivers: Array) -> None:
+        """`kernels` are those of the members that will run. `drivers` has the addresses of the drivers."""
+        self.plan = plan
+        self._kernels = kernels
+        self._addresses = kernels[0].addresses
+        self._arrays: list[Array] = []  # All that native code may be reading.
+        self._loaded = np.zeros(1, LOADED_PLAN)
+        self._loaded["drivers"] = self._place(drivers)
+        self._loaded_address = self._place(self._loaded)
+        self._load(plan)
+        self.rows_before_planning = ROWS_BEFORE_PLANNING
+
+    def _place(self, array: Array) -> int:
+        self._arrays.append(array)
+        return array.ctypes.data
+
+    def _load(self, plan: EnsemblePlan) -> None:
+        """Point later calls at the plan. One that is running has read the address already."""
+        self._loaded["plan"] = self._place(plan.to_record(self._place))
+
+    def count_rows(self, row_count: int) -> None:
+        """Note a call on the same rows for all members, and plan their shared ranks once that pays."""
+        if row_count >= FEWEST_RANKED_ROWS and self.rows_before_planning:
+            self.rows_before_planning = max(self.rows_before_planning - row_count, 0)
+            if not self.rows_before_planning:
+                self._share_ranks()
+
+    @in_default_float_mode
+    def _share_ranks(self) -> None:
+        self._load(self.plan.with_shared_ranks([kernel.plan for kernel in self._kernels]))
+
+    def score_tiles(self, piece: Piece, out: Array, weights: Array | None, **arguments: Any) -> None:
+        """Call SCORE_TILES, with those of its arguments that are not given here."""
+        weights_address = 0 if weights is None else weights.ctypes.data
+        self._call(SCORE_TILES, "ensemble", piece, out, weights=weights_address, **arguments)
+
+    def sorted_rows(self, member_of_row: Array) -> Array:
+        """Return the rows' indices in the order of their members, which are given as int32."""
+        order = np.empty(len(member_of_row), np.int64)
+        status = _bound(SORT_ROWS, self._addresses["ensemble_sort"])(
+            members=member_of_row.ctypes.data,
+            member_count=len(self.plan.members),
+            first_row=0,
+            end_row=len(order),
+            order=order.ctypes.data,
+        )
+        check_status(status)
+        return order
+
+    def score_routed(
+        self, piece: Piece, out: Array, member_of_row: Array, order: Array, **arguments: Any
+    ) -> None:
+        """Call SCORE_ROUTED for the rows in `order`, with those of its arguments that are not given here."""
+        rows = {"members": member_of_row.ctypes.data, "order": order.ctypes.data, "row_count": len(order)}
+        self._call(SCORE_ROUTED, "ensemble_routed", piece, out, **rows, **arguments)
+
+    def _call(self, signature: Signature, name: str, piece: Piece, out: Array, **arguments: Any) -> None:
+        status = _bound(signature, self._addresses[name])(
+            ensemble=self._loaded_address,
+            columns=piece.table.ctypes.data,
+            features=0,
+            column_stride=0,
+            out=out.ctypes.data,
+            **arguments,
+        )
+        check_status(status)
+
+    def make_entry(self, features: Array, feature_count: int, *, raw: bool) -> EnsembleEntry:
+        """Return the entry for small matrices, in which the plan's input has the positions `features`."""
+        plans = [kernel.plan for kernel in self._kernels]
+        width = plans[0].width(raw=raw)
+        most_rows = int(2 * THREAD_SECONDS / sum(plan.row_seconds for plan in plans))
+        context = cpython.make_context(
+            ENTRY_CONTEXT,
+            (self, features),
+            matrix_driver=self._addresses["ensemble"],
+            tables=self._loaded_address,
+            member_count=len(plans),
+            features=features.ctypes.data,
+            feature_count=feature_count,
+            raw=raw,
+            most_rows=max(most_rows, self.plan.block_rows),
+            most_rows_with_gil=int(GIL_SECONDS / sum(plan.single_row_seconds for plan in plans)),
+            result_rank=2 if width > 1 else 1,
+            result_width=width,
+            result_type=np.dtype(np.float64).num,
+        )
+        return cpython.make_function(self._addresses["entry_ensemble"], cpython.METH_FASTCALL, context)
