@@ -84,7 +84,7 @@ class _Encoder:
     def _code(self, code: TargetCode) -> Json:
         blobs = {
             "tables": self._add(code.plan.tables),
-            "packed_routes": self._add(code.plan.packed_tree_code),
+            "packed_tree_code": self._add(code.plan.packed_tree_code),
         }
         return {
             "abi": ABI,
@@ -138,7 +138,7 @@ class _Decoder:
 
     def _code(self, build: Json) -> TargetCode:
         stored = build["plan"]
-        plan = Plan.from_json(stored, self._kept(stored["tables"]), self._kept(stored["packed_routes"]))
+        plan = Plan.from_json(stored, self._kept(stored["tables"]), self._kept(stored["packed_tree_code"]))
         plan = replace(plan, config=_shared(plan.config), features=_shared(plan.features))
         target = _shared(Target.from_json(build["target"]))
         return TargetCode(target, plan, self._objects(tuple(map(tuple, build["code"]))), self._origin)
