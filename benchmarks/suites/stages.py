@@ -29,7 +29,7 @@ STAGES = {
     "gather": ["gather"],
     "bins": ["bins"],
     "masks": ["masks", "categorical"],
-    "route": ["route"],
+    "traverse": ["traverse"],
     "sum": ["sum"],
     "link": ["link"],
 }

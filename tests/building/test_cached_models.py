@@ -77,7 +77,7 @@ def work(tmp_path):
 
 def test_a_models_entry_holds_no_kernels_and_a_hit_needs_no_ir_builder(work):
     (entry,) = entries_of(work / "cache", "model")
-    assert len(files.read_entry(entry).blobs) == len(["forest", "tables", "routes"])
+    assert len(files.read_entry(entry).blobs) == len(["forest", "tables", "tree code"])
     script = PRELUDE + "import sys; print(origin(), 'treecomp.compiler.kernels' in sys.modules)"
     assert run_python(script, cwd=work) == "cache False"
 

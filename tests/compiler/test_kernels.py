@@ -194,7 +194,7 @@ def test_inputs_can_be_rounded_to_float32_and_summed_in_float64(target):
     assert_same_bits(run_plan(with_row_kernel(plan), target, forest.schema, rows[:200])[:, 0], want[:200])
 
 
-def test_routes_that_are_fetched_ahead():
+def test_tree_code_that_is_fetched_ahead():
     made = RandomModel(Recipe(seed=1, leaves=32, trees=1900, outputs=3))
     text, rows = made.lightgbm_text(), rows_for(made, "float64")[:600]
     model, booster = treecomp.compile(text), lightgbm.Booster(model_str=text)

@@ -13,7 +13,7 @@ from treecomp.compiler.listing import list_tree_code
 
 @pytest.mark.parametrize("target", ["x86-64", "haswell", "x86-64-v4", "neoverse-n1"])
 @pytest.mark.parametrize("leaves", [20, 400])
-def test_it_assembles_to_the_routes(target, leaves, tmp_path):
+def test_it_assembles_to_the_tree_code(target, leaves, tmp_path):
     recipe = Recipe(seed=1, leaves=leaves, trees=12, outputs=3, thresholds=900, categories=9)
     model = forest_of(RandomModel(recipe).lightgbm_text())
     config = config_for(model, target)

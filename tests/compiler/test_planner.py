@@ -31,7 +31,7 @@ def test_the_target_decides_the_lookup_and_the_block(target, lookup, block_rows,
 
 
 @pytest.mark.parametrize(
-    ("tree", "routing"),
+    ("tree", "traversal"),
     [
         (Leaf(1), (2, 2, False)),
         (stump(0, 1), (2, 2, False)),
@@ -43,9 +43,9 @@ def test_the_target_decides_the_lookup_and_the_block(target, lookup, block_rows,
     ],
     ids=["a leaf", "a stump", "small", "lopsided", "balanced", "rarely deep", "always deep"],
 )
-def test_the_trees_decide_the_routing(tree, routing):
+def test_the_trees_decide_the_traversal(tree, traversal):
     config = config_for(forest(tree))
-    assert (config.top_leaves, config.tree_leaves, config.has_tail) == routing
+    assert (config.top_leaves, config.tree_leaves, config.has_tail) == traversal
 
 
 def test_reach_follows_the_covers_and_halves_without_them():

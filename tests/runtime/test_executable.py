@@ -27,7 +27,7 @@ def permissions_at(address):
     return ""
 
 
-def test_routes_are_never_writable_and_go_with_their_model():
+def test_tree_code_is_never_writable_and_goes_with_its_model():
     made = RandomModel(Recipe(seed=1))
     model = treecomp.compile(made.lightgbm_text())
     model.predict(made.rows(300))
@@ -97,7 +97,7 @@ def test_models_share_one_copy_of_each_kernel():
     assert first.plan.tables.base.size < first.plan.tables.size + 100  # It keeps no cache entry alive.
 
 
-def test_fetching_the_routes_of_a_large_ensemble_ahead_changes_no_answer(monkeypatch):
+def test_fetching_the_tree_code_of_a_large_ensemble_ahead_changes_no_answer(monkeypatch):
     monkeypatch.setattr("treecomp.runtime.ensemble.member_table.CACHED_CODE_BYTES", 0)
     made = [RandomModel(Recipe(seed=seed)) for seed in (1, 2)]
     texts, rows = [each.lightgbm_text() for each in made], made[0].rows(300)

@@ -8,7 +8,7 @@ from typing import TypeVar
 import numpy as np
 
 from treecomp.compiler import costs
-from treecomp.compiler.block.plan_top import routed_splits, splits_in_top, tail_pays
+from treecomp.compiler.block.plan_top import splits_in_top, tail_pays, traversed_splits
 from treecomp.compiler.config import MAX_TOP_LEAVES, WIDEST_BLOCK_ROWS, KernelConfig, Lookup, Task
 from treecomp.compiler.machine.assembler import InstructionSet
 from treecomp.compiler.nodes import reach_probabilities
@@ -60,12 +60,12 @@ def choose_config(forest: Forest, target: Target, task: Task) -> KernelConfig:
     walked = replace(config, walk=compared_precision(forest), sparse=False)
     if walk_pays(forest, reach_probability, config.block_rows):  # This spares the largest forests the rest.
         return walked
-    routed = _with_routing(config, forest, reach_probability)
-    if routed.has_tail and not routed.sparse:
-        tail_reach = reach_probability[~routed_splits(forest, routed, reach_probability)].sum()
+    masked = _with_traversal(config, forest, reach_probability)
+    if masked.has_tail and not masked.sparse:
+        tail_reach = reach_probability[~traversed_splits(forest, masked, reach_probability)].sum()
         if walk_pays(forest, reach_probability, config.block_rows, costs.UNCACHED_TAIL_SPLIT * tail_reach):
             return walked
-    return routed
+    return masked
 
 
 def _best_for(target: Target, by_feature: dict[str, Choice], otherwise: Choice) -> Choice:
@@ -81,7 +81,7 @@ def _leaf_lanes(forest: Forest, lookup: Lookup) -> int:
     return min(_power_of_two_from(forest.leaf_width), most_lanes)
 
 
-def _with_routing(config: KernelConfig, forest: Forest, reach_probability: Array) -> KernelConfig:
+def _with_traversal(config: KernelConfig, forest: Forest, reach_probability: Array) -> KernelConfig:
     most_splits = int(np.diff(forest.tree_start).max(initial=0))
     tree_leaves = max(2, _power_of_two_from(most_splits + 1))
     if most_splits >= _FEWEST_SPLITS_FOR_A_TAIL:

@@ -11,7 +11,7 @@ from treecomp.forest import Link, Precision, Summation
 
 Task = Literal["scores", "leaves", "explain"]
 
-MAX_TOP_LEAVES = 1024  # Routing a larger top might need more registers than x86 has.
+MAX_TOP_LEAVES = 1024  # Traversing a larger top might need more registers than x86 has.
 WIDEST_BLOCK_ROWS = 512  # Every block size divides it.
 
 
@@ -57,16 +57,14 @@ class KernelConfig:
     block_rows: int  # Rows scored together: one bit each in a mask.
     instruction_set: InstructionSet  # Of the tree code.
     lookup: Lookup
-    top_leaves: int = 2  # A power of two: the most leaves that a tree's top, which is routed, may have.
+    top_leaves: int = 2  # A power of two: the most leaves of a tree's top, which is traversed.
     tree_leaves: int = 2  # The same for a whole tree.
     has_tail: bool = False  # Whether some trees go on below their top.
     summation: Summation = Summation.MARGIN_FIRST
     leaf_lanes: int = 1  # How many of a leaf's outputs are added at once.
     categorical: bool = False
     combinations: bool = False
-    symmetric: bool = (
-        False  # Whether its splits are the bits of its leaf numbers, so that it has no tree code.
-    )
+    symmetric: bool = False  # Whether its splits are the bits of its leaf numbers: it has no tree code.
     linear: bool = False
     refuses_missing: bool = False  # Whether NaN in a column is an error.
     sparse: bool = False  # Whether it reads CSR matrices as they are.
@@ -97,7 +95,7 @@ class KernelConfig:
 
     @property
     def planes_per_tree(self) -> int:
-        """What routing gives: those bits, and with tails whether the leaf is open."""
+        """What the traversal gives: those bits, and with tails whether the leaf is open."""
         return self.top_bits + self.has_tail
 
     @property
@@ -107,7 +105,7 @@ class KernelConfig:
 
     @property
     def chunk_trees(self) -> int:
-        """Trees that are routed and then summed together. Their leaves stay in the first-level cache."""
+        """Trees that are traversed and then summed together. Their leaves stay in the first-level cache."""
         return 32 if self.tree_leaves <= 256 else 16
 
     @property

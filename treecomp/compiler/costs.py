@@ -8,14 +8,14 @@ from typing import NamedTuple
 from treecomp.forest import Forest
 
 # The block kernel, for each block.
-ROUTE_SPLIT = 2.0
-ROUTE_PLANE = 2.5  # For each plane of each tree.
+TRAVERSED_SPLIT = 2.0
+TRAVERSED_PLANE = 2.5  # For each plane of each tree.
 TAIL_TREE = 200.0  # For each tree of a model that has tails.
 OPEN_EDGE = 0.3  # The same, for each split of a top.
 NUMERIC_MASK = 4.5
 SET_MASK = 8.0
 NIBBLE_MASKS = 130.0  # For each channel.
-# On all of those, for the widest block of a model with tails, category sets or over so many routed splits.
+# On all of those, for the widest block of a model with tails, category sets or over so many splits in tops.
 # Its masks are twice the size, so fewer stay in the cache.
 WIDEST_BLOCK_FACTOR = 1.7
 MOST_CACHED_SPLITS = 28_000

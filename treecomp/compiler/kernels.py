@@ -16,7 +16,7 @@ from treecomp.compiler.binning.emit_gather import emit_gather
 from treecomp.compiler.binning.emit_masks import emit_masks
 from treecomp.compiler.block.emit_leaf_numbers import emit_leaf_numbers
 from treecomp.compiler.block.emit_sums import emit_sum
-from treecomp.compiler.block.emit_traverse import emit_route
+from treecomp.compiler.block.emit_traverse import emit_traverse
 from treecomp.compiler.combinations.emit import emit_combination_keys, emit_combination_masks
 from treecomp.compiler.config import KernelConfig
 from treecomp.compiler.driver.emit import emit_driver
@@ -80,7 +80,7 @@ def _mask_kernels(config: KernelConfig) -> dict[str, Kernel]:
         stages["explain"] = kernel(emit_explain, ["block_rows", "precision", "summation"])
     else:
         trees = ["symmetric", "top_leaves", "has_tail", "leaf_number_bits", "chunk_trees"]
-        stages["route"] = kernel(emit_route, ["block_rows", "instruction_set", *trees])
+        stages["traverse"] = kernel(emit_traverse, ["block_rows", "instruction_set", *trees])
     if config.task == "leaves":
         stages["leaf_numbers"] = kernel(emit_leaf_numbers, ["block_rows", "leaf_number_bits"])
     elif config.task == "scores":

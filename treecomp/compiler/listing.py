@@ -7,7 +7,7 @@ from collections import defaultdict
 import numpy as np
 
 from treecomp.compiler.binning.plan import plan_binning
-from treecomp.compiler.block.plan_top import plan_tops, routed_splits
+from treecomp.compiler.block.plan_top import plan_tops, traversed_splits
 from treecomp.compiler.block.plan_tree_code import plan_tree_code
 from treecomp.compiler.config import KernelConfig
 from treecomp.compiler.machine.assembler import listing
@@ -20,7 +20,7 @@ def list_tree_code(forest: Forest, config: KernelConfig) -> str:
     """It assembles to the tree code of `make_plan`."""
     forest, tree_order, _ = order_trees(forest, config)
     mask_offset = plan_binning(forest, config).splits.mask * config.mask_bytes
-    tops = plan_tops(forest, routed_splits(forest, config, reach_probabilities(forest)))
+    tops = plan_tops(forest, traversed_splits(forest, config, reach_probabilities(forest)))
     tree_code = plan_tree_code(forest, config, tops, mask_offset, tree_order)
 
     comments = defaultdict(list)

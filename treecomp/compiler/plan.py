@@ -17,7 +17,7 @@ from treecomp.forest import Array, Link
 class Plan:
     config: KernelConfig
     tables: Array
-    packed_tree_code: Array  # Compressed, since they must be copied to executable memory anyway.
+    packed_tree_code: Array  # Compressed, since it must be copied to executable memory anyway.
     features: tuple[int, ...]  # The feature that each of the kernels' columns stands for.
     output_count: int
     result_dtype: str

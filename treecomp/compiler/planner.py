@@ -10,7 +10,7 @@ import numpy as np
 from treecomp.compiler import costs
 from treecomp.compiler.binning.plan import plan_binning
 from treecomp.compiler.block.plan import NO_TREE_CODE, block_cycles, plan_block
-from treecomp.compiler.block.plan_top import routed_splits
+from treecomp.compiler.block.plan_top import traversed_splits
 from treecomp.compiler.combinations.plan import plan_combinations
 from treecomp.compiler.config import KernelConfig
 from treecomp.compiler.model_tables import ModelTables
@@ -90,7 +90,7 @@ def _plan_masking(forest: Forest, config: KernelConfig, tree_order: Array) -> _K
         groups.append(plan_combinations(forest, binning.first_combination_mask))
 
     reach_probability = reach_probabilities(forest)
-    in_top = routed_splits(forest, config, reach_probability)
+    in_top = traversed_splits(forest, config, reach_probability)
     block = block_cycles(forest, config, binning, reach_probability, in_top)
     finishing_cycles = costs.finishing_cycles(forest)
     single_row_cycles = finishing_cycles + block.per_block

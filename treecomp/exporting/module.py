@@ -48,7 +48,7 @@ class Module:
 
     @in_default_float_mode
     def to_assembly(self) -> str:
-        """LLVM would give the tree code as a string of bytes, so they are listed from the forest."""
+        """LLVM would give the tree code as a string of bytes, so it is listed from the forest."""
         if not self.plan.tree_code():
             return backend.to_assembly(self.to_llvm(), self.target)
         plan = make_plan(self.model.forest, self.plan.config)  # The listing and the tables must agree.

@@ -10,26 +10,26 @@ from tests.support.tree_code import run_operations
 from tests.support.trees import balanced, chain, forest
 from treecomp.compiler.block.plan import plan_block
 from treecomp.compiler.block.plan_leaves import arrange_leaves
-from treecomp.compiler.block.plan_top import plan_tops, routed_splits, splits_in_top
+from treecomp.compiler.block.plan_top import plan_tops, splits_in_top, traversed_splits
 from treecomp.compiler.block.plan_tree_code import plan_tree_code
 from treecomp.compiler.config import MAX_TOP_LEAVES
 from treecomp.compiler.machine.operations import REGISTER_COUNT, Kind
 from treecomp.compiler.nodes import reach_probabilities
 
-ROUTINGS = {
+TRAVERSALS = {
     "plain": {"top_leaves": MAX_TOP_LEAVES, "has_tail": False},
     "short tops": {"top_leaves": 8, "has_tail": True},
     "long tops": {"top_leaves": 512, "has_tail": True},
 }
 
 
-@pytest.mark.parametrize("routing", ROUTINGS)
+@pytest.mark.parametrize("traversal", TRAVERSALS)
 @pytest.mark.parametrize("lean", [0.0, 0.7, None])
-def test_the_routes_and_tails_lead_each_row_to_its_leaf(routing, lean):
+def test_the_tree_code_and_tails_lead_each_row_to_its_leaf(traversal, lean):
     made = RandomModel(Recipe(seed=3, leaves=MAX_TOP_LEAVES, trees=4, categories=9, lean=lean))
     model = forest_of(made.lightgbm_text())
-    config = config_for(model, "x86-64", **ROUTINGS[routing])
-    in_top = routed_splits(model, config, reach_probabilities(model))
+    config = config_for(model, "x86-64", **TRAVERSALS[traversal])
+    in_top = traversed_splits(model, config, reach_probabilities(model))
     tree_order = np.array([2, 0, 3, 1])
     mask = np.arange(model.split_count)
     tables, _ = plan_block(model, config, mask, in_top, np.arange(model.leaf_count)[:, None], tree_order)

@@ -1,4 +1,4 @@
-"""A tree with several outputs is routed once, and its leaves are added as vectors."""
+"""A tree with several outputs is traversed once, and its leaves are added as vectors."""
 
 from dataclasses import replace
 
@@ -43,7 +43,7 @@ def test_in_float64(outputs, leaves):
     assert_same_bits(run_plan(with_row_kernel(plan), host, forest.schema, rows[:50]), wanted[:50])
 
 
-def test_the_routes_are_those_of_one_output():
+def test_the_tree_code_is_that_of_one_output():
     scalar = forest_of(RandomModel(Recipe(seed=1)).lightgbm_text())
     one, five = (make_plan(each, config_for(each)) for each in (scalar, with_outputs(scalar, 5)))
     assert one.tree_code() == five.tree_code() != b""

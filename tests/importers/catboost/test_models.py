@@ -51,7 +51,7 @@ def test_the_kinds_reach_every_part_of_a_combination():
     assert hash_counts.max() > 1
 
 
-def test_symmetric_trees_are_neither_expanded_nor_routed():
+def test_symmetric_trees_are_not_expanded_and_have_no_tree_code():
     live, _ = trained("many-borders")
     model = stored_of(treecomp.compile(live))
     assert model.forest.split_count == np.log2(live.get_tree_leaf_counts()).sum()

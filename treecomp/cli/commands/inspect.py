@@ -90,13 +90,14 @@ def _describe_forest(forest: Forest) -> Facts:
 def _describe_target(target: Target, all_code: list[TargetCode]) -> Facts:
     target_code = [code for code in all_code if code.target == target]
     distinct_objects = {file.content for code in target_code for file in code.objects.values()}
+    tree_code_bytes = sum(len(code.plan.tree_code()) for code in target_code)
     return {
         "name": target.name,
         "fingerprint": target.fingerprint,
         **target.to_json(),
         "runs_here": target.runs_on(Target.host()),
         "needs": shortfall(target, Target.host()),
-        "code_bytes": sum(map(len, distinct_objects)) + sum(len(code.plan.tree_code()) for code in target_code),
+        "code_bytes": sum(map(len, distinct_objects)) + tree_code_bytes,
         "table_bytes": sum(code.plan.tables.size for code in target_code),
         "shapes": [config.to_json() for config in dict.fromkeys(code.plan.config for code in target_code)],
     }

@@ -1,7 +1,7 @@
 """The block kernel scores 256 or 512 rows at once, with one bit of a mask for each row.
 
-It *tree_code* all the rows through a tree together, by a few instructions for each split that are made for this
-model alone: its *tree_code*. They leave the bit planes of each row's leaf number, which a transpose turns into
+All the rows *traverse* a tree together, by a few instructions for each split that are made for this model
+alone: its *tree code*. That leaves the bit planes of each row's leaf number, which a transpose turns into
 bytes. The leaves that those name are then added up.
 
     x0 > 2.5          x0            1 7 3 2 9
@@ -11,5 +11,5 @@ bytes. The leaves that those name are then added up.
        └─ leaf 2
 
 A split costs the same however few rows reach it. So in a large tree only the likeliest splits, its *top*, are
-routed. The rows that go on descend the rest, its *tail*, one by one.
+traversed. The rows that go on descend the rest, its *tail*, one by one.
 """

@@ -19,7 +19,7 @@ from treecomp.compiler.table_view import TableView
 class TailDescent:
     """Lists the rows that enter a tail in any of a chunk's trees, and then descends them all.
 
-    It emits into a function with the parameters of `ROUTE`. A walker's number is its index in `reached`.
+    It emits into a function with the parameters of `TRAVERSE`. A walker's number is its index in `reached`.
     """
 
     def __init__(self, f: Function, config: KernelConfig, block: TableView, trees: Pointer) -> None:

@@ -1,4 +1,4 @@
-"""Fetch the next chunk's tree code during this chunk's sums, where tree code outgrow the second-level cache.
+"""Fetch the next chunk's tree code during this chunk's sums, where the code outgrows the second-level cache.
 
 A CPU fetches code from beyond that cache much more slowly than it runs it, while the sums leave memory idle.
 Symmetric trees have no tree code. Their leaves are fetched in the same way, since the rows would meet most.
@@ -23,7 +23,7 @@ _LINES_PER_STEP = 2
 
 class CodeAhead(NamedTuple):
     address: Value
-    bytes_per_tree: Value  # For each tree that is summed. It is 0 if the tree code stay in the cache.
+    bytes_per_tree: Value  # For each tree that is summed. It is 0 if the tree code stays in the cache.
 
 
 def tree_code_ahead(
@@ -76,7 +76,7 @@ class CodePrefetcher:
 def finish_fetching(
     f: Function, config: KernelConfig, ahead: CodeAhead, tree_count: Value, row_count: Value
 ) -> None:
-    """Fetch the share of the rows that a short block lacks: it takes fewer steps, but runs all the tree code."""
+    """Fetch the share of the rows that a short block lacks: it takes fewer steps, but runs all the code."""
     byte_count = tree_count * ahead.bytes_per_tree
     fetched_bytes = byte_count * row_count / config.block_rows
     with f.range(fetched_bytes, byte_count, ALIGNMENT) as offset:

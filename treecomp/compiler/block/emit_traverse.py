@@ -1,7 +1,7 @@
 """From the conditions' masks to the leaf that each row reaches in each tree of a chunk.
 
-The chunk's tree code give the planes of the leaf numbers in Gray code. A bit of the plain number is the XOR of
-that plane and all higher ones, and a transpose then gives a byte for each row:
+The chunk's tree code gives the planes of the leaf numbers in Gray code. A bit of the plain number is the XOR
+of that plane and all higher ones, and a transpose then gives a byte for each row:
 
     Gray code   0 1 1 0 1      plain   0 0 1 0 0
                 0 1 0 0 1              0 1 0 0 1      leaf numbers  0 2 1 0 2
@@ -28,7 +28,7 @@ from treecomp.compiler.llvm.values import Value
 from treecomp.compiler.masks import BITS_LISTED_AT_ONCE, mask_type, transpose
 from treecomp.compiler.table_view import TableView
 
-ROUTE = Signature(
+TRAVERSE = Signature(
     tables=POINTER,
     tree_code=POINTER,
     chunk=I64,
@@ -47,7 +47,7 @@ def leaf_number_type(config: KernelConfig) -> Type:
     return Type("u", config.leaf_number_bits)
 
 
-def route_scratch(config: KernelConfig) -> Arrays:
+def traversal_scratch(config: KernelConfig) -> Arrays:
     """The arrays that the caller allocates, by the names of their parameters."""
     reached_count = config.chunk_trees * config.block_rows
     return {
@@ -58,14 +58,14 @@ def route_scratch(config: KernelConfig) -> Arrays:
     }
 
 
-def emit_route(module: ir.Module, name: str, config: KernelConfig) -> None:
-    f = Function(module, name, ROUTE)
+def emit_traverse(module: ir.Module, name: str, config: KernelConfig) -> None:
+    f = Function(module, name, TRAVERSE)
     args = f.arguments
     block = TableView(args.tables, BlockTables)
     if not config.symmetric:
-        chunk_route = args.tree_code + block.chunk_offsets[args.chunk]
+        chunk_code = args.tree_code + block.chunk_offsets[args.chunk]
         for offset in range(0, config.mask_bytes, config.instruction_set.vector_bytes):
-            f.call_as_on_unix(chunk_route.address(), args.masks + offset, args.planes + offset)
+            f.call_as_on_unix(chunk_code.address(), args.masks + offset, args.planes + offset)
 
     first_tree = args.chunk * config.chunk_trees
     reached = args.reached.cast(leaf_number_type(config))

@@ -104,9 +104,9 @@ def block_cycles(
     """`channel_count` is that of the channels that are binned; by default, all."""
     if channel_count is None:
         channel_count = len(binning.numeric.channels) + binning.categorical.channel_count
-    per_tree = costs.ROUTE_PLANE * config.planes_per_tree + costs.TAIL_TREE * config.has_tail
+    per_tree = costs.TRAVERSED_PLANE * config.planes_per_tree + costs.TAIL_TREE * config.has_tail
     per_block = (
-        costs.ROUTE_SPLIT * in_top.sum()
+        costs.TRAVERSED_SPLIT * in_top.sum()
         + per_tree * forest.tree_count
         + costs.NUMERIC_MASK * binning.first_set_mask
         + costs.SET_MASK * (binning.mask_count - binning.first_set_mask)

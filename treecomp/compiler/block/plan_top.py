@@ -1,4 +1,4 @@
-"""Decide which splits of each tree are routed, and number the leaves.
+"""Decide which splits of each tree are traversed, and number the leaves.
 
 A node that ends the top is a leaf of the top, and is *open* if a tail starts there. Those come first, from
 left to right. An open one passes its number down to its leftmost leaf, and the tails' other leaves follow:
@@ -32,14 +32,14 @@ class Tops(NamedTuple):
 
 
 def splits_in_top(forest: Forest, reach_probability: Array, block_rows: int, top_leaves: int) -> Array:
-    """Per split, whether routing the whole block is cheaper than descending with each row that reaches it."""
-    in_top: Array = reach_probability * block_rows * costs.TAIL_SPLIT > costs.ROUTE_SPLIT
+    """Return, per split, whether a block traverses it more cheaply than its rows descend it one by one."""
+    in_top: Array = reach_probability * block_rows * costs.TAIL_SPLIT > costs.TRAVERSED_SPLIT
     if np.diff(forest.tree_start).max(initial=0) >= top_leaves:
         in_top &= ranks_by_reach(forest, reach_probability) < top_leaves - 1
     return in_top
 
 
-def routed_splits(forest: Forest, config: KernelConfig, reach_probability: Array) -> Array:
+def traversed_splits(forest: Forest, config: KernelConfig, reach_probability: Array) -> Array:
     """Per split, whether it is in the top under that configuration."""
     if not config.has_tail:
         return np.ones(forest.split_count, bool)
@@ -47,14 +47,14 @@ def routed_splits(forest: Forest, config: KernelConfig, reach_probability: Array
 
 
 def tail_pays(forest: Forest, reach_probability: Array, in_top: Array, block_rows: int) -> bool:
-    """Whether leaving the other splits out of routing saves more than finding their rows costs."""
-    saved_per_row = costs.ROUTE_SPLIT / block_rows - costs.TAIL_SPLIT * reach_probability[~in_top]
+    """Tell whether leaving the other splits out of the tops saves more than finding their rows costs."""
+    saved_per_row = costs.TRAVERSED_SPLIT / block_rows - costs.TAIL_SPLIT * reach_probability[~in_top]
     finding_per_block = costs.TAIL_TREE * forest.tree_count + costs.OPEN_EDGE * in_top.sum()
     return bool(saved_per_row.sum() > finding_per_block / block_rows)
 
 
 def plan_tops(forest: Forest, in_top: Array) -> Tops:
-    levels = [routed for splits in forest.levels if len(routed := splits[in_top[splits]])]
+    levels = [traversed for splits in forest.levels if len(traversed := splits[in_top[splits]])]
     subtree_splits = np.zeros(forest.node_count, np.int64)
     for splits in reversed(levels):
         left, right = forest.children[splits].T

@@ -27,7 +27,7 @@ _EDGE = REGISTER_COUNT  # In place of the register of an ancestor that does not 
 _IN_MEMORY = -1  # In place of a plane's register.
 
 
-class Routes(NamedTuple):
+class TreeCode(NamedTuple):
     operations: Array
     chunk_starts: Array  # Per chunk of trees: the first operation of its function.
     split_starts: Array  # Per split of `Tops.splits`: its first operation.
@@ -50,7 +50,7 @@ class _Timed(NamedTuple):
 
 def plan_tree_code(
     forest: Forest, config: KernelConfig, tops: Tops, mask_offset: Array, tree_order: Array
-) -> Routes:
+) -> TreeCode:
     """`mask_offset` has one for each split, and `tree_order` lists the trees as the kernels take them."""
     assert config.instruction_set.vector_bytes <= config.mask_bytes, "The tree code would overrun the masks."
     # Each split of a tree has a time of its own, and then so does the tree's end.
@@ -71,7 +71,7 @@ def plan_tree_code(
     time = np.concatenate([part.time for part in parts])
     order = np.argsort(time, kind="stable")
     first_at_time = starts(np.bincount(time))
-    return Routes(
+    return TreeCode(
         # As plain words, since NumPy copies records slowly.
         operations=np.concatenate([part.operations.view(np.uint64) for part in parts])[order].view(OPERATION),
         chunk_starts=first_at_time[tree_starts[chunk_firsts]],

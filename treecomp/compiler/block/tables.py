@@ -9,7 +9,7 @@ from treecomp.forest import Array
 
 TREE = record(
     first_leaf="<u4",  # The index of its leaf number 0, in `leaves` and in `tail_roots`.
-    # The tree code' plane of open leaves is 0 for leaf 0. This is -1 if that leaf is open, and otherwise 0.
+    # The tree code's plane of open leaves is 0 for leaf 0. This is -1 if that leaf is open, and otherwise 0.
     open_inversion="<i4",
 )
 # A split of a tail. A child is an index in `tail_nodes`, or ~(a leaf number).

@@ -3,7 +3,7 @@
 for each block of rows:
     for each group of 8 columns:  gather them, and make their conditions' masks
     for each output:
-        for each chunk of trees:  route the rows, and add the leaves to their sums
+        for each chunk of trees:  traverse them, and add the leaves to their sums
     apply the link function
 """
 
@@ -22,7 +22,7 @@ from treecomp.compiler.binning.tables import COLUMNS_PER_GROUP, CategoricalTable
 from treecomp.compiler.block.emit_leaf_numbers import LEAF_NUMBERS
 from treecomp.compiler.block.emit_prefetch import finish_fetching, tree_code_ahead
 from treecomp.compiler.block.emit_sums import SUM, sums_stride
-from treecomp.compiler.block.emit_traverse import ROUTE, route_scratch
+from treecomp.compiler.block.emit_traverse import TRAVERSE, traversal_scratch
 from treecomp.compiler.block.tables import BlockTables
 from treecomp.compiler.combinations.emit import COMBINATION_MASKS
 from treecomp.compiler.driver.emit_call import DriverCall
@@ -43,7 +43,7 @@ class _Block(NamedTuple):
     first_row: Value
     row_count: Value
     memory: SimpleNamespace  # `masks`, `staged`, and the task's own arrays.
-    routed_chunk: Variable  # The one whose leaf numbers `memory.reached` holds.
+    traversed_chunk: Variable  # The one whose leaf numbers `memory.reached` holds.
 
 
 class _Chunk(NamedTuple):
@@ -55,13 +55,13 @@ class _Chunk(NamedTuple):
 def score_blocks(call: DriverCall, row_count: Value) -> None:
     """Score the call's first rows."""
     stride = sums_stride(call.config)
-    arrays = {"sums": (call.sum_type, call.sum_count * stride), **route_scratch(call.config)}
+    arrays = {"sums": (call.sum_type, call.sum_count * stride), **traversal_scratch(call.config)}
     with _blocks(call, row_count, arrays) as block:
         sums = block.memory.sums
         call.start_sums(sums, stride, block.first_row, block.row_count)
         with call.f.range(0, call.model.run_count) as output:
             first_tree, end_tree = tree_range(call.args.tables, output, call.iterations)
-            with _routed_chunks(call, block, first_tree, end_tree) as chunk:
+            with _traversed_chunks(call, block, first_tree, end_tree) as chunk:
                 ahead = tree_code_ahead(call.config, call.args.tables, call.args.tree_code, chunk.first_tree)
                 call.run(
                     "sum",
@@ -80,8 +80,8 @@ def find_leaf_numbers(call: DriverCall) -> None:
     first_tree, end_tree = tree_range(call.args.tables, 0, call.iterations)
     width = end_tree - first_tree
     with (
-        _blocks(call, call.args.row_count, route_scratch(call.config)) as block,
-        _routed_chunks(call, block, first_tree, end_tree) as chunk,
+        _blocks(call, call.args.row_count, traversal_scratch(call.config)) as block,
+        _traversed_chunks(call, block, first_tree, end_tree) as chunk,
     ):
         out = call.args.out.cast(U32) + block.first_row * width + (chunk.first_tree - first_tree)
         call.run("leaf_numbers", LEAF_NUMBERS, **chunk.arguments, out=out, out_width=width)
@@ -221,23 +221,27 @@ def _bin_columns(call: DriverCall, block: _Block) -> None:
 
 
 @contextmanager
-def _routed_chunks(call: DriverCall, block: _Block, first_tree: Value, end_tree: Value) -> Iterator[_Chunk]:
-    """Loop over the parts of those trees that lie in one chunk, with the block's rows routed through them."""
+def _traversed_chunks(
+    call: DriverCall, block: _Block, first_tree: Value, end_tree: Value
+) -> Iterator[_Chunk]:
+    """Loop over the parts of those trees that lie in one chunk, once the block has traversed them."""
     f = call.f
     chunk_trees = call.config.chunk_trees
     with f.when(first_tree < end_tree), f.range(first_tree & -chunk_trees, end_tree, chunk_trees) as start:
         chunk = start / chunk_trees
-        with f.when(chunk != block.routed_chunk.value):  # Several outputs may have trees in it.
-            arrays = {name: getattr(block.memory, name) for name in ("masks", *route_scratch(call.config))}
+        with f.when(chunk != block.traversed_chunk.value):  # Several outputs may have trees in it.
+            arrays = {
+                name: getattr(block.memory, name) for name in ("masks", *traversal_scratch(call.config))
+            }
             call.run(
-                "route",
-                ROUTE,
+                "traverse",
+                TRAVERSE,
                 tree_code=call.args.tree_code,
                 chunk=chunk,
                 row_count=block.row_count,
                 **arrays,
             )
-            block.routed_chunk.value = chunk
+            block.traversed_chunk.value = chunk
         tree = start.at_least(first_tree)
         tree_count = (start + chunk_trees).at_most(end_tree) - tree
         arguments = {

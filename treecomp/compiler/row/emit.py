@@ -1,4 +1,4 @@
-"""Score one row: make its keys, route it through the trees' tops, descend the tails, and add up the leaves.
+"""Score one row: make its keys, traverse the trees' tops, descend the tails, and add up the leaves.
 
 `node_of_tree` says where the row is in each tree. The trees in which that is still a split are *waiting*:
 
@@ -81,7 +81,7 @@ def emit_row(module: ir.Module, name: str, config: KernelConfig) -> None:
             store_set_keys(f, args.tables, args.codes, args.keys)
         number_leaves(f, config, *_all_trees(f, iterations))
     else:
-        waiting_count = _route_tops(f, config, iterations)
+        waiting_count = _traverse_tops(f, config, iterations)
         with f.when(waiting_count > 0):
             if config.categorical:
                 store_set_keys(f, args.tables, args.codes, args.keys)
@@ -103,7 +103,7 @@ def _all_trees(f: Function, iterations: Iterations) -> tuple[Value, Value]:
     return first_tree, end_tree
 
 
-def _route_tops(f: Function, config: KernelConfig, iterations: Iterations) -> Value:
+def _traverse_tops(f: Function, config: KernelConfig, iterations: Iterations) -> Value:
     """Fill `node_of_tree` and `waiting`, and return how many trees wait."""
     args = f.arguments
     row = TableView(args.tables, RowTables)
@@ -128,7 +128,7 @@ def _route_tops(f: Function, config: KernelConfig, iterations: Iterations) -> Va
     slot_count = row.slot_count.to(U32)
     roots_of_first_group = lane * slot_count + FIRST_TOP_NODE
     with f.range(first_group, end_group) as group:
-        slot, is_open = top.route(group)
+        slot, is_open = top.traverse(group)
         nodes_of_group[group] = roots_of_first_group + group.to(U32) * TREES_PER_VECTOR * slot_count + slot
         with f.when(row.has_tails != 0):
             open_trees = is_open.view(U32)

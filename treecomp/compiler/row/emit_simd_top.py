@@ -51,7 +51,7 @@ class SimdTop:
         self._chunks = chunks.cast(I8 * config.key_chunk_size)
         self._prepare_chunks(keys.cast(self._chunks.element))
 
-    def route(self, tree_group: Value) -> tuple[Value, Value]:
+    def traverse(self, tree_group: Value) -> tuple[Value, Value]:
         """Return, for each tree, the slot that the row ends in, and whether a tail starts there."""
         f = self._f
         group_count = self._top.step_group_count

@@ -57,7 +57,7 @@ def plan_row(
     step = ranks_by_reach(forest, reach_probability)
     tree_position = np.argsort(tree_order)[forest.node_tree]
     top = SimdTopPlanner(forest, config, binning, keys, tree_position[: forest.split_count], step)
-    step_group_count, routing_cycles = top.choose_step_groups(reach_probability)
+    step_group_count, traversal_cycles = top.choose_step_groups(reach_probability)
     in_top = step < STEPS_PER_GROUP * step_group_count
     tail = depth_first_order(forest, reach_probability, ~in_top)
 
@@ -81,7 +81,7 @@ def plan_row(
     leaves[node_index[forest.split_count :]] = leaf_contents
 
     if nodes.nbytes > costs.FIRST_LEVEL_CACHE_BYTES * forest.tree_count:
-        routing_cycles += costs.ROW_UNCACHED_SPLIT * reach_probability[tail].sum()
+        traversal_cycles += costs.ROW_UNCACHED_SPLIT * reach_probability[tail].sum()
 
     row_tables = RowTables(
         tree_count=forest.tree_count,
@@ -97,7 +97,7 @@ def plan_row(
         bins=keys.tables,
         trees=(top.tables(step_group_count, slot, tail_roots), row_tables),
         key_cycles=key_cycles(forest, keys),
-        tree_cycles=routing_cycles + costs.ROW_TREE * forest.tree_count,
+        tree_cycles=traversal_cycles + costs.ROW_TREE * forest.tree_count,
     )
 
 

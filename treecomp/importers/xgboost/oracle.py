@@ -118,7 +118,7 @@ class XgboostOracle:
     def _check_categories(self, saved_by: Version) -> None:
         releases_differ = len(set(map(takes_large_categories_as_missing, (saved_by, self._installed)))) > 1
         if releases_differ and not self._forest.is_numeric.all():
-            raise ValueError("the release that saved it routes some categories otherwise. Verify with that")
+            raise ValueError("the release that saved it treats some categories otherwise. Verify with that")
 
     def _needs_in_place(self, learner: Fields, saved_by: Version) -> bool:
         """Whether the file is that of a DART wrapper, whose last bits only `inplace_predict` gives."""
