@@ -1,7 +1,7 @@
 """Store models as a release stores them, with their trainers' answers, for later releases to open.
 
 Usage, with that release installed: python scripts/make_fixtures.py FOLDER
-Run it once for each release that changes the format or the calling convention. Never remake a folder.
+Run it once for each release, and not for the calling conventions between two. Never remake a folder.
 """
 
 import pickle

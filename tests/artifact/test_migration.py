@@ -18,13 +18,12 @@ from treecomp.compiler import ABI
 from treecomp.runtime.ensemble.ranks import ROWS_BEFORE_PLANNING
 
 FIRST = Path(__file__).parents[1] / "fixtures/format-1"
-SECOND = FIRST / "convention-2"  # By scripts/make_fixtures.py.
+SECOND = FIRST / "convention-2"  # Of 0.1.0, by scripts/make_fixtures.py.
 ROWS = pd.read_parquet(SECOND / "rows.parquet").astype({"store": "category"})
 ANSWERS = dict(np.load(SECOND / "answers.npz"))
 RANGES = {"all": {}, "first": {"num_iteration": 2}, "middle": {"start_iteration": 1, "num_iteration": 2}}
 MODELS = ("deep", "categorical", "multiclass", "stopped-early", "float32")
-WITH_ROUTES = (3, 4, 5)  # Calling conventions, each with a folder like the second's.
-WITH_A_BLEND = (5,)  # Those whose folder has models of CatBoost and scikit-learn too.
+LATER_CONVENTIONS = (5,)  # One for each release from 0.2.0 on. Their folders have every library's models.
 
 # The fixtures have code for x86-64, which `jit=False` insists on.
 pytestmark = pytest.mark.skipif(not Target.parse("x86-64@linux").runs_on("native"), reason="needs x86-64")
@@ -53,9 +52,9 @@ def test_artifacts(name, jit):
     check(treecomp.load(SECOND / f"{name}.tcm", jit=jit), name)
 
 
-@pytest.mark.parametrize("convention", WITH_ROUTES)
+@pytest.mark.parametrize("convention", LATER_CONVENTIONS)
 @pytest.mark.parametrize("name", MODELS)
-def test_artifacts_with_routes(name, convention):
+def test_artifacts_of_later_releases(name, convention):
     folder = FIRST / f"convention-{convention}"
     model = treecomp.load(folder / f"{name}.tcm", jit=False)
     rows = pd.read_parquet(folder / "rows.parquet").astype({"store": "category"})
@@ -65,7 +64,7 @@ def test_artifacts_with_routes(name, convention):
     assert (model.origin == "artifact") == (convention == ABI)
 
 
-@pytest.mark.parametrize("convention", WITH_A_BLEND)
+@pytest.mark.parametrize("convention", LATER_CONVENTIONS)
 def test_a_blend_of_every_library(convention):
     folder = FIRST / f"convention-{convention}"
     blend = treecomp.load(folder / "blend.tcm", jit=False)
@@ -185,9 +184,9 @@ def test_a_build_that_cannot_be_read_is_skipped(fault, tmp_path):
         treecomp.load(path, jit=False)
 
 
-@pytest.mark.parametrize("convention", WITH_ROUTES)
+@pytest.mark.parametrize("convention", LATER_CONVENTIONS)
 @pytest.mark.parametrize("file_name", ["ensemble.tcm", "ensemble.pickle"])
-def test_an_ensemble_with_routes(file_name, convention):
+def test_an_ensemble_of_a_later_release(file_name, convention):
     folder = FIRST / f"convention-{convention}"
     if file_name.endswith(".tcm"):
         ensemble = treecomp.load(folder / file_name, jit=False)

@@ -20,10 +20,8 @@ from treecomp.compiler.walk.tables import node_record
 
 # If a test here fails, raise ABI and add its hashes. Change those of a number only until it is released.
 PINNED = {
-    3: {"tables": "66e459c1b4d62252", "interface": "93ef199a0116a4db"},
-    4: {"tables": "8cca7529f0a861b1", "interface": "a80c31161dc380c3"},
     5: {"tables": "1f0b9895ddd0a2ae", "interface": "1ea7d95202dd96de"},
-    6: {"tables": "fb8cd6ce132dd0b2", "interface": "1ea7d95202dd96de"},
+    6: {"tables": "b7289bbb21232289", "interface": "10fc28177447e45d"},
 }
 TARGETS = [Target.parse(name) for name in ("x86-64", "x86-64-v2", "x86-64-v3", "x86-64-v4", "aarch64")]
 TASKS = ("scores", "leaves", "explain")

@@ -46,7 +46,6 @@ _SMALLEST_LEAF_TABLES = {
 }
 # Artifacts and `treecomp inspect --json` spell some fields differently.
 _JSON_KEYS = {"block_rows": "block", "top_leaves": "slots", "has_tail": "deep"}
-_RETIRED_JSON_KEYS = {"twigs": False, "crowded": False}  # Scripts may still read them.
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -133,8 +132,7 @@ class KernelConfig:
         return max(self.tree_leaves, _SMALLEST_LEAF_TABLES[self.leaf_lookup])
 
     def to_json(self) -> dict[str, Any]:
-        stored = {_JSON_KEYS.get(field.name, field.name): getattr(self, field.name) for field in fields(self)}
-        return stored | _RETIRED_JSON_KEYS
+        return {_JSON_KEYS.get(field.name, field.name): getattr(self, field.name) for field in fields(self)}
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> KernelConfig:
