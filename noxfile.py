@@ -105,7 +105,7 @@ def core(session):
 def mcjit(session):
     """Link, save and load on the second linker. `windows` runs the core tests on it."""
     session.install("-e", ".", *CORE_PACKAGES)
-    tests = session.posargs or ("tests/runtime/test_linking.py", "tests/test_portable.py")
+    tests = session.posargs or ("tests/runtime/linking", "tests/test_portable.py")
     session.run("python", *PYTEST, *NOT_SLOW, *tests, env={"TREECOMP_LINKER": "mcjit"})
 
 

@@ -33,6 +33,8 @@ ORDERS = {
 }
 # The package's own `__getattr__` imports these, so that they need no import of their own.
 ON_FIRST_USE = {("treecomp.__init__", "treecomp.ray"), ("treecomp.__init__", "treecomp.sklearn")}
+# Helpers, and the tests that run on another CPU, on another system or inside a Ray cluster.
+FOLDERS_OF_TESTS_ALONE = {"support", "emulated", "systems", "ray/inside"}
 HEAVY = {"cpuinfo", "filelock", "lightgbm", "llvmlite", "pandas", "platformdirs", "polars", "pyarrow"}
 HEAVY |= {"ray", "rich", "scipy", "sklearn", "typer", "xgboost"}
 
@@ -105,9 +107,16 @@ def test_no_folder_has_a_cycle_of_imports():
                 needs.setdefault(part, set()).update(
                     {part_of(folder, each) for each in IMPORTS[module]} - {None, part}
                 )
-        if folder == "treecomp.forest":
-            needs["validation"].remove("trees")  # Only for annotations.
         graphlib.TopologicalSorter(needs).prepare()
+
+
+def test_the_tests_have_the_folders_of_the_package():
+    def folders(root, pattern):
+        return {path.parent.relative_to(root).as_posix() for path in root.rglob(pattern)}
+
+    package, tests = folders(PACKAGE, "__init__.py"), folders(Path(__file__).parent, "*.py")
+    assert tests - package == FOLDERS_OF_TESTS_ALONE
+    assert {folder for folder in package if "/" not in folder} <= tests
 
 
 def test_planners_load_neither_emitters_nor_llvm():

@@ -10,7 +10,7 @@ import pytest
 import scipy.sparse
 import xgboost
 
-import treecomp.forest.validation
+import treecomp.forest.trees
 from tests.support.kinds import forest_of, lightgbm_text, stump, trained, xgboost_document
 from treecomp.errors import UnsupportedModelError
 from treecomp.forest.limits import MAX_CATEGORY, MAX_DEPTH, MAX_FEATURES, MAX_OUTPUTS, SPLIT_LIMIT
@@ -76,7 +76,7 @@ def test_outputs():
 def test_splits(kind, monkeypatch):
     """A model beyond the real limit takes gigabytes."""
     count = len(forest_of(trained(kind)).kind)
-    monkeypatch.setattr(treecomp.forest.validation, "SPLIT_LIMIT", replace(SPLIT_LIMIT, maximum=count - 1))
+    monkeypatch.setattr(treecomp.forest.trees, "SPLIT_LIMIT", replace(SPLIT_LIMIT, maximum=count - 1))
     assert_beyond(trained(kind), f"number of splits reaches {count}.*limit is {count - 1}.*fewer iterations")
 
 
