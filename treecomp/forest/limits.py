@@ -10,10 +10,7 @@ MAX_FEATURES = 1 << 24
 MAX_OUTPUTS = 1 << 16
 MAX_SPLITS = 1 << 25
 MAX_DEPTH = 10_000
-MAX_SYMMETRIC_DEPTH = 16
-MAX_LEAF_VALUES = 1 << 27
 MAX_CATEGORY = 1 << 26
-MAX_SET_BITS = 1 << 28  # Of sets that an importer has to write out.
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,13 +34,11 @@ OUTPUT_LIMIT = Limit("number of outputs", MAX_OUTPUTS, "Train several models, ea
 SPLIT_LIMIT = Limit("number of splits", MAX_SPLITS, "Save fewer iterations, or train smaller trees.")
 DEPTH_LIMIT = Limit("tree depth", MAX_DEPTH, "Train it with a max_depth within the limit.")
 CATEGORY_LIMIT = Limit("category code", MAX_CATEGORY - 1, "Number the categories from 0, and train it again.")
-SYMMETRIC_DEPTH_LIMIT = Limit("symmetric tree depth", MAX_SYMMETRIC_DEPTH, "Train it with a smaller depth.")
-VALUE_LIMIT = Limit(
-    "number of leaf values", MAX_LEAF_VALUES, "Save fewer iterations, or train smaller trees."
-)
-SET_LIMIT = Limit(
+SYMMETRIC_DEPTH_LIMIT = Limit("symmetric tree depth", 16, "Train it with a smaller depth.")
+VALUE_LIMIT = Limit("number of leaf values", 1 << 27, SPLIT_LIMIT.remedy)
+SET_LIMIT = Limit(  # For sets that an importer has to write out.
     "number of categorical splits times categories",
-    MAX_SET_BITS,
+    1 << 28,
     "Train fewer or smaller trees, or merge the rare categories.",
 )
 EXPANDED_SPLIT_LIMIT = Limit(

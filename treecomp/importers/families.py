@@ -10,7 +10,7 @@ from treecomp.forest import Forest, Schema
 from treecomp.importers.family import DocumentFormat, Family
 from treecomp.importers.fields import Fields
 from treecomp.importers.wrappers import WrapperRules, installed_release
-from treecomp.process.libraries import is_instance
+from treecomp.process.libraries import class_among
 from treecomp.process.stack import on_large_stack
 
 
@@ -48,11 +48,7 @@ def wrapper_rules_for(value: object) -> WrapperRules | None:
 
 def is_live_model(value: object) -> bool:
     """Whether the value is of one of a family's `model_classes`."""
-    return any(_is_model_of(family, value) for family in family_table().values())
-
-
-def _is_model_of(family: Family, value: object) -> bool:
-    return any(is_instance(value, *class_name) for class_name in family.model_classes)
+    return any(class_among(value, family.model_classes) for family in family_table().values())
 
 
 def untested_family_of(value: object) -> Family | None:
@@ -60,7 +56,9 @@ def untested_family_of(value: object) -> Family | None:
     if isinstance(value, str | bytes | os.PathLike):  # A cached file needs no family loaded.
         return None
     for family in family_table().values():
-        if _is_model_of(family, value) or (family.wrappers and family.wrappers.is_wrapper(value)):
+        if class_among(value, family.model_classes) or (
+            family.wrappers and family.wrappers.is_wrapper(value)
+        ):
             later = family.later_releases
             return family if later and installed_release(family.library) > later.newest_tested else None
     return None
@@ -68,19 +66,14 @@ def untested_family_of(value: object) -> Family | None:
 
 def is_training_data(value: object) -> bool:
     """Whether the value is a library's own container of rows, which holds neither a model nor raw values."""
-    return any(
-        is_instance(value, module, class_name)
-        for family in family_table().values()
-        for module, class_name in family.training_data_classes
-    )
+    return any(class_among(value, family.training_data_classes) for family in family_table().values())
 
 
 def models_in(value: object) -> list[object] | None:
     """Return None if the value is no library's own collection of models."""
     for family in family_table().values():
-        for (module, class_name), list_models in family.collection_classes.items():
-            if is_instance(value, module, class_name):
-                return list_models(value)
+        if class_name := class_among(value, family.collection_classes):
+            return family.collection_classes[class_name](value)
     return None
 
 

@@ -2,10 +2,15 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Iterable, Mapping, Set
+from contextlib import suppress
 from typing import Any, TypeVar
 
+import numpy as np
+
 from treecomp.errors import UnsupportedModelError, damaged, require
+from treecomp.forest import Array
 
 T = TypeVar("T")
 Fields = Mapping[str, Any]
@@ -62,3 +67,37 @@ def get_count(fields: Fields, key: str, default: int | None = None, *, limit: in
     if type(value) is not int or not 0 <= value <= limit:
         raise damaged(f"{key} is {quoted(value)}, not a whole number from 0 to {limit:,}")
     return value
+
+
+def json_object(text: str | bytes, fault: str) -> dict[str, Any]:
+    """Decode a JSON object. Anything else is damage, which `fault` describes."""
+    with suppress(TypeError, ValueError, RecursionError):
+        if isinstance(document := json.loads(text), dict):
+            return document
+    raise damaged(fault)
+
+
+class ByteReader:
+    """Takes little-endian values from the front of the data. Errors call what is being read `part`."""
+
+    def __init__(self, data: bytes | memoryview) -> None:
+        self.rest = memoryview(data)
+
+    def take(self, size: int, part: str) -> memoryview:
+        require(0 <= size <= len(self.rest), f"it is cut short in {part}, or a count there is wrong")
+        taken = self.rest[:size]
+        self.rest = self.rest[size:]
+        return taken
+
+    def array(self, dtype: np.dtype[Any], count: int, part: str) -> Array:
+        return np.frombuffer(self.take(count * dtype.itemsize, part), dtype)
+
+    def struct(self, dtype: np.dtype[Any], part: str) -> dict[str, Any]:
+        values = self.array(dtype, 1, part).item()
+        return dict(zip(dtype.names or (), values, strict=True))
+
+    def count(self, part: str) -> int:
+        return int.from_bytes(self.take(8, part), "little")
+
+    def string(self, part: str) -> str:
+        return bytes(self.take(self.count(part), part)).decode(errors="replace")

@@ -10,7 +10,7 @@ from __future__ import annotations
 import functools
 import inspect
 import re
-from collections.abc import Callable, Iterable, Set
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -18,7 +18,7 @@ from typing import Any
 from treecomp.importers.fields import quoted, unknown
 from treecomp.importers.wrappers import is_from
 
-_PREDICTING_METHODS = ("predict", "predict_proba", "decision_function", "score_samples")
+PREDICTING_METHODS = ("predict", "predict_proba", "decision_function", "score_samples")
 _NAME_ON_SELF = re.compile(r"""(?:\bself\.|attr\(\s*self,\s*["'])(\w+)""")
 
 
@@ -27,7 +27,7 @@ class LaterReleases:
     """How a family's live objects are checked, if their release is newer than `newest_tested`."""
 
     newest_tested: tuple[int, int, int]
-    attributes: Set[str]  # Those that the tested releases' predicting code reads.
+    attributes: str  # The names that the tested releases' predicting code reads, with spaces between.
     # Takes an object, rows and whether raw scores are wanted. It returns None if the object gives none.
     predict: Callable[[Any, Any, bool], Any]
     # Lists the objects inside one whose own methods it calls to predict.
@@ -38,7 +38,7 @@ class LaterReleases:
         for part in (model, *self.parts(model)):
             part_class: type = type(part)
             names = _names_read_to_predict(part_class, library) & vars(part).keys()
-            for name in sorted(names - set(self.attributes)):
+            for name in sorted(names - set(self.attributes.split())):
                 if not _is_unused(part, name, library):
                     raise unknown(f"the attribute {quoted(name)} on its {part_class.__name__}")
 
@@ -48,7 +48,7 @@ def _names_read_to_predict(model_class: type, library: str) -> set[str]:
     """Return each name that the library's predicting methods use on `self`, or the methods that they call."""
     library_classes = [base for base in model_class.__mro__ if is_from(base, library)]
     found: set[str] = set()
-    pending = set(_PREDICTING_METHODS)
+    pending = set(PREDICTING_METHODS)
     while pending:
         name = pending.pop()
         found.add(name)

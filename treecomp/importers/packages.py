@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from itertools import islice
 from pathlib import Path
 
-from treecomp.errors import UnsupportedModelError
+from treecomp.errors import UnsupportedModelError, listed
 from treecomp.importers.refusals import (
     ANY_LIBRARY,
     PICKLE_ADVICE,
@@ -19,7 +19,6 @@ from treecomp.importers.refusals import (
 )
 
 _MAX_TAR_MEMBERS = 1000  # A tar archive has no index, so listing it all means reading it all.
-_MAX_NAMES_SHOWN = 5
 _TAR_START = re.compile(rb".{257}ustar|BZh|\xfd7zXZ", re.DOTALL)  # Plain, or under bzip2 or xz.
 
 # A file that marks each kind of package, and what to tell the user. The first that is present decides.
@@ -68,7 +67,7 @@ def _describe_archive(kind: str, names: Sequence[str]) -> str:
         return message
     if message := _describe_model_inside(names):
         return f"This is a {kind} archive, so unpack it first. {message}"
-    return f"This is a {kind} archive that holds {_listed(names)}. Unpack it, and give the model file inside."
+    return f"This is a {kind} archive that holds {listed(names)}. Unpack it, and give the model file inside."
 
 
 def _zip_names(data: bytes) -> list[str]:
@@ -101,18 +100,18 @@ def _describe_model_inside(names: Sequence[str]) -> str | None:
     if _matching("_SUCCESS", names) and (parts := _matching(r"part-\d.*", names)):
         return (
             "It holds files that Spark wrote. If they come from saveNativeModel, "
-            f"give the model file in it, {_listed(parts)}. Join several parts in order first."
+            f"give the model file in it, {listed(parts)}. Join several parts in order first."
         )
     return None
 
 
 def _mlflow_advice(names: Sequence[str]) -> str:
     if models := _matching(r"model\.(lgb|xgb|ubj|json)", names):
-        return f"Give the model file in it, {_listed(models)}."
+        return f"Give the model file in it, {listed(models)}."
     if pickles := _matching(r".*\.pkl", names):
-        return f"The model is a pickle, {_listed(pickles)}. {PICKLE_ADVICE}"
+        return f"The model is a pickle, {listed(pickles)}. {PICKLE_ADVICE}"
     if skops_files := _matching(r".*\.skops", names):
-        return f"The model is a skops file, {_listed(skops_files)}. {_SKOPS_ADVICE}"
+        return f"The model is a skops file, {listed(skops_files)}. {_SKOPS_ADVICE}"
     return f"Load it with the load_model of its MLflow flavor, and compile the {ANY_LIBRARY} object."
 
 
@@ -124,8 +123,3 @@ def _matching(pattern: str, names: Sequence[str]) -> list[str]:
     """An archive may hold its package inside a folder, so the pattern matches at any depth."""
     at_any_depth = re.compile(f"(.*/)?{pattern}")
     return [name for name in names if at_any_depth.fullmatch(name)]
-
-
-def _listed(names: Sequence[str]) -> str:
-    shown = ", ".join(map(repr, names[:_MAX_NAMES_SHOWN]))
-    return shown if len(names) <= _MAX_NAMES_SHOWN else f"{shown} and more"

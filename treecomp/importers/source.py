@@ -23,7 +23,7 @@ from treecomp.importers.formats import HEAD_SIZE, MAX_BYTES
 from treecomp.importers.other_files import ARTIFACT_ADVICE, ARTIFACT_MAGIC
 from treecomp.importers.packages import refuse_packaged_folder
 from treecomp.importers.refusals import ANY_LIBRARY
-from treecomp.process.libraries import is_instance
+from treecomp.process.libraries import class_among
 
 _GIVE_ONE_MODEL = (
     f"Give one {ANY_LIBRARY} model: a path, its text or bytes, an open file, a Booster or a fitted estimator."
@@ -100,10 +100,9 @@ def _read(source: Any) -> Source:
 def _from_live_object(model: object) -> Source | None:
     """Return None if the object is no family's model or wrapper."""
     for family in family_table().values():
-        for (module, class_name), save in family.model_classes.items():
-            if is_instance(model, module, class_name):
-                data, options = save(model)
-                return Source(data, f"{CONVENTIONS[family.library].title} {class_name}", options)
+        if class_name := class_among(model, family.model_classes):
+            data, options = family.model_classes[class_name](model)
+            return Source(data, f"{CONVENTIONS[family.library].title} {class_name[1]}", options)
     if (rules := wrapper_rules_for(model)) is not None:
         data, options = rules.check_and_save(model)
         return Source(data, type(model).__name__, options)
@@ -121,9 +120,8 @@ def _advice_for(lookalike: object) -> str | None:
     if is_training_data(lookalike):
         return _TRAINING_DATA_ADVICE
     for classes in [*(family.other_classes for family in family_table().values()), _OTHER_CLASSES]:
-        for (module, class_name), advice in classes.items():
-            if is_instance(lookalike, module, class_name):
-                return advice
+        if class_name := class_among(lookalike, classes):
+            return classes[class_name]
     return None
 
 

@@ -48,6 +48,15 @@ def is_overridden(estimator: object, method: str, library: str) -> bool:
     )
 
 
+def refuse_override(estimator: object, method: str, library: str, remedy: str) -> None:
+    """Raise if calling the method runs code that is not the library's."""
+    if is_overridden(estimator, method, library):
+        raise UnsupportedModelError(
+            f"This {type(estimator).__name__} has its own {method}, which compiled code would not run, so "
+            f"the answers would differ. {remedy}, and apply your own steps around that."
+        )
+
+
 def is_from(class_or_function: object, library: str) -> bool:
     module = getattr(class_or_function, "__module__", None) or ""
     return module.partition(".")[0] == library
@@ -63,15 +72,15 @@ class WrapperRules(ABC):
     fitted_attributes: tuple[str, ...] = ()  # For a stand-in to copy, besides scikit-learn's usual ones.
 
     @abstractmethod
-    def is_fitted(self, wrapper: Any) -> bool: ...
-
-    @abstractmethod
     def save(self, wrapper: Any) -> Saved:
         """Save a fitted wrapper's model, with the options that make it predict as the wrapper does."""
 
     @abstractmethod
     def classifier_parameters(self, wrapper: Any) -> dict[str, Any]:
         """Return the keyword arguments of `classifier_stand_in`."""
+
+    def is_fitted(self, wrapper: Any) -> bool:
+        return getattr(wrapper, "_Booster", None) is not None
 
     def input_settings(self, wrapper: Any) -> InputSettings:
         return InputSettings()
@@ -116,10 +125,4 @@ class WrapperRules(ABC):
         return data, options
 
     def refuse_override(self, wrapper: object, method: str) -> None:
-        """Raise if calling this method of the wrapper runs code that is not the trainer's."""
-        if is_overridden(wrapper, method, self.library):
-            raise UnsupportedModelError(
-                f"This {type(wrapper).__name__} has its own {method}, which compiled code would not run, so "
-                f"the answers would differ. Give treecomp.compile its {self.booster_accessor}, "
-                "and apply your own steps around that."
-            )
+        refuse_override(wrapper, method, self.library, f"Give treecomp.compile its {self.booster_accessor}")

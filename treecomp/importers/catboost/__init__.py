@@ -8,8 +8,7 @@ from __future__ import annotations
 
 from treecomp.importers.catboost import model
 from treecomp.importers.catboost.container import SIGNATURE
-from treecomp.importers.catboost.later_releases import LATER_RELEASES
-from treecomp.importers.catboost.live import check_and_save
+from treecomp.importers.catboost.live import LATER_RELEASES, check_and_save
 from treecomp.importers.catboost.oracle import CatboostOracle
 from treecomp.importers.family import Family, FileFormat
 from treecomp.importers.refusals import not_a_model, unsupported

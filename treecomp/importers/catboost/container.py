@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from treecomp.errors import UnsupportedModelError, require
 from treecomp.importers.catboost.flatbuffers import Table
-from treecomp.importers.fields import quoted, unknown
+from treecomp.importers.fields import ByteReader, quoted, unknown
 
 SIGNATURE = b"CBM1"
 _FORMAT = "FlabuffersModel_v1"  # So spelt.
@@ -54,8 +54,8 @@ class ModelFile(NamedTuple):
 
 
 def read_container(data: bytes) -> ModelFile:
-    reader = _Reader(memoryview(data)[len(SIGNATURE) :])
-    core = reader.table()
+    reader = ByteReader(memoryview(data)[len(SIGNATURE) :])
+    core = _read_table(reader)
     version = core.text(_Core.FORMAT)
     require(version.startswith("Fla"), "it does not name its format")
     if version != _FORMAT:
@@ -69,7 +69,7 @@ def read_container(data: bytes) -> ModelFile:
     for name in core.texts(_Core.PART_NAMES):
         if name != _CTR_PART:
             raise unknown(f"the part {quoted(name)}")
-        ctr_tables += [reader.table() for _ in range(reader.size())]
+        ctr_tables += [_read_table(reader) for _ in range(_read_size(reader))]
     metadata = {pair.text(0): pair.text(1) for pair in core.tables(_Core.METADATA)}
     return ModelFile(body, metadata, ctr_tables)
 
@@ -89,19 +89,10 @@ def _refuse_other_features(body: Table) -> None:
             )
 
 
-class _Reader:
-    def __init__(self, data: memoryview) -> None:
-        self._rest = data
+def _read_table(reader: ByteReader) -> Table:
+    return Table.root(reader.take(_read_size(reader), "a table"))
 
-    def table(self) -> Table:
-        return Table.root(self._take(self.size()))
 
-    def size(self) -> int:
-        size = int.from_bytes(self._take(4), "little")
-        return int.from_bytes(self._take(8), "little") if size == _LONG_SIZE else size
-
-    def _take(self, byte_count: int) -> memoryview:
-        require(byte_count <= len(self._rest), "it is cut short")
-        taken = self._rest[:byte_count]
-        self._rest = self._rest[byte_count:]
-        return taken
+def _read_size(reader: ByteReader) -> int:
+    size = int.from_bytes(reader.take(4, "a size"), "little")
+    return reader.count("a size") if size == _LONG_SIZE else size

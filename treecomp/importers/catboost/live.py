@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import sys
 from typing import Any
 
-from treecomp.errors import UnsupportedModelError
-from treecomp.importers.wrappers import Saved, is_overridden, not_fitted
+from treecomp.importers import wrappers
+from treecomp.importers.later_releases import LaterReleases
+from treecomp.importers.wrappers import Saved, not_fitted
 from treecomp.process.libraries import is_instance
 
 LIBRARY = "catboost"
@@ -38,8 +40,17 @@ def prediction_type(model: Any) -> str:
 
 
 def refuse_override(model: object, method: str) -> None:
-    if is_overridden(model, method, LIBRARY):
-        raise UnsupportedModelError(
-            f"This {type(model).__name__} has its own {method}, which compiled code would not run, so the "
-            "answers would differ. Compile the file from its save_model, and apply your steps around that."
-        )
+    wrappers.refuse_override(model, method, LIBRARY, "Compile the file from its save_model")
+
+
+def _predict(model: Any, rows: Any, raw_score: bool) -> Any:
+    if raw_score:  # Not every class takes a type of prediction.
+        return sys.modules["catboost"].CatBoost.predict(model, rows, "RawFormulaVal")
+    return model.predict_proba(rows) if is_classifier(model) else model.predict(rows)
+
+
+LATER_RELEASES = LaterReleases(
+    newest_tested=(1, 2, 10),
+    attributes="_object _init_params _canonized_params _random_seed _tree_count",
+    predict=_predict,
+)

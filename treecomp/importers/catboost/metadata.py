@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
-from treecomp.errors import damaged, require
+from treecomp.errors import require
 from treecomp.forest import Array, Classes, Link
 from treecomp.forest.limits import OUTPUT_LIMIT
 from treecomp.importers.classes import get_classes
 from treecomp.importers.columns import numbers
-from treecomp.importers.fields import Fields, get, get_count, get_list
+from treecomp.importers.fields import Fields, get, get_count, get_list, json_object
 
 Metadata = Mapping[str, str]
 
@@ -84,9 +83,4 @@ def _class_settings(metadata: Metadata) -> Fields:
 
 
 def _document(metadata: Metadata, key: str) -> Fields:
-    try:
-        document = json.loads(metadata.get(key) or "{}")
-    except (ValueError, RecursionError):
-        raise damaged(f"its {key} is not JSON") from None
-    require(isinstance(document, dict), f"its {key} is not a JSON object")
-    return dict(document)
+    return json_object(metadata.get(key) or "{}", f"its {key} is not a JSON object")

@@ -11,9 +11,8 @@ from treecomp.importers.family import DocumentFormat, Family, FileFormat
 from treecomp.importers.lightgbm import dump, text
 from treecomp.importers.lightgbm.booster import save_booster
 from treecomp.importers.lightgbm.codes import upgrade_schema
-from treecomp.importers.lightgbm.later_releases import LATER_RELEASES
 from treecomp.importers.lightgbm.oracle import LightgbmOracle
-from treecomp.importers.lightgbm.wrappers import LightgbmWrappers
+from treecomp.importers.lightgbm.wrappers import LATER_RELEASES, WRAPPERS
 from treecomp.importers.refusals import Refusal, not_a_model
 
 FAMILY = Family(
@@ -22,7 +21,7 @@ FAMILY = Family(
     document_formats=(DocumentFormat(dump.is_dump, dump.parse),),
     later_releases=LATER_RELEASES,
     model_classes={("lightgbm", "Booster"): save_booster},
-    wrappers=LightgbmWrappers(),
+    wrappers=WRAPPERS,
     # `CVBooster.predict` asks each of these, and so stops at their best_iteration, and not at its own.
     collection_classes={("lightgbm", "CVBooster"): lambda folds: list(folds.boosters)},
     training_data_classes=(("lightgbm", "Dataset"),),

@@ -10,6 +10,7 @@ import numpy as np
 
 from treecomp.errors import UnsupportedModelError
 from treecomp.forest import Schema
+from treecomp.importers.later_releases import LaterReleases
 from treecomp.importers.lightgbm.booster import save_booster
 from treecomp.importers.wrappers import InputSettings, Saved, WrapperRules, installed_release
 from treecomp.process.dependencies import explaining_pyarrow
@@ -32,9 +33,6 @@ class LightgbmWrappers(WrapperRules):
         "n_features_",
         "n_iter_",
     )
-
-    def is_fitted(self, wrapper: Any) -> bool:
-        return getattr(wrapper, "_Booster", None) is not None
 
     def save(self, wrapper: Any) -> Saved:
         if str(wrapper.get_params().get("pred_early_stop")).lower() in _SPELLINGS_OF_TRUE:
@@ -86,3 +84,21 @@ def _with_integers_rounded(table: Any) -> Any:
     if any(column.null_count or pa.types.is_dictionary(column.type) for column in arrow.columns):
         return table
     return pa.table([column.cast(pa.float32(), safe=False) for column in arrow.columns], arrow.column_names)
+
+
+WRAPPERS = LightgbmWrappers()
+
+
+def _predict(model: Any, rows: Any, raw_score: bool) -> Any:
+    return getattr(model, WRAPPERS.compiled_method(model))(rows, raw_score=raw_score)
+
+
+LATER_RELEASES = LaterReleases(
+    newest_tested=(4, 7, 0),
+    attributes="""
+        _handle best_iteration pandas_categorical
+        _Booster fitted_ _n_features _n_classes _le _objective _other_params _eval_at n_jobs
+    """,
+    predict=_predict,
+    parts=lambda model: [model.booster_] if WRAPPERS.is_wrapper(model) else [],
+)

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from treecomp.importers.family import Family, FileFormat
 from treecomp.importers.sklearn import estimators, model, saved
-from treecomp.importers.sklearn.later_releases import LATER_RELEASES
+from treecomp.importers.sklearn.estimators import LATER_RELEASES
 
 FAMILY = Family(
     library="sklearn",

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import copy
 import sys
 from typing import Any
 
 from treecomp.errors import UnsupportedModelError
+from treecomp.importers.later_releases import PREDICTING_METHODS, LaterReleases
 from treecomp.importers.sklearn import cart, histogram
 from treecomp.importers.sklearn.saved import Kind
-from treecomp.importers.wrappers import Saved, installed_release, is_overridden, not_fitted
+from treecomp.importers.wrappers import Saved, installed_release, not_fitted, refuse_override
 from treecomp.process.libraries import is_instance
 
 # An ExtraTree is a DecisionTree too, so it comes first.
@@ -37,12 +39,9 @@ _SAVERS = {
 _OLDEST_RELEASE = (1, 4)  # Before it, a classifier's leaves held counts, and categories had no labels.
 _ATTRIBUTES_WITH_TREES = ("tree_", "estimators_", "_predictors")
 # The public methods, and the private ones through which they reach the trees.
-_PREDICTING_METHODS = (
-    "predict",
-    "predict_proba",
+_METHODS_THAT_REACH_TREES = (
+    *PREDICTING_METHODS,
     "predict_log_proba",
-    "decision_function",
-    "score_samples",
     "apply",
     "_validate_X_predict",
     "_preprocess_X",
@@ -80,7 +79,8 @@ def check_and_save(estimator: Any) -> Saved:
     if not is_fitted(estimator):
         raise not_fitted(estimator)
     for part in (estimator, *called_trees(estimator)):
-        _refuse_overrides(part)
+        for method in _METHODS_THAT_REACH_TREES:
+            refuse_override(part, method, "sklearn", "Fit scikit-learn's own class")
     return _SAVERS[kind](estimator), {}
 
 
@@ -94,10 +94,29 @@ def called_trees(estimator: Any) -> list[object]:
     return list({(type(tree), *vars(tree)): tree for tree in estimator.estimators_}.values())
 
 
-def _refuse_overrides(estimator: object) -> None:
-    for method in _PREDICTING_METHODS:
-        if is_overridden(estimator, method, "sklearn"):
-            raise UnsupportedModelError(
-                f"This {type(estimator).__name__} has its own {method}, which compiled code would not run, "
-                "so the answers would differ. Fit scikit-learn's own class, and apply your steps around it."
-            )
+def _predict(estimator: Any, rows: Any, raw_score: bool) -> Any:
+    if kind_of(estimator) is Kind.ISOLATION:
+        return None if raw_score else estimator.score_samples(rows)
+    if raw_score:
+        return estimator.decision_function(rows) if hasattr(estimator, "decision_function") else None
+    if kind_of(estimator) is Kind.FOREST:  # Its threads would add up the trees in any order.
+        estimator = copy.copy(estimator)
+        estimator.n_jobs = 1
+    is_classifier = is_instance(estimator, "sklearn.base", "ClassifierMixin")
+    return estimator.predict_proba(rows) if is_classifier else estimator.predict(rows)
+
+
+LATER_RELEASES = LaterReleases(
+    newest_tested=(1, 10, 0),
+    attributes="""
+        tree_ estimators_ estimators_features_ _predictors _bin_mapper n_trees_per_iteration_ n_estimators
+        n_features_in_ feature_names_in_ n_outputs_ classes_ n_classes_
+        categorical_features is_categorical_ _is_categorical_remapped _preprocessor _categorical_encoder
+        _categorical_counts max_bins
+        init_ _baseline_prediction learning_rate _loss
+        _average_path_length_per_tree _decision_path_lengths _max_features _max_samples offset_
+        splitter monotonic_cst n_jobs verbose
+    """,
+    predict=_predict,
+    parts=called_trees,
+)

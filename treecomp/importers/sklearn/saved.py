@@ -14,10 +14,19 @@ from typing import NamedTuple
 
 import numpy as np
 
-from treecomp.errors import damaged, require
+from treecomp.errors import require
 from treecomp.forest import Array, Classes, Label, Link, starts
 from treecomp.importers.classes import get_classes
-from treecomp.importers.fields import Fields, get, get_count, get_list, quoted, refuse_unknown, unknown
+from treecomp.importers.fields import (
+    Fields,
+    get,
+    get_count,
+    get_list,
+    json_object,
+    quoted,
+    refuse_unknown,
+    unknown,
+)
 
 SIGNATURE = b"treecomp: a scikit-learn model\n"
 _USUAL_SET_BYTES = 32  # A bit for each of 256 codes.
@@ -123,7 +132,7 @@ def from_bytes(data: bytes) -> SavedModel:
     """The arrays are views of the data. Their shapes are checked, and their contents are not."""
     end_of_line = data.find(b"\n", len(SIGNATURE))
     require(end_of_line >= 0, "it is cut short")
-    document = _decoded(data[len(SIGNATURE) : end_of_line])
+    document = json_object(data[len(SIGNATURE) : end_of_line], "its first lines are garbled")
     refuse_unknown(document, {*_COUNTS, "set_bytes", *(field.name for field in fields(Head))})
     counts = {name: get_count(document, name) for name in _COUNTS}
 
@@ -137,16 +146,6 @@ def from_bytes(data: bytes) -> SavedModel:
     ]
     base_margin, node_counts, *node_arrays, sets = _arrays(data, end_of_line + 1, layout)
     return SavedModel(_head(document), base_margin, node_counts, Nodes(*node_arrays), sets)
-
-
-def _decoded(line: bytes) -> Fields:
-    try:
-        document = json.loads(line)
-    except (ValueError, RecursionError):
-        raise damaged("its first lines are garbled") from None
-    if not isinstance(document, dict):
-        raise damaged("its first lines are garbled")
-    return document
 
 
 def _arrays(data: bytes, offset: int, layout: list[tuple[str, tuple[int, ...]]]) -> list[Array]:

@@ -10,10 +10,9 @@ from treecomp.importers.family import DocumentFormat, Family, FileFormat
 from treecomp.importers.refusals import not_a_model, unsupported
 from treecomp.importers.xgboost import legacy, model
 from treecomp.importers.xgboost.booster import save_booster
-from treecomp.importers.xgboost.later_releases import LATER_RELEASES
 from treecomp.importers.xgboost.nodes import ARRAY_KEYS
 from treecomp.importers.xgboost.oracle import XgboostOracle
-from treecomp.importers.xgboost.wrappers import XgboostWrappers
+from treecomp.importers.xgboost.wrappers import LATER_RELEASES, WRAPPERS
 
 FAMILY = Family(
     library="xgboost",
@@ -21,7 +20,7 @@ FAMILY = Family(
     document_formats=(DocumentFormat(model.has_learner, model.parse, ARRAY_KEYS),),
     later_releases=LATER_RELEASES,
     model_classes={("xgboost", "Booster"): save_booster},
-    wrappers=XgboostWrappers(),
+    wrappers=WRAPPERS,
     training_data_classes=(("xgboost", "DMatrix"),),
     other_files={
         rb"\x01\xab\xff\xff": not_a_model("XGBoost's binary DMatrix, which holds training data"),

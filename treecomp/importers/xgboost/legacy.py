@@ -24,8 +24,8 @@ from typing import Any
 import numpy as np
 
 from treecomp.errors import UnsupportedModelError, require
-from treecomp.forest import Array, Forest
-from treecomp.importers.fields import Fields
+from treecomp.forest import Forest
+from treecomp.importers.fields import ByteReader, Fields
 from treecomp.importers.xgboost import model
 from treecomp.importers.xgboost.sections import Version
 
@@ -77,32 +77,6 @@ _TOP_BIT = 1 << 31
 _LOWER_BITS = _TOP_BIT - 1
 
 
-class _Reader:
-    """Takes values from the front of the data. `part` names what is being read, for errors."""
-
-    def __init__(self, data: bytes) -> None:
-        self.rest = memoryview(data)
-
-    def take(self, size: int, part: str) -> memoryview:
-        require(0 <= size <= len(self.rest), f"it is cut short in {part}, or a count there is wrong")
-        taken = self.rest[:size]
-        self.rest = self.rest[size:]
-        return taken
-
-    def array(self, dtype: np.dtype[Any], count: int, part: str) -> Array:
-        return np.frombuffer(self.take(count * dtype.itemsize, part), dtype)
-
-    def struct(self, dtype: np.dtype[Any], part: str) -> dict[str, Any]:
-        values = self.array(dtype, 1, part).item()
-        return dict(zip(dtype.names or (), values, strict=True))
-
-    def count(self, part: str) -> int:
-        return int.from_bytes(self.take(8, part), "little")
-
-    def string(self, part: str) -> str:
-        return bytes(self.take(self.count(part), part)).decode(errors="replace")
-
-
 def is_legacy(data: bytes) -> bool:
     return re.match(SIGNATURE, data) is not None
 
@@ -130,12 +104,12 @@ def without_snapshot(data: bytes) -> bytes:
     """Return the model in a snapshot. Any other data is returned as it is."""
     if not data.startswith(_SNAPSHOT_MAGIC):
         return data
-    reader = _Reader(data.removeprefix(_SNAPSHOT_MAGIC))
+    reader = ByteReader(data.removeprefix(_SNAPSHOT_MAGIC))
     return bytes(reader.take(reader.count("its snapshot"), "its snapshot"))
 
 
 def read_document(data: bytes) -> dict[str, Any]:
-    reader = _Reader(without_snapshot(data).removeprefix(_MAGIC))
+    reader = ByteReader(without_snapshot(data).removeprefix(_MAGIC))
     header = reader.struct(_LEARNER, "its header")
     saved_by = _release(header)
     objective = reader.string("its objective's name")
@@ -160,7 +134,7 @@ def _release(header: Fields) -> Version:
     return _LAST_OF_1_3 if series == (1, 3) else (*series, 0)
 
 
-def _read_booster(reader: _Reader, saved_by: Version) -> dict[str, Any]:
+def _read_booster(reader: ByteReader, saved_by: Version) -> dict[str, Any]:
     name = reader.string("its booster's name")
     model.check_booster(name)
     header = reader.struct(_BOOSTER, "its booster's header")
@@ -183,7 +157,7 @@ def _read_booster(reader: _Reader, saved_by: Version) -> dict[str, Any]:
     return {"name": "dart", "gbtree": gbtree, "weight_drop": weights}
 
 
-def _read_tree(reader: _Reader, number: int) -> dict[str, Any]:
+def _read_tree(reader: ByteReader, number: int) -> dict[str, Any]:
     part = f"tree {number}"
     header = reader.struct(_TREE, part)
     require(header["num_roots"] > 0, f"{part} has no root")
@@ -214,7 +188,7 @@ def _read_tree(reader: _Reader, number: int) -> dict[str, Any]:
     }
 
 
-def _read_attributes(reader: _Reader) -> dict[str, str]:
+def _read_attributes(reader: ByteReader) -> dict[str, str]:
     part = "its attributes"
     attributes = {}
     for _ in range(reader.count(part)):

@@ -6,15 +6,13 @@ wrapper's parameters and classes, and later only whether it is a classifier.
 
 from __future__ import annotations
 
-import json
 import math
 from typing import Any
 
 import numpy as np
 
-from treecomp.errors import damaged
 from treecomp.forest import Array
-from treecomp.importers.fields import Fields, get, get_count
+from treecomp.importers.fields import Fields, get, get_count, json_object
 from treecomp.importers.xgboost.sections import Version
 
 WRAPPER_ATTRIBUTE = "scikit_learn"
@@ -26,10 +24,8 @@ def wrapper_settings(learner: Fields) -> Fields | None:
     attributes = get(learner, "attributes", dict, {})
     if WRAPPER_ATTRIBUTE not in attributes:
         return None
-    try:
-        return {**json.loads(get(attributes, WRAPPER_ATTRIBUTE, str)), **attributes}
-    except (ValueError, TypeError, RecursionError):
-        raise damaged(f"its attribute {WRAPPER_ATTRIBUTE} is not a JSON object") from None
+    fault = f"its attribute {WRAPPER_ATTRIBUTE} is not a JSON object"
+    return json_object(attributes[WRAPPER_ATTRIBUTE], fault) | attributes
 
 
 def wrapper_options(

@@ -7,6 +7,7 @@ and `Booster.predict`.
 from __future__ import annotations
 
 import math
+import sys
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
@@ -15,9 +16,10 @@ import numpy as np
 
 from treecomp.errors import ModelError, UnsupportedModelError
 from treecomp.forest import Forest, Schema
+from treecomp.importers.later_releases import LaterReleases
 from treecomp.importers.wrappers import InputSettings, Saved, WrapperRules, installed_release
 from treecomp.importers.xgboost.booster import save_booster
-from treecomp.process.libraries import is_instance
+from treecomp.process.libraries import class_among, is_instance
 
 # Besides lists, tuples and arrays.
 _CLASSES_READ_IN_PLACE = (
@@ -37,9 +39,6 @@ class XgboostWrappers(WrapperRules):
     booster_accessor = "get_booster(), which ignores best_iteration and missing"
     classifier_stand_in = "CompiledXGBClassifier"
     fitted_attributes = ("best_iteration", "best_score", "evals_result_")
-
-    def is_fitted(self, wrapper: Any) -> bool:
-        return getattr(wrapper, "_Booster", None) is not None
 
     def save(self, wrapper: Any) -> Saved:
         if installed_release("xgboost") < (1, 6):  # Each of those has its own rules for trees and labels.
@@ -86,7 +85,7 @@ class XgboostWrappers(WrapperRules):
         return None
 
     def takes_fallback(self, X: object) -> bool:
-        if any(is_instance(X, module, class_name) for module, class_name in _CLASSES_READ_IN_PLACE):
+        if class_among(X, _CLASSES_READ_IN_PLACE):
             return False
         return not (isinstance(X, list | tuple) or hasattr(X, "__array_interface__"))
 
@@ -115,3 +114,28 @@ def _as_column(X: Any, schema: Schema) -> Any:
     if isinstance(X, list | tuple) and all(value is None or np.isscalar(value) for value in X):
         X = np.array(X)
     return X[:, None] if isinstance(X, np.ndarray) and X.ndim == 1 else X
+
+
+WRAPPERS = XgboostWrappers()
+
+
+def _predict(model: Any, rows: Any, raw_score: bool) -> Any:
+    xgboost = sys.modules["xgboost"]
+    if not WRAPPERS.is_wrapper(model):
+        return model.predict(xgboost.DMatrix(rows), output_margin=raw_score, validate_features=False)
+    # A model of multi:softmax gives the class, and a classifier has raw scores only in its base class.
+    if WRAPPERS.is_classifier(model) and (raw_score or model.objective == "multi:softmax"):
+        return xgboost.XGBModel.predict(model, rows, output_margin=raw_score, validate_features=False)
+    options = {"output_margin": True} if raw_score else {}
+    return getattr(model, WRAPPERS.compiled_method(model))(rows, validate_features=False, **options)
+
+
+LATER_RELEASES = LaterReleases(
+    newest_tested=(3, 4, 1),
+    attributes="""
+        handle
+        _Booster booster objective missing n_classes_ enable_categorical feature_types n_jobs verbosity
+    """,
+    predict=_predict,
+    parts=lambda model: [model.get_booster()] if WRAPPERS.is_wrapper(model) else [],
+)
