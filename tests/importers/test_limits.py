@@ -13,7 +13,7 @@ import xgboost
 import treecomp.forest.trees
 from tests.support.kinds import forest_of, lightgbm_text, stump, trained, xgboost_document
 from treecomp.errors import UnsupportedModelError
-from treecomp.forest.limits import MAX_CATEGORY, MAX_DEPTH, MAX_FEATURES, MAX_OUTPUTS, SPLIT_LIMIT
+from treecomp.forest.limits import CATEGORY_LIMIT, DEPTH_LIMIT, FEATURE_LIMIT, OUTPUT_LIMIT, SPLIT_LIMIT
 from treecomp.importers.formats import MAX_BYTES
 
 
@@ -44,8 +44,8 @@ def xgboost_chain(depth):
 
 @pytest.mark.parametrize("chain", [lightgbm_chain, xgboost_chain])
 def test_depth(chain):
-    assert len(forest_of(chain(MAX_DEPTH)).levels) == MAX_DEPTH
-    assert_beyond(chain(MAX_DEPTH + 1), "tree depth reaches 10,001.*limit is 10,000.*max_depth")
+    assert len(forest_of(chain(DEPTH_LIMIT.maximum)).levels) == DEPTH_LIMIT.maximum
+    assert_beyond(chain(DEPTH_LIMIT.maximum + 1), "tree depth reaches 10,001.*limit is 10,000.*max_depth")
 
 
 def test_depth_of_a_dump():
@@ -56,7 +56,7 @@ def test_depth_of_a_dump():
         assert_beyond(source, "nested.*limit.*save_model")
 
 
-@pytest.mark.parametrize("count", [MAX_FEATURES + 1, 2**32 - 1])
+@pytest.mark.parametrize("count", [FEATURE_LIMIT.maximum + 1, 2**32 - 1])
 def test_features(count):
     document, _ = xgboost_document("pruned")
     document["learner"]["learner_model_param"]["num_feature"] = str(count)
@@ -64,7 +64,7 @@ def test_features(count):
 
 
 def test_outputs():
-    count = MAX_OUTPUTS + 1
+    count = OUTPUT_LIMIT.maximum + 1
     settings = {"objective": "multi:softprob", "num_class": count, "nthread": 1}
     booster = xgboost.train(settings, xgboost.DMatrix(scipy.sparse.eye(2, format="csr"), [0, 1]), 0)
     text = lightgbm_text([{"leaf_value": [0]}] * count, f"multiclass num_class:{count}", count)
@@ -81,11 +81,12 @@ def test_splits(kind, monkeypatch):
 
 
 def test_lightgbm_category_codes():
-    words = [0] * (MAX_CATEGORY // 32) + [1]
+    too_large = CATEGORY_LIMIT.maximum + 1
+    words = [0] * (too_large // 32) + [1]
     text = lightgbm_text([stump(0, 1, num_cat=[1], cat_boundaries=[0, len(words)], cat_threshold=words)])
     booster = lightgbm.Booster(model_str=text)
-    assert booster.predict([[MAX_CATEGORY], [0]]).tolist() == [1, 2]
-    dump = json.dumps(trained("lgb/regression").dump_model()).replace("||", f"||{MAX_CATEGORY}||", 1)
+    assert booster.predict([[too_large], [0]]).tolist() == [1, 2]
+    dump = json.dumps(trained("lgb/regression").dump_model()).replace("||", f"||{too_large}||", 1)
     for source in (text, dump):
         assert_beyond(source, "category code reaches 67,108,864.*limit is 67,108,863.*from 0")
 

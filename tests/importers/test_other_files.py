@@ -17,7 +17,7 @@ from sklearn.datasets import dump_svmlight_file
 
 from tests.support.kinds import forest_of, trained, training_data, xgboost_document
 from treecomp.errors import ModelError, UnsupportedModelError
-from treecomp.importers import refuse_packaged_folder
+from treecomp.importers.packages import refuse_packaged_folder
 
 
 def folder_of(parent, names):

@@ -22,9 +22,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from treecomp.artifact.atomic import atomic_write
-from treecomp.compiler.llvm.types import ALIGNMENT
+from treecomp.compiler.llvm.types import ALIGNMENT, as_bytes
+from treecomp.compiler.tables import aligned_empty, round_up
 from treecomp.errors import ArtifactError, FileError, MissingFileError
-from treecomp.importers import ARTIFACT_MAGIC
+from treecomp.importers.other_files import ARTIFACT_MAGIC
 
 VERSION = 1
 
@@ -62,7 +63,7 @@ class Container:
 def pack(header: dict[str, Any], blobs: Sequence[Buffer], *, label: str = "") -> Container:
     """Equal arguments give equal bytes. The header keeps its order, and comes back as JSON gives it."""
     pieces = _pieces(to_json(header), blobs, label)
-    data = _allocate(sum(map(len, pieces)))
+    data = aligned_empty(sum(map(len, pieces)))
     position = 0
     for piece in pieces:
         data.data[position : position + len(piece)] = piece
@@ -117,10 +118,10 @@ def _lay_out(blobs: Sequence[Buffer]) -> _BodyLayout:
     spans = []
     pieces: list[_Piece] = []
     end = 0
-    for blob in map(_as_bytes, blobs):
+    for blob in map(as_bytes, blobs):
         digest = hashlib.sha256(blob.data).digest()
         if digest not in offset_by_digest:
-            offset = _aligned(end)
+            offset = round_up(end, ALIGNMENT)
             offset_by_digest[digest] = offset
             pieces += [_padding(end), blob]
             end = offset + blob.size
@@ -130,7 +131,7 @@ def _lay_out(blobs: Sequence[Buffer]) -> _BodyLayout:
 
 def unpack(buffer: Buffer, *, name: str, verify: bool = True) -> Container:
     """View `buffer`, which is copied only if it is not aligned. `name` is what errors call it."""
-    data = _as_bytes(buffer)
+    data = as_bytes(buffer)
     preamble = _read_preamble(data, name)
     _check_size(preamble, data.size, name)
     if data.ctypes.data % ALIGNMENT:
@@ -139,7 +140,7 @@ def unpack(buffer: Buffer, *, name: str, verify: bool = True) -> Container:
     if verify and _checksum(data) != preamble.checksum:
         raise ArtifactError(f"{name} is damaged: its checksum does not match. {_REMEDY}")
 
-    body = data[_aligned(_PREAMBLE.size + preamble.index_size) :]
+    body = data[round_up(_PREAMBLE.size + preamble.index_size, ALIGNMENT) :]
     try:
         index = json.loads(data[_PREAMBLE.size :][: preamble.index_size].tobytes())
         blobs = tuple(_blob(body, offset, size) for offset, size in index["blobs"])
@@ -150,7 +151,7 @@ def unpack(buffer: Buffer, *, name: str, verify: bool = True) -> Container:
 
 def aligned_copy(data: Bytes) -> Bytes:
     """It is read-only."""
-    copy = _allocate(data.size)
+    copy = aligned_empty(data.size)
     copy[:] = data
     copy.flags.writeable = False
     return copy
@@ -158,7 +159,7 @@ def aligned_copy(data: Bytes) -> Bytes:
 
 def stored_digest(buffer: Buffer) -> str:
     """The digest that `pack` recorded, without reading or verifying the rest."""
-    return _read_preamble(_as_bytes(buffer), "The buffer").digest.hex()
+    return _read_preamble(as_bytes(buffer), "The buffer").digest.hex()
 
 
 def read(path: str | os.PathLike[str]) -> Container:
@@ -170,10 +171,10 @@ def read(path: str | os.PathLike[str]) -> Container:
             if not stat.S_ISREG(status.st_mode):
                 return unpack(file.read(), name=name)
             # Checked first, so that a large foreign file or a damaged size allocates nothing.
-            preamble = _read_preamble(_as_bytes(file.read(_PREAMBLE.size)), name)
+            preamble = _read_preamble(as_bytes(file.read(_PREAMBLE.size)), name)
             _check_size(preamble, status.st_size, name)
             file.seek(0)
-            data = _allocate(status.st_size)
+            data = aligned_empty(status.st_size)
             bytes_read = file.readinto(data.data)
             return unpack(data[:bytes_read], name=name)
     except FileNotFoundError as error:
@@ -232,26 +233,8 @@ def _checksum(data: Bytes) -> int:
     return zlib.crc32(data[_CHECKSUM_FIELD.stop :].data)
 
 
-def _as_bytes(buffer: Buffer) -> Bytes:
-    if isinstance(buffer, np.ndarray):
-        return np.ascontiguousarray(buffer).reshape(-1).view(np.uint8)
-    return np.frombuffer(buffer, np.uint8)
-
-
-def _aligned(offset: int) -> int:
-    return offset + -offset % ALIGNMENT
-
-
 def _padding(offset: int) -> bytes:
-    return bytes(_aligned(offset) - offset)
-
-
-def _allocate(size: int) -> Bytes:
-    """Zeroed bytes at an aligned address."""
-    padded = np.zeros(size + ALIGNMENT, np.uint8)
-    address = padded.ctypes.data
-    start = _aligned(address) - address
-    return padded[start : start + size]
+    return bytes(-offset % ALIGNMENT)
 
 
 def _unpickle(data: Bytes) -> Container:

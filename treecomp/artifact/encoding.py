@@ -14,7 +14,7 @@ from treecomp.compiler import ABI, Plan, Task
 from treecomp.compiler.objects import ObjectFile, Objects
 from treecomp.errors import ArtifactError
 from treecomp.forest import Array, Schema
-from treecomp.importers import upgraded_schema
+from treecomp.importers.families import upgraded_schema
 from treecomp.targets import Target
 
 Json = dict[str, Any]

@@ -11,7 +11,8 @@ from typing import Any
 
 from treecomp.artifact.container import is_artifact
 from treecomp.errors import FileError, InputError, ModelError
-from treecomp.importers import is_live_model, models_in, refuse_packaged_folder
+from treecomp.importers.families import is_live_model, models_in
+from treecomp.importers.packages import refuse_packaged_folder
 
 Name = str | int  # Of a member of an ensemble.
 

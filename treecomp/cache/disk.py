@@ -63,8 +63,16 @@ class Cache:
             return cls(None)
 
     def get(self, key: dict[str, Any]) -> Container | None:
-        folder = self._trusted_folder()
-        return _fetch(folder, key_digest(key)) if folder else None
+        if (folder := self._trusted_folder()) is None:
+            return None
+        path = folder / (key_digest(key) + files.ENTRY_SUFFIX)
+        try:
+            entry = files.read_entry(path)
+        except (OSError, ArtifactError):
+            return None
+        with contextlib.suppress(OSError):
+            os.utime(path)  # Eviction goes by this time.
+        return entry
 
     def get_or_build(self, key: dict[str, Any], build: MakeEntry) -> tuple[Container, bool]:
         """Return the entry, and whether it was a hit. Of many callers that miss at once, one builds."""
@@ -175,17 +183,6 @@ def _is_path(setting: object) -> bool:
 
 def key_digest(key: dict[str, Any]) -> str:
     return hashlib.sha256(json.dumps(key, sort_keys=True, separators=(",", ":")).encode()).hexdigest()
-
-
-def _fetch(folder: Path, digest: str) -> Container | None:
-    path = folder / (digest + files.ENTRY_SUFFIX)
-    try:
-        entry = files.read_entry(path)
-    except (OSError, ArtifactError):
-        return None
-    with contextlib.suppress(OSError):
-        os.utime(path)  # Eviction goes by this time.
-    return entry
 
 
 def _platform_folder() -> str:

@@ -103,7 +103,7 @@ def bytewise_order(type: Type) -> list[list[int]]:
 
 
 def blend(pair: Pointer, index: Value, type: Type) -> list[Value]:
-    """Pick one of two values for each of BYTE_LANES indices. See `blend_order`."""
+    """Pick one of two values for each of BYTE_LANES indices. The results are in `strided_order`."""
     lanes = BYTE_LANES // type.itemsize
     wide_index = index.view(Type("i", type.bits, lanes))
     zeros = constant(index.builder, type * lanes, 0)
@@ -114,9 +114,9 @@ def blend(pair: Pointer, index: Value, type: Type) -> list[Value]:
     return [((wide_index << shift) < 0).select(second, first) for shift in shifts]
 
 
-def blend_order(type: Type) -> list[list[int]]:
-    """For each lane of each result of `blend`, the lane of the index that it is for."""
-    return [list(range(byte, BYTE_LANES, type.itemsize)) for byte in range(type.itemsize)]
+def strided_order(row_count: int, vector_count: int) -> list[list[int]]:
+    """Return the row in each lane of each vector, where the rows are dealt out to the vectors in turn."""
+    return [list(range(first, row_count, vector_count)) for first in range(vector_count)]
 
 
 def pack(lookup: Lookup, first: Value, second: Value) -> Value:

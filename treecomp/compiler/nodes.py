@@ -71,16 +71,6 @@ def node_slots(forest: Forest, right_child_slot: Array) -> Array:
     return slot
 
 
-def number_children_in_pairs(forest: Forest, splits: Array, node_index: Array, first_index: int) -> Array:
-    """Fill in `node_index` for these splits' children, each right one just after its left sibling.
-
-    Return the indices of the left children.
-    """
-    left_index = first_index + 2 * np.arange(len(splits))
-    node_index[forest.children[splits]] = left_index[:, None] + [0, 1]
-    return left_index
-
-
 def by_tree_and_bit(forest: Forest, per_split: Array, *, padding: int) -> Array:
     """For symmetric trees: [tree][bit of a leaf's number], padded to the depth of the deepest."""
     table = np.full((forest.tree_count, forest.depth), padding)

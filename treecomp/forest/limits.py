@@ -6,12 +6,6 @@ from dataclasses import dataclass
 
 from treecomp.errors import UnsupportedModelError
 
-MAX_FEATURES = 1 << 24
-MAX_OUTPUTS = 1 << 16
-MAX_SPLITS = 1 << 25
-MAX_DEPTH = 10_000
-MAX_CATEGORY = 1 << 26
-
 
 @dataclass(frozen=True, slots=True)
 class Limit:
@@ -29,11 +23,11 @@ class Limit:
             )
 
 
-FEATURE_LIMIT = Limit("number of features", MAX_FEATURES, "Train it on fewer, or hash them into fewer.")
-OUTPUT_LIMIT = Limit("number of outputs", MAX_OUTPUTS, "Train several models, each with fewer outputs.")
-SPLIT_LIMIT = Limit("number of splits", MAX_SPLITS, "Save fewer iterations, or train smaller trees.")
-DEPTH_LIMIT = Limit("tree depth", MAX_DEPTH, "Train it with a max_depth within the limit.")
-CATEGORY_LIMIT = Limit("category code", MAX_CATEGORY - 1, "Number the categories from 0, and train it again.")
+FEATURE_LIMIT = Limit("number of features", 1 << 24, "Train it on fewer, or hash them into fewer.")
+OUTPUT_LIMIT = Limit("number of outputs", 1 << 16, "Train several models, each with fewer outputs.")
+SPLIT_LIMIT = Limit("number of splits", 1 << 25, "Save fewer iterations, or train smaller trees.")
+DEPTH_LIMIT = Limit("tree depth", 10_000, "Train it with a max_depth within the limit.")
+CATEGORY_LIMIT = Limit("category code", (1 << 26) - 1, "Number the categories from 0, and train it again.")
 SYMMETRIC_DEPTH_LIMIT = Limit("symmetric tree depth", 16, "Train it with a smaller depth.")
 VALUE_LIMIT = Limit("number of leaf values", 1 << 27, SPLIT_LIMIT.remedy)
 SET_LIMIT = Limit(  # For sets that an importer has to write out.
@@ -43,6 +37,6 @@ SET_LIMIT = Limit(  # For sets that an importer has to write out.
 )
 EXPANDED_SPLIT_LIMIT = Limit(
     "number of splits, with its symmetric trees written out for SHAP values,",
-    MAX_SPLITS,
+    SPLIT_LIMIT.maximum,
     "Ask the trainer for them.",
 )

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from treecomp.forest.arrays import Array
+from treecomp.forest.arrays import Array, positions
 from treecomp.forest.kinds import ZERO_BAND, SplitKind
 from treecomp.forest.sample_rows import likely_labels
 from treecomp.forest.trees import Forest
@@ -122,8 +122,7 @@ def _category_probes(forest: Forest) -> Iterator[_Probes]:
     set_sizes = np.diff(forest.set_start)[set_numbers]
     # List every pair of a split and a category in its set.
     pair_splits = np.repeat(splits, set_sizes)
-    first_pairs = np.cumsum(set_sizes) - set_sizes
-    index_in_set = np.arange(len(pair_splits)) - np.repeat(first_pairs, set_sizes)
+    index_in_set = positions(set_sizes)
     pair_categories = forest.set_category[np.repeat(forest.set_start[set_numbers], set_sizes) + index_in_set]
     distinct_pairs = _distinct(forest.feature[pair_splits], pair_categories)
     for offset in _CATEGORY_OFFSETS:
@@ -158,8 +157,7 @@ def _branch_values(forest: Forest, random: np.random.Generator) -> Array:
     values[forest.threshold == np.inf, _RIGHT] = np.nan
     values[np.isnan(forest.threshold), _RIGHT] = 0
     for split in np.flatnonzero(forest.kind == SplitKind.CATEGORICAL):
-        set_number = int(forest.threshold[split])
-        in_set = forest.set_category[forest.set_start[set_number] : forest.set_start[set_number + 1]].tolist()
+        in_set = forest.set_members(int(forest.threshold[split])).tolist()
         outside_set = sorted({0, *(category + 1 for category in in_set)}.difference(in_set))
         values[split] = [_pick(in_set, random), _pick(outside_set, random)]
     return values

@@ -37,10 +37,7 @@ def likely_labels(random: np.random.Generator, count: int) -> Array:
 
 def _categories(forest: Forest, set_numbers: Array) -> Array:
     """Those in the sets, and one more."""
-    sets = [
-        forest.set_category[forest.set_start[number] : forest.set_start[number + 1]] for number in set_numbers
-    ]
-    listed = np.unique(np.concatenate(sets))
+    listed = np.unique(np.concatenate([forest.set_members(index) for index in set_numbers]))
     return np.append(listed, listed.max(initial=-1) + 1)
 
 

@@ -195,6 +195,9 @@ class Forest:
             nodes = self.children[splits].ravel()
         return levels
 
+    def set_members(self, set_index: int) -> Array:
+        return self.set_category[self.set_start[set_index] : self.set_start[set_index + 1]]
+
     def to_bytes(self) -> bytes:
         """Return a line of JSON, with the scalars and the arrays' shapes, and then the arrays."""
         head = {f.name: getattr(self, f.name) for f in fields(self) if f.name not in _ARRAY_TYPES}

@@ -7,27 +7,8 @@ Both consult `families.family_table`. It has a `Family` for each library, whose 
 name. docs/model-families.md says how to add one.
 """
 
-from treecomp.importers.families import (
-    family_table,
-    is_live_model,
-    is_training_data,
-    models_in,
-    upgraded_schema,
-)
-from treecomp.importers.other_files import ARTIFACT_MAGIC
-from treecomp.importers.packages import refuse_packaged_folder
+from treecomp.importers.families import family_table, is_training_data
 from treecomp.importers.parsing import import_forest
 from treecomp.importers.source import Source, read_source
 
-__all__ = [
-    "ARTIFACT_MAGIC",
-    "Source",
-    "family_table",
-    "import_forest",
-    "is_live_model",
-    "is_training_data",
-    "models_in",
-    "read_source",
-    "refuse_packaged_folder",
-    "upgraded_schema",
-]
+__all__ = ["Source", "family_table", "import_forest", "is_training_data", "read_source"]

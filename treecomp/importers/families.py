@@ -56,9 +56,8 @@ def untested_family_of(value: object) -> Family | None:
     if isinstance(value, str | bytes | os.PathLike):  # A cached file needs no family loaded.
         return None
     for family in family_table().values():
-        if class_among(value, family.model_classes) or (
-            family.wrappers and family.wrappers.is_wrapper(value)
-        ):
+        is_wrapper = family.wrappers is not None and family.wrappers.is_wrapper(value)
+        if is_wrapper or class_among(value, family.model_classes):
             later = family.later_releases
             return family if later and installed_release(family.library) > later.newest_tested else None
     return None

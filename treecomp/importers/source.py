@@ -112,17 +112,12 @@ def _from_live_object(model: object) -> Source | None:
 def _refuse_lookalikes(source: object) -> None:
     if isinstance(source, type):
         raise ModelError(f"{source.__name__} is a class, not a trained model. {_GIVE_ONE_MODEL}")
-    if advice := _advice_for(source):
-        raise ModelError(f"Cannot compile an object of type {type(source).__name__}. {advice}")
-
-
-def _advice_for(lookalike: object) -> str | None:
-    if is_training_data(lookalike):
-        return _TRAINING_DATA_ADVICE
+    refusal = f"Cannot compile an object of type {type(source).__name__}."
+    if is_training_data(source):
+        raise ModelError(f"{refusal} {_TRAINING_DATA_ADVICE}")
     for classes in [*(family.other_classes for family in family_table().values()), _OTHER_CLASSES]:
-        if class_name := class_among(lookalike, classes):
-            return classes[class_name]
-    return None
+        if class_name := class_among(source, classes):
+            raise ModelError(f"{refusal} {classes[class_name]}")
 
 
 def _is_model_text(text: str) -> bool:

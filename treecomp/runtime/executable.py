@@ -23,14 +23,10 @@ def executable_copies(codes: Iterable[bytes]) -> Iterator[Array]:
         joined += code
         joined += bytes(-len(joined) % ALIGNMENT)
         if len(joined) >= _SHARED_BYTES:
-            yield from _parts(executable_copy(joined), spans)
+            yield from map(executable_copy(joined).__getitem__, spans)
             joined.clear()
             spans.clear()
-    yield from _parts(executable_copy(joined), spans)
-
-
-def _parts(copy: Array, spans: list[slice]) -> list[Array]:
-    return [copy[span] for span in spans]
+    yield from map(executable_copy(joined).__getitem__, spans)
 
 
 def executable_copy(code: bytes | bytearray) -> Array:

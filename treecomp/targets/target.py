@@ -55,16 +55,14 @@ class Target:
         parsed = [Target.parse(target) for target in targets]
         if not parsed:
             raise TargetError("Target.common needs at least one target.")
-        if len(architectures := {target.architecture for target in parsed}) > 1:
-            raise TargetError(
-                f"No code runs on both {' and '.join(sorted(architectures))}. "
-                "Build one target per architecture; one artifact can hold them all."
-            )
-        if len(systems := {names.SYSTEMS[target.object_format] for target in parsed}) > 1:
-            raise TargetError(
-                f"No code runs on both {' and '.join(sorted(systems))}. "
-                "Build one target per operating system; one artifact can hold them all."
-            )
+        architectures = {target.architecture.value for target in parsed}
+        systems = {names.SYSTEMS[target.object_format] for target in parsed}
+        for kind, found in (("architecture", architectures), ("operating system", systems)):
+            if len(found) > 1:
+                raise TargetError(
+                    f"No code runs on both {' and '.join(sorted(found))}. "
+                    f"Build one target per {kind}; one artifact can hold them all."
+                )
         return replace(parsed[0], features=frozenset.intersection(*(target.features for target in parsed)))
 
     def runs_on(self, host: str | Target) -> bool:

@@ -85,7 +85,7 @@ def _by_blends(sum_type: Type) -> LeafShuffles:
     def look_up(leaves: Pointer, leaf_numbers: Pointer) -> list[Value]:
         return lookups.blend(leaves, leaf_numbers.load_vector(0, lookups.BYTE_LANES), sum_type)
 
-    return LeafShuffles(look_up, lookups.blend_order(sum_type))
+    return LeafShuffles(look_up, lookups.strided_order(lookups.BYTE_LANES, sum_type.itemsize))
 
 
 def _by_bytes(config: KernelConfig, sum_type: Type) -> LeafShuffles:
@@ -107,5 +107,4 @@ def _load_indices(leaf_numbers: Pointer, type: Type) -> list[Value]:
 
 def _index_order(lanes: int) -> list[list[int]]:
     """For each lane of each vector of `_load_indices`, its row."""
-    vector_count = _AVX512_ROWS // lanes
-    return [list(range(first, _AVX512_ROWS, vector_count)) for first in range(vector_count)]
+    return lookups.strided_order(_AVX512_ROWS, _AVX512_ROWS // lanes)

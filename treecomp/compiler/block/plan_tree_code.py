@@ -17,6 +17,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from treecomp.compiler.binning.plan_scales import bit_lengths
 from treecomp.compiler.block.plan_top import Tops
 from treecomp.compiler.config import KernelConfig
 from treecomp.compiler.machine.operations import OPERATION, REGISTER_COUNT, Kind
@@ -196,6 +197,4 @@ def _plane_registers(config: KernelConfig, first_free: int) -> Array:
 
 
 def _trailing_zeros(numbers: Array) -> Array:
-    _, exponent = np.frexp(numbers & -numbers)
-    zeros: Array = exponent.astype(np.int64) - 1
-    return zeros
+    return bit_lengths(numbers & -numbers).astype(np.int64) - 1

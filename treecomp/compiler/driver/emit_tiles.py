@@ -58,30 +58,19 @@ def _score(call: DriverCall, first_row: Value, row_count: Value, keys: Pointer, 
     stride = row_count.rounded_up(SUMS_AT_ONCE)
     call.start_sums(sums, stride, first_row, row_count)
     with call.f.range(0, call.model.run_count) as output:
-        first_tree, end_tree = tree_range(call.args.tables, output, call.iterations)
-        call.run(
-            "walk",
-            WALK,
-            first_tree=first_tree,
-            end_tree=end_tree,
-            keys=keys,
-            row_count=row_count,
-            out=sums + output * stride,
-            out_stride=stride,
-        )
+        trees = tree_range(call.args.tables, output, call.iterations)
+        _walk(call, trees, keys, row_count, sums + output * stride, stride)
     call.store_results(sums, stride, first_row, row_count)
 
 
 def _find_leaf_numbers(call: DriverCall, first_row: Value, row_count: Value, keys: Pointer) -> None:
     first_tree, end_tree = tree_range(call.args.tables, 0, call.iterations)
     width = end_tree - first_tree
-    call.run(
-        "walk",
-        WALK,
-        first_tree=first_tree,
-        end_tree=end_tree,
-        keys=keys,
-        row_count=row_count,
-        out=call.args.out.cast(U32) + first_row * width,
-        out_stride=width,
-    )
+    _walk(call, (first_tree, end_tree), keys, row_count, call.args.out.cast(U32) + first_row * width, width)
+
+
+def _walk(
+    call: DriverCall, trees: tuple[Value, Value], keys: Pointer, row_count: Value, out: Pointer, stride: Value
+) -> None:
+    tree_span = {"first_tree": trees[0], "end_tree": trees[1]}
+    call.run("walk", WALK, **tree_span, keys=keys, row_count=row_count, out=out, out_stride=stride)

@@ -10,15 +10,14 @@ import hashlib
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
 from llvmlite import ir
 from numpy.typing import NDArray
 
 from treecomp.compiler.llvm import backend
-from treecomp.compiler.llvm.embedded import byte_string
+from treecomp.compiler.llvm.embedded import Definition, byte_string, code_definition
 from treecomp.compiler.llvm.function import Function
 from treecomp.compiler.llvm.pointers import LLVM_POINTER, Pointer
-from treecomp.compiler.llvm.types import ALIGNMENT, U8, Type
+from treecomp.compiler.llvm.types import ALIGNMENT, U8, Type, as_bytes
 from treecomp.targets import Target
 
 
@@ -37,7 +36,7 @@ class Attachment:
         """Return its offset. Adding the same object again gives the same offset."""
         if id(part) not in self._parts:
             self._parts[id(part)] = self._size, part
-            self._size += _bytes_of(part).size
+            self._size += as_bytes(part).size
             self._size += -self._size % ALIGNMENT
         return self._parts[id(part)][0]
 
@@ -56,16 +55,15 @@ class Attachment:
         placeholder = f"<{{ [{len(self.marker)} x i8], {zeros} }}> <{{ {marker}, {zeros} zeroinitializer }}>"
         symbol = self.symbol.get_reference()
         if self._is_code:
-            head = f"define internal void {symbol}() naked nounwind align {ALIGNMENT}"
-            text = f"{head} prologue {placeholder} {{\n  unreachable\n}}"
+            text = code_definition(self._name, placeholder, f" align {ALIGNMENT}")
         else:  # Unless it is initialized externally, LLVM replaces loads by the zeros.
             text = f"{symbol} = internal externally_initialized constant {placeholder}, align {ALIGNMENT}"
-        _Definition(module, self._name, text)
+        Definition(module, self._name, text)
 
     def copy_to(self, room: memoryview) -> None:
         room[: len(self.marker)] = bytes(len(self.marker))
         for offset, part in self._parts.values():
-            content = _bytes_of(part)
+            content = as_bytes(part)
             room[offset : offset + content.size] = content.data
 
 
@@ -76,20 +74,3 @@ def to_object_with(text: str, target: Target, attachments: Sequence[Attachment])
     for attachment, offset in zip(attachments, offsets, strict=True):
         attachment.copy_to(memoryview(content)[offset:])
     return content
-
-
-def _bytes_of(part: bytes | NDArray[Any]) -> NDArray[np.uint8]:
-    if isinstance(part, bytes):
-        return np.frombuffer(part, np.uint8)
-    return np.ascontiguousarray(part).reshape(-1).view(np.uint8)
-
-
-class _Definition(ir.GlobalVariable):  # type: ignore[misc]
-    """One that llvmlite has no way to write."""
-
-    def __init__(self, module: ir.Module, name: str, text: str) -> None:
-        super().__init__(module, LLVM_POINTER, name)
-        self._text = text
-
-    def __str__(self) -> str:
-        return self._text

@@ -25,9 +25,7 @@ def embed_data(module: ir.Module, name: str, content: bytes) -> ir.Value:
 
 def embed_code(module: ir.Module, name: str, content: bytes) -> ir.Value:
     """Return its address, which is in the text section."""
-    function = _MachineCode(module, name, content)
-    function.type = LLVM_POINTER
-    return function
+    return Definition(module, name, code_definition(name, byte_string(content)))
 
 
 def emit_x86_function(
@@ -44,16 +42,22 @@ def emit_x86_function(
     set.update(f.raw.attributes, ("naked", "noinline", "optnone", prologue))
 
 
-class _MachineCode(ir.Function):  # type: ignore[misc]
-    """LLVM copies a function's *prologue data* to its start. llvmlite has no way to write any."""
+class Definition(ir.GlobalVariable):  # type: ignore[misc]
+    """A global with the text of its IR, for those that llvmlite has no way to write."""
 
-    def __init__(self, module: ir.Module, name: str, content: bytes) -> None:
-        super().__init__(module, ir.FunctionType(ir.VoidType(), []), name)
-        self._content = content
+    def __init__(self, module: ir.Module, name: str, text: str) -> None:
+        super().__init__(module, LLVM_POINTER, name)
+        self.type = LLVM_POINTER
+        self._text = text
 
-    def descr(self, lines: list[str]) -> None:
-        head = f"define internal void {self.get_reference()}() naked nounwind"
-        lines.append(f"{head} prologue {byte_string(self._content)} {{\n  unreachable\n}}\n")
+    def __str__(self) -> str:
+        return self._text
+
+
+def code_definition(name: str, content: str, attributes: str = "") -> str:
+    """Return the IR of a function that is just a constant: LLVM copies its *prologue data* to its start."""
+    head = f'define internal void @"{name}"() naked nounwind{attributes}'
+    return f"{head} prologue {content} {{\n  unreachable\n}}"
 
 
 def byte_string(content: bytes) -> str:

@@ -106,9 +106,9 @@ class Function:
         """Call a function of the C library, CPython or LLVM. A Python int is passed as an I64."""
         raw_arguments = [(self.constant(each) if isinstance(each, int) else each).raw for each in arguments]
         if isinstance(callee, str):
-            result = emit_call(self.builder, callee, _llvm_return_type(returns), raw_arguments)
+            result = emit_call(self.builder, callee, _llvm_type(returns), raw_arguments)
         else:
-            function_type = ir.FunctionType(_llvm_return_type(returns), [each.type for each in raw_arguments])
+            function_type = ir.FunctionType(_llvm_type(returns), [each.type for each in raw_arguments])
             function = self.builder.inttoptr(callee.raw, function_type.as_pointer())
             result = self.builder.call(function, raw_arguments)
         return None if returns is None else Value(self.builder, result, returns)
@@ -228,13 +228,10 @@ def add_string_attribute(function: ir.Function, key: str, value: str) -> None:
 
 
 def _llvm_function_type(signature: Signature) -> ir.FunctionType:
-    parameter_types = [_llvm_parameter_type(type) for type in signature.parameters.values()]
-    return ir.FunctionType(_llvm_return_type(signature.returns), parameter_types)
+    return ir.FunctionType(_llvm_type(signature.returns), map(_llvm_type, signature.parameters.values()))
 
 
-def _llvm_parameter_type(type: Type | PointerTo) -> ir.Type:
+def _llvm_type(type: Type | PointerTo | None) -> ir.Type:
+    if type is None:
+        return ir.VoidType()
     return LLVM_POINTER if isinstance(type, PointerTo) else llvm_type(type)
-
-
-def _llvm_return_type(type: Type | PointerTo | None) -> ir.Type:
-    return ir.VoidType() if type is None else _llvm_parameter_type(type)

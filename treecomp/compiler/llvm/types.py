@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Literal, cast
 
 import numpy as np
+from numpy.typing import NDArray
 
 ALIGNMENT = 64  # Of every array, in bytes: a cache line, and the widest vector.
 
@@ -57,3 +58,9 @@ class PointerTo:
 
 
 POINTER = PointerTo(U8)  # Where the element depends on the model, and the function casts it.
+
+
+def as_bytes(buffer: bytes | bytearray | memoryview | NDArray[Any]) -> NDArray[np.uint8]:
+    if isinstance(buffer, np.ndarray):
+        return np.ascontiguousarray(buffer).reshape(-1).view(np.uint8)
+    return np.frombuffer(buffer, np.uint8)

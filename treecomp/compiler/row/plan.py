@@ -15,13 +15,7 @@ import numpy as np
 from treecomp.compiler import costs
 from treecomp.compiler.binning.plan import Binning
 from treecomp.compiler.config import KernelConfig
-from treecomp.compiler.nodes import (
-    depth_first_order,
-    in_lanes,
-    node_slots,
-    number_children_in_pairs,
-    ranks_by_reach,
-)
+from treecomp.compiler.nodes import depth_first_order, in_lanes, node_slots, ranks_by_reach
 from treecomp.compiler.row.plan_bins import RowKeys, plan_row_bins
 from treecomp.compiler.row.plan_simd_top import SimdTopPlanner
 from treecomp.compiler.row.tables import (
@@ -69,7 +63,8 @@ def plan_row(
         return None
     slot = node_slots(forest, right_child_slot=step + 1)
     node_index = FIRST_TOP_NODE + tree_position * slot_count + slot
-    left_child = number_children_in_pairs(forest, tail, node_index, first_tail_node)
+    left_child = first_tail_node + 2 * np.arange(len(tail))
+    node_index[forest.children[tail]] = left_child[:, None] + [0, 1]
     tail_roots = tail[node_index[tail] < first_tail_node]
 
     nodes = np.zeros(0, ROW_NODE)

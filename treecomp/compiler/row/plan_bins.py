@@ -12,22 +12,12 @@ from typing import NamedTuple
 import numpy as np
 
 from treecomp.compiler.binning.plan import Binning
+from treecomp.compiler.binning.tables import CHANNEL
 from treecomp.compiler.row.tables import KEY_GROUP, KEYS_PER_GROUP, RowBinTables
 from treecomp.compiler.tables import divide_up, round_up
 from treecomp.forest import Array, Forest
 
 _HIGHEST_KEY = 255
-_CHANNEL_FIELDS = (
-    "column",
-    "zero_is_missing",
-    "first_bound",
-    "origin",
-    "knee",
-    "shift",
-    "lowest",
-    "highest",
-    "cell_zero",
-)
 
 
 class _Variant(IntEnum):
@@ -92,7 +82,7 @@ def _key_groups(channels: Array, missing_bin: Array, candidates: Array) -> Array
     padded = np.arange(round_up(len(candidates), KEYS_PER_GROUP)).clip(max=len(candidates) - 1)
     channel, variant = np.divmod(candidates[padded].reshape(-1, KEYS_PER_GROUP), len(_Variant))
     groups = np.zeros(len(channel), KEY_GROUP)
-    for name in _CHANNEL_FIELDS:
+    for name in set(KEY_GROUP.names or ()).intersection(CHANNEL.names or ()) - {"search_steps"}:
         groups[name] = channels[name][channel]
     groups["end_bound"] = groups["first_bound"] + channels["bound_count"][channel]
     groups["search_steps"] = channels["search_steps"][channel].max(axis=1)

@@ -24,7 +24,7 @@ from contextlib import contextmanager
 from typing import NamedTuple
 
 from treecomp.compiler.config import KernelConfig
-from treecomp.compiler.llvm.function import Function
+from treecomp.compiler.llvm.function import Function, Variable
 from treecomp.compiler.llvm.pointers import Pointer, Record
 from treecomp.compiler.llvm.types import ALIGNMENT, U8, U64, Type
 from treecomp.compiler.llvm.values import Value
@@ -105,9 +105,7 @@ class TreeExplainer:
     def add_gains(self, tree: Record) -> None:
         f = self._f
         self._splits = self._shap.splits + tree.first_split
-        self._point_count = tree.point_count.at_least(
-            1
-        )  # It is, and so LLVM drops the tests for empty loops.
+        self._point_count = tree.point_count.at_least(1)  # It is, so LLVM drops the tests for empty loops.
         self._strip_size = (self._point_count + 1) * _STRIP_VECTORS
         points = self._shap.points + tree.first_point
         weights = self._shap.weights + tree.first_point
@@ -170,33 +168,24 @@ class TreeExplainer:
 
     def _leave(self, number: Value, *, second_is_leaf: bool) -> None:
         """Add the feature's gain, and replace the split's reach by its expected value."""
-        f = self._f
         split = self._splits.at(number)
-        known, slopes = self._rates_of(number)
+        rates = self._rates_of(number)
         fraction = self._broadcast(split.first_fraction)
         second_leaf = self._broadcast(split.second_value)
         gains = self.gains_of(split.player)
+
         with self._strips(split.slot) as strip:
             pulls = [strip.pulls[vector] for vector in range(_STRIP_VECTORS)]
-            integrals = [f.variable(fraction.like(0)) for _ in pulls]
-            with f.range(0, self._point_count) as point:
-                known_chance = self._broadcast(known[point])
-                slope = self._broadcast(slopes[point])
-                for vector, (pull, integral) in enumerate(zip(pulls, integrals, strict=True)):
-                    index = point * _STRIP_VECTORS + vector
-                    second_value = second_leaf if second_is_leaf else strip.second_child[index]
-                    gap = strip.first_child[index] - second_value
-                    integral.value = _multiply_add(strip.node[index] * gap, slope, integral.value)
-                    strip.node[index] = _multiply_add(
-                        gap, _multiply_add(pull, known_chance, fraction), second_value
-                    )
-            self._accumulate(gains + strip.first_row, pulls, [integral.value for integral in integrals])
+            for index, pull, integral, known, slope in self._integrate(strip, pulls, rates, gains):
+                second_value = second_leaf if second_is_leaf else strip.second_child[index]
+                gap = strip.first_child[index] - second_value
+                integral.value = _multiply_add(strip.node[index] * gap, slope, integral.value)
+                strip.node[index] = _multiply_add(gap, _multiply_add(pull, known, fraction), second_value)
 
     def _visit_two_leaves(self, number: Value) -> None:
-        """As `_leave`, but the gap is the same at every point, so it goes into the pull."""
-        f = self._f
+        """Do as `_leave` does. The gap is the same at every point, so it goes into the pull."""
         split = self._splits.at(number)
-        known, slopes = self._rates_of(number)
+        rates = self._rates_of(number)
         fraction = self._broadcast(split.first_fraction)
         second_leaf = self._broadcast(split.second_value)
         gains = self.gains_of(split.player)
@@ -204,22 +193,26 @@ class TreeExplainer:
         pull_first = (fraction.like(1) - fraction) * gap
         pull_second = -fraction * gap
         mean = fraction * gap + second_leaf
+
         with self._strips(split.slot) as strip:
             pulls = self._pulls(number, strip.first_row, pull_first, pull_second)
-            integrals = [f.variable(fraction.like(0)) for _ in pulls]
-            with f.range(0, self._point_count) as point:
-                known_chance = self._broadcast(known[point])
-                slope = self._broadcast(slopes[point])
-                for vector, (pull, integral) in enumerate(zip(pulls, integrals, strict=True)):
-                    index = point * _STRIP_VECTORS + vector
-                    integral.value = _multiply_add(strip.node[index], slope, integral.value)
-                    strip.node[index] = _multiply_add(pull, known_chance, mean)
-            self._accumulate(gains + strip.first_row, pulls, [integral.value for integral in integrals])
+            for index, pull, integral, known, slope in self._integrate(strip, pulls, rates, gains):
+                integral.value = _multiply_add(strip.node[index], slope, integral.value)
+                strip.node[index] = _multiply_add(pull, known, mean)
 
-    def _accumulate(self, strip_gains: Pointer, pulls: list[Value], integrals: list[Value]) -> None:
-        gains = strip_gains.as_vectors(self._lanes)
-        for vector, (pull, integral) in enumerate(zip(pulls, integrals, strict=True)):
-            gains[vector] = _multiply_add(integral, pull, gains[vector])
+    def _integrate(
+        self, strip: _Strip, pulls: list[Value], rates: tuple[Pointer, Pointer], gains: Pointer
+    ) -> Iterator[tuple[Value, Value, Variable, Value, Value]]:
+        """Yield each vector of the strip at each point, and then add its integral's gain to `gains`."""
+        integrals = [self._f.variable(pull.like(0)) for pull in pulls]
+        with self._f.range(0, self._point_count) as point:
+            known, slope = (self._broadcast(rate[point]) for rate in rates)
+            for vector, (pull, integral) in enumerate(zip(pulls, integrals, strict=True)):
+                yield point * _STRIP_VECTORS + vector, pull, integral, known, slope
+        vectors = (gains + strip.first_row).as_vectors(self._lanes)
+        totals = [integral.value for integral in integrals]
+        for vector, (pull, total) in enumerate(zip(pulls, totals, strict=True)):
+            vectors[vector] = _multiply_add(total, pull, vectors[vector])
 
     def _pulls(self, number: Value, first_row: Value, pull_first: Value, pull_second: Value) -> list[Value]:
         """For a strip: one of the two in the rows that agree with that edge of the split, and otherwise 0."""

@@ -18,6 +18,7 @@ from treecomp.errors import require
 from treecomp.forest import Array, Classes, Label, Link, starts
 from treecomp.importers.classes import get_classes
 from treecomp.importers.fields import (
+    ByteReader,
     Fields,
     get,
     get_count,
@@ -151,11 +152,8 @@ def from_bytes(data: bytes) -> SavedModel:
 def _arrays(data: bytes, offset: int, layout: list[tuple[str, tuple[int, ...]]]) -> list[Array]:
     size = offset + sum(np.dtype(dtype).itemsize * math.prod(shape) for dtype, shape in layout)
     require(len(data) == size, f"it has {len(data):,} bytes, and its counts call for {size:,}")
-    arrays = []
-    for dtype, shape in layout:
-        arrays.append(np.frombuffer(data, dtype, math.prod(shape), offset).reshape(shape))
-        offset += arrays[-1].nbytes
-    return arrays
+    reader = ByteReader(memoryview(data)[offset:])
+    return [reader.array(np.dtype(dtype), math.prod(shape), "it").reshape(shape) for dtype, shape in layout]
 
 
 def _head(document: Fields) -> Head:

@@ -54,7 +54,8 @@ def parse(document: Fields, options: Fields) -> Forest:
         require(len(dart_weights) == len(trees), "weight_drop has not one entry for each tree")
         if options.get("in_place") and rounds_dart_in_place(saved_by):
             arrays["leaf_value"] = _leaves_rounded_by_margin(arrays, base_margin)
-        arrays["leaf_value"] = _weighted_leaves(arrays, dart_weights)
+        with np.errstate(all="ignore"):
+            arrays["leaf_value"] = arrays["leaf_value"] * _for_each_leaf(dart_weights, arrays["tree_start"])
 
     best_iteration_count = options.get("best_iteration_count")
     if best_iteration_count is not None:
@@ -132,12 +133,6 @@ def _leaves_rounded_by_margin(arrays: dict[str, Array], base_margin: Array) -> A
     with np.errstate(all="ignore"):
         rounded: Array = (leaf_value + margin) - margin
     return rounded
-
-
-def _weighted_leaves(arrays: dict[str, Array], tree_weights: Array) -> Array:
-    with np.errstate(all="ignore"):
-        weighted: Array = arrays["leaf_value"] * _for_each_leaf(tree_weights, arrays["tree_start"])
-    return weighted
 
 
 def _for_each_leaf(per_tree: Array, tree_start: Array) -> Array:
