@@ -59,7 +59,7 @@ def atomic_write(
 
 
 def _replace(temporary: Path, destination: Path) -> None:
-    """Windows refuses while either file is open. A reader or a virus scanner soon lets go of it."""
+    """Rename the file. Windows refuses while either is open, but a reader or a virus scanner soon lets go."""
     deadline = time.monotonic() + _PATIENCE_SECONDS
     while True:
         try:
@@ -75,6 +75,6 @@ def _replace(temporary: Path, destination: Path) -> None:
 
 
 def _temporary_path(destination: Path) -> Path:
-    """A new name in the same folder, since a rename is atomic only within one file system."""
+    """Return a new name in the same folder, since a rename is atomic only within one file system."""
     name = destination.name[:_MOST_NAME_CHARACTERS]
     return destination.with_name(f".{name}.{os.urandom(_RANDOM_BYTES).hex()}.partial")

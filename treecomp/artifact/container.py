@@ -61,7 +61,7 @@ class Container:
 
 
 def pack(header: dict[str, Any], blobs: Sequence[Buffer], *, label: str = "") -> Container:
-    """Equal arguments give equal bytes. The header keeps its order, and comes back as JSON gives it."""
+    """Make a container. Equal arguments give equal bytes. The header comes back in order, as JSON has it."""
     pieces = _pieces(to_json(header), blobs, label)
     data = aligned_empty(sum(map(len, pieces)))
     position = 0
@@ -85,7 +85,7 @@ def to_json(value: object) -> bytes:
 
 
 def _pieces(header_json: bytes | bytearray, blobs: Sequence[Buffer], label: str) -> list[_Piece]:
-    """A container's bytes in order. The blobs among them are not copied."""
+    """Return a container's bytes in order. The blobs among them are not copied."""
     layout = _lay_out(blobs)
     index_end = b',"label":%b,"blobs":%b}' % (to_json(label), to_json(layout.spans))
     pieces: list[_Piece] = [b'{"header":', header_json, index_end]
@@ -150,7 +150,7 @@ def unpack(buffer: Buffer, *, name: str, verify: bool = True) -> Container:
 
 
 def aligned_copy(data: Bytes) -> Bytes:
-    """It is read-only."""
+    """Return an aligned, read-only copy."""
     copy = aligned_empty(data.size)
     copy[:] = data
     copy.flags.writeable = False
@@ -158,7 +158,7 @@ def aligned_copy(data: Bytes) -> Bytes:
 
 
 def stored_digest(buffer: Buffer) -> str:
-    """The digest that `pack` recorded, without reading or verifying the rest."""
+    """Return the digest that `pack` recorded, without reading or verifying the rest."""
     return _read_preamble(as_bytes(buffer), "The buffer").digest.hex()
 
 

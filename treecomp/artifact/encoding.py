@@ -33,7 +33,7 @@ class Encoded(NamedTuple):
 
 
 def encode(models: Iterable[StoredModel], *, with_objects: bool = True, **header: Any) -> Encoded:
-    """Outdated code is left out.
+    """Return the models' header and blobs. Outdated code is left out.
 
     Without objects, only their symbols are stored. That is for a reader who has the kernels elsewhere.
     """
@@ -42,7 +42,7 @@ def encode(models: Iterable[StoredModel], *, with_objects: bool = True, **header
 
 
 def encode_as_json(models: Iterable[StoredModel], names: object) -> tuple[bytearray, list[Buffer]]:
-    """As `encode` with `names`, but the header is JSON. Thousands of models take far less memory so."""
+    """Encode the models with the header as JSON text, which takes far less memory for thousands of them."""
     encoder = _Encoder(with_objects=True)
     text = bytearray(b'{"names":%b,"models":[' % to_json(names))
     for number, model in enumerate(models):
@@ -56,7 +56,7 @@ def encode_as_json(models: Iterable[StoredModel], names: object) -> tuple[bytear
 def decode(
     container: Container | Encoded, origin: Origin, name: str = "A cache entry", *, with_objects: bool = True
 ) -> list[StoredModel]:
-    """`name` is what errors call the container. Without objects, each has its symbol and no content."""
+    """Return the container's models. Errors call it `name`. Without objects, each has only its symbol."""
     decoder = _Decoder(container, origin, with_objects)
     try:
         return [decoder.model(fields) for fields in container.header["models"]]
@@ -120,7 +120,7 @@ class _Decoder:
         self._objects_by_list: dict[_ObjectList, Objects] = {}
 
     def model(self, fields: Json) -> StoredModel:
-        """A build that this release cannot read is skipped: the forest can be compiled again."""
+        """Decode a model, skipping any build that this release cannot read: its forest can be compiled."""
         current = []
         outdated = []
         for build in fields["builds"]:
@@ -152,11 +152,11 @@ class _Decoder:
         return self._objects_by_list[listed]
 
     def _kept(self, blob: int) -> Array:
-        """A view of a cache entry would keep its index alive, which can be as large as a small model."""
+        """Return a blob to keep. A view of a cache entry would keep its index alive, which can be large."""
         return self._blobs[blob] if self._origin == "artifact" else aligned_copy(self._blobs[blob])
 
 
 @functools.lru_cache(maxsize=256)
 def _shared(value: _Value) -> _Value:
-    """The first of equal values, so that the models of many containers hold one copy."""
+    """Return the first of equal values, so that the models of many containers hold one copy."""
     return value

@@ -35,7 +35,7 @@ def write_file(path: Path, content: bytes | bytearray) -> None:
 
 
 def _file_identity(path: Path) -> tuple[int, int] | None:
-    """The device and inode, which all links to a file share; None if there is no such file."""
+    """Return the device and inode, which all links to a file share; None if there is no such file."""
     try:
         status = path.stat()
     except OSError:

@@ -20,7 +20,7 @@ Origin = Literal["compiled", "cache", "artifact"]
 
 
 def costliest(origins: Iterable[Origin]) -> Origin:
-    """The origin to report for several pieces of code: the one that took the longest to get."""
+    """Return the origin to report for several pieces of code: the one that took the longest to get."""
     by_cost: tuple[Origin, ...] = ("artifact", "cache", "compiled")
     return max(origins, key=by_cost.index)
 
@@ -58,7 +58,7 @@ class StoredModel:
         return unpack_forest(self.packed_forest)
 
     def targets(self, task: Task | None = None) -> tuple[Target, ...]:
-        """The targets that it was built for, for one task or for any."""
+        """Return the targets that it was built for, for one task or for any."""
         matching = (code.target for code in self._all_code() if task in (None, code.task))
         return tuple(dict.fromkeys(matching))
 
@@ -66,7 +66,7 @@ class StoredModel:
         return tuple(dict.fromkeys(code.task for code in self._all_code()))
 
     def find(self, target: Target, task: Task) -> TargetCode | None:
-        """Its code for that target and task, unless there is none that this release can call."""
+        """Return the code for that target and task, or None if there is none that this release can call."""
         return next((code for code in self.code if (code.target, code.task) == (target, task)), None)
 
     def _all_code(self) -> tuple[TargetCode | OutdatedCode, ...]:

@@ -23,7 +23,7 @@ class Writable(Protocol):
 
 
 def name_of(file: object) -> str:
-    """What errors call the file."""
+    """Return what errors call the file."""
     name = getattr(file, "name", None)
     # A file that was opened from a descriptor has a number for its name.
     return name if name and isinstance(name, str) else f"The {type(file).__name__}"

@@ -46,7 +46,7 @@ class SourceJob:
     @on_large_stack
     @in_default_float_mode
     def run(self) -> StoredModel:
-        """A hit parses nothing, and a miss for several targets parses once."""
+        """Return the compiled model. A hit parses nothing, and a miss for several targets parses once."""
         source = self._read()
         get_forest = functools.cache(lambda: import_forest(source))
         content = _source_content(source)
@@ -123,7 +123,7 @@ def _open_entry(entry: Container, origin: Origin, cache: Cache) -> StoredModel:
 
 
 def _compile(forest: Forest, target: Target, task: Task, cache: Cache) -> TargetCode:
-    """Tables and code are made together, here alone, and stay together."""
+    """Make a forest's tables and code. They are made together, here alone, and stay together."""
     config = choose_config(forest, target, task)
     return TargetCode(target, make_plan(forest, config), compile_kernels(config, target, cache), "compiled")
 

@@ -55,7 +55,7 @@ def with_kernels(model: StoredModel, cache: Cache) -> StoredModel:
 
 
 def renew_kernels(code: TargetCode, cache: Cache) -> None:
-    """Call this after using a model's entry, so that eviction takes the model before its kernels.
+    """Mark a model's kernels as used after its entry, so that eviction takes the model before them.
 
     It also stores those that this process has and the folder lacks.
     """
@@ -89,7 +89,7 @@ def _with_kernels(code: TargetCode, cache: Cache) -> TargetCode:
 
 @functools.cache
 def _shared_objects(stages: tuple[tuple[str, ObjectFile], ...]) -> Objects:
-    """One dict for all the models of a configuration."""
+    """Return one dict for all the models of a configuration."""
     return dict(stages)
 
 

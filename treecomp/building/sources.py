@@ -54,7 +54,7 @@ def files_by_name(paths: Iterable[Path]) -> dict[Name, Path]:
 
 
 def _model_files(path: Path) -> list[Path]:
-    """A file itself, or those in a folder but for hidden ones and artifacts."""
+    """Return a file itself, or the files in a folder but for hidden ones and artifacts."""
     try:
         if not path.is_dir():
             return [path]

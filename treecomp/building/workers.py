@@ -133,7 +133,7 @@ def _submitted(jobs: list[Job], process_count: int) -> Iterator[Iterator[_Answer
 
 
 def _in_batches(jobs: list[Job], process_count: int) -> list[list[Job]]:
-    """Batches are short beside a process's share, so that all processes finish at about the same time."""
+    """Cut the jobs into batches, short beside a process's share, so that all finish at about one time."""
     size = min(len(jobs) // (MODELS_PER_PROCESS * max(process_count, 1)) + 1, _MOST_BATCH_JOBS)
     return [jobs[first : first + size] for first in range(0, len(jobs), size)]
 

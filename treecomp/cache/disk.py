@@ -43,7 +43,7 @@ class Cache:
 
     @classmethod
     def open(cls, setting: bool | str | os.PathLike[str]) -> Cache:
-        """True is `TREECOMP_CACHE_DIR` or the platform's folder. Nothing is created before the first miss."""
+        """Open a cache, creating nothing yet. True is `TREECOMP_CACHE_DIR` or the platform's folder."""
         if setting is False:
             return cls(None)
         if setting is not True and not _is_path(setting):
@@ -105,7 +105,7 @@ class Cache:
         return absent
 
     def distrust(self) -> str | None:
-        """Why code must not be loaded from the folder, if there is a reason."""
+        """Say why code must not be loaded from the folder, if there is a reason."""
         if self.folder is None or self.is_user_chosen or sys.platform == "win32":
             return None
         try:
@@ -152,7 +152,7 @@ class Cache:
 
     @contextlib.contextmanager
     def _lock(self, path: Path, mode: int) -> Iterator[None]:
-        """One lock per key, so that nested builds cannot block each other. It only saves work."""
+        """Hold one key's lock, which only saves work. Nested builds cannot block each other."""
         import filelock
 
         lock = filelock.FileLock(path, mode=mode, fallback_to_soft=False)

@@ -37,7 +37,7 @@ class CacheFile(NamedTuple):
 
 
 def entries(folder: Path) -> list[CacheFile]:
-    """The most recently used first."""
+    """List the folder's entries, the most recently used first."""
     return sorted(_files(folder, _ENTRY_NAME), key=lambda entry: entry.last_used, reverse=True)
 
 
@@ -49,7 +49,7 @@ def read_entry(path: Path) -> container.Container:
 
 
 def damaged(folder: Path) -> list[CacheFile]:
-    """The entries that can never be a hit."""
+    """Return the entries that can never be a hit."""
     damaged_entries = []
     for entry in entries(folder):
         try:
@@ -72,7 +72,7 @@ def remove(files: Iterable[CacheFile]) -> list[CacheFile]:
 
 
 def surplus(folder: Path, size: int) -> list[CacheFile]:
-    """The least recently used entries beyond `size` bytes, and what killed writers left behind."""
+    """Return the least recently used entries beyond `size` bytes, and what killed writers left behind."""
     oldest_first = entries(folder)[::-1]
     free_bytes = size
     while oldest_first and free_bytes > 0 and oldest_first[-1].size <= free_bytes:
@@ -84,7 +84,7 @@ def surplus(folder: Path, size: int) -> list[CacheFile]:
 
 
 def trimmed_size(max_size: int) -> int:
-    """The most bytes that eviction leaves in a cache with this cap."""
+    """Return the most bytes that eviction leaves in a cache with this cap."""
     return max_size - max_size // _HEADROOM_DIVISOR
 
 

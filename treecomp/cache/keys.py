@@ -14,13 +14,13 @@ Key = dict[str, Any]
 
 
 def entry_key(content: Key, target: Target, task: Task | None) -> Key:
-    """`content` says which model or kernel it is."""
+    """Return the key of an entry. `content` says which model or kernel it is."""
     return content | {"target": target.fingerprint, "task": task, "compiler": compiler_version()}
 
 
 @functools.cache
 def compiler_version() -> str:
-    """Equal in two processes only if they run the same treecomp and LLVM."""
+    """Return text that is equal in two processes only if they run the same treecomp and LLVM."""
     import llvmlite
 
     return f"{source_digest()} {llvmlite.__version__} {llvm().llvm_version_info}"

@@ -73,7 +73,7 @@ def _best_for(target: Target, by_feature: dict[str, Choice], otherwise: Choice) 
 
 
 def _leaf_lanes(forest: Forest, lookup: Lookup) -> int:
-    """Leaves are added as vectors where each has a value for every output."""
+    """Return how many outputs are added at once: several only if each leaf has a value for every output."""
     if forest.leaf_width < forest.output_count:
         return 1
     vector_bytes = 64 if lookup is Lookup.VPERMI2 else 32
@@ -93,5 +93,5 @@ def _with_traversal(config: KernelConfig, forest: Forest, reach_probability: Arr
 
 
 def _power_of_two_from(number: int) -> int:
-    """The least that is at least `number`."""
+    """Return the least power of two that is at least `number`."""
     return 1 << (number - 1).bit_length()

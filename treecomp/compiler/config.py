@@ -28,7 +28,7 @@ class Lookup(StrEnum):
 
     @property
     def xors_chunks(self) -> bool:
-        """Whether each chunk of a long table is stored XORed with the one before. See `lookups.py`."""
+        """Tell whether each chunk of a long table is stored XORed with the one before. See `lookups.py`."""
         return self is not Lookup.NEON_TBL
 
 
@@ -79,42 +79,42 @@ class KernelConfig:
 
     @property
     def keeps_all_columns(self) -> bool:
-        """Whether a later kernel reads a block's staged columns. Otherwise each group replaces the last."""
+        """Tell whether a later kernel reads a block's staged columns. If not, groups replace each other."""
         return self.linear or self.combinations
 
     @property
     def top_bits(self) -> int:
-        """The bits of a leaf's number in a top."""
+        """Count the bits of a leaf's number in a top."""
         return self.top_leaves.bit_length() - 1
 
     @property
     def symmetric_depth(self) -> int:
-        """0 unless the trees are symmetric."""
+        """Return the depth of the trees if they are symmetric, and otherwise 0."""
         return self.top_bits if self.symmetric else 0
 
     @property
     def planes_per_tree(self) -> int:
-        """What the traversal gives: those bits, and with tails whether the leaf is open."""
+        """Count the planes that the traversal gives: `top_bits`, and with tails whether the leaf is open."""
         return self.top_bits + self.has_tail
 
     @property
     def leaf_number_bits(self) -> int:
-        """Of the integer that holds a leaf's number in a whole tree."""
+        """Return the width of the integer that holds a leaf's number in a whole tree."""
         return next(bits for bits in (8, 16, 32) if self.tree_leaves <= 1 << bits)
 
     @property
     def chunk_trees(self) -> int:
-        """Trees that are traversed and then summed together. Their leaves stay in the first-level cache."""
+        """Count the trees that are traversed, then summed, together. Their leaves stay in the L1 cache."""
         return 32 if self.tree_leaves <= 256 else 16
 
     @property
     def key_chunk_size(self) -> int:
-        """How many of a single row's keys one lookup chooses from; 0 if the target has no such lookup."""
+        """Count the keys of a single row that one lookup chooses from; 0 if the target has no such lookup."""
         return {Lookup.LOADS: 0, Lookup.NEON_TBL: 64}.get(self.lookup, 16)
 
     @property
     def leaf_lookup(self) -> Lookup:
-        """How a block's leaf numbers become leaf values."""
+        """Return the lookup that turns a block's leaf numbers into leaf values."""
         if self.task != "scores" or self.linear or self.leaf_lanes > 1:
             return Lookup.LOADS
         if self.tree_leaves == 2 and self.lookup is Lookup.PSHUFB256:
@@ -126,7 +126,7 @@ class KernelConfig:
 
     @property
     def leaf_table_size(self) -> int:
-        """How many leaves each tree has room for; 0 where each has just its own."""
+        """Count the leaves that each tree has room for; 0 where no tree is padded."""
         if self.leaf_lookup not in _SMALLEST_LEAF_TABLES:
             return 0
         return max(self.tree_leaves, _SMALLEST_LEAF_TABLES[self.leaf_lookup])

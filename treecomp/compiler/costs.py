@@ -76,7 +76,7 @@ class BlockCycles(NamedTuple):
         return self.per_row + self.per_block / block_rows
 
     def break_even_rows(self, row_kernel_cycles: float) -> int:
-        """The fewest rows for which a block is quicker than the row kernel."""
+        """Return the fewest rows for which a block is quicker than the row kernel."""
         rows = (self.per_block + VECTOR_ROWS * self.per_row) / row_kernel_cycles
         if rows > VECTOR_ROWS:
             rows = (self.per_block + VECTOR_ROWS / 2 * self.per_row) / max(
@@ -86,11 +86,11 @@ class BlockCycles(NamedTuple):
 
 
 def finishing_cycles(forest: Forest) -> float:
-    """What a row takes once its leaves are known, in either kernel."""
+    """Return what a row takes once its leaves are known, in either kernel."""
     linear_trees = forest.tree_count if forest.is_linear else 0
     return LINK_OUTPUT * forest.output_count + LINEAR_TREE * linear_trees
 
 
 def seconds(cycles: float) -> float:
-    """To two digits, so that the order of a sum cannot change a stored plan."""
+    """Convert cycles to seconds, to two digits, so that the order of a sum cannot change a stored plan."""
     return float(f"{cycles / CYCLES_PER_SECOND:.2g}")

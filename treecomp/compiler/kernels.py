@@ -47,7 +47,7 @@ class Kernel:
 
 
 def model_kernels(config: KernelConfig) -> dict[str, Kernel]:
-    """By stage. A kernel calls only those before it, and the driver is the last."""
+    """Return the model's kernels by stage. Each calls only those before it, and the driver is the last."""
     kernel = partial(_kernel, config)
     stages = {"gather": kernel(emit_gather, ["block_rows"])}
     if config.walk:
@@ -62,7 +62,7 @@ def model_kernels(config: KernelConfig) -> dict[str, Kernel]:
 
 
 def _mask_kernels(config: KernelConfig) -> dict[str, Kernel]:
-    """Those that make masks and use them, and the row kernel."""
+    """Return the kernels that make masks and use them, and the row kernel."""
     kernel = partial(_kernel, config)
     stages = {
         "bins": kernel(emit_bins, ["block_rows", "lookup"]),
@@ -113,7 +113,7 @@ def _names(stages: dict[str, Kernel]) -> dict[str, str]:
 
 
 def _fixed_kernel(emit: Callable[..., None]) -> Kernel:
-    """One that is the same for every model."""
+    """Return a kernel that is the same for every model."""
     name = "treecomp_" + emit.__name__.removeprefix("emit_")
     return Kernel(name, partial(emit, name=name))
 

@@ -17,7 +17,7 @@ from treecomp.forest import Forest, SplitKind
 
 
 def list_tree_code(forest: Forest, config: KernelConfig) -> str:
-    """It assembles to the tree code of `make_plan`."""
+    """Return assembly that assembles to the tree code of `make_plan`."""
     forest, tree_order, _ = order_trees(forest, config)
     mask_offset = plan_binning(forest, config).splits.mask * config.mask_bytes
     tops = plan_tops(forest, traversed_splits(forest, config, reach_probabilities(forest)))
@@ -37,7 +37,7 @@ def list_tree_code(forest: Forest, config: KernelConfig) -> str:
 
 
 def _condition(forest: Forest, split: int) -> str:
-    """Features go by number, since their names may hold anything."""
+    """Describe a split. Features go by index, since their names may hold anything."""
     if forest.kind[split] == SplitKind.CATEGORICAL:
         return f"the category of feature {forest.feature[split]}"
     if forest.kind[split] == SplitKind.COMBINATION:

@@ -94,7 +94,7 @@ def look_up_bytewise(
 
 
 def bytewise_order(type: Type) -> list[list[int]]:
-    """For each lane of each result of `look_up_bytewise`, the lane of the index that it is for."""
+    """Return, for each lane of each result of `look_up_bytewise`, the lane of the index that it is for."""
     values_per_half = _HALF_BYTES // type.itemsize
     return [
         [half + first + lane for half in (0, _HALF_BYTES) for lane in range(values_per_half)]

@@ -43,7 +43,7 @@ def transpose(vectors: Sequence[Value], unit_bits: int = 1) -> list[Value]:
 
 
 def at_least_masks(planes: Sequence[Value]) -> list[Value]:
-    """From bit planes, lowest first, the masks of "the number is at least k", for k from 0 to 2 ** planes."""
+    """Turn bit planes, lowest first, into the masks of "it is at least k", for k from 0 to 2 ** planes."""
     masks = [planes[0].like(-1), planes[0].like(0)]
     for plane in planes:
         below_this_bit = [plane | mask for mask in masks[:-1]]

@@ -11,7 +11,7 @@ from treecomp.forest import Array, Forest, positions
 
 
 def reach_probabilities(forest: Forest) -> Array:
-    """Per split, the chance that a row reaches it, by the training data. Without any, each side gets half."""
+    """Return each split's chance that a row reaches it, by the covers. Without any, each side gets half."""
     if forest.is_symmetric:
         return np.ones(forest.split_count)
     covers = np.concatenate([forest.split_cover, forest.leaf_cover])
@@ -30,7 +30,7 @@ def reach_probabilities(forest: Forest) -> Array:
 
 
 def ranks_by_reach(forest: Forest, reach_probability: Array) -> Array:
-    """Per split, its rank in its tree, the likeliest first. The sort is stable, so parents come first."""
+    """Return each split's rank in its tree, the likeliest first. The sort is stable, so parents lead."""
     ranks = np.empty(forest.split_count, np.int64)
     by_tree_and_reach = np.lexsort((-reach_probability, forest.split_tree))
     ranks[by_tree_and_reach] = np.arange(forest.split_count) - forest.tree_start[forest.split_tree]
@@ -38,7 +38,7 @@ def ranks_by_reach(forest: Forest, reach_probability: Array) -> Array:
 
 
 def depth_first_order(forest: Forest, reach_probability: Array, is_chosen: Array) -> Array:
-    """The chosen splits, depth first and the likelier child first, so that a row meets few cache lines."""
+    """Order the chosen splits depth first, the likelier child first, so that a row meets few cache lines."""
     if not is_chosen.any():
         return np.zeros(0, np.int64)
     node_probability = np.zeros(forest.node_count)
@@ -62,7 +62,7 @@ def depth_first_order(forest: Forest, reach_probability: Array, is_chosen: Array
 
 
 def node_slots(forest: Forest, right_child_slot: Array) -> Array:
-    """Per node, its slot. A root has slot 0, and a left child keeps its parent's."""
+    """Return each node's slot. A root has slot 0, and a left child keeps its parent's."""
     slot = np.zeros(forest.node_count, np.int64)
     for splits in forest.levels:
         left, right = forest.children[splits].T
@@ -72,13 +72,13 @@ def node_slots(forest: Forest, right_child_slot: Array) -> Array:
 
 
 def by_tree_and_bit(forest: Forest, per_split: Array, *, padding: int) -> Array:
-    """For symmetric trees: [tree][bit of a leaf's number], padded to the depth of the deepest."""
+    """Lay symmetric trees' values out as [tree][bit of a leaf's number], padded to the deepest's depth."""
     table = np.full((forest.tree_count, forest.depth), padding)
     table[forest.split_tree, positions(np.diff(forest.tree_start))] = per_split
     return table
 
 
 def in_lanes(leaves: Array, lanes: int) -> Array:
-    """From [leaf][output] to [group of outputs][leaf][lane]. The last group is padded with zeros."""
+    """Turn [leaf][output] into [group of outputs][leaf][lane]. The last group is padded with zeros."""
     padded = np.pad(leaves, [(0, 0), (0, -leaves.shape[1] % lanes)])
     return padded.reshape(len(leaves), padded.shape[1] // lanes, lanes).transpose(1, 0, 2)

@@ -28,11 +28,11 @@ class Plan:
     single_row_seconds: float  # The same for a call with one dense row.
 
     def tree_code(self) -> bytes:
-        """The machine code of the model's own trees, which the kernels call."""
+        """Return the machine code of the model's own trees, which the kernels call."""
         return zlib.decompress(self.packed_tree_code.data)
 
     def width(self, *, raw: bool, iterations: range | None = None) -> int:
-        """Values a row in the result. Only leaf numbers depend on the iterations, and need them."""
+        """Count a row's values in the result. Only leaf numbers depend on the iterations, and need them."""
         match self.config.task:
             case "scores":
                 return 1 if self.config.link is Link.ARGMAX and not raw else self.output_count
@@ -44,7 +44,7 @@ class Plan:
                 return int(first_trees[iterations.stop] - first_trees[iterations.start])
 
     def to_json(self) -> dict[str, Any]:
-        """All but the tables and the tree code."""
+        """Return all but the tables and the tree code."""
         names = [name for name in self.__slots__ if name not in ("config", "tables", "packed_tree_code")]
         plain = {name: getattr(self, name) for name in names}
         return plain | {"shape": self.config.to_json()}

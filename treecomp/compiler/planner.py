@@ -39,7 +39,7 @@ class _KernelPlans(NamedTuple):
 
 
 def make_plan(forest: Forest, config: KernelConfig) -> Plan:
-    """`config` must suit the forest, as that from `choose_config` does."""
+    """Return a forest's tables and tree code. `config` must suit it, as that from `choose_config` does."""
     if forest.is_symmetric and not config.symmetric:
         forest = expanded(forest)
     forest, tree_order, first_trees = order_trees(forest, config)
@@ -143,7 +143,7 @@ def _result_dtype(forest: Forest, config: KernelConfig) -> str:
 
 
 def _leaf_contents(forest: Forest, config: KernelConfig) -> Array:
-    """A row for each leaf: the trainer's number for it, a linear leaf's index, or its values."""
+    """Return a row for each leaf: the trainer's number for it, a linear leaf's index, or its values."""
     if config.linear:
         return np.arange(forest.leaf_count, dtype=np.int64)[:, None]
     contents = forest.leaf_id[:, None] if config.task == "leaves" else forest.leaf_value

@@ -37,14 +37,14 @@ class Iterations(NamedTuple):
 
 
 def tree_range(tables: Pointer, output: Index, iterations: Iterations) -> tuple[Value, Value]:
-    """The first and the end of the trees that add to an output in those iterations."""
+    """Return the first and the end of the trees that add to an output in those iterations."""
     model = TableView(tables, ModelTables)
     first_trees = model.first_trees + (model.iteration_count + 1) * output
     return first_trees[iterations.first].to(I64), first_trees[iterations.end].to(I64)
 
 
 def base_margin(tables: Pointer, summation: Summation, iterations: Iterations, output: Index) -> Value:
-    """An output's margin for those iterations, in float64."""
+    """Return an output's margin for those iterations, in float64."""
     margin: Value = TableView(tables, ModelTables).base_margins[output]
     if summation is not Summation.BIAS_LAST:
         return margin

@@ -58,7 +58,7 @@ def array(element: str | np.dtype[Any]) -> Any:
 
 
 def record(**field_types: Any) -> np.dtype[Any]:
-    """A structure, padded as in C."""
+    """Return the dtype of a structure, padded as in C."""
     return np.dtype(list(field_types.items()), align=True)
 
 
@@ -69,7 +69,7 @@ class TableGroup:
     @classmethod
     @functools.cache
     def section_record(cls) -> np.dtype[Any]:
-        """For each field, its number or the offset of its array."""
+        """Return the section's dtype: for each field, its number or the offset of its array."""
         layout = record(**{each.name: each.metadata.get("number", "<i8") for each in fields(cls)})
         assert layout.itemsize <= SECTION_BYTES
         return layout
@@ -81,7 +81,7 @@ class TableGroup:
 
     @classmethod
     def section(cls, buffer: Array) -> Any:
-        """The group's section of an assembled buffer, as a NumPy record that views it."""
+        """Return the group's section of an assembled buffer, as a NumPy record that views it."""
         layout = cls.section_record()
         return buffer[cls.SECTION * SECTION_BYTES :][: layout.itemsize].view(layout)[0]
 
@@ -114,7 +114,7 @@ def assemble(groups: Iterable[TableGroup]) -> Array:
 
 
 def aligned_empty(size: int) -> Array:
-    """So many bytes, with any content."""
+    """Allocate so many aligned bytes, with any content."""
     unaligned = np.empty(size + ALIGNMENT, np.uint8)
     return unaligned[-unaligned.ctypes.data % ALIGNMENT :][:size]
 
@@ -128,7 +128,7 @@ def require_room(size: int) -> None:
 
 
 def records(dtype: np.dtype[Any], count: int, **field_values: Any) -> Array:
-    """An array of records from an array, or one value, for each field. Other fields are zero."""
+    """Make records from an array, or one value, for each field. Other fields are zero."""
     table = np.zeros(count, dtype)
     for name, values in field_values.items():
         table[name] = values
@@ -136,7 +136,7 @@ def records(dtype: np.dtype[Any], count: int, **field_values: Any) -> Array:
 
 
 def divide_up(count: int, size: int) -> int:
-    """How many pieces of `size` hold `count` things."""
+    """Count the pieces of `size` that hold `count` things."""
     return -(-count // size)
 
 

@@ -32,7 +32,7 @@ def order_trees(forest: Forest, config: KernelConfig) -> OrderedTrees:
 
 
 def _first_trees(forest: Forest) -> Array:
-    """A tree with vector leaves counts once for each of its outputs."""
+    """Return each output's first tree by iteration. One with vector leaves counts once for each output."""
     entries_per_output = forest.iteration_count + 1
     entry_count = forest.output_count * entries_per_output
     require_room(4 * entry_count)

@@ -11,11 +11,11 @@ Array = NDArray[Any]
 
 
 def starts(sizes: ArrayLike) -> Array:
-    """Where each of consecutive pieces starts, and then where the last one ends: [2, 3] gives [0, 2, 5]."""
+    """Return where each of consecutive pieces starts, and where the last ends: [2, 3] gives [0, 2, 5]."""
     return np.concatenate([[0], np.cumsum(sizes, dtype=np.int64)])
 
 
 def positions(sizes: Array) -> Array:
-    """Each entry's position within its piece: [2, 3] gives [0, 1, 0, 1, 2]."""
+    """Return each entry's position within its piece: [2, 3] gives [0, 1, 0, 1, 2]."""
     within: Array = np.arange(sizes.sum()) - np.repeat(starts(sizes)[:-1], sizes)
     return within

@@ -30,7 +30,7 @@ class PartKind(IntEnum):
 
 
 def part_weights(part_start: Array) -> Array:
-    """A key is linear in its parts. Per part, its factor as uint64."""
+    """Return each part's factor as uint64. A key is linear in its parts."""
     part_counts = np.diff(part_start)
     later_parts = np.repeat(part_start[1:], part_counts) - 1 - np.arange(part_start[-1])
     weights: Array = np.uint64(KEY_MULTIPLIER) ** (later_parts + 2).astype(np.uint64)

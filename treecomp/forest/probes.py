@@ -107,7 +107,7 @@ def _all_probes(forest: Forest) -> _Probes:
 
 
 def _threshold_probes(forest: Forest, splits: Array) -> Iterator[_Probes]:
-    """Each threshold, and its neighbours on both sides in both precisions."""
+    """Yield probes of each threshold, and of its neighbours on both sides in both precisions."""
     thresholds = forest.threshold[splits]
     yield _Probes(splits, thresholds)
     for direction in (-np.inf, np.inf):
@@ -116,7 +116,7 @@ def _threshold_probes(forest: Forest, splits: Array) -> Iterator[_Probes]:
 
 
 def _category_probes(forest: Forest) -> Iterator[_Probes]:
-    """Each category that some split of a feature lists, and the values around it."""
+    """Yield probes of each category that some split of a feature lists, and of the values around it."""
     splits = np.flatnonzero(forest.kind == SplitKind.CATEGORICAL)
     set_numbers = forest.threshold[splits].astype(np.int64)
     set_sizes = np.diff(forest.set_start)[set_numbers]
@@ -130,7 +130,7 @@ def _category_probes(forest: Forest) -> Iterator[_Probes]:
 
 
 def _edge_value_probes(forest: Forest) -> _Probes:
-    """Every edge value, at one split for each feature and kind of split."""
+    """Return probes of every edge value, at one split for each feature and kind of split."""
     splits = _distinct(forest.feature, forest.kind)
     return _Probes(np.repeat(splits, len(_EDGE_VALUES)), np.tile(_EDGE_VALUES, len(splits)))
 
@@ -168,7 +168,7 @@ def _pick(categories: list[int], random: np.random.Generator) -> float:
 
 
 def _entry_branches(forest: Forest) -> Array:
-    """Per split: the branch of its parent that leads to it, or `_NO_BRANCH` for a root."""
+    """Return, per split, the branch of its parent that leads to it, or `_NO_BRANCH` for a root."""
     if forest.is_symmetric:  # Every row meets every split.
         return np.full(forest.split_count, _NO_BRANCH)
     branches = np.full(forest.node_count, _NO_BRANCH)
@@ -177,7 +177,7 @@ def _entry_branches(forest: Forest) -> Array:
 
 
 def _samples(forest: Forest, branch_values: Array, random: np.random.Generator) -> dict[int, Array]:
-    """Per used feature, values to draw from. One that only linear leaves use has no thresholds."""
+    """Return, per used feature, values to draw from. One that only linear leaves use has no thresholds."""
     linear_features = np.unique(forest.term_feature).tolist()
     samples = {feature: random.normal(size=_LINEAR_FEATURE_SAMPLES) for feature in linear_features}
     splits_by_feature = np.argsort(forest.feature, kind="stable")

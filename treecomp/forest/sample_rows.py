@@ -13,7 +13,7 @@ _CHANCE_OF_LABEL_0 = 0.1
 
 
 def sample_rows(forest: Forest, count: int) -> Array:
-    """The same rows every time, of the forest's input precision."""
+    """Return rows of the forest's input precision, the same ones every time."""
     random = np.random.default_rng(0)
     rows = np.zeros((count, forest.schema.feature_count), forest.input_precision)
     has_own_test = forest.kind != SplitKind.COMBINATION
@@ -30,19 +30,19 @@ def sample_rows(forest: Forest, count: int) -> Array:
 
 
 def likely_labels(random: np.random.Generator, count: int) -> Array:
-    """For a feature whose labels the model does not list. If they are numbers, most are small ones."""
+    """Draw labels for a feature whose labels the model does not list. If they are numbers, most are small."""
     labels: Array = random.geometric(_CHANCE_OF_LABEL_0, count) - 1
     return labels
 
 
 def _categories(forest: Forest, set_numbers: Array) -> Array:
-    """Those in the sets, and one more."""
+    """Return the categories in the sets, and one more."""
     listed = np.unique(np.concatenate([forest.set_members(index) for index in set_numbers]))
     return np.append(listed, listed.max(initial=-1) + 1)
 
 
 def _spread_over(thresholds: Array, quantiles: Array) -> Array:
-    """Trainers cut at quantiles, so each gap between thresholds gets an equal part of the rows."""
+    """Spread values so that each gap between thresholds gets an equal part, as trainers cut at quantiles."""
     margin = max(np.ptp(thresholds), abs(thresholds).max(), 1) / len(thresholds)
     edges = np.concatenate([[thresholds[0] - margin], thresholds, [thresholds[-1] + margin]])
     values: Array = np.interp(quantiles, np.linspace(0, 1, len(edges)), edges)

@@ -53,7 +53,7 @@ class Schema:
 
     @property
     def hashed_features(self) -> tuple[int, ...]:
-        """Those whose labels the model knows only by their hashes."""
+        """Return the features whose labels the model knows only by their hashes."""
         return self.categorical_features if self.conventions.hashes_labels else ()
 
     @property
@@ -62,7 +62,7 @@ class Schema:
 
     @property
     def reads_labels(self) -> bool:
-        """Whether it reads a category column by its labels. Otherwise it takes the column's own codes."""
+        """Tell whether it reads a category column by its labels, and not by the column's own codes."""
         return self.has_labels or self.conventions.arrays_hold_labels
 
     @property

@@ -17,7 +17,7 @@ from treecomp.forest.trees import Forest
 
 
 def expanded(forest: Forest) -> Forest:
-    """The same model, with the same leaves in the same order. A tree's last split becomes its root."""
+    """Return the model with ordinary trees, and its leaves in order. A tree's last split becomes its root."""
     split_counts = np.diff(forest.leaf_start) - 1
     EXPANDED_SPLIT_LIMIT.check(int(split_counts.sum()))
     node = positions(split_counts)  # Breadth first, so the children of n are 2n + 1 and 2n + 2.

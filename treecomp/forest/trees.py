@@ -119,7 +119,7 @@ class Forest:
 
     @property
     def leaf_width(self) -> int:
-        """How many outputs a leaf adds to."""
+        """Count the outputs that a leaf adds to."""
         return int(self.leaf_value.shape[1])
 
     @property
@@ -144,7 +144,7 @@ class Forest:
 
     @property
     def is_numeric(self) -> Array:
-        """Per split, whether it compares with a threshold."""
+        """Return, per split, whether it compares with a threshold."""
         return self.kind <= SplitKind.ZERO_MISSING
 
     @cached_property
@@ -153,24 +153,24 @@ class Forest:
 
     @cached_property
     def leaf_start(self) -> Array:
-        """Per tree, and one more: its first leaf."""
+        """Return each tree's first leaf, and then the count of all leaves."""
         if self.is_symmetric:
             return starts(1 << np.diff(self.tree_start).astype(np.int64))
         return self.tree_start + np.arange(self.tree_count + 1)
 
     @cached_property
     def split_tree(self) -> Array:
-        """Per split, its tree."""
+        """Return each split's tree."""
         return np.repeat(np.arange(self.tree_count), np.diff(self.tree_start))
 
     @cached_property
     def node_tree(self) -> Array:
-        """Per node, numbered as in `children`: its tree."""
+        """Return each node's tree. Nodes are indexed as in `children`."""
         return np.append(self.split_tree, np.repeat(np.arange(self.tree_count), np.diff(self.leaf_start)))
 
     @cached_property
     def children(self) -> Array:
-        """(splits, 2): left and right as forest-wide node numbers. All splits come first, then all leaves."""
+        """Return (splits, 2): left and right as forest-wide node indices. All splits precede all leaves."""
         assert not self.is_symmetric
         within_tree = np.column_stack([self.left, self.right]).astype(np.int64)
         tree = self.split_tree[:, None]
@@ -180,13 +180,13 @@ class Forest:
 
     @cached_property
     def roots(self) -> Array:
-        """Per tree: the node number of its root."""
+        """Return the node index of each tree's root."""
         lone_leaf = self.split_count + self.leaf_start[:-1]
         return np.where(np.diff(self.tree_start) > 0, self.tree_start[:-1], lone_leaf)
 
     @cached_property
     def levels(self) -> list[Array]:
-        """The splits at each depth."""
+        """Return the splits at each depth."""
         levels: list[Array] = []
         nodes = self.roots
         while len(splits := nodes[nodes < self.split_count]):
@@ -225,7 +225,7 @@ _OPTIONAL_ARRAYS = {f.name for f in fields(Forest) if f.default_factory is not M
 
 
 def _frozen_array(name: str, values: Array, dtype: str) -> Array:
-    """A read-only copy in that dtype, which must hold every value."""
+    """Return a read-only copy in that dtype, which must hold every value."""
     with np.errstate(invalid="ignore"):
         array = np.array(values, dtype, order="C")
     require(array.dtype.kind == "f" or np.array_equal(array, values), f"{name} holds a number out of range")
@@ -262,7 +262,7 @@ def _check_counts(forest: Forest) -> None:
 
 
 def _check_sizes(forest: Forest) -> None:
-    """The number of leaves follows from the trees' sizes."""
+    """Check the trees' sizes, from which the count of leaves follows."""
     found = len(forest.tree_start)
     require(
         found == forest.tree_count + 1, f"tree_start has {found} entries in place of {forest.tree_count + 1}"
@@ -344,7 +344,7 @@ def _check_combinations(forest: Forest) -> None:
 
 
 def _check_children(forest: Forest) -> None:
-    """Children come after their parents and have one parent each, which rules out cycles and orphans."""
+    """Check that children come after their parents and have one each, which rules out cycles and orphans."""
     splits_in_tree = np.diff(forest.tree_start)[forest.split_tree]
     parent = np.arange(forest.split_count) - forest.tree_start[forest.split_tree]
     for child in (forest.left, forest.right):
@@ -362,5 +362,5 @@ def _are_indices(values: Array, length: int) -> bool:
 
 
 def _partitions(starts: Array, total: int) -> bool:
-    """Whether they rise from 0 to `total`."""
+    """Tell whether they rise from 0 to `total`."""
     return bool(len(starts) and starts[0] == 0 and starts[-1] == total and (starts[1:] >= starts[:-1]).all())

@@ -27,7 +27,7 @@ def get_classes(fields: Fields, key: str = "classes") -> Classes | None:
 
 
 def _frozen(classes: Any) -> Classes:
-    """Return them as tuples. With several targets, each target has a list of classes."""
+    """Return the classes as tuples. With several targets, each target has a list of classes."""
     return tuple(
         tuple(map(_label, each)) if isinstance(each, list | np.ndarray) else _label(each) for each in classes
     )

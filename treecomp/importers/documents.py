@@ -22,7 +22,7 @@ def starts_as_object(head: bytes) -> bool:
 
 
 def read_object(data: bytes, array_keys: Sequence[str]) -> dict[str, Any]:
-    """The lists under `array_keys`, at any depth, come back as text."""
+    """Decode a JSON object. The lists under `array_keys`, at any depth, come back as text."""
     view = memoryview(data)
     array_texts: dict[str, memoryview] = {}
 
@@ -51,7 +51,7 @@ def read_object(data: bytes, array_keys: Sequence[str]) -> dict[str, Any]:
 
 
 def _array_pattern(keys: Sequence[str]) -> re.Pattern[bytes]:
-    """Group 1 is the quoted key, and group 2 is the text between the brackets."""
+    """Return a pattern whose group 1 is the quoted key, and group 2 the text between the brackets."""
     any_key = "|".join(map(re.escape, keys)).encode()
     # The closing bracket is optional, so that a file without any is not searched again from each key.
     return re.compile(rb'("(?:%b)")\s*:\s*\[([^\]]*)\]?' % any_key)

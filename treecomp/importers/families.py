@@ -17,7 +17,7 @@ from treecomp.process.stack import on_large_stack
 @functools.cache
 @on_large_stack
 def family_table() -> dict[str, Family]:
-    """By `Schema.library`. If two families claim a file or an object, the first has it.
+    """Return the families by `Schema.library`. If two claim a file or an object, the first has it.
 
     The folders are imported at first use, since an artifact or a cached file needs no parser.
     """
@@ -34,12 +34,12 @@ def document_formats() -> list[DocumentFormat]:
 
 
 def format_of_document(document: Fields) -> DocumentFormat | None:
-    """Return None if the decoded JSON or UBJSON is no family's model."""
+    """Return the format of decoded JSON or UBJSON, or None if it is no family's model."""
     return next((candidate for candidate in document_formats() if candidate.matches(document)), None)
 
 
 def wrapper_rules_for(value: object) -> WrapperRules | None:
-    """Return None if the value is no family's scikit-learn wrapper."""
+    """Return the rules for a family's scikit-learn wrapper, or None for any other value."""
     for family in family_table().values():
         if family.wrappers is not None and family.wrappers.is_wrapper(value):
             return family.wrappers
@@ -47,7 +47,7 @@ def wrapper_rules_for(value: object) -> WrapperRules | None:
 
 
 def is_live_model(value: object) -> bool:
-    """Whether the value is of one of a family's `model_classes`."""
+    """Tell whether the value is of one of a family's `model_classes`."""
     return any(class_among(value, family.model_classes) for family in family_table().values())
 
 
@@ -64,12 +64,12 @@ def untested_family_of(value: object) -> Family | None:
 
 
 def is_training_data(value: object) -> bool:
-    """Whether the value is a library's own container of rows, which holds neither a model nor raw values."""
+    """Tell whether the value is a library's own container of rows, with neither a model nor raw values."""
     return any(class_among(value, family.training_data_classes) for family in family_table().values())
 
 
 def models_in(value: object) -> list[object] | None:
-    """Return None if the value is no library's own collection of models."""
+    """Return the models in a library's own collection of them, or None for any other value."""
     for family in family_table().values():
         if class_name := class_among(value, family.collection_classes):
             return family.collection_classes[class_name](value)

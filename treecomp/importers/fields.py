@@ -20,7 +20,7 @@ _MAX_DIGITS = 100  # Python refuses to convert a very long numeral.
 
 
 def unknown(description: str) -> UnsupportedModelError:
-    """The error for something that a later release of the trainer may have added."""
+    """Return the error for something that a later release of the trainer may have added."""
     return UnsupportedModelError(
         f"The model has {description}, which treecomp does not know and which could change its answers. "
         "Upgrade treecomp, or save the model with a release of its trainer that treecomp supports."
@@ -38,7 +38,7 @@ def refuse_unknown(keys: Iterable[str], known: Set[str]) -> None:
 
 
 def get(fields: Fields, key: str, expected_type: type[T], default: T | None = None) -> T:
-    """Without a default, the field is required."""
+    """Return a field of that type. Without a default, the field is required."""
     value = fields.get(key, default)
     if not isinstance(value, expected_type):
         raise damaged(f"{key} is {'of the wrong type' if key in fields else 'missing'}")

@@ -23,7 +23,7 @@ _GZIP_CHUNK = 1 << 20
 
 
 def format_of_file(data: bytes) -> FileFormat | None:
-    """Return None unless the data starts with the signature of a family's format."""
+    """Return the family's format whose signature the data starts with, or None."""
     head = data[:HEAD_SIZE]
     for family in family_table().values():
         for file_format in family.file_formats:

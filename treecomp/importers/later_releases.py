@@ -61,7 +61,7 @@ def _names_read_to_predict(model_class: type, library: str) -> set[str]:
 
 
 def _is_unused(model: object, name: str, library: str) -> bool:
-    """Whether the attribute is None, or is a parameter that has its default value."""
+    """Tell whether the attribute is None, or is a parameter that has its default value."""
     value = vars(model)[name]
     library_classes = [base for base in type(model).__mro__ if is_from(base, library)]
     parameters = [inspect.signature(base).parameters.get(name) for base in library_classes]

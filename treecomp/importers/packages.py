@@ -120,6 +120,6 @@ def _describe_by_marker(names: Sequence[str]) -> str | None:
 
 
 def _matching(pattern: str, names: Sequence[str]) -> list[str]:
-    """An archive may hold its package inside a folder, so the pattern matches at any depth."""
+    """Return the names that match at any depth, since an archive may hold its package inside a folder."""
     at_any_depth = re.compile(f"(.*/)?{pattern}")
     return [name for name in names if at_any_depth.fullmatch(name)]

@@ -56,7 +56,7 @@ def other_library(description: str) -> Refusal:
 
 
 def conversion(description: str) -> Refusal:
-    """For a format that models are converted to."""
+    """Return the refusal of a format that models are converted to."""
     return unsupported(
         f"This is {description}, not a {ANY_LIBRARY} model file. If it was made from such a model, "
         "give the original, as the trainer's save_model writes it."

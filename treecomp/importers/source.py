@@ -98,7 +98,7 @@ def _read(source: Any) -> Source:
 
 
 def _from_live_object(model: object) -> Source | None:
-    """Return None if the object is no family's model or wrapper."""
+    """Save a family's model or wrapper, or return None for any other object."""
     for family in family_table().values():
         if class_name := class_among(model, family.model_classes):
             data, options = family.model_classes[class_name](model)
@@ -121,7 +121,7 @@ def _refuse_lookalikes(source: object) -> None:
 
 
 def _is_model_text(text: str) -> bool:
-    """No path has several lines, or starts as JSON does."""
+    """Tell whether text is a model: no path has several lines, or starts as JSON does."""
     has_several_lines = re.search(r"[\r\n]\s*\S", text[:HEAD_SIZE])
     return bool(has_several_lines or re.match(r'\ufeff?\s*[{\[][{\s]*"', text))
 

@@ -23,12 +23,12 @@ _CONSTANTS = {b"T": True, b"F": False, b"Z": None}
 
 
 def starts_as_object(head: bytes) -> bool:
-    """After the brace comes the length of the first key, where JSON has a quote."""
+    """Tell whether the length of a first key follows the brace, where JSON has a quote."""
     return re.match(rb"\{[LlIiU]", head) is not None
 
 
 def read_object(data: bytes) -> dict[str, Any]:
-    """The data must pass `starts_as_object`."""
+    """Decode data that passes `starts_as_object`."""
     reader = _Reader(data)
     document: dict[str, Any] = reader.value(depth=0)
     require(not data[reader.offset :].strip(), "something follows the end of its UBJSON")

@@ -34,7 +34,7 @@ def not_fitted(estimator: object) -> ModelError:
 
 
 def is_overridden(estimator: object, method: str, library: str) -> bool:
-    """Whether calling the method runs code that is not the library's."""
+    """Tell whether calling the method runs code that is not the library's."""
     if method in vars(estimator):
         return True
     defining_classes = [base for base in type(estimator).__mro__ if method in vars(base)]
@@ -90,15 +90,15 @@ class WrapperRules(ABC):
         return X
 
     def fallback_options(self, wrapper: Any) -> dict[str, Any] | None:
-        """If the wrapper's arithmetic differs for some input, return the `Source.options` that change."""
+        """Return the `Source.options` that change, if the wrapper's arithmetic differs for some input."""
         return None
 
     def takes_fallback(self, X: object) -> bool:
-        """Whether this is such input."""
+        """Tell whether this is input for which `fallback_options` apply."""
         return False
 
     def importances_would_crash(self, get_forest: Callable[[], Forest]) -> bool:
-        """Whether reading the wrapper's `feature_importances_` would end the process."""
+        """Tell whether reading the wrapper's `feature_importances_` would end the process."""
         return False
 
     # The rest is the same for every library.
@@ -107,7 +107,7 @@ class WrapperRules(ABC):
         return is_instance(value, self.library, self.base_class)
 
     def is_classifier(self, wrapper: object) -> bool:
-        """Whether the trainer takes it for one. A mixin of scikit-learn's does not change how it predicts."""
+        """Tell whether the trainer takes it for one. A mixin of scikit-learn's changes no prediction."""
         trainers_classes = [base for base in type(wrapper).__mro__ if is_from(base, self.library)]
         return any("predict_proba" in vars(base) for base in trainers_classes)
 

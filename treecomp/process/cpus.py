@@ -21,7 +21,7 @@ class Throttling(NamedTuple):
 
 
 def thread_count(n_jobs: int | None) -> int:
-    """None is `TREECOMP_NUM_THREADS` if that is set; otherwise None and -1 are all that the limits allow."""
+    """Return the threads to use. -1 is all that the limits allow, as is None without TREECOMP_NUM_THREADS."""
     count = _setting() if n_jobs is None else n_jobs
     whole = type(count) is int or (isinstance(count, numbers.Integral) and not isinstance(count, bool))
     if not whole or (count < 1 and count != -1):
@@ -31,7 +31,7 @@ def thread_count(n_jobs: int | None) -> int:
 
 
 def cpu_limits() -> dict[str, float]:
-    """The CPUs that each limit in force allows, by the limit's name."""
+    """Return the CPUs that each limit in force allows, by the limit's name."""
     limits = {
         "CPU affinity": _affinity(),
         "cgroup quota": _recent_quota(int(time.monotonic())),
@@ -42,12 +42,12 @@ def cpu_limits() -> dict[str, float]:
 
 
 def cgroup_quota(root: Path = Path("/")) -> float | None:
-    """The tightest quota of this process's cgroup and those above it, in CPUs."""
+    """Return the tightest quota of this process's cgroup and those above it, in CPUs."""
     return min(_quotas(root).values(), default=None)
 
 
 def cgroup_throttling(root: Path = Path("/")) -> Throttling | None:
-    """How often the tightest quota has stopped its group."""
+    """Return how often the tightest quota has stopped its group."""
     if not (quotas := _quotas(root)):
         return None
     words = _text(min(quotas, key=quotas.__getitem__) / "cpu.stat").split()
@@ -95,7 +95,7 @@ def _ray_cpus() -> float | None:
 
 @functools.lru_cache(maxsize=1)
 def _recent_quota(second: int) -> float | None:
-    """A container can be resized while it runs, but reading the files takes longer than a small call."""
+    """Return the quota, read once a second: a container can be resized, but reading outlasts a small call."""
     return cgroup_quota()
 
 
@@ -112,7 +112,7 @@ def _quotas(root: Path) -> dict[Path, float]:
 
 
 def _groups(root: Path) -> Iterator[Path]:
-    """The folders of this process's CPU cgroup and of its visible ancestors."""
+    """Yield the folders of this process's CPU cgroup and of its visible ancestors."""
     memberships = {}
     for controllers, group in re.findall(r"^\d+:([^:\n]*):(.*)$", _text(root / "proc/self/cgroup"), re.M):
         if not controllers or "cpu" in controllers.split(","):

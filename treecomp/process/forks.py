@@ -73,7 +73,7 @@ def _after_fork() -> None:
 
 
 def _llvm_lock() -> Any:
-    """The one lock that llvmlite takes for every call; None until llvmlite is imported."""
+    """Return the one lock that llvmlite takes for every call; None until llvmlite is imported."""
     library = getattr(sys.modules.get("llvmlite.binding.ffi"), "lib", None)
     return None if library is None else library._lock._lock
 

@@ -7,6 +7,6 @@ import sys
 
 
 def trim_heap() -> None:
-    """glibc keeps the free pages that lie between live ones until it is asked."""
+    """Have glibc give back the free pages that lie between live ones, which it keeps until it is asked."""
     if sys.platform == "linux" and (malloc_trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
         malloc_trim(ctypes.c_size_t(0))

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 
 
 def is_instance(value: object, module: str, class_name: str) -> bool:
-    """An instance can only exist once its module is imported."""
+    """Tell whether the value is of that class. An instance can only exist once its module is imported."""
     return isinstance(value, getattr(sys.modules.get(module), class_name, ()))
 
 
@@ -17,7 +17,7 @@ def class_among(value: object, class_names: Iterable[tuple[str, str]]) -> tuple[
 
 
 def is_arrow(value: object) -> bool:
-    """Whether it offers its data through Arrow's PyCapsule interface."""
+    """Tell whether it offers its data through Arrow's PyCapsule interface."""
     return hasattr(value, "__arrow_c_stream__") or hasattr(value, "__arrow_c_array__")
 
 

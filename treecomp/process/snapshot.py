@@ -60,7 +60,7 @@ def pin_imports() -> None:
 
 @functools.cache
 def source_digest() -> str | None:
-    """A hash of every module, or None if the source is not in plain files, as in a zip archive."""
+    """Return a hash of every module, or None if the source is not in plain files, as in a zip archive."""
     import hashlib
 
     if __name__ not in _files:

@@ -84,7 +84,7 @@ def _with_labels(codes: Array, schema: Schema) -> Array:
 
 
 def _unseen_label(labels: Any) -> Label:
-    """Return one that is greater than all these, and of their kind."""
+    """Return a label that is greater than all these, and of their kind."""
     greatest = max(labels)
     return f"{greatest}?" if isinstance(greatest, str) else 2 * abs(greatest) + 1
 

@@ -30,7 +30,7 @@ def executable_copies(codes: Iterable[bytes]) -> Iterator[Array]:
 
 
 def executable_copy(code: bytes | bytearray) -> Array:
-    """Return the copy, whose memory is given back when the array is collected."""
+    """Return an executable copy, whose memory is given back when the array is collected."""
     if not code:
         return np.zeros(0, np.uint8)
     try:

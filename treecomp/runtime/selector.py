@@ -20,7 +20,7 @@ class CodeSelector:
     def __init__(
         self, stored: StoredModel, cache: Cache, *, jit: bool = True, name: str = "The model"
     ) -> None:
-        """Without `jit`, code is made only for what the model was built for. `name` is for errors."""
+        """Hold a model, which errors call `name`. Without `jit`, only what it was built for is compiled."""
         self.stored = stored
         self.cache = cache
         self.jit = jit
@@ -29,7 +29,7 @@ class CodeSelector:
         self._keeping_tiny_values: dict[Task, LinkedKernel] = {}
 
     def with_settings(self, cache: Cache, *, jit: bool) -> CodeSelector:
-        """The same model, which shares the code linked so far unless `jit` may now refuse it."""
+        """Return the same model, which shares the code linked so far unless `jit` may now refuse it."""
         if (cache, jit) == (self.cache, self.jit):
             return self
         other = CodeSelector(self.stored, cache, jit=jit, name=self.name)
@@ -38,12 +38,12 @@ class CodeSelector:
         return other
 
     def with_code(self, code: Iterable[TargetCode]) -> CodeSelector:
-        """The same model with exactly this code."""
+        """Return the same model with exactly this code."""
         stored = replace(self.stored, code=tuple(code), outdated=())
         return CodeSelector(stored, self.cache, jit=self.jit, name=self.name)
 
     def choose_target(self, task: Task) -> Target:
-        """The one place that decides what may be linked: the best that runs here, or else this host's own."""
+        """Decide, here alone, what may be linked: the best target that runs here, or else this host."""
         host = Target.host()
         if target := best_for(host, self.stored.targets(task)):
             return target
@@ -52,14 +52,14 @@ class CodeSelector:
         return best_for(host, self.stored.targets()) or host
 
     def job(self, target: Target, task: Task) -> ForestJob:
-        """What compiles the model for a target and task."""
+        """Return the job that compiles the model for a target and task."""
         return ForestJob(self.stored.packed_forest, target, task, self.cache)
 
     def is_linked(self, task: Task) -> bool:
         return task in self._linked
 
     def is_at_hand(self, task: Task) -> bool:
-        """Whether its code can be had without compiling."""
+        """Tell whether its code can be had without compiling."""
         if self.is_linked(task):
             return True
         target = best_for(Target.host(), self.stored.targets(task))
@@ -70,7 +70,7 @@ class CodeSelector:
         self._linked.setdefault(code.task, (code, LinkedKernel(code.plan, code.objects, tree_code)))
 
     def selected_code(self, task: Task = "scores") -> TargetCode:
-        """The code in use. The first call links it, and may compile it."""
+        """Return the code in use. The first call links it, and may compile it."""
         if task not in self._linked:
             target = self.choose_target(task)
             self.link(self.stored.find(target, task) or self.job(target, task).run().code[0])
@@ -81,7 +81,7 @@ class CodeSelector:
         return self._linked[task][1]
 
     def kernel_for(self, rows: Rows, task: Task) -> LinkedKernel:
-        """The kernel for these rows.
+        """Return the kernel for these rows.
 
         LightGBM takes values below 1e-35 for zero, which is folded into the tables' thresholds. It does not
         do so in sparse input, so a matrix that holds such values needs the model compiled once more.

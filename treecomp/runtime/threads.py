@@ -100,7 +100,7 @@ class _Pool:
 
 
 def _forget_pool() -> None:
-    """A forked child has none of the threads."""
+    """Start a new pool, since a forked child has none of the threads."""
     global _pool
     _pool = _Pool()
 

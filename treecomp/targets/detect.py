@@ -21,7 +21,7 @@ def this_cpu() -> Cpu:
 
 
 def reported_features() -> frozenset[str]:
-    """Every feature that LLVM finds, whether or not kernels can use it."""
+    """Return every feature that LLVM finds, whether or not kernels can use it."""
     import llvmlite.binding as llvm
 
     try:
@@ -31,7 +31,7 @@ def reported_features() -> frozenset[str]:
 
 
 def masked_features() -> frozenset[str]:
-    """What a CPU of this model has and this one does not offer, as a hypervisor may arrange. For display."""
+    """Return, for display, what CPUs of this model have and this one lacks, as a hypervisor may arrange."""
     import llvmlite.binding as llvm
 
     model = CPUS.get(llvm.get_host_cpu_name())
@@ -39,7 +39,7 @@ def masked_features() -> frozenset[str]:
 
 
 def from_report(triple: str, features: frozenset[str]) -> Cpu:
-    """The CPU that LLVM's process triple and feature list describe."""
+    """Return the CPU that LLVM's process triple and feature list describe."""
     machine = triple.partition("-")[0]
     if machine == "x86_64":
         return Cpu(Architecture.X86_64, LOCAL_FORMAT, usable(Architecture.X86_64, features))

@@ -35,7 +35,7 @@ class Target:
 
     @staticmethod
     def host() -> Target:
-        """What this machine can run, capped by `TREECOMP_MAX_TARGET`."""
+        """Return what this machine can run, capped by `TREECOMP_MAX_TARGET`."""
         return _host(os.environ.get("TREECOMP_MAX_TARGET", ""))
 
     @staticmethod
@@ -49,7 +49,7 @@ class Target:
 
     @staticmethod
     def common(targets: Iterable[str | Target]) -> Target:
-        """The best target that runs on every one of `targets`."""
+        """Return the best target that runs on every one of `targets`."""
         if isinstance(targets, str | Target):
             targets = [targets]
         parsed = [Target.parse(target) for target in targets]
@@ -66,7 +66,7 @@ class Target:
         return replace(parsed[0], features=frozenset.intersection(*(target.features for target in parsed)))
 
     def runs_on(self, host: str | Target) -> bool:
-        """Whether code built for this target can run on `host`."""
+        """Tell whether code built for this target can run on `host`."""
         host = Target.parse(host)
         return (
             self.architecture == host.architecture
@@ -76,12 +76,12 @@ class Target:
 
     @property
     def fingerprint(self) -> str:
-        """Equal for machines that get the same code. Opaque, and free to change between releases."""
+        """Return opaque text, equal for machines that get the same code. It may change between releases."""
         return hashlib.sha256(json.dumps(self.to_json()).encode()).hexdigest()[:_FINGERPRINT_DIGITS]
 
     @property
     def name(self) -> str:
-        """A short spelling, which `parse` reads back."""
+        """Return a short spelling, which `parse` reads back."""
         return names.spell(names.Cpu(self.architecture, self.object_format, self.features))
 
     @property
@@ -97,7 +97,7 @@ class Target:
 
     @staticmethod
     def from_json(fields: dict[str, Any]) -> Target:
-        """A feature from a later release is kept. No host reports it, so the target runs nowhere."""
+        """Read a stored target. A later release's feature is kept, and no host runs a target with one."""
         try:
             return Target(
                 Architecture(fields["architecture"]),
@@ -118,7 +118,7 @@ Targets = str | Target | Iterable[str | Target]
 
 
 def parse_targets(targets: Targets) -> tuple[Target, ...]:
-    """Distinct and sorted by name, so that the order given cannot change an artifact."""
+    """Return distinct targets sorted by name, so that the order given cannot change an artifact."""
     if isinstance(targets, Iterable) and not isinstance(targets, str | bytes):
         parsed = {Target.parse(target) for target in targets}
     else:
@@ -134,12 +134,12 @@ def parse_targets(targets: Targets) -> tuple[Target, ...]:
 
 
 def best_for(host: Target, targets: Iterable[Target]) -> Target | None:
-    """The fastest of `targets` that runs on `host`, whatever their order."""
+    """Return the fastest of `targets` that runs on `host`, whatever their order."""
     return max((target for target in targets if target.runs_on(host)), key=speed_rank, default=None)
 
 
 def shortfall(target: Target, host: Target) -> str:
-    """What `target` needs and `host` lacks, in words; empty if it runs there."""
+    """Say what `target` needs and `host` lacks; nothing if it runs there."""
     if target.architecture != host.architecture:
         return f"an {target.architecture} CPU"
     if target.object_format != host.object_format:
@@ -148,7 +148,7 @@ def shortfall(target: Target, host: Target) -> str:
 
 
 def speed_rank(target: Target) -> tuple[bool, bool, int, list[str]]:
-    """A sort key: vector width decides, then the count of features. Their names only break ties."""
+    """Return a sort key: vector width decides, then the count of features. Their names only break ties."""
     features = target.features
     return "avx512f" in features, "avx2" in features, len(features), sorted(features)
 
@@ -159,7 +159,7 @@ def _is_native(name: str) -> bool:
 
 @functools.lru_cache(maxsize=16)
 def _host(cap: str) -> Target:
-    """`cap` is the value of TREECOMP_MAX_TARGET."""
+    """Return this machine's target under `cap`, the value of TREECOMP_MAX_TARGET."""
     host = Target(*detect.this_cpu())
     if not cap.strip() or _is_native(cap):
         return host

@@ -72,7 +72,7 @@ def _search(search: BinSearch) -> None:
 
 
 def _with_missing_as_nan(f: Function, config: KernelConfig, channel: Record, padded_rows: Value) -> Pointer:
-    """The channel's staged column; a copy with NaN for zero, if zero is a missing value."""
+    """Return the channel's staged column, or a copy with NaN for zero if zero is a missing value."""
     column = staged_column(config, f.arguments.staged, channel.column)
     copy = f.stack(F64, config.block_rows)
     zero_is_missing = channel.zero_is_missing != 0

@@ -108,7 +108,7 @@ def _store_codes(
 def _store_masks(
     f: Function, config: KernelConfig, word_of_code: Pointer, codes: Pointer, masks: Pointer
 ) -> None:
-    """Each 64-bit lane of a mask is one matrix. Transpose the bits within its bytes, and then its bytes."""
+    """Store 64 sets' masks. Each 64-bit lane is a matrix: transpose the bits in its bytes, then its bytes."""
     mask = mask_type(config)
     half_transposed = f.stack(mask, SETS_PER_WORD)
     with f.range(0, 8) as byte:

@@ -28,7 +28,7 @@ def make_group_masks(
     masks: Pointer,
     prefetcher: Prefetcher | None = None,
 ) -> None:
-    """`f` has the parameter `tables`, and `callees` has the kernels' names by stage."""
+    """Make one group's masks. `f` has the parameter `tables`, and `callees` the kernels' names by stage."""
     tables = f.arguments.tables
     numeric = TableView(tables, NumericTables)
     planes = f.stack(mask_type(config), BIN_BITS + 1)

@@ -27,7 +27,7 @@ class Ahead(NamedTuple):
     stride: Value
 
     def fetch(self, f: Function, first_row: Value, row_count: int) -> None:
-        """Those that go with these rows of the search."""
+        """Fetch the lines that go with these rows of the search."""
         with f.when(self.stride != 0):
             first = Pointer.from_address(self.address + first_row / _ROWS_PER_LINE * self.stride)
             for line in range(row_count // _ROWS_PER_LINE):
@@ -38,7 +38,7 @@ class Prefetcher:
     """For narrow rows it fetches the next block in order, and for wide ones this block's next group."""
 
     def __init__(self, f: Function, config: KernelConfig, first_row: Value, column_count: Value) -> None:
-        """`f` has the driver's parameters."""
+        """Emit into `f`, which has the driver's parameters."""
         self._args = f.arguments
         self._config = config
         self._first_row = first_row

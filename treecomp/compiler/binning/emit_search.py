@@ -40,7 +40,7 @@ class BinSearch:
         return narrow
 
     def add_missing(self, row: Value, is_missing: Value) -> None:
-        """`is_missing` is -1 or 0 for each of `mask_bytes` rows. `masks.py` says which bit a row has."""
+        """Note the missing ones of `mask_bytes` rows, which have -1. `masks.py` says which bit a row has."""
         bit = (row.like(1) << (row.to(U64) / self.config.mask_bytes)).to(U8)
         self.missing.value |= is_missing & bit
 
@@ -58,7 +58,7 @@ def scaled(narrow: Value, origin: Value, knee: Value) -> Scaled:
 
 
 def search_step(bounds: Pointer, found: Value, value: Value, power: Index) -> Value:
-    """A step of binary search: move on by 2 ** power bounds if the value exceeds them all.
+    """Take a step of binary search: move on by 2 ** power bounds if the value exceeds them all.
 
     NaN moves on too, which lets x86 add a carry in place of a branch.
     """

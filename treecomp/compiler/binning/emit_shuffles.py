@@ -64,7 +64,7 @@ class _KeyMaker:
         self._farthest = search.f.variable(search.f.constant(0, F32 * NARROW_LANES))
 
     def make(self, row: Value) -> _Bytes:
-        """The keys of BYTE_LANES rows. It also notes which are missing."""
+        """Return the keys of BYTE_LANES rows, and note which are missing."""
         search = self._search
         pack = partial(lookups.pack, search.config.lookup)
         # Packing works within each half of a register, so each vector takes rows from both halves.
@@ -85,12 +85,12 @@ class _KeyMaker:
         return _Bytes(pack(*((key & 255) - 128 for key in keys)), pack(*(key >> 8 for key in keys)))
 
     def met_infinity(self) -> Value:
-        """Whether some value was infinite on the scale."""
+        """Tell whether some value was infinite on the scale."""
         return (self._farthest.value == float("inf")).view(U8) != 0
 
 
 def _search_pivots(search: BinSearch, keys: list[_Bytes]) -> list[tuple[Value, Value]]:
-    """For each vector of keys, return its bins and which lanes tie."""
+    """Return, for each vector of keys, its bins and which lanes tie."""
     f = search.f
     chunks = (search.numeric.pivots + search.channel.first_pivot).cast(I8 * PIVOT_CHUNK)
     levels = search.channel.pivot_levels
@@ -136,7 +136,7 @@ class _Descent:
 
 
 def _settle_ties(search: BinSearch, ties: Pointer) -> None:
-    """A row that ties has the bin of the first bound with its key. Move it past those that it exceeds."""
+    """Move each tied row from the bin of the first bound with its key past the bounds that it exceeds."""
     f = search.f
     bounds = search.numeric.bounds + search.channel.first_bound
     with f.range(0, search.row_count, 64) as first_row:

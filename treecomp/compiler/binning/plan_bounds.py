@@ -14,7 +14,7 @@ _FLOAT32_OVERFLOW = 2.0**128  # Rounding treats infinity as the next power of tw
 
 
 def exact_bounds(forest: Forest, splits: Array) -> Array:
-    """For each of these numeric splits, the greatest float64 that goes left; NaN if none does."""
+    """Return, for each of these numeric splits, the greatest float64 that goes left; NaN if none does."""
     bounds = forest.threshold[splits]
     if forest.input_precision == "float32":
         bounds = greatest_rounding_to(bounds)

@@ -124,7 +124,7 @@ def _code_table(categories: Array) -> tuple[Array, int]:
 
 
 def _set_words(sets: _Sets, categories: Array, word_count: int, code_count: int) -> Array:
-    """One channel's part of `CategoricalTables.set_words`."""
+    """Return one channel's part of `CategoricalTables.set_words`."""
     goes_left = np.zeros(word_count * code_count, np.uint64)
 
     def send_left(set_numbers: Array, codes: Array | int) -> None:

@@ -61,7 +61,7 @@ def plan_grids(channel_bounds: list[Array], candidates: Candidates) -> Grids:
 
 
 def _positions(magnitude: Array, offset_bits: Array) -> Array:
-    """The two sides of the origin never share a cell."""
+    """Return signed positions on the scale, so that the two sides of the origin never share a cell."""
     positions: Array = magnitude ^ (offset_bits >> 31)
     return positions
 

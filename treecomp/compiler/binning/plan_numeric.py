@@ -91,13 +91,13 @@ def plan_numeric(
 
 
 def first_channels_by_group(forest: Forest, channel_columns: Array) -> Array:
-    """For each group of columns, and one more: its first channel."""
+    """Return the first channel of each group of columns, and then the end of the last group's."""
     first_columns = np.arange(0, len(forest.used_features) + COLUMNS_PER_GROUP, COLUMNS_PER_GROUP)
     return np.searchsorted(channel_columns, first_columns)
 
 
 def _sorted_splits(forest: Forest, split_numbers: Array, column: Array) -> tuple[_Splits, Array]:
-    """Also return the order that sorted them."""
+    """Return the splits in sorted order, and the order that sorted them."""
     bound = exact_bounds(forest, split_numbers)
     has_bound = ~np.isnan(bound)
     unsorted = _Splits(
@@ -112,7 +112,7 @@ def _sorted_splits(forest: Forest, split_numbers: Array, column: Array) -> tuple
 
 
 def _starts_run(values: Array) -> Array:
-    """Whether each value differs from the one before it."""
+    """Return, for each value, whether it differs from the one before it."""
     differs = np.ones(len(values), bool)
     differs[1:] = values[1:] != values[:-1]
     return differs

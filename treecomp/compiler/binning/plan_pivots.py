@@ -74,7 +74,7 @@ def _by_depth(
 
 @functools.cache
 def _tree_order(level_count: int) -> Array:
-    """For each node, its place in sorted order, counted from 1. The root is node 1, and 0 is padding."""
+    """Return each node's position in sorted order, from 1. The root is node 1, and 0 is padding."""
     places = np.arange(1 << level_count)
     levels = [places[1 << height :: 2 << height] for height in reversed(range(level_count))]
     return np.concatenate([places[:1], *levels])
@@ -90,7 +90,7 @@ def _by_word(trees: Array) -> Array:
 
 
 def _by_byte(trees: Array, lookup: Lookup) -> Array:
-    """Each tree as [chunk][low or high byte][node], with each level's chunks as `lookups.py` wants."""
+    """Lay each tree out as [chunk][low or high byte][node], with a level's chunks as `lookups.py` wants."""
     trees = _widened(trees, PIVOT_CHUNK) ^ 0x80  # x86 compares only signed bytes.
     chunks = trees.view(np.uint8).reshape(len(trees), -1, PIVOT_CHUNK, 2).swapaxes(2, 3).copy()
     if lookup.xors_chunks:

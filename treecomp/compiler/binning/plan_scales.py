@@ -54,7 +54,7 @@ class Candidates(NamedTuple):
     offset_bits: Array
 
     def chosen(self, candidate: Array) -> Scales:
-        """`candidate` has one for each channel."""
+        """Return each channel's scale, given the index of its candidate."""
         return self.scales.take((candidate, np.arange(len(candidate))))
 
 

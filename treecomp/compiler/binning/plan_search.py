@@ -27,7 +27,7 @@ class Searches(NamedTuple):
 
 
 def plan_searches(channel_bounds: list[Array], lookup: Lookup, *, rounds_input: bool) -> Searches:
-    """Every channel has a grid, which the row kernel uses, and on which the other searches fall back."""
+    """Plan each channel's search. All get a grid, for the row kernel and as the others' fallback."""
     parts = [np.zeros(0, CHANNEL)]
     cells = []
     padded_bounds = []
@@ -62,7 +62,7 @@ def _quickest(channels: Array, lookup: Lookup, may_often_tie: Array) -> Array:
 
 @np.errstate(all="ignore")
 def _are_round(bounds: Array) -> bool:
-    """Whether most of the next float32 values have few decimals.
+    """Tell whether most of the next float32 values have few decimals.
 
     XGBoost's thresholds are values of the data. Round ones suggest few distinct values, and so many ties.
     """

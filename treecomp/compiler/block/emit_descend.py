@@ -73,7 +73,7 @@ class TailDescent:
 
 
 def _first_rows_mask(f: Function, config: KernelConfig, row_count: Value) -> Value:
-    """The mask of a block's first rows. The others of a short block are padding."""
+    """Return the mask of a block's first rows. The others of a short block are padding."""
     byte = f.constant(range(config.mask_bytes), I16 * config.mask_bytes)
     bits = [(byte + bit * config.mask_bytes < row_count.to(I16)).to(U8) << bit for bit in range(8)]
     return union(bits).view(mask_type(config))

@@ -106,5 +106,5 @@ def _load_indices(leaf_numbers: Pointer, type: Type) -> list[Value]:
 
 
 def _index_order(lanes: int) -> list[list[int]]:
-    """For each lane of each vector of `_load_indices`, its row."""
+    """Return the row in each lane of each vector of `_load_indices`."""
     return lookups.strided_order(_AVX512_ROWS, _AVX512_ROWS // lanes)

@@ -33,7 +33,7 @@ def descend(
     reached: Pointer,
     spare_walker: int,
 ) -> None:
-    """`step` gives the child to which a walker goes from a split. Both its arguments are U64.
+    """Take the listed walkers to their leaves. `step` gives a walker's child from a split, both as U64.
 
     Each walker's leaf is stored in `reached`, and anything at `spare_walker`.
     """

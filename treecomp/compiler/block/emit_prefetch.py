@@ -29,7 +29,7 @@ class CodeAhead(NamedTuple):
 def tree_code_ahead(
     config: KernelConfig, tables: Pointer, tree_code: Pointer, first_tree: Value
 ) -> CodeAhead:
-    """What to fetch while a chunk's trees are summed, from that one on. The first chunk follows the last."""
+    """Return what to fetch while a chunk's trees are summed, from that one on. Chunk 0 follows the last."""
     if config.symmetric:
         return CodeAhead(tree_code.address(), first_tree.like(0))
     block = TableView(tables, BlockTables)
@@ -48,7 +48,7 @@ def tree_code_ahead(
 
 
 def leaves_ahead(config: KernelConfig, tables: Pointer, chunk_leaves: Pointer) -> CodeAhead:
-    """The same for symmetric trees, whose leaves start there. No tree is larger than the configuration's."""
+    """Return what to fetch for symmetric trees, whose leaves start there. None exceeds `symmetric_depth`."""
     leaf_bytes = chunk_leaves.element.itemsize
     tree_bytes = leaf_bytes << config.symmetric_depth
     leaf_count = TableView(tables, BlockTables).leaf_count

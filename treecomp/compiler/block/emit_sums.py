@@ -48,7 +48,7 @@ _AVX2_SUM_REGISTERS = 4  # The shuffles need the rest, and LLVM's own spills wou
 
 
 def sums_stride(config: KernelConfig) -> int:
-    """Sums from one output to the next. The spare ones spread a row's over the cache's sets."""
+    """Return the sums from one output to the next. The spare ones spread a row's over the cache's sets."""
     return config.block_rows + SUMS_AT_ONCE
 
 
@@ -95,7 +95,7 @@ class _ChunkSummer:
                 sums[lane] = total.value
 
     def sum_vector_leaves(self) -> None:
-        """A row's sums for a group of outputs are one vector, so they are transposed before and after."""
+        """Add a row's sums for a group of outputs as one vector, transposing them before and after."""
         f = self.f
         lanes = self.config.leaf_lanes
         stride = sums_stride(self.config)
@@ -123,7 +123,7 @@ class _ChunkSummer:
                 total.value += tree_leaves[number]
 
     def sum_by_shuffles(self) -> None:
-        """Where shuffles give the rows out of order, the sums are shuffled to match, and back at the end."""
+        """Add leaves that shuffles look up. The sums are shuffled to match their rows' order, and back."""
         f = self.f
         shuffles = leaf_shuffles(self.config)
         row_count = sum(map(len, shuffles.row_order))
@@ -155,14 +155,14 @@ class _ChunkSummer:
         return CodePrefetcher(self.f, self.config, ahead, rows_at_once)
 
     def _leaf_prefetcher(self, leaves: Pointer) -> CodePrefetcher | None:
-        """None unless the trees are symmetric."""
+        """Return a prefetcher of the next chunk's leaves, or None unless the trees are symmetric."""
         if not self.config.symmetric_depth:
             return None
         ahead = leaves_ahead(self.config, self.args.tables, leaves + self.args.trees.at(0).first_leaf)
         return CodePrefetcher(self.f, self.config, ahead, _ROWS_AT_ONCE)
 
     def _leaves_of(self, tree: Value) -> Pointer:
-        """What a tree's entries in `reached` index."""
+        """Return the leaves that a tree's entries in `reached` index."""
         leaves: Pointer = self.leaves + self.args.trees.at(tree).first_leaf
         return leaves
 
@@ -172,7 +172,7 @@ class _ChunkSummer:
 
 
 def _load_leaf_numbers(reached: Pointer) -> Iterator[Value]:
-    """Those of _ROWS_AT_ONCE rows, a word at a time: the sums are limited by loads, and shifts are free."""
+    """Yield _ROWS_AT_ONCE rows' leaf numbers, a word at a time: loads limit the sums, and shifts are free."""
     assert isinstance(reached.element, Type)
     bits = reached.element.bits
     for word in range(_ROWS_AT_ONCE * bits // U32.bits):

@@ -48,7 +48,7 @@ def leaf_number_type(config: KernelConfig) -> Type:
 
 
 def traversal_scratch(config: KernelConfig) -> Arrays:
-    """The arrays that the caller allocates, by the names of their parameters."""
+    """Return the arrays that the caller allocates, by the names of their parameters."""
     reached_count = config.chunk_trees * config.block_rows
     return {
         "reached": (leaf_number_type(config), reached_count + 1),  # And one for the spare walker.

@@ -30,7 +30,7 @@ class BlockPlan(NamedTuple):
 def plan_block(
     forest: Forest, config: KernelConfig, mask: Array, in_top: Array, leaf_contents: Array, tree_order: Array
 ) -> BlockPlan:
-    """`mask` is per split, and `leaf_contents` is [leaf][output of the leaf].
+    """Return the tables and the tree code. `mask` is per split, and `leaf_contents` is [leaf][output].
 
     `tree_order` lists the trees as the kernels take them.
     """
@@ -101,7 +101,7 @@ def block_cycles(
     in_top: Array,
     channel_count: int | None = None,
 ) -> costs.BlockCycles:
-    """`channel_count` is that of the channels that are binned; by default, all."""
+    """Estimate a block's cycles. `channel_count` counts the channels that are binned; by default, all."""
     if channel_count is None:
         channel_count = len(binning.numeric.channels) + binning.categorical.channel_count
     per_tree = costs.TRAVERSED_PLANE * config.planes_per_tree + costs.TAIL_TREE * config.has_tail

@@ -40,7 +40,7 @@ def splits_in_top(forest: Forest, reach_probability: Array, block_rows: int, top
 
 
 def traversed_splits(forest: Forest, config: KernelConfig, reach_probability: Array) -> Array:
-    """Per split, whether it is in the top under that configuration."""
+    """Return, per split, whether it is in the top under that configuration."""
     if not config.has_tail:
         return np.ones(forest.split_count, bool)
     return splits_in_top(forest, reach_probability, config.block_rows, config.top_leaves)

@@ -52,7 +52,7 @@ class _Timed(NamedTuple):
 def plan_tree_code(
     forest: Forest, config: KernelConfig, tops: Tops, mask_offset: Array, tree_order: Array
 ) -> TreeCode:
-    """`mask_offset` has one for each split, and `tree_order` lists the trees as the kernels take them."""
+    """Return the tops' operations. `mask_offset` is per split, and `tree_order` is the kernels' order."""
     assert config.instruction_set.vector_bytes <= config.mask_bytes, "The tree code would overrun the masks."
     # Each split of a tree has a time of its own, and then so does the tree's end.
     tree_position = np.argsort(tree_order)
@@ -175,7 +175,7 @@ def _build_planes(
 
 
 def _updates(config: KernelConfig, tops: Tops) -> tuple[Array, Array]:
-    """Pairs of an index in `tops.splits` and a plane that the rows past that split are XORed into.
+    """Return pairs of an index in `tops.splits` and a plane that the rows past that split are XORed into.
 
     With tails there is one more plane, which flips wherever an open leaf is next to a closed one.
     """
@@ -186,7 +186,7 @@ def _updates(config: KernelConfig, tops: Tops) -> tuple[Array, Array]:
 
 
 def _plane_registers(config: KernelConfig, first_free: int) -> Array:
-    """Per plane of a tree. A plane is updated half as often as the one before, so the last go without."""
+    """Return each plane's register. Each is updated half as often as the one before, so the last lack one."""
     by_use = list(range(config.top_bits))
     if config.has_tail:
         by_use.insert(1, config.top_bits)

@@ -68,7 +68,7 @@ def emit_combination_masks(module: ir.Module, name: str, config: KernelConfig) -
 
 
 def emit_combination_keys(module: ir.Module, name: str, config: KernelConfig) -> None:
-    """Each loop takes all the combinations, since short loops of varying lengths are hard to predict."""
+    """Emit one row's lookups. Each loop takes all combinations, as short, uneven loops are mispredicted."""
     f = Function(module, name, COMBINATION_KEYS)
     args = f.arguments
     tables = TableView(args.tables, CombinationTables)
@@ -111,7 +111,7 @@ class _Table:
         self._first_half = entries + combination.first_entry
 
     def answers(self, mixed: Value) -> Value:
-        """For one mixed key, or a vector of them."""
+        """Look up the answers of one mixed key, or of a vector of them."""
         rotated = mixed << HALF_ROTATION | mixed >> (64 - HALF_ROTATION)
         found = mixed.like(0)
         for half, number in ((self._first_half, mixed), (self._first_half + self._half_size, rotated)):

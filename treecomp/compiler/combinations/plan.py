@@ -60,7 +60,7 @@ def plan_combinations(forest: Forest, first_mask: int) -> CombinationTables:
 
 
 def _passing_ranges(forest: Forest) -> tuple[Array, Array]:
-    """Per part, the `least` and `most` of a PART."""
+    """Return, per part, the `least` and `most` of a PART."""
     values = forest.part_value
     bounds = greatest_rounding_to(values) if forest.input_precision == "float32" else values
     kinds = [forest.part_kind == kind for kind in (PartKind.ABOVE, PartKind.ABOVE_OR_MISSING)]

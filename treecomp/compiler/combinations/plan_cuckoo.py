@@ -30,7 +30,7 @@ class CuckooTables(NamedTuple):
 
 
 def build_tables(keys: Array, answers: Array, key_start: Array) -> CuckooTables:
-    """Table t has the distinct keys from `key_start[t]` on."""
+    """Build every combination's table. Table t has the distinct keys from `key_start[t]` on."""
     key_counts = np.diff(key_start)
     # An index must be long enough for the keys, and for an entry to hold their answers.
     greatest_indices = np.maximum(key_counts / _MOST_KEYS_PER_ENTRY / 2, 1)

@@ -170,7 +170,7 @@ def _make_masks(call: DriverCall, block: _Block) -> None:
 
 
 def _ask_mask_maker(call: DriverCall, block: _Block) -> None:
-    """Category sets, combinations and linear leaves still read the model's own staged columns."""
+    """Have the caller make the numeric masks. Sets, combinations and linear leaves still stage columns."""
     f = call.f
     config = call.config
     masks = block.memory.masks

@@ -29,7 +29,7 @@ class DriverCall:
     """Emits into a function that has the parameters of `DRIVER`, or of `MATRIX_DRIVER`."""
 
     def __init__(self, f: Function, config: KernelConfig, callees: Mapping[str, str]) -> None:
-        """`callees` has the kernels' names by stage."""
+        """Start a call, in which `callees` has the kernels' names by stage."""
         self.f = f
         self.config = config
         self.args = f.arguments
@@ -43,7 +43,7 @@ class DriverCall:
 
     @property
     def has_sparse_rows(self) -> Value:
-        """Only for a DRIVER with `config.sparse`, whose `columns` then have at least one entry."""
+        """Tell whether the rows are CSR. Ask only in a DRIVER with `config.sparse`, which has a column."""
         columns: Pointer = self.args.columns
         return columns.at(0).type == SPARSE_TYPE
 
@@ -74,7 +74,7 @@ class DriverCall:
                 self.check_present(staged_column(self.config, staged, column), row_count, _CHECKED_AT_ONCE)
 
     def check_present(self, values: Pointer, count: Value, lanes: int = 1) -> None:
-        """Enter it in `status` if one of the values is NaN. They are padded to a multiple of `lanes`."""
+        """Set MISSING_VALUE in `status` if a value is NaN. They are padded to a multiple of `lanes`."""
         f = self.f
         nan_count = f.variable(f.constant(0, I64 * lanes))
         with f.range(0, count, lanes) as index:
@@ -121,7 +121,7 @@ class DriverCall:
         return margin
 
     def _finish_sums(self, sums: Pointer, output_stride: Index, first_row: Value, row_count: Index) -> None:
-        """Make them raw scores."""
+        """Turn the sums into raw scores."""
         f = self.f
         summation = self.config.summation
         scale = self.model.sum_scale.to(self.sum_type)

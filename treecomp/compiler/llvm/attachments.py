@@ -33,7 +33,7 @@ class Attachment:
         self.symbol = ir.FormattedConstant(LLVM_POINTER, f'@"{name}"')
 
     def add(self, part: bytes | NDArray[Any]) -> int:
-        """Return its offset. Adding the same object again gives the same offset."""
+        """Add a part, and return its offset. Adding the same object again gives the same offset."""
         if id(part) not in self._parts:
             self._parts[id(part)] = self._size, part
             self._size += as_bytes(part).size
@@ -49,7 +49,7 @@ class Attachment:
         return (self.start(f) + self.add(array)).cast(element)
 
     def emit(self, module: ir.Module) -> None:
-        """Call it last. Then its size is known, and no call on AArch64 has to reach across it."""
+        """Emit the placeholder. Do so last: its size is then known, and no AArch64 call has to cross it."""
         marker = byte_string(self.marker)
         zeros = f"[{self._size} x i8]"
         placeholder = f"<{{ [{len(self.marker)} x i8], {zeros} }}> <{{ {marker}, {zeros} zeroinitializer }}>"

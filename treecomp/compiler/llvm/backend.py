@@ -30,7 +30,7 @@ def function_attributes(target: Target) -> dict[str, str]:
 
 
 def _tuning(target: Target) -> dict[str, str]:
-    """Tuning enables no instruction. It follows from the features alone, as the fingerprint does."""
+    """Return the tuning attributes, which enable no instruction and follow from the features alone."""
     if "avx512f" in target.features:
         return {"tune-cpu": "icelake-server", "prefer-vector-width": "512", "min-legal-vector-width": "512"}
     return {"tune-cpu": "haswell"} if "avx2" in target.features else {}
@@ -48,7 +48,7 @@ def to_assembly(text: str, target: Target) -> str:
 
 @contextmanager
 def _optimised(text: str, target: Target) -> Iterator[tuple[Any, Any]]:
-    """The CPU is the architecture's baseline plus the target's features, so the code can need no others."""
+    """Yield a machine and the tidied module. The CPU is the baseline plus the target's features alone."""
     binding = llvm()
     features = ",".join(f"+{feature}" for feature in sorted(target.features))
     with (

@@ -12,7 +12,7 @@ from treecomp.compiler.llvm.values import llvm_type
 
 
 def embed_data(module: ir.Module, name: str, content: bytes) -> ir.Value:
-    """Return its address, which is aligned."""
+    """Add read-only data, and return its address, which is aligned."""
     constant = _constant(content)
     variable = ir.GlobalVariable(module, constant.type, name)
     variable.linkage = "internal"
@@ -24,7 +24,7 @@ def embed_data(module: ir.Module, name: str, content: bytes) -> ir.Value:
 
 
 def embed_code(module: ir.Module, name: str, content: bytes) -> ir.Value:
-    """Return its address, which is in the text section."""
+    """Add machine code to the text section, and return its address."""
     return Definition(module, name, code_definition(name, byte_string(content)))
 
 
@@ -61,7 +61,7 @@ def code_definition(name: str, content: str, attributes: str = "") -> str:
 
 
 def byte_string(content: bytes) -> str:
-    """As IR spells it, with its type."""
+    """Spell bytes as an IR constant, with its type."""
     constant = _constant(content)
     return f"{constant.type} {constant.get_reference()}"
 

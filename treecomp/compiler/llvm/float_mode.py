@@ -15,7 +15,7 @@ _FPCR_DEFAULT = 0
 
 
 def ensure_default_float_mode(f: Function) -> None:
-    """In any other mode, make the function call itself in the default one and return that result.
+    """Make the function, in any mode but the default, call itself in that one and return the result.
 
     Emit it before any arithmetic. LLVM may move arithmetic across a change of mode, but not out of a call.
     """

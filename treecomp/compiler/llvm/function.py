@@ -79,7 +79,7 @@ class Function:
         return Variable(self, self.constant(first) if isinstance(first, int) else first)
 
     def stack(self, element: Element, count: int) -> Pointer:
-        """An array in the function's frame."""
+        """Allocate an array in the function's frame."""
         builder = ir.IRBuilder(self._entry)
         builder.position_at_start(self._entry)
         slot = builder.alloca(ir.ArrayType(llvm_type(U8), element.itemsize * count))
@@ -114,7 +114,7 @@ class Function:
         return None if returns is None else Value(self.builder, result, returns)
 
     def address_of(self, name: str, signature: Signature) -> Value:
-        """That of one of our own functions, which is declared if the module does not have it."""
+        """Return the address of one of our functions, which is declared if the module does not have it."""
         function = find_or_declare(self.raw.module, name, _llvm_function_type(signature))
         return Value(self.builder, self.builder.ptrtoint(function, llvm_type(I64)), I64)
 
@@ -147,7 +147,7 @@ class Function:
             yield branches
 
     def switch(self, value: Value, cases: Iterable[Case]) -> Iterator[Case]:
-        """Use it in a `for`, whose body is emitted once for each case and runs when `value` equals it."""
+        """Yield each case to a `for`, whose body is emitted for it and runs when `value` equals it."""
         end = self.raw.append_basic_block("switch.end")
         switch = self.builder.switch(value.raw, end)
         for case in cases:
@@ -171,7 +171,7 @@ class Function:
 
     @contextmanager
     def range(self, start: Index, stop: Index, step: int = 1) -> Iterator[Value]:
-        """Like Python's `for index in range(...)`, with a positive step. The index is an I64."""
+        """Loop like Python's `for index in range(...)`, with a positive step. The index is an I64."""
         counter = self.variable(start if isinstance(start, int) else start.to(I64))
         limit = stop if isinstance(stop, int) else stop.to(I64)
         with self.when(counter.value < limit), self.loop() as loop:
@@ -181,7 +181,7 @@ class Function:
             loop.break_unless(counter.value < limit)
 
     def unrolled(self, start: Value, stop: Value, times: int) -> Iterator[Value]:
-        """Like `range`, for use in a `for`. `times` is a power of two, and `start` is at most `stop`."""
+        """Loop like `range`, in a `for`. `times` is a power of two, and `start` is at most `stop`."""
         start, stop = start.to(I64), stop.to(I64)
         rest = start + ((stop - start) & -times)
         with self.range(start, rest, times) as first:
@@ -191,7 +191,7 @@ class Function:
 
     @contextmanager
     def each(self, records: Pointer, start: Index, stop: Index) -> Iterator[Record]:
-        """Like Python's `for record in records[start:stop]`."""
+        """Loop like Python's `for record in records[start:stop]`."""
         with self.range(start, stop) as index:
             yield records.at(index)
 

@@ -29,7 +29,7 @@ def defined_functions(module: ir.Module) -> list[ir.Function]:
 
 
 def emit_writable_word(module: ir.Module) -> None:
-    """For any object that MCJIT may link. On x86 Linux it keeps the addresses of imports in writable memory.
+    """Add a writable word for MCJIT, which on x86 Linux keeps the addresses of imports in writable memory.
 
     It reserves none for them, and ends the process unless the object itself has asked for a page of it.
     """

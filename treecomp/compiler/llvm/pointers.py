@@ -32,7 +32,7 @@ class Pointer:
         return replace(self, element=element)
 
     def as_vectors(self, lanes: int) -> Pointer:
-        """The same address, with each `lanes` elements taken as one vector."""
+        """Return the same address, with each `lanes` elements taken as one vector."""
         assert isinstance(self.element, Type)
         return self.cast(self.element * lanes)
 
@@ -68,7 +68,7 @@ class Pointer:
         (self + index).as_vectors(count)[0] = scalar
 
     def at(self, index: Index) -> Record:
-        """One of an array of records."""
+        """Return one of an array of records."""
         return Record(self + index)
 
     def prefetch(self) -> None:
@@ -96,7 +96,7 @@ class Record:
         return self.pointer.plus_bytes(offset).cast(Type.of(dtype))
 
     def load(self, name: str) -> Value:
-        """The field in its own type."""
+        """Load the field in its own type."""
         return self.field(name)[0]
 
     def store(self, **fields: Operand) -> None:

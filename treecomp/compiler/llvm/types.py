@@ -23,7 +23,7 @@ class Type:
 
     @classmethod
     def of(cls, dtype: Any) -> Type:
-        """A NumPy dtype with a shape, such as ("<f4", 8), becomes a vector."""
+        """Return the type of a NumPy dtype. One with a shape, such as ("<f4", 8), becomes a vector."""
         dtype = np.dtype(dtype)
         return cls(cast(Kind, dtype.base.kind), 8 * dtype.base.itemsize, *dtype.shape)
 

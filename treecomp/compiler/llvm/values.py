@@ -58,7 +58,7 @@ class Value:
         return self._binary(other, "mul", floating="fmul")
 
     def __truediv__(self, other: Operand) -> Value:
-        """For integers it truncates, as in C."""
+        """Divide. For integers it truncates, as in C."""
         return self._binary(other, "sdiv", "udiv", "fdiv")
 
     def __and__(self, other: Operand) -> Value:
@@ -118,15 +118,15 @@ class Value:
         return self != self
 
     def select(self, then: Value, otherwise: Operand) -> Value:
-        """`then if self else otherwise`, lane by lane and without a branch."""
+        """Return `then if self else otherwise`, lane by lane and without a branch."""
         return replace(then, raw=self.builder.select(self.raw, then.raw, then.like(otherwise).raw))
 
     def at_most(self, bound: Operand) -> Value:
-        """The lesser of the two; `bound` for NaN."""
+        """Return the lesser of the two; `bound` for NaN."""
         return (self < bound).select(self, bound)
 
     def at_least(self, bound: Operand) -> Value:
-        """The greater of the two; `bound` for NaN."""
+        """Return the greater of the two; `bound` for NaN."""
         return (self > bound).select(self, bound)
 
     def rounded_up(self, power_of_two: int) -> Value:
@@ -139,7 +139,7 @@ class Value:
         return self.instruction(f"{name}.{vector_prefix}{letter}{self.type.bits}", *others)
 
     def instruction(self, name: str, *others: Value, returns: Type | None = None) -> Value:
-        """The same for an intrinsic that is not overloaded, such as a target's own instruction."""
+        """Call an intrinsic that is not overloaded, such as a target's own instruction."""
         type = returns or self.type
         arguments = [value.raw for value in (self, *others)]
         return Value(self.builder, emit_call(self.builder, f"llvm.{name}", llvm_type(type), arguments), type)
@@ -159,7 +159,7 @@ class Value:
         return Value(self.builder, getattr(self.builder, instruction)(self.raw, llvm_type(new)), new)
 
     def view(self, type: Type) -> Value:
-        """The same bits as another type."""
+        """Return the same bits as another type."""
         return Value(self.builder, self.builder.bitcast(self.raw, llvm_type(type)), type)
 
     def lane(self, number: int) -> Value:
@@ -179,7 +179,7 @@ Operand = Value | float
 
 
 def constant(builder: ir.IRBuilder, type: Type, number: float | Sequence[float]) -> Value:
-    """For a vector, one number fills every lane."""
+    """Make a constant. For a vector, one number fills every lane."""
     convert = float if type.kind == "f" else int
     if isinstance(number, Sequence):
         return Value(builder, ir.Constant(llvm_type(type), [convert(lane) for lane in number]), type)
@@ -188,7 +188,7 @@ def constant(builder: ir.IRBuilder, type: Type, number: float | Sequence[float])
 
 
 def coerce(builder: ir.IRBuilder, operand: Operand, type: Type) -> Value:
-    """It never converts a value: that takes an explicit `to`."""
+    """Make a constant of a number, or a vector of a scalar. Converting a value takes an explicit `to`."""
     if not isinstance(operand, Value):
         return constant(builder, type, operand)
     if type.lanes and not operand.type.lanes:
@@ -207,7 +207,7 @@ def vector(scalars: Sequence[Value]) -> Value:
 
 
 def concatenate(vectors: Sequence[Value]) -> Value:
-    """The vectors are of one type, and their count is a power of two."""
+    """Join vectors of one type, whose count is a power of two."""
     if len(vectors) == 1:
         return vectors[0]
     half = len(vectors) // 2
@@ -217,5 +217,5 @@ def concatenate(vectors: Sequence[Value]) -> Value:
 
 
 def union(values: Sequence[Value]) -> Value:
-    """The bitwise OR of them all."""
+    """Return the bitwise OR of them all."""
     return reduce(or_, values)

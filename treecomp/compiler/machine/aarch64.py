@@ -73,7 +73,7 @@ def _move(target: Array, source: Array) -> Instruction:
 
 
 def _access(name: str, register: Array, base: int, offset: Array) -> list[Instruction]:
-    """A load or a store. A far one first puts its index in a register, 16 bits at a time."""
+    """Encode a load or a store. A far one first puts its index in a register, 16 bits at a time."""
     index = offset // _VECTOR_BYTES
     is_near = index <= _MOST_IMMEDIATE
     high, low = np.divmod(index, 1 << 16)

@@ -57,7 +57,7 @@ def assemble(operations: Array, instruction_set: InstructionSet) -> MachineCode:
 
 
 def listing(operations: Array, instruction_set: InstructionSet, comments: Mapping[int, list[str]]) -> str:
-    """Assembly that gives the same bytes. `comments` has the lines to put before some operations."""
+    """Return assembly that gives the same bytes. `comments` has the lines to put before some operations."""
     comment_start = _ENCODERS[instruction_set].comment_start
     texts = [""] * len(operations)
     for index, lines in comments.items():

@@ -90,7 +90,7 @@ class _X86(ABC):
 
     @abstractmethod
     def _prefix(self, opcode: int, r: Array, b: Array | int, vvvv: Array | int) -> Piece:
-        """`r` and `b` are the fourth bits of the registers in ModRM."""
+        """Encode an instruction's prefix. `r` and `b` are the fourth bits of the registers in ModRM."""
 
     def _instruction(self, opcode: int, reg: Array, rm: _Operand, vvvv: Array | None = None) -> Instruction:
         if isinstance(rm, _Memory):
@@ -114,7 +114,7 @@ class _X86(ABC):
         return f"{{}}(%{operand.base})" if isinstance(operand, _Memory) else f"%{self._register_prefix}{{}}"
 
     def _displacement(self, offset: Array) -> tuple[Array | int, Piece]:
-        """The shortest that holds each offset, and ModRM's field that says which it is."""
+        """Return ModRM's field and the displacement, which is the shortest that holds each offset."""
         units = offset // self._displacement_unit
         is_short = units < 128
         mod = np.where(is_short, offset > 0, 0b10)
@@ -127,7 +127,7 @@ class Sse2(_X86):
     _names = {_LOAD: "movdqa", _STORE: "movdqa", _AND: "pand", _OR: "por", _XOR: "pxor"}  # noqa: RUF012
 
     def _logic(self, opcode: int, target: Array, first: Array, second: _Operand) -> list[Instruction]:
-        """There is no third operand."""
+        """Encode a move and then the operation, since there is no third operand."""
         return [*self._move(target, first), self._instruction(opcode, target, second)]
 
     def _prefix(self, opcode: int, r: Array, b: Array | int, vvvv: Array | int) -> Piece:

@@ -54,7 +54,7 @@ _LEVELS_AT_ONCE = 2  # Between two tests of whether all those trees are at a lea
 
 
 def row_scratch(tables: Pointer) -> Arrays:
-    """The arrays that the caller allocates, by the names of their parameters. Vectors overrun their ends."""
+    """Return the arrays that the caller allocates, by their parameters' names. Vectors overrun their ends."""
     padded_keys = TableView(tables, RowBinTables).key_count + KEYS_PER_PAGE
     padded_trees = TableView(tables, RowTables).tree_count + 2 * TREES_PER_VECTOR
     return {
@@ -96,7 +96,7 @@ def _leaves(f: Function, config: KernelConfig) -> Pointer:
 
 
 def _all_trees(f: Function, iterations: Iterations) -> tuple[Value, Value]:
-    """The first and the end of a range that has the trees of all outputs in those iterations."""
+    """Return the first and the end of a range that has the trees of all outputs in those iterations."""
     tables = f.arguments.tables
     first_tree, _ = tree_range(tables, 0, iterations)
     _, end_tree = tree_range(tables, TableView(tables, ModelTables).run_count - 1, iterations)
@@ -169,7 +169,7 @@ def _sum_type(config: KernelConfig) -> Type:
 
 
 def _add_leaves(f: Function, config: KernelConfig, iterations: Iterations, leaves: Pointer) -> None:
-    """A *group* is one output, or with vector leaves as many as are added at once."""
+    """Add the reached leaves to the sums, by *group*: one output, or all the lanes of a vector leaf."""
     args = f.arguments
     model = TableView(args.tables, ModelTables)
     sums = args.sums.cast(_sum_type(config))

@@ -41,7 +41,7 @@ class SimdTop:
         codes: Pointer,
         chunks: Pointer,
     ) -> None:
-        """`chunks` is working memory, of twice the size of the numeric keys."""
+        """Prepare a row's keys in `chunks`, which is working memory of twice the numeric keys' size."""
         self._f = f
         self._config = config
         self._top = TableView(tables, SimdTopTables)
@@ -76,7 +76,7 @@ class SimdTop:
         return last_slot.to(U8).to(U32), self._is_open(tree_group, last_slot)
 
     def leaf_numbers(self, tree_group: Value) -> Value:
-        """For symmetric trees, which have one step group, and a step for each bit of a leaf's number."""
+        """Return the leaf numbers in symmetric trees, which have one step group, with a step for each bit."""
         vectors_per_group = (self._top.key_page_count + FIRST_KEY_PLANE) * STEPS_PER_GROUP
         planes = self._top.steps.cast(_BYTE_PER_TREE) + tree_group * vectors_per_group
         key_indices = planes + FIRST_KEY_PLANE * STEPS_PER_GROUP
@@ -89,13 +89,13 @@ class SimdTop:
         return numbers.to(U32)
 
     def _moves(self, slot: Value, slot_of_split: Value, goes_right: Value) -> Value:
-        """Whether the row is at the split and goes right. Only one instruction waits for `slot`."""
+        """Tell whether the row is at the split and goes right. Only one instruction waits for `slot`."""
         if self._config.lookup is Lookup.VPERMI2:  # AVX-512 masks a comparison at no cost.
             return goes_right & (slot == slot_of_split)
         return slot == goes_right.select(slot_of_split, 0)
 
     def _prepare_chunks(self, keys: Pointer) -> None:
-        """For each chunk, store its keys as `lookups.py` wants them, and then minus its start in its page.
+        """Store each chunk's keys as `lookups.py` wants them, and then minus its start in its page.
 
         The first chunk of a page also flips the sign bit, so that keys compare like the ranks.
         """
@@ -128,7 +128,7 @@ class SimdTop:
         return [key.value for key in found]
 
     def _set_answers(self, step_group: Value) -> Value:
-        """The group's bytes of `SimdTopTables.set_answers`, ORed over the row's category codes."""
+        """Return the group's bytes of `SimdTopTables.set_answers`, ORed over the row's category codes."""
         f = self._f
         vectors_per_code = self._top.tree_group_count * self._top.step_group_count
         answers = f.variable(f.constant(0, _BYTE_PER_TREE))

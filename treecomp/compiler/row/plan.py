@@ -46,7 +46,7 @@ def plan_row(
     leaf_contents: Array,
     tree_order: Array,
 ) -> RowPlan | None:
-    """None for a model with too many nodes. The last two arguments are as for `plan_block`."""
+    """Plan the row kernel, or return None for too many nodes. The last two arguments are `plan_block`'s."""
     keys = plan_row_bins(forest, binning)
     step = ranks_by_reach(forest, reach_probability)
     tree_position = np.argsort(tree_order)[forest.node_tree]

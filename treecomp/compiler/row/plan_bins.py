@@ -36,7 +36,7 @@ class RowKeys(NamedTuple):
     numeric_count: int  # Without the padding of the last group.
 
     def piece_count(self, keys_per_piece: int) -> int:
-        """How many pieces hold the numeric keys; at least one."""
+        """Count the pieces that hold the numeric keys; at least one."""
         return max(1, divide_up(self.numeric_count, keys_per_piece))
 
 
@@ -78,7 +78,7 @@ def plan_row_bins(forest: Forest, binning: Binning) -> RowKeys:
 
 
 def _key_groups(channels: Array, missing_bin: Array, candidates: Array) -> Array:
-    """The last key is repeated to fill its group."""
+    """Return the keys' groups. The last key is repeated to fill its group."""
     padded = np.arange(round_up(len(candidates), KEYS_PER_GROUP)).clip(max=len(candidates) - 1)
     channel, variant = np.divmod(candidates[padded].reshape(-1, KEYS_PER_GROUP), len(_Variant))
     groups = np.zeros(len(channel), KEY_GROUP)

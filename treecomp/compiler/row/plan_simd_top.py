@@ -67,7 +67,7 @@ class SimdTopPlanner:
         return best_count, cycles[best_count]
 
     def step_group_cycles(self) -> Array:
-        """For each possible step group, what it takes in all the trees."""
+        """Return the cycles that each possible step group takes in all the trees."""
         group_cycles = (
             costs.STEP_GROUP
             + costs.STEP_GROUP_CHUNK * self._needed_chunks
@@ -78,7 +78,7 @@ class SimdTopPlanner:
         return cycles
 
     def tables(self, step_group_count: int, slot: Array, tail_roots: Array) -> SimdTopTables:
-        """`slot` has one for each node."""
+        """Return the tables for so many step groups. `slot` has one for each node."""
         top = np.flatnonzero(self._step_group < step_group_count)
         return SimdTopTables(
             tree_group_count=self._tree_group_count,
@@ -92,7 +92,7 @@ class SimdTopPlanner:
         )
 
     def _count_needed_chunks(self) -> Array:
-        """[tree group][each possible step group]: how many chunks of keys it would look in."""
+        """Count the chunks of keys to look in, as [tree group][each possible step group]."""
         needed = np.ones(self._tree_group_count * MOST_STEP_GROUPS, np.int64)
         if self.config.key_chunk_size:
             splits = np.flatnonzero((self._step_group < MOST_STEP_GROUPS) & self._is_numeric)
@@ -142,7 +142,7 @@ class SimdTopPlanner:
 
 
 def _goes_right(channel: Array, set_words: Array, masks: Array) -> Array:
-    """[code][each of those masks' sets]: 1 where the set sends the code right."""
+    """Return [code][each of those masks' sets], with 1 where the set sends the code right."""
     words = set_words[channel["first_word"] :][: channel["word_count"] * channel["code_count"]]
     bytes_by_code = np.ascontiguousarray(words.reshape(channel["word_count"], -1).T).view(np.uint8)
     byte, bit = np.divmod(masks - channel["first_mask"], 8)

@@ -21,7 +21,7 @@ _NEVER = 255  # A test whose rank no key exceeds.
 def plan_symmetric_row(
     forest: Forest, config: KernelConfig, binning: Binning, leaf_contents: Array, tree_order: Array
 ) -> RowPlan | None:
-    """As `plan_row`."""
+    """Plan the row kernel for symmetric trees, as `plan_row` does for others."""
     keys = plan_row_bins(forest, binning)
     if max(forest.leaf_count, keys.tables.key_count) > MAX_ROW_NODES:
         return None

@@ -13,7 +13,7 @@ from treecomp.compiler.table_view import TableView
 def linear_value(
     f: Function, tables: Pointer, leaf_index: Value, values: Pointer, column_stride: int
 ) -> Value:
-    """The leaf's value for the row whose columns are `column_stride` apart from `values` on."""
+    """Return the leaf's value for the row whose columns are `column_stride` apart from `values` on."""
     linear = TableView(tables, LinearTables)
     leaf = linear.leaves.at(leaf_index)
     zero_band = linear.zero_band

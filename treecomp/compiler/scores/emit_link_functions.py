@@ -127,7 +127,7 @@ def _link_one_score(f: Function, link: Link, score: Value, scale: Value) -> Valu
 
 
 def _first_maximum(f: Function, scores: Pointer, stride: Index, count: Value) -> Value:
-    """Return its index."""
+    """Return the index of the first of the greatest scores."""
     best_output = f.variable(0)
     maximum = f.variable(scores[0])
     with f.range(1, count) as output:
@@ -138,7 +138,7 @@ def _first_maximum(f: Function, scores: Pointer, stride: Index, count: Value) ->
 
 
 def _softmax(f: Function, sums: Pointer, output_count: Value) -> None:
-    """In place. All but `exp` is done for several rows at once."""
+    """Apply the softmax in place. All but `exp` is done for several rows at once."""
     args = f.arguments
 
     def each_output(scores: Pointer) -> Iterator[Pointer]:
@@ -163,7 +163,7 @@ def _softmax(f: Function, sums: Pointer, output_count: Value) -> None:
 
 
 def _each_vector_of_rows(f: Function, sums: Pointer) -> Iterator[Pointer]:
-    """Use it in a `for`. It yields the first output's sums: of several rows, and then of single ones."""
+    """Yield the first output's sums to a `for`: of several rows, and then of single ones."""
     vector_rows = f.arguments.row_count & -_ROWS_AT_ONCE
     with f.range(0, vector_rows, _ROWS_AT_ONCE) as row:
         yield (sums + row).as_vectors(_ROWS_AT_ONCE)
@@ -172,7 +172,7 @@ def _each_vector_of_rows(f: Function, sums: Pointer) -> Iterator[Pointer]:
 
 
 def _sort(f: Function, scores: Pointer, count: Value) -> None:
-    """Insertion sort: rows are short, and quantiles are nearly in order."""
+    """Sort by insertion: rows are short, and quantiles are nearly in order."""
     with f.range(1, count) as output:
         score = scores[output]
         index = f.variable(output)

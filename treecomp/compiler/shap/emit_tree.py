@@ -59,7 +59,7 @@ class _Strip(NamedTuple):
 
 
 def workspace_size(config: KernelConfig, tables: Pointer) -> Value:
-    """How many values of the sums' type the kernel needs for itself."""
+    """Count the values of the sums' type that the kernel needs for itself."""
     sizes = _sizes(config, tables)
     return sizes.gains + sizes.slots + sizes.edge_masks + sizes.rates
 
@@ -91,7 +91,7 @@ class TreeExplainer:
         self._edge_masks[0] = -1  # All rows agree with no edge at all.
 
     def gains_of(self, player: Value) -> Pointer:
-        """By row, what the trees added since `clear_gains`."""
+        """Return, by row, what the trees added since `clear_gains`."""
         return self._gains + player * _gains_stride(self._config)
 
     def clear_gains(self) -> None:
@@ -130,7 +130,7 @@ class TreeExplainer:
                         self._leave(number, second_is_leaf=kind is Visit.LEAVE_ONE_LEAF)
 
     def _prepare_split(self, number: Value, points: Pointer) -> None:
-        """What a split needs for the whole block. Stored rates would make the tables several times larger."""
+        """Compute a split's masks and rates for the block. Stored rates would multiply the tables' size."""
         split = self._splits.at(number)
         agreeing = self._edge_masks[split.earlier_edge]
         goes_second = self._masks.plus_bytes(split.mask)[0] ^ -split.first_is_right
@@ -183,7 +183,7 @@ class TreeExplainer:
                 strip.node[index] = _multiply_add(gap, _multiply_add(pull, known, fraction), second_value)
 
     def _visit_two_leaves(self, number: Value) -> None:
-        """Do as `_leave` does. The gap is the same at every point, so it goes into the pull."""
+        """Visit a split as `_leave` does. The gap is the same at every point, so it goes into the pull."""
         split = self._splits.at(number)
         rates = self._rates_of(number)
         fraction = self._broadcast(split.first_fraction)
@@ -215,7 +215,7 @@ class TreeExplainer:
             vectors[vector] = _multiply_add(total, pull, vectors[vector])
 
     def _pulls(self, number: Value, first_row: Value, pull_first: Value, pull_second: Value) -> list[Value]:
-        """For a strip: one of the two in the rows that agree with that edge of the split, and otherwise 0."""
+        """Return a strip's pulls: one of the two in the rows that agree with that edge, and otherwise 0."""
         mask_bytes = self._config.mask_bytes
         lane_type = Type("i", self._sum_type.bits)
         first_row = first_row.to(U64)
@@ -244,7 +244,7 @@ class TreeExplainer:
             offset.value += self._strip_size
 
     def _rates_of(self, number: Value) -> tuple[Pointer, Pointer]:
-        """By point: `known`, and its slope in t."""
+        """Return, by point, `known` and its slope in t."""
         padded_points = self._point_count.rounded_up(POINTS_AT_ONCE)
         return self._rates + number * 2 * padded_points, self._rates + (number * 2 + 1) * padded_points
 
@@ -263,7 +263,7 @@ def _sizes(config: KernelConfig, tables: Pointer) -> _Sizes:
 
 
 def _lanes(config: KernelConfig) -> int:
-    """Values in a vector, which is as wide as a mask."""
+    """Count the values in a vector, which is as wide as a mask."""
     return config.block_rows // Type.of(config.precision).bits
 
 
@@ -272,10 +272,10 @@ def _tile_rows(config: KernelConfig) -> int:
 
 
 def _gains_stride(config: KernelConfig) -> int:
-    """Values from one player's gains to the next. A spare cache line spreads them over the cache's sets."""
+    """Count the values between two players' gains. A spare cache line spreads them over the cache's sets."""
     return config.block_rows + ALIGNMENT // Type.of(config.precision).itemsize
 
 
 def _multiply_add(value: Value, factor: Value, term: Value) -> Value:
-    """Fused where the target can: the trainers' own SHAP values are not reproduced to the bit."""
+    """Multiply and add, fused where the target can: SHAP values are not the trainers' to the bit."""
     return value.intrinsic("fmuladd", factor, term)

@@ -98,7 +98,7 @@ def _refuse(cause: str, remedy: str) -> NoReturn:
 
 
 def _cover_fractions(forest: Forest, children: Array) -> Array:
-    """(splits, 2): the part of a split's cover that each child has. Without any cover, half."""
+    """Return (splits, 2): the part of a split's cover that each child has. Without any cover, half."""
     if forest.is_linear:
         _refuse(
             "its leaves are linear, for which LightGBM defines none",
@@ -127,7 +127,7 @@ def _cover_fractions(forest: Forest, children: Array) -> Array:
 
 
 def _earlier_edges(forest: Forest, children: Array, player: Array) -> Array:
-    """Per split, the edge by which its path left the nearest split above on the same feature."""
+    """Return, per split, the edge by which its path left the nearest split above on the same feature."""
     edge_into = np.full(forest.node_count, _NO_EDGE)
     edge_into[children.ravel()] = np.arange(children.size)
     earlier_edge = edge_into[: forest.split_count].copy()
@@ -141,7 +141,7 @@ def _earlier_edges(forest: Forest, children: Array, player: Array) -> Array:
 
 
 def _earlier_fractions(forest: Forest, earlier_edge: Array, fractions: Array) -> Array:
-    """See `SHAP_SPLIT`."""
+    """Return each split's `earlier_fraction`, which `SHAP_SPLIT` defines."""
     product = np.ones(forest.split_count)
     for level in forest.levels:
         repeating = level[earlier_edge[level] != _NO_EDGE]
@@ -151,7 +151,7 @@ def _earlier_fractions(forest: Forest, earlier_edge: Array, fractions: Array) ->
 
 
 def _point_counts(forest: Forest, earlier_edge: Array) -> Array:
-    """Per tree, half the most distinct features on a path, rounded up, and at least one."""
+    """Return, per tree, half the most distinct features on a path, rounded up, and at least one."""
     features_above = np.zeros(forest.node_count, np.int64)
     for level in forest.levels:
         new_features = np.where(earlier_edge[level] == _NO_EDGE, 1, 0)

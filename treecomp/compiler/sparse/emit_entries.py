@@ -40,7 +40,7 @@ class SparseInput:
 
     @contextmanager
     def used_entries(self, row: Value) -> Iterator[Entry]:
-        """Nothing outside the matrix's arrays or the tables is touched, whatever its indices are."""
+        """Loop over a row's used entries. Whatever its indices, it reads only the matrix and the tables."""
         f = self._f
         start = self._row_starts.load(self._first_row + row).at_least(0)
         stop = self._row_starts.load(self._first_row + row + 1).at_most(self._entry_count)

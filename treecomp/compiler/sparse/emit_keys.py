@@ -44,7 +44,7 @@ def emit_sparse_keys(module: ir.Module, name: str, config: KernelConfig) -> None
 
 
 def _count_exceeded(f: Function, bounds: Pointer, bound_count: Value, value: Value) -> Value:
-    """A binary search."""
+    """Count the bounds that the value exceeds, by binary search."""
     low = f.variable(0)
     high = f.variable(bound_count)
     with f.loop() as loop:

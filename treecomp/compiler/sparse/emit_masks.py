@@ -66,7 +66,7 @@ def _start_with_absent_entries(f: Function, config: KernelConfig, sparse: TableV
 
 
 def _apply_entries(f: Function, config: KernelConfig, sparse: TableView) -> None:
-    """Bits are set or cleared, not flipped: the last of repeated entries counts, as in the trainers."""
+    """Set or clear each stored entry's bits, so that the last of repeated ones counts, as in the trainers."""
     args = f.arguments
     rows = SparseInput(f, args.columns, sparse)
     columns = sparse.columns

@@ -26,7 +26,7 @@ _MOST_CORRECTED_CONDITIONS = 32  # Of one column. With more, binning its whole g
 
 
 def takes_sparse_rows(forest: Forest) -> bool:
-    """Whether the model gets the sparse kernels. The others here read whole columns."""
+    """Tell whether the model gets the sparse kernels. Those that it rules out first read whole columns."""
     if forest.is_linear or forest.combination_count or forest.schema.takes_labels_in_arrays:
         return False
     is_wide = forest.schema.feature_count > _MOST_NARROW_FEATURES
@@ -35,7 +35,7 @@ def takes_sparse_rows(forest: Forest) -> bool:
 
 
 def plan_sparse(forest: Forest, binning: Binning, key_groups: Array | None) -> SparseTables:
-    """`key_groups` are the row kernel's, if there is one. The caller sets `row_kernel_below`."""
+    """Return the tables, but for `row_kernel_below`. `key_groups` are the row kernel's, if there is one."""
     column_count = len(forest.used_features)
     absent_value = np.nan if forest.schema.conventions.absent_entries_are_missing else 0.0
 
@@ -78,7 +78,7 @@ def plan_sparse(forest: Forest, binning: Binning, key_groups: Array | None) -> S
 
 
 def binned_channel_count(binning: Binning, tables: SparseTables) -> int:
-    """How many channels the dense groups have."""
+    """Count the channels of the dense groups."""
     is_staged = tables.columns["staged_column"] != NOT_STAGED
     return int(is_staged[binning.numeric.channels["column"]].sum()) + binning.categorical.channel_count
 

@@ -116,7 +116,7 @@ class _Walk:
         return reached
 
     def _finish_stragglers(self, keys: Pointer, row_count: Value, reached: Pointer) -> None:
-        """Each walker is written to the list, and counted only if it is still at a split."""
+        """Take the rows that are still at a split to their leaves. All are listed, and only those counted."""
         f = self._f
         listed = f.stack(_STRAGGLER, _BATCH_ROWS)
         count = f.variable(0)

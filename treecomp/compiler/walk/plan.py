@@ -19,7 +19,7 @@ _LOCKSTEP_DEPTH = 1.15  # Times the mean depth at which a row arrives.
 
 
 def walk_pays(forest: Forest, reach_probability: Array, block_rows: int, tail_cycles: float = 0) -> bool:
-    """Whether the masks of the forest's thresholds, and a row's descent of any tails, alone cost more."""
+    """Tell whether the masks of the forest's thresholds, and any tails, alone cost more than walking."""
     if forest.is_linear or not forest.is_numeric.all():
         return False
 
@@ -36,7 +36,7 @@ def walk_pays(forest: Forest, reach_probability: Array, block_rows: int, tail_cy
 
 
 def walk_cycles(forest: Forest, reach_probability: Array) -> float:
-    """For each row of a large batch."""
+    """Estimate the cycles for each row of a large batch."""
     return float(
         costs.WALK_COLUMN * len(forest.used_features)
         + costs.WALK_TREE * forest.tree_count
@@ -45,14 +45,14 @@ def walk_cycles(forest: Forest, reach_probability: Array) -> float:
 
 
 def compared_precision(forest: Forest) -> Precision:
-    """Rounding a value must not move it across a bound, as it could at the edge of the flushed band."""
+    """Return the keys' precision. Rounding must not cross a bound, as it could at the zero band's edge."""
     return "float64" if forest.flushes_zeros else forest.input_precision
 
 
 def plan_walk(
     forest: Forest, config: KernelConfig, reach_probability: Array, leaf_contents: Array, tree_order: Array
 ) -> WalkTables:
-    """The last two arguments are as for `plan_block`."""
+    """Return the walk kernel's tables. The last two arguments are as for `plan_block`."""
     assert config.walk
     readings, reading = _plan_readings(forest)
     order = depth_first_order(forest, reach_probability, np.ones(forest.split_count, bool))
@@ -101,7 +101,7 @@ def _distance_bits(forest: Forest) -> int:
 
 
 def _distinct_threshold_count(forest: Forest) -> int:
-    """Exclusive-or with the feature tells all but a few equal thresholds of different columns apart."""
+    """Count the distinct thresholds. XOR with the feature tells nearly all of different columns apart."""
     marks = np.sort(forest.threshold.view(np.int64) ^ forest.feature)
     return int(np.count_nonzero(np.diff(marks))) + 1
 
@@ -119,7 +119,7 @@ def _plan_readings(forest: Forest) -> tuple[Array, Array]:
 
 @np.errstate(over="ignore")
 def _keys(bounds: Array, precision: Precision) -> Array:
-    """The arithmetic of `emit_keys`. A NaN, which every number exceeds, gets the least key."""
+    """Turn bounds into keys as `emit_keys` does. A NaN, which every number exceeds, gets the least key."""
     rounded = bounds.astype(precision) + 0
     bits = rounded.view(key_dtype(precision))
     sign_bit = bits.dtype.type(1 << (8 * bits.itemsize - 1))

@@ -18,12 +18,12 @@ WALKED_TREE = record(root="<u4", node_count="<u4", lockstep_levels="<u4")
 
 
 def key_dtype(precision: Precision) -> np.dtype[Any]:
-    """Unsigned, since x86 can add the outcome of such a comparison as a carry."""
+    """Return the keys' dtype. It is unsigned, since x86 can add such a comparison's outcome as a carry."""
     return np.dtype(f"<u{np.dtype(precision).itemsize}")
 
 
 def node_record(precision: Precision) -> np.dtype[Any]:
-    """A row goes right if its key exceeds `bound`, and a right child follows the left one.
+    """Return a node's dtype. A row goes right if its key exceeds `bound`; that child follows the left one.
 
     `link` has the reading in its high bits, and the distance to the left child in its low ones. A leaf has
     the link 0 and the greatest bound, so that it leads to itself.

@@ -75,7 +75,7 @@ def read_container(data: bytes) -> ModelFile:
 
 
 def _refuse_other_features(body: Table) -> None:
-    """Estimated features are those that are computed from the other two."""
+    """Refuse text and embedding features, and the estimated ones that are computed from those."""
     kinds = {
         Body.TEXT_FEATURES: "text",
         Body.EMBEDDING_FEATURES: "embedding",

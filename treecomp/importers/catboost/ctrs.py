@@ -79,7 +79,7 @@ class CtrTables:
         self._counts: dict[_Base, _Counts] = {}
 
     def values(self, ctr: Table) -> CtrValues:
-        """Each step is in float32, as CatBoost takes it."""
+        """Return a CTR's value for each key. Each step is in float32, as CatBoost takes it."""
         base = _read_base(ctr.table(_CtrField.BASE))
         if base not in self._tables:
             raise UnsupportedModelError(

@@ -37,7 +37,7 @@ class FloatFeature(NamedTuple):
     missing_is_infinity: bool  # Otherwise it is below every border.
 
     def missing_passes(self, borders: Array | float) -> Array:
-        """Whether a missing value is above each of these borders. Nothing is above one at infinity."""
+        """Tell whether a missing value is above each of these borders. Nothing is above one at infinity."""
         return np.less(borders, np.inf) & self.missing_is_infinity
 
 

@@ -28,7 +28,7 @@ class _Buffer:
         self._unread_bytes = _MOST_READS_OF_A_BYTE * len(data)
 
     def number(self, code: str, position: int) -> Any:
-        """`code` is that of `struct`."""
+        """Read one number, whose `code` is that of `struct`."""
         require(0 <= position <= len(self._data) - struct.calcsize(code), _OUT_OF_RANGE)
         return struct.unpack_from(f"<{code}", self._data, position)[0]
 
@@ -64,7 +64,7 @@ class Table:
         return cls(_Buffer(data), 0)
 
     def fields_from(self, first: int) -> list[int]:
-        """Those that are present."""
+        """List the fields that are present, from that one on."""
         return [field for field in range(first, self._field_count) if self._position(field)]
 
     def number(self, field: int, code: str, default: Any = 0) -> Any:
@@ -72,7 +72,7 @@ class Table:
         return self._buffer.number(code, position) if position else default
 
     def array(self, field: int, dtype: DTypeLike) -> Array:
-        """An absent vector is empty, as are the next three."""
+        """Read a vector. An absent one is empty, here and in the next four methods."""
         position = self._position(field)
         return self._buffer.vector(position, dtype)[1] if position else np.zeros(0, dtype)
 
@@ -94,7 +94,7 @@ class Table:
         return Table(self._buffer, position)
 
     def _position(self, field: int) -> int:
-        """0 for a field that is absent."""
+        """Return the field's position, or 0 if it is absent."""
         if field >= self._field_count:
             return 0
         offset: int = self._buffer.number("H", self._vtable + _VTABLE_HEAD_BYTES + 2 * field)

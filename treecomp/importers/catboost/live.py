@@ -33,7 +33,7 @@ def check_and_save(model: Any) -> Saved:
 
 
 def prediction_type(model: Any) -> str:
-    """What a compiled model stands for. The file has the loss, but it is the class that decides."""
+    """Name the prediction that a compiled model stands for. The class decides, and not the file's loss."""
     if is_classifier(model):
         return "Probability"
     return str(model._get_default_prediction_type()) if is_regressor(model) else "RawFormulaVal"

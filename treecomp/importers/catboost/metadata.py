@@ -24,7 +24,7 @@ _LINKS = {"RawFormulaVal": Link.IDENTITY, "Exponent": Link.EXP, "RMSEWithUncerta
 
 
 def loss_of(metadata: Metadata) -> str:
-    """Empty if the model does not say, as a sum of unlike models does not."""
+    """Name the loss. It is empty if the model does not say, as a sum of unlike models does not."""
     return _trained_loss(metadata) or get(_document(metadata, "loss_function"), "type", str, "")
 
 
@@ -34,7 +34,7 @@ def _trained_loss(metadata: Metadata) -> str:
 
 
 def link_of(metadata: Metadata, output_count: int, prediction_type: str | None) -> Link:
-    """A live model says which type its class predicts. For a file, the loss decides."""
+    """Return the link for the type that a live model's class predicts. For a file, the loss decides."""
     loss = loss_of(metadata)
     is_classifier = loss == "MultiClass" or loss in _SIGMOID_LOSSES or bool(_class_settings(metadata))
     if prediction_type == "Probability" or (prediction_type is None and is_classifier):

@@ -67,7 +67,7 @@ def parse(data: bytes, options: Fields) -> Forest:
 
 
 def _leaf_values(body: Table) -> Array:
-    """(leaves, outputs)."""
+    """Return the values as (leaves, outputs)."""
     output_count = body.number(Body.OUTPUT_COUNT, "i")
     values = body.array(Body.LEAF_VALUES, "<f8")
     require(output_count > 0 and len(values) % output_count == 0, "its leaves do not fit its outputs")

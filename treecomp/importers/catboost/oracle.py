@@ -44,7 +44,7 @@ class CatboostOracle:
         return predict if self._columns is None else lambda rows: predict(self._with_dropped_columns(rows))
 
     def _with_dropped_columns(self, rows: Any) -> Any:
-        """After `drop_unused_features`, CatBoost's arrays still have the gaps."""
+        """Put back the gaps of `drop_unused_features`, which CatBoost's arrays still have."""
         if self._columns is None:
             return rows
         shape = rows.shape[0], max(self._columns) + 1

@@ -1,6 +1,6 @@
-"""From the numbers of CatBoost's tests to a forest's splits and combinations.
+"""From the indices of CatBoost's tests to a forest's splits and combinations.
 
-Tests are numbered through the borders of all numeric features, the values of all one-hot features, and then
+A test's index runs through the borders of all numeric features, the values of all one-hot features, and then
 the borders of all CTRs. The last two depend on nothing but a key, so they are answered here for each key.
 """
 
@@ -76,7 +76,7 @@ def split_arrays(file: ModelFile, features: Features, test_of_split: Array) -> d
 def _keyed_tests(
     file: ModelFile, first_number: int, used_numbers: set[int]
 ) -> tuple[dict[Projection, list[_KeyedTest]], int]:
-    """Return those that some split uses, and how many tests the model has in all."""
+    """Return the keyed tests that some split uses, and how many tests the model has in all."""
     tests = defaultdict(list)
 
     def used_among(values: Array) -> Iterator[tuple[int, np.generic]]:
@@ -112,7 +112,7 @@ def _parts(projection: Projection, features: Features) -> list[_Part]:
 
 
 def _combination(parts: list[_Part], tests: list[_KeyedTest]) -> _Combination:
-    """A key that answers as an unknown one does is left out."""
+    """Join tests into one combination. A key that answers as an unknown one does is left out."""
     keys = tests[0].keys
     for test in tests:
         if not np.array_equal(test.keys, keys):

@@ -22,7 +22,7 @@ class Trees(NamedTuple):
 
 
 def read_trees(body: Table, row_count: int, row_width: int) -> Trees:
-    """The file has so many rows of leaf values."""
+    """Return the shape of the trees of a file that has so many rows of leaf values."""
     sizes = body.array(Body.TREE_SIZES, "<i4").astype(np.int64)
     tests = body.array(Body.TESTS, "<i4")
     first_tests = starts(sizes)
@@ -50,7 +50,7 @@ def _symmetric_trees(depths: Array, tests: Array, row_count: int) -> Trees:
 def _branching_trees(
     sizes: Array, tests: Array, steps: Array, value_offsets: Array, row_count: int, row_width: int
 ) -> Trees:
-    """`steps` says how far on a node's children are. A step of 0 ends at the node's own value.
+    """Read trees whose `steps` say how far on a node's children are. A step of 0 ends at the node's value.
 
     So a node can be a split, a leaf, or a split and one of its own children.
     """

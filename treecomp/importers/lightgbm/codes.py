@@ -19,7 +19,7 @@ _HUGE_THRESHOLD = 1e30  # A split with a larger one only sets missing values apa
 
 
 def highest_codes(ranges: ValueRanges, kind: Array, feature: Array, threshold: Array) -> HighestCodes:
-    """Each feature whose values could be codes, with the highest. The arrays are those of `Forest`."""
+    """Pair each feature whose values could be codes with the highest. The arrays are those of `Forest`."""
     continuous = _continuous_features(kind, feature, threshold)
     return tuple(
         (index, int(greatest))
@@ -36,7 +36,7 @@ def upgrade_schema(schema: Schema, get_forest: Callable[[], Forest]) -> Schema:
 
 
 def _highest_codes_from_splits(forest: Forest) -> HighestCodes:
-    """`highest_codes` for a forest that was stored without the ranges. Its splits give only lower bounds."""
+    """Return `highest_codes` for a forest stored without the ranges. Its splits give only lower bounds."""
     schema = forest.schema
     is_categorical = forest.kind == SplitKind.CATEGORICAL
     is_numeric = ~is_categorical & np.isfinite(forest.threshold)
@@ -57,7 +57,7 @@ def _highest_codes_from_splits(forest: Forest) -> HighestCodes:
 
 
 def _continuous_features(kind: Array, feature: Array, threshold: Array) -> set[int]:
-    """Those with a threshold that cannot be the midpoint of two whole numbers."""
+    """Return the features with a threshold that cannot be the midpoint of two whole numbers."""
     is_numeric = (kind != SplitKind.CATEGORICAL) & (np.abs(threshold) < _HUGE_THRESHOLD)
     doubled = 2 * threshold[is_numeric]
     is_off_midpoint = np.abs(doubled - doubled.round()) > 1e-6

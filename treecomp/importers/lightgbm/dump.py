@@ -96,7 +96,7 @@ def _flatten_tree(tree: Fields, infinity: float) -> dict[str, Any]:
 
 
 def _splits_and_leaves(root: Fields) -> tuple[list[Fields], list[Fields]]:
-    """Return each in the order of their numbers. There is no recursion, since trees can be very deep."""
+    """Return the splits and the leaves, each by index. It does not recurse, as trees can be very deep."""
     splits = {}
     leaves = {}
     pending = [root]
@@ -116,7 +116,7 @@ def _splits_and_leaves(root: Fields) -> tuple[list[Fields], list[Fields]]:
 
 
 def _child_number(node: Fields) -> int:
-    """As the text has it: a split's index, or the bitwise complement of a leaf's."""
+    """Return a child as the text has it: a split's index, or the bitwise complement of a leaf's."""
     if "split_index" in node:
         return get_count(node, "split_index")
     return ~get_count(node, "leaf_index", 0)  # The only leaf of a tree has no index.
@@ -136,7 +136,7 @@ def _decision_type(split: Fields) -> int:
 
 
 def _threshold_fields(splits: list[Fields], infinity: float) -> dict[str, Any]:
-    """The sets of categories stay as lists, under a key that the text does not have."""
+    """Return the thresholds' fields. Sets of categories stay as lists, under a key that the text lacks."""
     thresholds: list[Any] = []
     category_sets: list[list[int]] = []
     for split in splits:

@@ -13,7 +13,7 @@ from treecomp.importers.fields import Fields
 
 
 def cover_arrays(trees: Sequence[Fields], leaf_counts: Array) -> dict[str, Array]:
-    """LightGBM's SHAP values weigh each node by its count of training rows, and not by its hessian."""
+    """Return the covers. LightGBM's SHAP values weigh a node by its training rows, and not by its hessian."""
     # A tree that is one leaf may lack its count, and any positive one serves.
     has_splits = leaf_counts > 1
     counted_trees = [tree if keep else {} for tree, keep in zip(trees, has_splits.tolist(), strict=True)]
@@ -27,7 +27,7 @@ def cover_arrays(trees: Sequence[Fields], leaf_counts: Array) -> dict[str, Array
 
 
 def linear_leaf_arrays(trees: Sequence[Fields], leaf_counts: Array, leaf_value: Array) -> dict[str, Array]:
-    """If any tree is linear, a leaf of a plain tree becomes a constant with no terms."""
+    """Return the linear leaves, if any tree has some. A plain tree's become constants with no terms."""
     is_linear_tree = counts(trees, "is_linear", 0, limit=1) > 0
     if not is_linear_tree.any():
         require(not any("leaf_coeff" in tree for tree in trees), "it has leaf_coeff but no linear tree")

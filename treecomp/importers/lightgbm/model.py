@@ -81,7 +81,7 @@ def to_forest(model: LightgbmModel, options: Fields) -> Forest:
 
 
 def _output_count(header: Fields, tree_count: int) -> int:
-    """An iteration has one tree for each output."""
+    """Count the outputs, for each of which an iteration has one tree."""
     count = get_count(header, "num_tree_per_iteration")
     counts_agree = count > 0 and count == get_count(header, "num_class")
     require(counts_agree, "num_class and num_tree_per_iteration disagree")

@@ -58,7 +58,7 @@ def read_objective(line: str, output_count: int, options: Fields, *, is_before_3
 
 
 def _slope(text: str, options: Fields) -> float:
-    """The text keeps six digits. A live Booster's slope is used if it rounds to those."""
+    """Return the slope, of which the text keeps six digits. A live Booster's counts if it rounds to those."""
     saved_slope = parse_slope(text)
     if saved_slope is None:
         raise damaged(f"its sigmoid is {quoted(text)}, not a positive number")

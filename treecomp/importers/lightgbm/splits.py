@@ -71,7 +71,7 @@ def _sets_from_lists(trees: Sequence[Fields]) -> dict[str, Array]:
 
 
 def _sets_from_bitsets(trees: Sequence[Fields], set_counts: Array) -> dict[str, Array]:
-    """In the text, a tree's cat_threshold is a list of 32-bit words, which cat_boundaries cuts into bitsets.
+    """Read the text's sets: cat_boundaries cuts a tree's cat_threshold, of 32-bit words, into bitsets.
 
     With cat_boundaries=0 1 3 and cat_threshold=5 0 2, the sets are {0, 2} and {33}.
     """
@@ -100,7 +100,7 @@ def _sets_from_bitsets(trees: Sequence[Fields], set_counts: Array) -> dict[str, 
 
 
 def _indices_of_ones(words: Array) -> Array:
-    """Bits are counted across all words. Sets of large categories are mostly zeros, which are skipped."""
+    """Return the set bits' indices across all words. Zero words, which large categories make, are skipped."""
     nonzero_words = np.flatnonzero(words)
     bits = np.unpackbits(words[nonzero_words].astype("<u4").view(np.uint8), bitorder="little")
     ones = np.flatnonzero(bits)

@@ -155,7 +155,7 @@ def _checked_key(line: bytes, known_keys: set[str]) -> str:
 
 
 def _categorical_features(feature_infos: str, trailer: str) -> set[int]:
-    """A feature's info is its range or its categories. If it is "none", only the parameters tell."""
+    """Return the features whose info lists categories. If an info is "none", only the parameters tell."""
     features = {
         index for index, info in enumerate(feature_infos.split()) if info[0] != "[" and info != "none"
     }
@@ -165,7 +165,7 @@ def _categorical_features(feature_infos: str, trailer: str) -> set[int]:
 
 
 def _value_ranges(feature_infos: str) -> ValueRanges:
-    """An info is "[least:greatest]", the categories such as "-1:2:0:1", or "none"."""
+    """Read each feature's range from its info: "[least:greatest]", categories as "-1:2:0:1", or "none"."""
     ranges = {}
     for feature, info in enumerate(feature_infos.split()):
         with suppress(ValueError):
@@ -176,7 +176,7 @@ def _value_ranges(feature_infos: str) -> ValueRanges:
 
 
 def _pandas_categorical(trailer: str, *, has_end_marker: bool) -> object:
-    """Only Python writes this last line. A file cut before it would misread frames, so look for a cut."""
+    """Read the last line, which only Python writes. A file cut before it would misread frames: refuse it."""
     _, found, labels = f"\n{trailer}".rpartition(f"\n{_LABELS_KEY}")
     if found:
         try:

@@ -49,7 +49,7 @@ class LightgbmWrappers(WrapperRules):
         return InputSettings(reads_tables=installed_release("lightgbm") >= (4, 7))
 
     def convert_input(self, X: Any, schema: Schema, settings: InputSettings) -> Any:
-        """The wrappers pass all but frames through scikit-learn's `check_array`, which makes an array.
+        """Convert all but frames as scikit-learn's `check_array` does for the wrappers: to an array.
 
         That reads an array of objects as float64. A list has no dtype, so one that holds None stays as
         objects, which LightGBM rounds to float32, as it does integers.

@@ -36,7 +36,7 @@ def feature_names(estimator: Any) -> list[str] | None:
 
 
 def name_of(setting: object) -> str:
-    """A loss or a criterion is given by its name, or as an object."""
+    """Name a loss or a criterion, which is given by its name or as an object."""
     return setting if isinstance(setting, str) else type(setting).__name__
 
 

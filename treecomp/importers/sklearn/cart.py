@@ -120,6 +120,6 @@ def save_isolation_forest(forest: Any) -> bytes:
 
 
 def _usual_path_length(forest: Any) -> float:
-    """The c(n) by which an isolation forest divides. Its own function is called, for the last bit."""
+    """Return the c(n) by which an isolation forest divides. Its own function gives the last bit."""
     average_path_length = sys.modules["sklearn.ensemble._iforest"]._average_path_length
     return float(average_path_length([forest._max_samples])[0])

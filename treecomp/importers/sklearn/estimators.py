@@ -55,12 +55,12 @@ _METHODS_THAT_REACH_TREES = (
 
 
 def kind_of(value: object) -> Kind | None:
-    """Return None if the value is not one of scikit-learn's tree models."""
+    """Return the kind of one of scikit-learn's tree models, or None for any other value."""
     return next((kind for class_name, kind in KINDS.items() if is_instance(value, *class_name)), None)
 
 
 def reads_its_trees_itself(value: object) -> bool:
-    """Whether it is a forest of any kind, such as RandomTreesEmbedding. Its trees cannot be replaced."""
+    """Tell whether it is a forest of any kind, such as RandomTreesEmbedding, whose trees must stay."""
     return is_instance(value, "sklearn.ensemble._forest", "BaseForest")
 
 

@@ -44,7 +44,7 @@ def save(booster: Any) -> bytes:
 
 
 def _columns(booster: Any) -> Array:
-    """The input's column for each feature of the trees. The encoder puts the categorical ones first."""
+    """Return the input's column for each feature of the trees. The encoder puts categorical ones first."""
     if booster._preprocessor is None:
         return np.arange(booster.n_features_in_)
     return np.append(np.flatnonzero(booster.is_categorical_), np.flatnonzero(~booster.is_categorical_))

@@ -130,7 +130,7 @@ def _with_sets_from(first_set: int, tree: Tree) -> Nodes:
 
 
 def from_bytes(data: bytes) -> SavedModel:
-    """The arrays are views of the data. Their shapes are checked, and their contents are not."""
+    """Read a saved model, as views of the data. The arrays' shapes are checked, and not their contents."""
     end_of_line = data.find(b"\n", len(SIGNATURE))
     require(end_of_line >= 0, "it is cut short")
     document = json_object(data[len(SIGNATURE) : end_of_line], "its first lines are garbled")

@@ -12,7 +12,7 @@ _CATEGORICAL_TYPES = {"c", "categorical"}
 
 
 def save_booster(booster: Any) -> Saved:
-    """No option limits the trees: `Booster.predict` uses them all, even after early stopping."""
+    """Save all the trees: `Booster.predict` uses them all, even after early stopping."""
     options: dict[str, Any] = {}
     try:
         data = bytes(booster.save_raw(raw_format="ubj"))
@@ -24,7 +24,7 @@ def save_booster(booster: Any) -> Saved:
 
 
 def _save_legacy(booster: Any) -> Saved:
-    """The options hold what the Booster knows and the legacy binary format does not."""
+    """Save the legacy binary format, with options for what the Booster knows and the format does not."""
     if _CATEGORICAL_TYPES.intersection(getattr(booster, "feature_types", None) or ()):
         raise UnsupportedModelError(
             "This Booster has categorical features, which XGBoost before 1.6 saves only as JSON. "

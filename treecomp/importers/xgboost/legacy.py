@@ -82,7 +82,7 @@ def is_legacy(data: bytes) -> bool:
 
 
 def parse(data: bytes, options: Fields) -> Forest:
-    """A live Booster gives options for what the format lacks: its features' names and its exact release."""
+    """Parse a legacy model. A live Booster's options add its features' names and its exact release."""
     document = read_document(data)
     learner = document["learner"]
     if "feature_names" in options:
@@ -129,7 +129,7 @@ def read_document(data: bytes) -> dict[str, Any]:
 
 
 def _release(header: Fields) -> Version:
-    """The file has no patch number, which matters only for 1.3: 1.3.1 changed binary:logitraw."""
+    """Return the release. The file has no patch number, which matters only as 1.3.1 changed logitraw."""
     series = header["major_version"], header["minor_version"]
     return _LAST_OF_1_3 if series == (1, 3) else (*series, 0)
 
@@ -198,5 +198,5 @@ def _read_attributes(reader: ByteReader) -> dict[str, str]:
 
 
 def _as_text(header: Fields, keys: tuple[str, ...]) -> dict[str, str]:
-    """A document holds its parameters as strings."""
+    """Return these parameters as strings, as a document holds them."""
     return {key: str(header[key]) for key in keys}

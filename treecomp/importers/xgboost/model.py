@@ -24,7 +24,7 @@ def has_learner(document: Fields) -> bool:
 
 
 def without_checkpoint(document: Fields) -> Fields:
-    """A training checkpoint holds the model under "Model", beside its configuration."""
+    """Return the model, which a training checkpoint holds under "Model", beside its configuration."""
     model = document.get("Model")
     return model if isinstance(model, dict) else document
 
@@ -142,7 +142,7 @@ def _for_each_leaf(per_tree: Array, tree_start: Array) -> Array:
 
 
 def _iteration_start(model: Fields, tree_output: Array, group_count: int) -> Array:
-    """An iteration has `num_parallel_tree` trees for each group: an output, or all with vector leaves."""
+    """Return each iteration's first tree. One has `num_parallel_tree` for each output, or vector of them."""
     if "iteration_indptr" in model:
         return numbers(model["iteration_indptr"], "iteration_indptr")
     # Before 1.6 the file does not count parallel trees. With several outputs, their first run shows it.

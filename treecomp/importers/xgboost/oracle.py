@@ -121,7 +121,7 @@ class XgboostOracle:
             raise ValueError("the release that saved it treats some categories otherwise. Verify with that")
 
     def _needs_in_place(self, learner: Fields, saved_by: Version) -> bool:
-        """Whether the file is that of a DART wrapper, whose last bits only `inplace_predict` gives."""
+        """Tell whether a DART wrapper saved the file, whose last bits only `inplace_predict` gives."""
         settings = wrapper_settings(learner)
         if settings is None or learner["gradient_booster"]["name"] != "dart":
             return False

@@ -46,7 +46,7 @@ def without_trees(learner: Fields) -> bytearray:
 
 
 def _objective_with_settings(learner: Fields) -> object:
-    """XGBoost requires an objective's training settings. From 1.0, a legacy file has them in an attribute."""
+    """Add the training settings that XGBoost requires. From 1.0, a legacy file has them in an attribute."""
     stored = json.loads(learner.get("attributes", {}).get("objective", "{}"))
     defaults = {
         "reg_loss_param": {},

@@ -54,7 +54,7 @@ def _labels(encoder: Fields, saved_by: Version) -> tuple[Label, ...] | None:
 
 
 def _text_labels(text: bytes, offsets: list[int], saved_by: Version) -> tuple[str, ...] | None:
-    """The labels lie end to end, as in an Arrow string array."""
+    """Cut labels that lie end to end, as in an Arrow string array. Return None if they are damaged."""
     # Before 3.4 offsets counted characters and the bytes were cut to match, which loses labels.
     if saved_by < (3, 4) and not text.isascii():
         return None

@@ -83,7 +83,7 @@ def _split_arrays(trees: Trees, nodes: Nodes, condition: Array, saved_by: Versio
 
 
 def _inclusive_thresholds(bounds: Array) -> Array:
-    """XGBoost tests x < bound and `Forest` tests x <= threshold, so take the float32 before each bound.
+    """Return the float32 before each bound, as XGBoost tests x < bound and `Forest` tests x <= threshold.
 
     Nothing is below -inf, and nothing is at most NaN.
     """

@@ -50,7 +50,7 @@ def wrapper_options(
 
 
 def predicts_in_place(settings: Fields, saved_by: Version) -> bool:
-    """Whether the wrapper calls `inplace_predict`."""
+    """Tell whether the wrapper calls `inplace_predict`."""
     return saved_by >= (1, 4) and settings.get("predictor") in (None, "auto")
 
 

@@ -79,7 +79,7 @@ class XgboostWrappers(WrapperRules):
         return _as_column(X, schema) if schema.feature_count == 1 else X
 
     def fallback_options(self, wrapper: Any) -> dict[str, Any] | None:
-        """Before 3.3, DART rounds differently through a DMatrix."""
+        """Return the options for DART before 3.3, which rounds differently through a DMatrix."""
         if getattr(wrapper, "booster", None) == "dart" and installed_release("xgboost") < (3, 3):
             return {"in_place": False}
         return None
@@ -90,7 +90,7 @@ class XgboostWrappers(WrapperRules):
         return not (isinstance(X, list | tuple) or hasattr(X, "__array_interface__"))
 
     def importances_would_crash(self, get_forest: Callable[[], Forest]) -> bool:
-        """Before 3.0, they do for vector leaves."""
+        """Tell whether the model has vector leaves, whose importances crash XGBoost before 3.0."""
         return installed_release("xgboost") < (3, 0) and get_forest().leaf_width > 1
 
 
@@ -105,7 +105,7 @@ def _missing_value(wrapper: Any) -> float:
 
 
 def _as_column(X: Any, schema: Schema) -> Any:
-    """XGBoost takes one-dimensional input as a column, where `Model.predict` takes it as a row."""
+    """Make one-dimensional input a column, as XGBoost does. `Model.predict` would take it as a row."""
     if is_instance(X, "pandas", "Series"):
         is_row = schema.feature_names is not None and schema.feature_names[0] in X.index
         return X if is_row else X.to_frame()

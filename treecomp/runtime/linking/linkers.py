@@ -32,7 +32,7 @@ def link_object(content: bytes, exports: Sequence[str], imports: Mapping[str, in
 
 @on_large_stack
 def linker_in_use() -> str:
-    """That of the next object: "orc" or "mcjit"."""
+    """Name the linker of the next object: "orc" or "mcjit"."""
     setting = os.environ.get("TREECOMP_LINKER", "").strip().lower()
     if setting not in ("", "mcjit"):
         raise InputError(f"TREECOMP_LINKER must be mcjit or unset, not {setting!r}.")
