@@ -45,8 +45,8 @@ def encode_as_json(models: Iterable[StoredModel], names: object) -> tuple[bytear
     """Encode the models with the header as JSON text, which takes far less memory for thousands of them."""
     encoder = _Encoder(with_objects=True)
     text = bytearray(b'{"names":%b,"models":[' % to_json(names))
-    for number, model in enumerate(models):
-        if number:
+    for index, model in enumerate(models):
+        if index:
             text += b","
         text += to_json(encoder.model(model))
     text += b"]}"

@@ -60,35 +60,35 @@ def compile_sources(
         missing_marker(missing)  # A bad value is one error, and not one for each source.
     jobs: dict[int, Job] = {}
     outcomes: dict[int, Outcome] = {}
-    for number, source in enumerate(sources):
+    for index, source in enumerate(sources):
         try:
             # A path stays one, so that all the files are never in memory at once.
             is_path = isinstance(source, str | os.PathLike)
-            jobs[number] = SourceJob(source if is_path else read_source(source), targets, cache, missing)
+            jobs[index] = SourceJob(source if is_path else read_source(source), targets, cache, missing)
         except TreecompError as error:
-            outcomes[number] = error
+            outcomes[index] = error
     outcomes.update(zip(jobs, run_jobs(list(jobs.values()), n_jobs), strict=True))
-    return [outcomes[number] for number in range(len(sources))]
+    return [outcomes[index] for index in range(len(sources))]
 
 
 @on_large_stack
 def run_jobs(jobs: Sequence[Job], n_jobs: int | None) -> list[Outcome]:
     """Return each job's model, compiled, or what is wrong with it."""
     outcomes: dict[int, Outcome] = {}
-    for number, job in enumerate(jobs):
+    for index, job in enumerate(jobs):
         with suppress(TreecompError):  # Running the job reports it.
             if (model := job.cached()) is not None:
-                outcomes[number] = model
-    missed = [number for number in range(len(jobs)) if number not in outcomes]
+                outcomes[index] = model
+    missed = [index for index in range(len(jobs)) if index not in outcomes]
     process_count = min(thread_count(n_jobs), len(missed) // MODELS_PER_PROCESS)
 
     # The first job runs here while the processes start. It also warns, once, of any trouble with the cache.
-    sent = [jobs[number] for number in missed[1:]]
+    sent = [jobs[index] for index in missed[1:]]
     with _submitted(sent, process_count) as answers, _progress(len(missed)) as advance:
-        for number, answer in zip(missed, chain([None], answers), strict=False):
-            outcomes[number] = _outcome(jobs[number], answer)
+        for index, answer in zip(missed, chain([None], answers), strict=False):
+            outcomes[index] = _outcome(jobs[index], answer)
             advance()
-    return [outcomes[number] for number in range(len(jobs))]
+    return [outcomes[index] for index in range(len(jobs))]
 
 
 def _run(job: Job) -> Outcome:
@@ -122,8 +122,8 @@ def _submitted(jobs: list[Job], process_count: int) -> Iterator[Iterator[_Answer
                 pool = loky.ProcessPoolExecutor(
                     process_count, timeout=_IDLE_SECONDS, initializer=_start_worker, env=settings
                 )
-                for number, batch in enumerate(batches):
-                    futures[number] = pool.submit(_run_batch, batch, compiler_version())
+                for index, batch in enumerate(batches):
+                    futures[index] = pool.submit(_run_batch, batch, compiler_version())
         yield _answers(batches, futures)
     finally:
         for future in futures.values():
@@ -139,8 +139,8 @@ def _in_batches(jobs: list[Job], process_count: int) -> list[list[Job]]:
 
 
 def _answers(batches: list[list[Job]], futures: dict[int, Future[list[_Answer]]]) -> Iterator[_Answer]:
-    for number, batch in enumerate(batches):
-        future = futures.pop(number, None)
+    for index, batch in enumerate(batches):
+        future = futures.pop(index, None)
         if future is None or future.exception() is not None:
             yield from [None] * len(batch)
         else:

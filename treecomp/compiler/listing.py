@@ -27,7 +27,7 @@ def list_tree_code(forest: Forest, config: KernelConfig) -> str:
     for chunk, start in enumerate(tree_code.chunk_starts.tolist()):
         comments[start].append(f"chunk {chunk}: from masks to the planes of leaf numbers, in Gray code")
     for split, start, number in np.column_stack(
-        [tops.splits, tree_code.split_starts, tops.split_number]
+        [tops.splits, tree_code.split_starts, tops.right_leaf_number]
     ).tolist():
         tree = forest.split_tree[split]
         if split == forest.tree_start[tree]:

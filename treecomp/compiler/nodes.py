@@ -1,6 +1,6 @@
-"""Ways to order and number a forest's nodes, which several planners share.
+"""Ways to order and index a forest's nodes, which several planners share.
 
-Nodes are numbered as in `Forest.children`: all splits first, and then all leaves.
+Nodes are indexed as in `Forest.children`: all splits first, and then all leaves.
 """
 
 from __future__ import annotations

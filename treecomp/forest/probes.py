@@ -26,7 +26,7 @@ _EDGE_MAGNITUDES = (0.0, 1e-40, ZERO_BAND, 2 * ZERO_BAND, 0.5, 1.0, 2.0**24, 2.0
 _EDGE_VALUES = np.array([np.nan, *_EDGE_MAGNITUDES, *(-magnitude for magnitude in _EDGE_MAGNITUDES)])
 _CATEGORY_OFFSETS = (-0.5, 0.0, 0.5, 1.0)  # The trainers truncate a fraction to get a category.
 
-# Branches are numbered as in `forest.children.ravel()`: 2 * split for the left, and one more for the right.
+# Branches are indexed as in `forest.children.ravel()`: 2 * split for the left, and one more for the right.
 _RIGHT = 1
 _NO_BRANCH = -1
 
@@ -118,12 +118,12 @@ def _threshold_probes(forest: Forest, splits: Array) -> Iterator[_Probes]:
 def _category_probes(forest: Forest) -> Iterator[_Probes]:
     """Yield probes of each category that some split of a feature lists, and of the values around it."""
     splits = np.flatnonzero(forest.kind == SplitKind.CATEGORICAL)
-    set_numbers = forest.threshold[splits].astype(np.int64)
-    set_sizes = np.diff(forest.set_start)[set_numbers]
+    set_indices = forest.threshold[splits].astype(np.int64)
+    set_sizes = np.diff(forest.set_start)[set_indices]
     # List every pair of a split and a category in its set.
     pair_splits = np.repeat(splits, set_sizes)
     index_in_set = positions(set_sizes)
-    pair_categories = forest.set_category[np.repeat(forest.set_start[set_numbers], set_sizes) + index_in_set]
+    pair_categories = forest.set_category[np.repeat(forest.set_start[set_indices], set_sizes) + index_in_set]
     distinct_pairs = _distinct(forest.feature[pair_splits], pair_categories)
     for offset in _CATEGORY_OFFSETS:
         yield _Probes(pair_splits[distinct_pairs], pair_categories[distinct_pairs] + offset)

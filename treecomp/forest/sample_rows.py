@@ -16,9 +16,9 @@ def sample_rows(forest: Forest, count: int) -> Array:
     """Return rows of the forest's input precision, the same ones every time."""
     random = np.random.default_rng(0)
     rows = np.zeros((count, forest.schema.feature_count), forest.input_precision)
-    has_own_test = forest.kind != SplitKind.COMBINATION
-    for feature in np.unique(forest.feature[has_own_test]):
-        splits = has_own_test & (forest.feature == feature)
+    tests_one_feature = forest.kind != SplitKind.COMBINATION
+    for feature in np.unique(forest.feature[tests_one_feature]):
+        splits = tests_one_feature & (forest.feature == feature)
         thresholds = np.unique(forest.threshold[splits])
         if (forest.kind[splits] == SplitKind.CATEGORICAL).all():
             rows[:, feature] = random.choice(_categories(forest, thresholds.astype(int)), count)
@@ -35,9 +35,9 @@ def likely_labels(random: np.random.Generator, count: int) -> Array:
     return labels
 
 
-def _categories(forest: Forest, set_numbers: Array) -> Array:
+def _categories(forest: Forest, set_indices: Array) -> Array:
     """Return the categories in the sets, and one more."""
-    listed = np.unique(np.concatenate([forest.set_members(index) for index in set_numbers]))
+    listed = np.unique(np.concatenate([forest.set_members(index) for index in set_indices]))
     return np.append(listed, listed.max(initial=-1) + 1)
 
 

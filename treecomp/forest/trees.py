@@ -1,7 +1,7 @@
 """The neutral model: flat, frozen arrays that every importer makes and every plan reads.
 
 A tree with s splits has s + 1 leaves. Tree t owns the splits from `tree_start[t]` and the leaves from
-`tree_start[t] + t`. Children are numbered within their tree: c >= 0 is a split that comes after its
+`tree_start[t] + t`. Children are indexed within their tree: c >= 0 is a split that comes after its
 parent, and c < 0 is the leaf ~c. The root is the first split, or the only leaf.
 
 In a *symmetric* forest, `left` and `right` are empty. A tree with s splits then has 2 ** s leaves, and bit i
@@ -62,7 +62,7 @@ class Forest:
 
     kind: Array = _array("u1")  # Per split, like the six that follow.
     feature: Array = _array("<i4")
-    # For a categorical split, the number of its set. For a combination, ANSWER_BITS * its number + the bit.
+    # For a categorical split, the index of its set. For a combination, ANSWER_BITS * its index + the bit.
     threshold: Array = _array("<f8")
     default_left: Array = _array("?")
     left: Array = _array("<i4")

@@ -26,11 +26,11 @@ def read_object(data: bytes, array_keys: Sequence[str]) -> dict[str, Any]:
     view = memoryview(data)
     array_texts: dict[str, memoryview] = {}
 
-    # Each list is replaced by an object whose one key is a NUL and the list's number.
+    # Each list is replaced by an object whose one key is a NUL and the list's index.
     def set_aside(match: re.Match[bytes]) -> bytes:
-        number = len(array_texts)
-        array_texts[f"\0{number}"] = view[match.start(2) : match.end(2)]
-        return b'%b:{"\\u0000%d":0}' % (match[1], number)
+        index = len(array_texts)
+        array_texts[f"\0{index}"] = view[match.start(2) : match.end(2)]
+        return b'%b:{"\\u0000%d":0}' % (match[1], index)
 
     def put_back(fields: dict[str, Any]) -> Any:
         return array_texts.get(next(iter(fields)), fields) if len(fields) == 1 else fields

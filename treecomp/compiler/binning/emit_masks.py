@@ -48,8 +48,8 @@ def emit_masks(module: ir.Module, name: str, config: KernelConfig) -> None:
     with_missing = [mask | missing for mask in without_missing]
     low_exceeds = low_at_least[1:]
     nibble_masks = f.stack(missing.type, 2 * HIGH_NIBBLE_MASKS + LOW_NIBBLE_MASKS)
-    for number, mask in enumerate(without_missing + with_missing + low_exceeds):
-        nibble_masks[number] = mask
+    for position, mask in enumerate(without_missing + with_missing + low_exceeds):
+        nibble_masks[position] = mask
 
     channel = args.channel.at(0)
     conditions = TableView(args.tables, NumericTables).conditions.cast(U32)  # Both fields in one load.

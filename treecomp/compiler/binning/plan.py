@@ -1,4 +1,4 @@
-"""Plan the conditions of all splits, numeric and categorical, and number all the masks."""
+"""Plan the conditions of all splits, numeric and categorical, and give every mask its index."""
 
 from __future__ import annotations
 

@@ -40,10 +40,10 @@ class _Sets(NamedTuple):
 
 
 def plan_categorical(
-    forest: Forest, split_numbers: Array, column: Array, first_mask: int
+    forest: Forest, split_indices: Array, column: Array, first_mask: int
 ) -> tuple[CategoricalTables, SplitConditions]:
     """Return the tables for these splits, and their conditions. `column` has one for every split."""
-    column = column[split_numbers]
+    column = column[split_indices]
     channel_columns, channel_of_split = np.unique(column, return_inverse=True)
     mask = np.zeros_like(column)
     channels = np.zeros(len(channel_columns), CATEGORY_CHANNEL)
@@ -53,7 +53,7 @@ def plan_categorical(
     first_word = 0
     for channel, channel_column in enumerate(channel_columns):
         in_channel = channel_of_split == channel
-        sets = _distinct_sets(forest, split_numbers[in_channel])
+        sets = _distinct_sets(forest, split_indices[in_channel])
         mask[in_channel] = first_mask + sets.set_of_split
 
         categories = np.unique(np.concatenate(sets.members))
@@ -95,16 +95,18 @@ def _distinct_sets(forest: Forest, splits: Array) -> _Sets:
     stored_set = forest.threshold[splits].astype(np.int64)
     firsts = forest.set_start[stored_set].tolist()
     ends = forest.set_start[stored_set + 1].tolist()
-    numbers: dict[tuple[bytes, bool], int] = {}
+    index_of_set: dict[tuple[bytes, bool], int] = {}
     set_of_split = [
-        numbers.setdefault((forest.set_category[first:end].tobytes(), missing_goes_left), len(numbers))
+        index_of_set.setdefault(
+            (forest.set_category[first:end].tobytes(), missing_goes_left), len(index_of_set)
+        )
         for first, end, missing_goes_left in zip(
             firsts, ends, forest.default_left[splits].tolist(), strict=True
         )
     ]
     return _Sets(
-        members=[np.frombuffer(members, forest.set_category.dtype) for members, _ in numbers],
-        missing_goes_left=[goes_left for _, goes_left in numbers],
+        members=[np.frombuffer(members, forest.set_category.dtype) for members, _ in index_of_set],
+        missing_goes_left=[goes_left for _, goes_left in index_of_set],
         set_of_split=np.array(set_of_split),
     )
 
@@ -127,8 +129,8 @@ def _set_words(sets: _Sets, categories: Array, word_count: int, code_count: int)
     """Return one channel's part of `CategoricalTables.set_words`."""
     goes_left = np.zeros(word_count * code_count, np.uint64)
 
-    def send_left(set_numbers: Array, codes: Array | int) -> None:
-        word, bit = np.divmod(set_numbers, SETS_PER_WORD)
+    def send_left(set_indices: Array, codes: Array | int) -> None:
+        word, bit = np.divmod(set_indices, SETS_PER_WORD)
         np.bitwise_or.at(goes_left, word * code_count + codes, np.uint64(1) << bit.astype(np.uint64))
 
     set_of_member = np.repeat(np.arange(len(sets.members)), [len(members) for members in sets.members])

@@ -41,10 +41,10 @@ class _Splits(NamedTuple):
 
 
 def plan_numeric(
-    forest: Forest, config: KernelConfig, split_numbers: Array, column: Array
+    forest: Forest, config: KernelConfig, split_indices: Array, column: Array
 ) -> tuple[NumericTables, SplitConditions]:
     """Return the tables for these splits, and their conditions. `column` has one for every split."""
-    splits, order = _sorted_splits(forest, split_numbers, column)
+    splits, order = _sorted_splits(forest, split_indices, column)
 
     # A column is read twice if only some of its splits take zero for a missing value.
     starts_reading = _starts_run(splits.column) | _starts_run(splits.zero_is_missing)
@@ -87,7 +87,7 @@ def plan_numeric(
     unsort = np.empty_like(order)
     unsort[order] = np.arange(len(order))
     mask = FIRST_CONDITION_MASK + condition
-    return tables, SplitConditions(column[split_numbers], mask[unsort], channel[unsort], rank[unsort])
+    return tables, SplitConditions(column[split_indices], mask[unsort], channel[unsort], rank[unsort])
 
 
 def first_channels_by_group(forest: Forest, channel_columns: Array) -> Array:
@@ -96,16 +96,16 @@ def first_channels_by_group(forest: Forest, channel_columns: Array) -> Array:
     return np.searchsorted(channel_columns, first_columns)
 
 
-def _sorted_splits(forest: Forest, split_numbers: Array, column: Array) -> tuple[_Splits, Array]:
+def _sorted_splits(forest: Forest, split_indices: Array, column: Array) -> tuple[_Splits, Array]:
     """Return the splits in sorted order, and the order that sorted them."""
-    bound = exact_bounds(forest, split_numbers)
+    bound = exact_bounds(forest, split_indices)
     has_bound = ~np.isnan(bound)
     unsorted = _Splits(
-        column=column[split_numbers],
-        zero_is_missing=forest.kind[split_numbers] == SplitKind.ZERO_MISSING,
+        column=column[split_indices],
+        zero_is_missing=forest.kind[split_indices] == SplitKind.ZERO_MISSING,
         has_bound=has_bound,
         bound=np.where(has_bound, bound, 0),
-        missing_goes_right=~forest.default_left[split_numbers],
+        missing_goes_right=~forest.default_left[split_indices],
     )
     order = np.lexsort(unsorted[::-1])  # It takes the most significant key last.
     return _Splits(*(values[order] for values in unsorted)), order

@@ -75,9 +75,9 @@ def _by_depth(
 @functools.cache
 def _tree_order(level_count: int) -> Array:
     """Return each node's position in sorted order, from 1. The root is node 1, and 0 is padding."""
-    places = np.arange(1 << level_count)
-    levels = [places[1 << height :: 2 << height] for height in reversed(range(level_count))]
-    return np.concatenate([places[:1], *levels])
+    ranks = np.arange(1 << level_count)
+    levels = [ranks[1 << height :: 2 << height] for height in reversed(range(level_count))]
+    return np.concatenate([ranks[:1], *levels])
 
 
 def _widened(trees: Array, least_size: int) -> Array:
@@ -94,8 +94,8 @@ def _by_byte(trees: Array, lookup: Lookup) -> Array:
     trees = _widened(trees, PIVOT_CHUNK) ^ 0x80  # x86 compares only signed bytes.
     chunks = trees.view(np.uint8).reshape(len(trees), -1, PIVOT_CHUNK, 2).swapaxes(2, 3).copy()
     if lookup.xors_chunks:
-        number = np.arange(chunks.shape[1])
-        continuing_a_level = np.flatnonzero(number & (number - 1))
+        chunk = np.arange(chunks.shape[1])
+        continuing_a_level = np.flatnonzero(chunk & (chunk - 1))
         chunks[:, continuing_a_level] ^= chunks[:, continuing_a_level - 1]
     return chunks.reshape(len(trees), -1)
 

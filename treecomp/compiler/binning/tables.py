@@ -137,6 +137,6 @@ class SplitConditions(NamedTuple):
     """For each of some splits, how the kernels tell that a row goes right. The other planners read this."""
 
     column: Array
-    mask: Array  # The number of the mask that holds those rows of a block.
+    mask: Array  # The index of the mask that holds those rows of a block.
     channel: Array  # Among the numeric or the categorical ones.
     rank: Array  # The bin that a number must exceed; -1 if every number does, and 0 for a set.

@@ -19,7 +19,7 @@ from treecomp.compiler.table_view import TableView
 class TailDescent:
     """Lists the rows that enter a tail in any of a chunk's trees, and then descends them all.
 
-    It emits into a function with the parameters of `TRAVERSE`. A walker's number is its index in `reached`.
+    It emits into a function with the parameters of `TRAVERSE`. A walker is its index in `reached`.
     """
 
     def __init__(self, f: Function, config: KernelConfig, block: TableView, trees: Pointer) -> None:
@@ -36,7 +36,7 @@ class TailDescent:
         mask_bytes = self._config.mask_bytes
         entering = (open_plane ^ self._trees.at(tree).open_inversion) & self._real_rows
 
-        # Reorder the bits by row, so that a bit's index is the row's number.
+        # Reorder the bits by row, so that a bit's index is the row's.
         entering_bytes = entering.view(U8 * mask_bytes)
         bit_of_each_byte = Type("u", mask_bytes)
         in_row_order = f.stack(bit_of_each_byte, 8)

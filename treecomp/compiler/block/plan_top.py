@@ -22,7 +22,7 @@ from treecomp.forest import Array, Forest, positions, starts
 class Tops(NamedTuple):
     splits: Array  # Those in a top.
     levels: list[Array]  # The same, by depth.
-    split_number: Array  # Per split of `splits`, like the next: the number of the first leaf to its right.
+    right_leaf_number: Array  # Per split of `splits`, like the next: that of the first leaf to its right.
     is_at_open_edge: Array  # Whether just one of the leaves on its two sides is open.
     split_counts: Array  # Per tree, like the next.
     starts_open: Array  # Whether leaf 0 is open.
@@ -69,12 +69,12 @@ def plan_tops(forest: Forest, in_top: Array) -> Tops:
     is_open = np.zeros(first_top_leaf[-1], bool)
     is_open[first_top_leaf[forest.split_tree[open_leaves]] + leaf_number[open_leaves]] = True
 
-    split_number = leaf_number[forest.children[splits, 1]]
-    leaf_to_right = first_top_leaf[forest.split_tree[splits]] + split_number
+    right_leaf_number = leaf_number[forest.children[splits, 1]]
+    leaf_to_right = first_top_leaf[forest.split_tree[splits]] + right_leaf_number
     return Tops(
         splits=splits,
         levels=levels,
-        split_number=split_number,
+        right_leaf_number=right_leaf_number,
         is_at_open_edge=is_open[leaf_to_right] != is_open[leaf_to_right - 1],
         split_counts=split_counts,
         starts_open=is_open[first_top_leaf[:-1]],

@@ -37,7 +37,7 @@ class TreeCode(NamedTuple):
 class _Registers(NamedTuple):
     """Per split of the tops, the registers that hold the rows past it and past its two ancestors."""
 
-    own: Array
+    past: Array
     low: Array
     high: Array
 
@@ -66,7 +66,7 @@ def plan_tree_code(
     chunk_lasts = np.minimum(chunk_firsts + config.chunk_trees, forest.tree_count) - 1
     parts = [
         _Timed(_find_rows_past(registers, mask_offset[tops.splits]), split_time),
-        *_build_planes(config, tops, registers.own, split_position, split_time, end_time),
+        *_build_planes(config, tops, registers.past, split_position, split_time, end_time),
         _Timed(records(OPERATION, len(chunk_lasts), kind=Kind.RETURN), end_time[chunk_lasts]),
     ]
     time = np.concatenate([part.time for part in parts])
@@ -88,7 +88,7 @@ def _visit_splits(forest: Forest, tops: Tops) -> tuple[Array, _Registers]:
     """
     size = tops.subtree_splits
     visit = np.zeros(forest.node_count, np.int64)
-    own = np.zeros(forest.node_count, np.int64)
+    past = np.zeros(forest.node_count, np.int64)
     low = np.full(forest.node_count, _EDGE)
     high = np.full(forest.node_count, _EDGE)
     pinned = np.zeros(forest.node_count, np.int64)  # A bit for each register.
@@ -101,30 +101,30 @@ def _visit_splits(forest: Forest, tops: Tops) -> tuple[Array, _Registers]:
         # Taking over the register of `low` spares some instruction sets a move.
         low_is_free = (left_size == 0) & (split_pinned & low_bit == 0) & (split_low != _EDGE)
         lowest_free = _trailing_zeros(~(split_pinned | low_bit | high_bit))
-        own[splits] = split_own = np.where(low_is_free, split_low, lowest_free)
-        low[left], high[left] = split_low, split_own
-        low[right], high[right] = split_own, split_high
+        past[splits] = split_past = np.where(low_is_free, split_low, lowest_free)
+        low[left], high[left] = split_low, split_past
+        low[right], high[right] = split_past, split_high
 
         left_is_first = left_size <= right_size
         first = np.where(left_is_first, left, right)
         second = np.where(left_is_first, right, left)
         visit[first] = first_visit = visit[splits] + 1
         visit[second] = first_visit + np.minimum(left_size, right_size)
-        pinned[first] = split_pinned | 1 << split_own | np.where(left_is_first, high_bit, low_bit)
+        pinned[first] = split_pinned | 1 << split_past | np.where(left_is_first, high_bit, low_bit)
         pinned[second] = split_pinned
-    assert own.max(initial=0) < REGISTER_COUNT
-    return visit[tops.splits], _Registers(own[tops.splits], low[tops.splits], high[tops.splits])
+    assert past.max(initial=0) < REGISTER_COUNT
+    return visit[tops.splits], _Registers(past[tops.splits], low[tops.splits], high[tops.splits])
 
 
 def _find_rows_past(registers: _Registers, mask_offset: Array) -> Array:
-    own, low, high = registers
+    past, low, high = registers
     has_low = low != _EDGE
     has_high = high != _EDGE
     return records(
         OPERATION,
-        len(own),
+        len(past),
         kind=np.select([has_low & has_high, has_low, has_high], [Kind.SELECT, Kind.AND_INPUT, Kind.OR_INPUT]),
-        target=own,
+        target=past,
         first=np.where(has_low, low, high),
         second=high,
         offset=mask_offset,
@@ -142,7 +142,7 @@ def _build_planes(
     split, plane = _updates(config, tops)
     update_time = time[split]
 
-    # The planes of all trees are numbered in one run.
+    # The planes of all trees are indexed in one run.
     updated = tree_position[split] * plane_count + plane
     update_counts = np.bincount(updated, minlength=len(end_time) * plane_count)
     every_plane = np.arange(len(update_counts))
@@ -181,7 +181,7 @@ def _updates(config: KernelConfig, tops: Tops) -> tuple[Array, Array]:
     """
     at_open_edge = np.flatnonzero(tops.is_at_open_edge)
     split = np.append(np.arange(len(tops.splits)), at_open_edge)
-    plane = np.append(_trailing_zeros(tops.split_number), np.full(len(at_open_edge), config.top_bits))
+    plane = np.append(_trailing_zeros(tops.right_leaf_number), np.full(len(at_open_edge), config.top_bits))
     return split, plane
 
 

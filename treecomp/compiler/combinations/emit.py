@@ -41,8 +41,8 @@ def emit_combination_masks(module: ir.Module, name: str, config: KernelConfig) -
     hashes = tables.hashes
     tests = tables.tests
 
-    with f.range(0, tables.count) as number:
-        combination = tables.combinations.at(number)
+    with f.range(0, tables.count) as index:
+        combination = tables.combinations.at(index)
         with f.range(0, args.row_count, _ROWS_AT_ONCE) as row:
 
             def values_of(part: Record) -> Value:
@@ -62,8 +62,8 @@ def emit_combination_masks(module: ir.Module, name: str, config: KernelConfig) -
         with f.range(0, args.row_count, _LOOKUPS_AT_ONCE) as row:
             answers.store_vector(row, table.answers(mixed_keys.load_vector(row, _LOOKUPS_AT_ONCE)))
         vectors = answers.cast(mask_type(config))
-        for bit, mask in enumerate(transpose([vectors[index] for index in range(ANSWER_BITS)])):
-            masks[number * ANSWER_BITS + bit] = mask
+        for bit, mask in enumerate(transpose([vectors[each] for each in range(ANSWER_BITS)])):
+            masks[index * ANSWER_BITS + bit] = mask
     f.finish()
 
 
@@ -79,15 +79,15 @@ def emit_combination_keys(module: ir.Module, name: str, config: KernelConfig) ->
     keys = (args.keys + first_key).as_vectors(ANSWER_BITS)
     mixed_keys = keys.cast(U64)  # Each is made where its answers will be.
 
-    with f.range(0, tables.count) as number:
-        mixed_keys[number] = combinations.at(number).load("start")
+    with f.range(0, tables.count) as index:
+        mixed_keys[index] = combinations.at(index).load("start")
     with f.each(tables.hashes, 0, last.end_hash) as part:
         mixed_keys[part.combination] += _hash_term(part, args.values[part.column])
     with f.each(tables.tests, 0, last.end_test) as part:
         mixed_keys[part.combination] += _test_term(part, args.values[part.column])
-    with f.range(0, tables.count) as number:
-        answers = _Table(entries, combinations.at(number)).answers(mixed_keys[number])
-        keys[number] = answers.view(BOOL * ANSWER_BITS).to(U8)
+    with f.range(0, tables.count) as index:
+        answers = _Table(entries, combinations.at(index)).answers(mixed_keys[index])
+        keys[index] = answers.view(BOOL * ANSWER_BITS).to(U8)
     f.finish()
 
 
@@ -114,9 +114,9 @@ class _Table:
         """Look up the answers of one mixed key, or of a vector of them."""
         rotated = mixed << HALF_ROTATION | mixed >> (64 - HALF_ROTATION)
         found = mixed.like(0)
-        for half, number in ((self._first_half, mixed), (self._first_half + self._half_size, rotated)):
-            index = number >> (self._index_bits.like(64) - self._index_bits)
-            difference = _load(half, index) ^ (number << self._index_bits)
+        for half, key in ((self._first_half, mixed), (self._first_half + self._half_size, rotated)):
+            index = key >> (self._index_bits.like(64) - self._index_bits)
+            difference = _load(half, index) ^ (key << self._index_bits)
             # All ones for a match. LLVM would make a branch of a comparison, which could not be predicted.
             matches = ((difference >> self._index_bits) - 1).to(I64) >> 63
             found |= difference & matches.to(U64)

@@ -43,8 +43,10 @@ def build_tables(keys: Array, answers: Array, key_start: Array) -> CuckooTables:
         require_room(8 * int((2 << index_bits).sum()))
         multiplier = multipliers[pending] = np.uint64(pow(_MIXER, attempt, 1 << 64))
         counts = key_counts[pending]
-        own = np.repeat(key_start[pending], counts) + positions(counts)
-        built, unsettled = _try_tables(keys[own] * multiplier, answers[own], counts, index_bits[pending])
+        key_indices = np.repeat(key_start[pending], counts) + positions(counts)
+        built, unsettled = _try_tables(
+            keys[key_indices] * multiplier, answers[key_indices], counts, index_bits[pending]
+        )
         contents.update(zip(pending.tolist(), built, strict=True))
         pending = pending[unsettled]
         if not len(pending):
@@ -58,7 +60,7 @@ def build_tables(keys: Array, answers: Array, key_start: Array) -> CuckooTables:
 def _try_tables(
     mixed: Array, answers: Array, key_counts: Array, index_bits: Array
 ) -> tuple[list[Array], Array]:
-    """Return each table's entries, and the numbers of the tables in which some key found no place."""
+    """Return each table's entries, and the indices of the tables in which some key found no place."""
     table = np.repeat(np.arange(len(key_counts)), key_counts)
     first_entries = starts(2 << index_bits)
     rotated = mixed << np.uint64(HALF_ROTATION) | mixed >> np.uint64(64 - HALF_ROTATION)
@@ -80,7 +82,7 @@ def _try_tables(
         homeless = np.concatenate([homeless[~has_won], displaced[has_won & (displaced != _NOBODY)]])
 
     entries = np.zeros(len(holder), np.uint64)
-    for places, numbers in ((first_places, mixed), (second_places, rotated)):
+    for places, keys in ((first_places, mixed), (second_places, rotated)):
         is_there = holder[places] == np.arange(len(mixed))
-        entries[places[is_there]] = numbers[is_there] << bits[is_there] | answers[is_there]
+        entries[places[is_there]] = keys[is_there] << bits[is_there] | answers[is_there]
     return np.split(entries, first_entries[1:-1]), np.unique(table[homeless])

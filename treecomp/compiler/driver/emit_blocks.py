@@ -162,10 +162,10 @@ def _make_masks(call: DriverCall, block: _Block) -> None:
     if call.config.task != "scores":
         _bin_columns(call, block)
         return
-    with call.f.if_else(call.args.mask_maker.address() != 0) as (given, own):
+    with call.f.if_else(call.args.mask_maker.address() != 0) as (given, binned):
         with given:
             _ask_mask_maker(call, block)
-        with own:
+        with binned:
             _bin_columns(call, block)
 
 

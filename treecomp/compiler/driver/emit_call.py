@@ -127,13 +127,13 @@ class DriverCall:
         scale = self.model.sum_scale.to(self.sum_type)
         iteration_count = (self.iterations.end - self.iterations.first).to(self.sum_type)
         with f.range(0, self.output_count) as output:
-            own_margin = base_margin(self.args.tables, summation, self.iterations, output).to(self.sum_type)
+            model_margin = base_margin(self.args.tables, summation, self.iterations, output).to(self.sum_type)
             with f.range(0, row_count) as row:
                 total = sums + (output * output_stride + row)
                 if summation is Summation.MEAN:
                     total[0] /= iteration_count
                 else:
-                    margin = f.variable(own_margin)
+                    margin = f.variable(model_margin)
                     if "margins" in f.signature.parameters:
                         with f.when(self.args.margins.address() != 0):
                             margin.value = self._given_margin(first_row + row, output)[0]

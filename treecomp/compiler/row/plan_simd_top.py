@@ -128,9 +128,9 @@ class SimdTopPlanner:
         categorical = self.binning.categorical
         shape = self._tree_group_count, step_group_count, TREES_PER_VECTOR
         by_channel = [np.zeros((0, *shape), np.uint8)]
-        for number, channel in enumerate(categorical.channels if step_group_count else ()):
+        for index, channel in enumerate(categorical.channels if step_group_count else ()):
             answers = np.zeros((channel["code_count"], *shape), np.uint8)
-            in_channel = set_splits[self.binning.splits.channel[set_splits] == number]
+            in_channel = set_splits[self.binning.splits.channel[set_splits] == index]
             goes_right = _goes_right(channel, categorical.set_words, self.binning.splits.mask[in_channel])
             for step in range(STEPS_PER_GROUP):  # One at a time, since a tree's steps share a byte.
                 has_step = self._step_in_group[in_channel] == step

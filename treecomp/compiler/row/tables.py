@@ -1,4 +1,4 @@
-"""What the row kernel reads. Its trees are numbered by *position*: in the order in which it adds them up."""
+"""What the row kernel reads. Its trees are indexed by *position*: in the order in which it adds them up."""
 
 from __future__ import annotations
 
@@ -37,7 +37,7 @@ class RowBinTables(TableGroup):
     SECTION = Section.ROW_BINS
 
     key_count: int = number()
-    set_key_offset: int = number()  # Added to the number of a set's mask, it gives that of its key.
+    set_key_offset: int = number()  # Added to the index of a set's mask, it gives that of its key.
     group_count: int = number()
     groups: Array = array(KEY_GROUP)
 

@@ -110,8 +110,8 @@ class TreeExplainer:
         points = self._shap.points + tree.first_point
         weights = self._shap.weights + tree.first_point
         visits = self._shap.visits
-        with f.range(0, tree.split_count) as number:
-            self._prepare_split(number, points)
+        with f.range(0, tree.split_count) as split_index:
+            self._prepare_split(split_index, points)
 
         tile_rows = _tile_rows(self._config)
         with f.range(0, self._row_count, tile_rows) as first_row:
@@ -120,40 +120,40 @@ class TreeExplainer:
                 root.node.cast(self._sum_type * self._strip_rows)[point] = weights[point].to(self._sum_type)
             with f.range(tree.first_visit, tree.end_visit) as index:
                 visit = visits[index].to(U64)
-                number = visit >> VISIT_KIND_BITS
+                split_index = visit >> VISIT_KIND_BITS
                 for kind in f.switch(visit & ((1 << VISIT_KIND_BITS) - 1), Visit):
                     if kind is Visit.TWO_LEAVES:
-                        self._visit_two_leaves(number)
+                        self._visit_two_leaves(split_index)
                     elif kind in (Visit.ENTER_ONE_LEAF, Visit.ENTER_NO_LEAF):
-                        self._enter(number, second_is_leaf=kind is Visit.ENTER_ONE_LEAF)
+                        self._enter(split_index, second_is_leaf=kind is Visit.ENTER_ONE_LEAF)
                     else:
-                        self._leave(number, second_is_leaf=kind is Visit.LEAVE_ONE_LEAF)
+                        self._leave(split_index, second_is_leaf=kind is Visit.LEAVE_ONE_LEAF)
 
-    def _prepare_split(self, number: Value, points: Pointer) -> None:
+    def _prepare_split(self, split_index: Value, points: Pointer) -> None:
         """Compute a split's masks and rates for the block. Stored rates would multiply the tables' size."""
-        split = self._splits.at(number)
+        split = self._splits.at(split_index)
         agreeing = self._edge_masks[split.earlier_edge]
         goes_second = self._masks.plus_bytes(split.mask)[0] ^ -split.first_is_right
-        self._edge_masks[number * 2 + 1] = agreeing & ~goes_second
-        self._edge_masks[number * 2 + 2] = agreeing & goes_second
+        self._edge_masks[split_index * 2 + 1] = agreeing & ~goes_second
+        self._edge_masks[split_index * 2 + 2] = agreeing & goes_second
 
         earlier_fraction = split.earlier_fraction
-        known, slopes = self._rates_of(number)
+        known, slopes = self._rates_of(split_index)
         with self._f.range(0, self._point_count, POINTS_AT_ONCE) as point:
             t = points.load_vector(point, POINTS_AT_ONCE)
             inverse = t.like(1) / (t + (t.like(1) - t) * earlier_fraction)
             known.store_vector(point, (t * inverse).to(self._sum_type))
             slopes.store_vector(point, (inverse * inverse * earlier_fraction).to(self._sum_type))
 
-    def _enter(self, number: Value, *, second_is_leaf: bool) -> None:
+    def _enter(self, split_index: Value, *, second_is_leaf: bool) -> None:
         """Divide the chance of reaching the split between its children."""
-        split = self._splits.at(number)
-        known, _ = self._rates_of(number)
+        split = self._splits.at(split_index)
+        known, _ = self._rates_of(split_index)
         fraction = self._broadcast(split.first_fraction)
         pull_first = fraction.like(1) - fraction
         pull_second = -fraction
         with self._strips(split.slot) as strip:
-            pulls = self._pulls(number, strip.first_row, pull_first, pull_second)
+            pulls = self._pulls(split_index, strip.first_row, pull_first, pull_second)
             for vector, pull in enumerate(pulls):
                 strip.pulls[vector] = pull
             with self._f.range(0, self._point_count) as point:
@@ -166,10 +166,10 @@ class TreeExplainer:
                     if not second_is_leaf:
                         strip.second_child[index] = reach - first_reach
 
-    def _leave(self, number: Value, *, second_is_leaf: bool) -> None:
+    def _leave(self, split_index: Value, *, second_is_leaf: bool) -> None:
         """Add the feature's gain, and replace the split's reach by its expected value."""
-        split = self._splits.at(number)
-        rates = self._rates_of(number)
+        split = self._splits.at(split_index)
+        rates = self._rates_of(split_index)
         fraction = self._broadcast(split.first_fraction)
         second_leaf = self._broadcast(split.second_value)
         gains = self.gains_of(split.player)
@@ -182,10 +182,10 @@ class TreeExplainer:
                 integral.value = _multiply_add(strip.node[index] * gap, slope, integral.value)
                 strip.node[index] = _multiply_add(gap, _multiply_add(pull, known, fraction), second_value)
 
-    def _visit_two_leaves(self, number: Value) -> None:
+    def _visit_two_leaves(self, split_index: Value) -> None:
         """Visit a split as `_leave` does. The gap is the same at every point, so it goes into the pull."""
-        split = self._splits.at(number)
-        rates = self._rates_of(number)
+        split = self._splits.at(split_index)
+        rates = self._rates_of(split_index)
         fraction = self._broadcast(split.first_fraction)
         second_leaf = self._broadcast(split.second_value)
         gains = self.gains_of(split.player)
@@ -195,7 +195,7 @@ class TreeExplainer:
         mean = fraction * gap + second_leaf
 
         with self._strips(split.slot) as strip:
-            pulls = self._pulls(number, strip.first_row, pull_first, pull_second)
+            pulls = self._pulls(split_index, strip.first_row, pull_first, pull_second)
             for index, pull, integral, known, slope in self._integrate(strip, pulls, rates, gains):
                 integral.value = _multiply_add(strip.node[index], slope, integral.value)
                 strip.node[index] = _multiply_add(pull, known, mean)
@@ -214,7 +214,9 @@ class TreeExplainer:
         for vector, (pull, total) in enumerate(zip(pulls, totals, strict=True)):
             vectors[vector] = _multiply_add(total, pull, vectors[vector])
 
-    def _pulls(self, number: Value, first_row: Value, pull_first: Value, pull_second: Value) -> list[Value]:
+    def _pulls(
+        self, split_index: Value, first_row: Value, pull_first: Value, pull_second: Value
+    ) -> list[Value]:
         """Return a strip's pulls: one of the two in the rows that agree with that edge, and otherwise 0."""
         mask_bytes = self._config.mask_bytes
         lane_type = Type("i", self._sum_type.bits)
@@ -223,7 +225,7 @@ class TreeExplainer:
         shift_to_sign = (row_bit ^ (lane_type.bits - 1)).to(lane_type)  # bits - 1 - row_bit
         pulls = [pull_first.like(0)] * _STRIP_VECTORS
         for edge, edge_pull in ((1, pull_first), (2, pull_second)):
-            edge_mask = self._edge_masks + number * 2 + edge
+            edge_mask = self._edge_masks + split_index * 2 + edge
             row_bytes = edge_mask.plus_bytes(first_row & (mask_bytes - 1)).cast(U8 * self._lanes)
             for vector in range(_STRIP_VECTORS):
                 agrees = (row_bytes[vector].to(lane_type) << shift_to_sign) < 0
@@ -243,10 +245,12 @@ class TreeExplainer:
             yield _Strip(first_row, *(start + offset.value for start in slot_starts))
             offset.value += self._strip_size
 
-    def _rates_of(self, number: Value) -> tuple[Pointer, Pointer]:
+    def _rates_of(self, split_index: Value) -> tuple[Pointer, Pointer]:
         """Return, by point, `known` and its slope in t."""
         padded_points = self._point_count.rounded_up(POINTS_AT_ONCE)
-        return self._rates + number * 2 * padded_points, self._rates + (number * 2 + 1) * padded_points
+        return self._rates + split_index * 2 * padded_points, self._rates + (
+            split_index * 2 + 1
+        ) * padded_points
 
     def _broadcast(self, scalar: Value) -> Value:
         return self._f.constant(0, self._sum_type * self._lanes).like(scalar.to(self._sum_type))

@@ -6,7 +6,7 @@
        ├─ leaf B
        └─ leaf C      A path has at most two distinct features, so one point is enough.
 
-Here edge 2 * split + side, numbered across the forest, leads to a split's first or second child.
+Here edge 2 * split + side, indexed across the forest, leads to a split's first or second child.
 """
 
 from __future__ import annotations

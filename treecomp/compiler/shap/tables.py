@@ -9,7 +9,7 @@ from treecomp.compiler.tables import Section, TableGroup, array, number, record
 from treecomp.forest import Array
 
 POINTS_AT_ONCE = 4  # Each quadrature rule is padded to a multiple of this.
-VISIT_KIND_BITS = 3  # A visit is its split's number within the tree, and then this many bits of `Visit`.
+VISIT_KIND_BITS = 3  # A visit is its split's index within the tree, and then this many bits of `Visit`.
 
 
 class Visit(IntEnum):

@@ -16,7 +16,7 @@ from treecomp.compiler.table_view import TableView
 from treecomp.forest import ZERO_BAND
 
 
-class Entry(NamedTuple):
+class StoredEntry(NamedTuple):
     column: Value
     value: Value  # As float64.
 
@@ -39,21 +39,21 @@ class SparseInput:
         self._row_starts = _Numbers(f, matrix.row_starts, matrix.index_type, I64)
 
     @contextmanager
-    def used_entries(self, row: Value) -> Iterator[Entry]:
+    def used_entries(self, row: Value) -> Iterator[StoredEntry]:
         """Loop over a row's used entries. Whatever its indices, it reads only the matrix and the tables."""
         f = self._f
         start = self._row_starts.load(self._first_row + row).at_least(0)
         stop = self._row_starts.load(self._first_row + row + 1).at_most(self._entry_count)
         with f.range(start, stop) as index:
             feature = self._features.load(index).to(U64)
-            word_number = feature / FEATURES_PER_WORD
-            with f.when(word_number < self._word_count):
-                word = self._feature_words.at(word_number)
+            word_index = feature / FEATURES_PER_WORD
+            with f.when(word_index < self._word_count):
+                word = self._feature_words.at(word_index)
                 used = word.load("used")
                 bit = feature.like(1) << (feature & (FEATURES_PER_WORD - 1))
                 with f.when((used & bit) != 0):
                     used_before = (used & (bit - 1)).intrinsic("ctpop").to(I64)
-                    yield Entry(word.first_column + used_before, self._values.load(index))
+                    yield StoredEntry(word.first_column + used_before, self._values.load(index))
 
 
 class _Numbers:

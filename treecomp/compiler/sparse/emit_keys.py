@@ -39,7 +39,7 @@ def emit_sparse_keys(module: ir.Module, name: str, config: KernelConfig) -> None
         with f.each(keys, column.first_key, column.end_key) as key:
             bin = _count_exceeded(f, bounds + key.first_bound, key.end_bound - key.first_bound, entry.value)
             is_missing = entry.is_missing(key.zero_is_missing)
-            args.keys[key.number] = is_missing.select(key.missing, bin | key.floor).to(U8)
+            args.keys[key.index] = is_missing.select(key.missing, bin | key.floor).to(U8)
     f.finish()
 
 

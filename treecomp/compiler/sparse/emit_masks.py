@@ -36,13 +36,13 @@ def emit_sparse_masks(module: ir.Module, name: str, config: KernelConfig, callee
     sparse = TableView(args.tables, SparseTables)
     _start_with_absent_entries(f, config, sparse)
     _apply_entries(f, config, sparse)
-    with f.range(0, sparse.dense_group_count) as number:
+    with f.range(0, sparse.dense_group_count) as group:
         make_group_masks(
             f,
             config,
             callees,
-            column_group=sparse.dense_groups[number].to(I64),
-            staged=args.staged + number * (COLUMNS_PER_GROUP * staged_stride(config)),
+            column_group=sparse.dense_groups[group].to(I64),
+            staged=args.staged + group * (COLUMNS_PER_GROUP * staged_stride(config)),
             row_count=args.row_count,
             masks=args.masks,
         )

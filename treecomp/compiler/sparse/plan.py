@@ -99,10 +99,10 @@ def _conditions(forest: Forest, binning: Binning) -> tuple[Array, Array]:
 
 
 def _keys(key_groups: Array) -> tuple[Array, Array]:
-    """Return the keys in the order of their numbers, and the column of each."""
+    """Return the keys in the order of their indices, and the column of each."""
     column = key_groups["column"].ravel()
-    copied = {name: key_groups[name].ravel() for name in SPARSE_KEY.names or () if name != "number"}
-    return records(SPARSE_KEY, len(column), number=np.arange(len(column)), **copied), column
+    copied = {name: key_groups[name].ravel() for name in SPARSE_KEY.names or () if name != "index"}
+    return records(SPARSE_KEY, len(column), index=np.arange(len(column)), **copied), column
 
 
 def _is_missing(absent_value: float, table: Array) -> Array:

@@ -11,7 +11,7 @@ FEATURES_PER_WORD = 64
 FEATURE_LIMIT = 1 << 26  # The words for the features below it take 16 MB.
 NOT_STAGED = -1
 
-# Which of 64 features the trees use. A used one's column is `first_column` plus the bits set below its own.
+# Which of 64 features the trees use. A used one's column is `first_column` plus the bits set below it.
 FEATURE_WORD = record(used="<u8", first_column="<i8")
 
 SPARSE_COLUMN = record(
@@ -27,7 +27,7 @@ SPARSE_CONDITION = record(bound="<f8", zero_is_missing="u1", missing_goes_right=
 
 # One key of a KEY_GROUP.
 SPARSE_KEY = record(
-    number="<u4", first_bound="<u4", end_bound="<u4", zero_is_missing="u1", missing="u1", floor="u1"
+    index="<u4", first_bound="<u4", end_bound="<u4", zero_is_missing="u1", missing="u1", floor="u1"
 )
 
 
@@ -48,4 +48,4 @@ class SparseTables(TableGroup):
     conditions: Array = array(SPARSE_CONDITION)  # In the order of their masks.
     absent_answers: Array = array("i1")  # By condition: -1 if an absent entry goes right, or else 0.
     keys: Array = array(SPARSE_KEY)  # Sorted by column.
-    absent_keys: Array = array("u1")  # By number.
+    absent_keys: Array = array("u1")  # By index.

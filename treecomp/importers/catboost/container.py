@@ -27,7 +27,7 @@ class _Core(IntEnum):
 
 class Body(IntEnum):
     OUTPUT_COUNT = 0
-    TESTS = 1  # Per split or node: the number of its test.
+    TESTS = 1  # Per split or node: the index of its test.
     TREE_SIZES = 2
     TREE_STARTS = 3
     CATEGORY_FEATURES = 4

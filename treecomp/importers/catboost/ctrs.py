@@ -48,7 +48,7 @@ class _TableField(IntEnum):
 
 
 class Projection(NamedTuple):
-    """In the order of the key's parts. Features are numbered within their kind."""
+    """In the order of the key's parts. Features are indexed within their kind."""
 
     categories: tuple[int, ...]
     float_tests: tuple[tuple[int, float], ...] = ()  # Each with its border.

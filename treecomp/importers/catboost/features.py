@@ -1,4 +1,4 @@
-"""A CatBoost model's numeric and categorical features. The file numbers each kind by itself."""
+"""A CatBoost model's numeric and categorical features. The file indexes each kind by itself."""
 
 from __future__ import annotations
 
@@ -43,7 +43,7 @@ class FloatFeature(NamedTuple):
 
 class Features(NamedTuple):
     schema: Schema
-    # Those with borders, in the file's order. By the number within its kind, like the next.
+    # Those with borders, in the file's order. By the index within its kind, like the next.
     floats: dict[int, FloatFeature]
     categories: dict[int, int]  # The feature.
 
@@ -68,7 +68,7 @@ def read_features(body: Table) -> Features:
 
     # `drop_unused_features` leaves gaps. A model with names does without those columns.
     has_names = all(names) and any(name != str(column) for column, name in name_of_column.items())
-    feature_of = {column: number if has_names else column for number, column in enumerate(name_of_column)}
+    feature_of = {column: position if has_names else column for position, column in enumerate(name_of_column)}
     float_indices = float_tables.numbers(_Float.INDEX, "<i4", -1).tolist()
     category_indices = category_tables.numbers(_Category.INDEX, "<i4", -1).tolist()
     index_count = len(set(float_indices)) + len(set(category_indices))

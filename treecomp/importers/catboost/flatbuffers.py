@@ -124,7 +124,7 @@ class Tables:
         return values
 
     def arrays(self, field: int, dtype: DTypeLike) -> dict[int, Array]:
-        """Return the vectors that are not empty, by their table's number."""
+        """Return the vectors that are not empty, by their table's index."""
         positions = self._positions(field)
         tables = np.flatnonzero(positions)
         pointers = positions[tables]

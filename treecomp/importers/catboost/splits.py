@@ -21,7 +21,7 @@ from treecomp.importers.catboost.features import Features
 
 
 class _KeyedTest(NamedTuple):
-    number: int
+    test_index: int
     keys: Array  # Ascending.
     passes: Array  # For each key, and then for all others.
 
@@ -60,9 +60,9 @@ def split_arrays(file: ModelFile, features: Features, test_of_split: Array) -> d
         parts = _parts(projection, features)
         for first in range(0, len(tests), ANSWER_BITS):
             together = tests[first : first + ANSWER_BITS]
-            numbers = [test.number for test in together]
-            feature[numbers] = parts[0].feature
-            threshold[numbers] = ANSWER_BITS * len(combinations) + np.arange(len(together))
+            indices = [test.test_index for test in together]
+            feature[indices] = parts[0].feature
+            threshold[indices] = ANSWER_BITS * len(combinations) + np.arange(len(together))
             combinations.append(_combination(parts, together))
     return {
         "kind": kind[test_of_split],
@@ -74,30 +74,30 @@ def split_arrays(file: ModelFile, features: Features, test_of_split: Array) -> d
 
 
 def _keyed_tests(
-    file: ModelFile, first_number: int, used_numbers: set[int]
+    file: ModelFile, first_index: int, used_indices: set[int]
 ) -> tuple[dict[Projection, list[_KeyedTest]], int]:
     """Return the keyed tests that some split uses, and how many tests the model has in all."""
     tests = defaultdict(list)
 
     def used_among(values: Array) -> Iterator[tuple[int, np.generic]]:
-        numbered = enumerate(values, first_number)
-        return ((number, value) for number, value in numbered if number in used_numbers)
+        indexed = enumerate(values, first_index)
+        return ((index, value) for index, value in indexed if index in used_indices)
 
     for one_hot in file.body.tables(Body.ONE_HOT_FEATURES):
         projection = Projection(categories=(one_hot.number(0, "i", -1),))
         keys = one_hot.array(1, "<i4").astype(np.int64).view(np.uint64) * part_weights(np.array([0, 1]))
-        for number, key in used_among(keys):
-            tests[projection].append(_KeyedTest(number, np.array([key]), np.array([True, False])))
-        first_number += len(keys)
+        for index, key in used_among(keys):
+            tests[projection].append(_KeyedTest(index, np.array([key]), np.array([True, False])))
+        first_index += len(keys)
 
     tables = CtrTables(file.ctr_tables)
     for ctr_feature in file.body.tables(Body.CTR_FEATURES):
         borders = ctr_feature.array(1, "<f4")
         if used := list(used_among(borders)):
             projection, keys, values = tables.values(ctr_feature.table(0))
-            tests[projection] += [_KeyedTest(number, keys, values > border) for number, border in used]
-        first_number += len(borders)
-    return tests, first_number
+            tests[projection] += [_KeyedTest(index, keys, values > border) for index, border in used]
+        first_index += len(borders)
+    return tests, first_index
 
 
 def _parts(projection: Projection, features: Features) -> list[_Part]:

@@ -16,7 +16,7 @@ from treecomp.importers.catboost.flatbuffers import Table
 class Trees(NamedTuple):
     tree_start: Array
     tests: Array  # Per split.
-    children: Array  # (splits, 2), as `Forest` numbers them. Symmetric trees have none.
+    children: Array  # (splits, 2), as `Forest` indexes them. Symmetric trees have none.
     leaf_rows: Array  # Per leaf, like the next: its row among the file's values.
     leaf_ids: Array
 

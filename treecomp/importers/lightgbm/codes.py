@@ -50,8 +50,8 @@ def _highest_codes_from_splits(forest: Forest) -> HighestCodes:
     label_counts = [len(labels or ()) for labels in schema.category_labels or ()]
     set_of_category = np.searchsorted(forest.set_start, np.arange(len(forest.set_category)), "right") - 1
     for feature, label_count in zip(schema.categorical_features, label_counts, strict=False):
-        set_numbers = forest.threshold[is_categorical & (forest.feature == feature)]
-        categories = forest.set_category[np.isin(set_of_category, set_numbers)]
+        set_indices = forest.threshold[is_categorical & (forest.feature == feature)]
+        categories = forest.set_category[np.isin(set_of_category, set_indices)]
         highest_code[feature] = int(categories.max(initial=label_count - 1))
     return tuple(sorted(highest_code.items()))
 

@@ -85,7 +85,7 @@ def _flatten_tree(tree: Fields, infinity: float) -> dict[str, Any]:
     for key in ("split_feature", "internal_count"):
         fields[key] = [split.get(key) for split in splits]
     for key in ("left_child", "right_child"):
-        fields[key] = [_child_number(split[key]) for split in splits]
+        fields[key] = [_as_child(split[key]) for split in splits]
     for key in ("leaf_value", "leaf_count"):
         fields[key] = [leaf.get(key) for leaf in leaves]
     fields["decision_type"] = [_decision_type(split) for split in splits]
@@ -104,18 +104,18 @@ def _splits_and_leaves(root: Fields) -> tuple[list[Fields], list[Fields]]:
         node = pending.pop()
         if "split_index" in node:
             refuse_unknown(node, _SPLIT_KEYS)
-            splits[_child_number(node)] = node
+            splits[_as_child(node)] = node
             pending += [get(node, "left_child", dict), get(node, "right_child", dict)]
         else:
             refuse_unknown(node, _LEAF_KEYS)
-            leaves[~_child_number(node)] = node
+            leaves[~_as_child(node)] = node
     have_no_gaps = all(sorted(nodes) == list(range(len(nodes))) for nodes in (splits, leaves))
-    root_is_first = _child_number(root) in (0, ~0)
+    root_is_first = _as_child(root) in (0, ~0)
     require(have_no_gaps and root_is_first, "a tree's nodes are not numbered from 0")
     return [splits[index] for index in sorted(splits)], [leaves[index] for index in sorted(leaves)]
 
 
-def _child_number(node: Fields) -> int:
+def _as_child(node: Fields) -> int:
     """Return a child as the text has it: a split's index, or the bitwise complement of a leaf's."""
     if "split_index" in node:
         return get_count(node, "split_index")

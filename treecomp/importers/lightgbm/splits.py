@@ -1,6 +1,6 @@
 """LightGBM's splits to the arrays of `Forest`, for all trees at once.
 
-The rules are those of `Tree::NumericalDecision` and `Tree::CategoricalDecision`. LightGBM numbers children
+The rules are those of `Tree::NumericalDecision` and `Tree::CategoricalDecision`. LightGBM indexes children
 as `Forest` does, so they are taken as they are.
 """
 
@@ -37,7 +37,7 @@ def split_arrays(trees: Sequence[Fields], split_counts: Array) -> dict[str, Arra
     nan_is_zero = missing_type == MISSING_TYPES.index("None")
     default_left = np.where(nan_is_zero, threshold >= 0, (decision_type & DEFAULT_LEFT_BIT) != 0)
 
-    # A categorical split's threshold numbers its set within the tree. `Forest` numbers sets across trees.
+    # A categorical split's threshold indexes its set within the tree. `Forest` indexes sets across trees.
     set_counts = counts(trees, "num_cat")
     categorical_splits = np.flatnonzero(decision_type & CATEGORICAL_BIT)
     split_tree = np.searchsorted(starts(split_counts), categorical_splits, "right") - 1

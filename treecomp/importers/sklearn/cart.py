@@ -101,12 +101,12 @@ def save_isolation_forest(forest: Any) -> bytes:
     # With all the features, the trees are given the rows as they are, whatever `estimators_features_` says.
     picks_features = forest._max_features != forest.n_features_in_
     trees = []
-    for number, tree in enumerate(read_trees(forest, forest.estimators_, Categories())):
-        nodes_on_path = forest._decision_path_lengths[number]
-        path_length = nodes_on_path + forest._average_path_length_per_tree[number] - 1.0
+    for index, tree in enumerate(read_trees(forest, forest.estimators_, Categories())):
+        nodes_on_path = forest._decision_path_lengths[index]
+        path_length = nodes_on_path + forest._average_path_length_per_tree[index] - 1.0
         feature = tree.nodes.feature
         if picks_features:
-            feature = forest.estimators_features_[number][feature]
+            feature = forest.estimators_features_[index][feature]
         trees.append(_with_nodes(tree, feature=feature, leaf_value=path_length[tree.nodes.left < 0, None]))
     head = head_of(
         forest,

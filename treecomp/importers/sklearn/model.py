@@ -1,6 +1,6 @@
 """The meaning of a saved scikit-learn model.
 
-scikit-learn numbers all the nodes of a tree together. A `Forest` numbers its splits and its leaves apart.
+scikit-learn indexes all the nodes of a tree together. A `Forest` indexes its splits and its leaves apart.
 """
 
 from __future__ import annotations
@@ -109,19 +109,19 @@ def _tree_arrays(saved: SavedModel) -> dict[str, Array]:
     require((saved.node_counts == 2 * split_counts + 1).all(), "a tree has not one more leaf than splits")
 
     # Per node: what its parent calls it in a `Forest`.
-    split_number = splits_before[:-1] - np.repeat(tree_start[:-1], saved.node_counts)
-    leaf_number = node_id - split_number
-    number_as_child = np.where(is_split, split_number, ~leaf_number)
+    split_index = splits_before[:-1] - np.repeat(tree_start[:-1], saved.node_counts)
+    leaf_index = node_id - split_index
+    as_child = np.where(is_split, split_index, ~leaf_index)
 
     root = np.repeat(node_start[:-1], split_counts)
     end_of_tree = np.repeat(node_start[1:], split_counts)
 
-    def renumbered(child_ids: Array) -> Array:
+    def children_of(child_ids: Array) -> Array:
         children = root + child_ids[splits]
         are_sound = (splits < children) & (children < end_of_tree)
         require(are_sound.all(), "a child is out of range, or points back and makes a cycle")
-        numbers: Array = number_as_child[children]
-        return numbers
+        found: Array = as_child[children]
+        return found
 
     return {
         "tree_start": tree_start,
@@ -129,8 +129,8 @@ def _tree_arrays(saved: SavedModel) -> dict[str, Array]:
         "feature": nodes.feature[splits],
         "threshold": nodes.threshold[splits],
         "default_left": nodes.missing_goes_left[splits],
-        "left": renumbered(nodes.left),
-        "right": renumbered(nodes.right),
+        "left": children_of(nodes.left),
+        "right": children_of(nodes.right),
         "split_cover": nodes.cover[splits],
         "leaf_id": node_id[leaves],
         "leaf_cover": nodes.cover[leaves],

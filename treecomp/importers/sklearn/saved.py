@@ -61,12 +61,12 @@ class Head:
 
 
 class Nodes(NamedTuple):
-    """The nodes of one tree, or of several end to end. Within a tree they have scikit-learn's numbers."""
+    """The nodes of one tree, or of several end to end. Within a tree they have scikit-learn's indices."""
 
     left: Array  # Negative for a leaf.
     right: Array
     feature: Array
-    threshold: Array  # For a categorical split, the number of its set.
+    threshold: Array  # For a categorical split, the index of its set.
     is_categorical: Array
     missing_goes_left: Array
     cover: Array
@@ -74,7 +74,7 @@ class Nodes(NamedTuple):
 
 
 class Tree(NamedTuple):
-    nodes: Nodes  # They number its own sets from 0.
+    nodes: Nodes  # They index its own sets from 0.
     sets: Array  # (sets, bytes): a bit for each code, set if it goes left. All trees' are equally wide.
 
 
@@ -83,7 +83,7 @@ class SavedModel(NamedTuple):
     base_margin: Array
     node_counts: Array  # Per tree.
     nodes: Nodes
-    sets: Array  # Those of all trees, which the nodes number together.
+    sets: Array  # Those of all trees, which the nodes index together.
 
 
 _NODE_TYPES = {
@@ -122,7 +122,7 @@ def to_bytes(head: Head, base_margin: Array, trees: list[Tree]) -> bytes:
 
 
 def _with_sets_from(first_set: int, tree: Tree) -> Nodes:
-    """Return the tree's nodes, with its sets numbered from that one."""
+    """Return the tree's nodes, with its sets indexed from that one."""
     nodes = tree.nodes
     return nodes._replace(
         threshold=np.where(nodes.is_categorical, first_set + nodes.threshold, nodes.threshold)

@@ -33,6 +33,6 @@ def _save_legacy(booster: Any) -> Saved:
     options: dict[str, Any] = {"release": list(installed_release("xgboost"))}
     names = list(getattr(booster, "feature_names", None) or ())
     # Before 1.4, a Booster that was trained on an array makes up these names.
-    if names != [f"f{number}" for number in range(len(names))]:
+    if names != [f"f{index}" for index in range(len(names))]:
         options["feature_names"] = names
     return bytes(booster.save_raw()), options

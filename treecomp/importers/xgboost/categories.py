@@ -66,12 +66,12 @@ def complemented(sets: dict[str, Array], is_chosen: Array) -> dict[str, Array]:
     """Replace each chosen set by the other categories up to the end of its bitset's last word."""
     members = np.split(sets["set_category"], sets["set_start"][1:-1])
     ends = {
-        number: (members[number].max(initial=0) // _WORD_BITS + 1) * _WORD_BITS
-        for number in np.flatnonzero(is_chosen)
+        index: (members[index].max(initial=0) // _WORD_BITS + 1) * _WORD_BITS
+        for index in np.flatnonzero(is_chosen)
     }
     SET_LIMIT.check(int(sum(ends.values())))
-    for number, end in ends.items():
-        members[number] = np.setdiff1d(np.arange(end), members[number], assume_unique=True)
+    for index, end in ends.items():
+        members[index] = np.setdiff1d(np.arange(end), members[index], assume_unique=True)
     return {"set_start": starts(list(map(len, members))), "set_category": np.concatenate(members)}
 
 

@@ -139,7 +139,7 @@ def _read_booster(reader: ByteReader, saved_by: Version) -> dict[str, Any]:
     model.check_booster(name)
     header = reader.struct(_BOOSTER, "its booster's header")
     tree_count = header["num_trees"]
-    trees = [_read_tree(reader, number) for number in range(tree_count)]
+    trees = [_read_tree(reader, index) for index in range(tree_count)]
     # Before 1.6 the second field is always 1, however many parallel trees were trained.
     parameters = ("num_trees", "num_parallel_tree") if saved_by >= (1, 6) else ("num_trees",)
     gbtree = {
@@ -157,8 +157,8 @@ def _read_booster(reader: ByteReader, saved_by: Version) -> dict[str, Any]:
     return {"name": "dart", "gbtree": gbtree, "weight_drop": weights}
 
 
-def _read_tree(reader: ByteReader, number: int) -> dict[str, Any]:
-    part = f"tree {number}"
+def _read_tree(reader: ByteReader, index: int) -> dict[str, Any]:
+    part = f"tree {index}"
     header = reader.struct(_TREE, part)
     require(header["num_roots"] > 0, f"{part} has no root")
     nodes = reader.array(_NODE, header["num_nodes"], part)
@@ -174,7 +174,7 @@ def _read_tree(reader: ByteReader, number: int) -> dict[str, Any]:
             "binary format. Save the model with save_model('model.json')."
         )
     return {
-        "id": number,
+        "id": index,
         "tree_param": _as_text(header, ("num_nodes", "num_deleted", "num_feature", "size_leaf_vector")),
         "parents": nodes["parent"] & _LOWER_BITS,
         "left_children": nodes["left"],

@@ -1,7 +1,7 @@
 """The shape of XGBoost's trees: which nodes exist, and which are splits and leaves.
 
 A tree has one array for each property of its nodes, with splits and leaves mixed. Here the arrays of all
-trees lie end to end, so a node's number is its number in its tree plus the nodes of earlier trees.
+trees lie end to end, so a node's index is its index in its tree plus the nodes of earlier trees.
 """
 
 from __future__ import annotations
@@ -37,7 +37,7 @@ class Nodes(NamedTuple):
     leaf_widths: Array  # Per tree: how many outputs a leaf adds to.
     start: Array  # Per tree, and one more: its first node, which is its root.
     tree: Array  # Per node.
-    left: Array  # Per node: its child, numbered within the tree.
+    left: Array  # Per node: its child, indexed within the tree.
     right: Array
     splits: Array  # The nodes that a row can reach, by tree and then by depth.
     leaves: Array
@@ -75,7 +75,7 @@ def _node_counts_and_leaf_widths(trees: Trees, output_count: int) -> tuple[Array
 def _reachable_nodes(left: Array, right: Array, node_tree: Array, node_start: Array) -> Array:
     """Search breadth first from all roots at once, so that parents come before their children.
 
-    The file's order will not do: pruning leaves dead nodes in the arrays, and their numbers are reused.
+    The file's order will not do: pruning leaves dead nodes in the arrays, and their indices are reused.
     """
     is_visited = np.zeros(len(node_tree), bool)
     visit_count = 0

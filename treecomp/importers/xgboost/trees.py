@@ -50,11 +50,11 @@ def _split_arrays(trees: Trees, nodes: Nodes, condition: Array, saved_by: Versio
     split_counts = np.bincount(split_tree, minlength=len(trees))
 
     # How `Forest` names each node as a child: a split by its index in the tree, a leaf by the complement.
-    child_number = np.zeros(len(nodes.tree), np.int64)
-    child_number[splits] = positions(split_counts)
-    child_number[nodes.leaves] = ~positions(split_counts + 1)
-    left = child_number[nodes.left[splits] + nodes.start[split_tree]]
-    right = child_number[nodes.right[splits] + nodes.start[split_tree]]
+    as_child = np.zeros(len(nodes.tree), np.int64)
+    as_child[splits] = positions(split_counts)
+    as_child[nodes.leaves] = ~positions(split_counts + 1)
+    left = as_child[nodes.left[splits] + nodes.start[split_tree]]
+    right = as_child[nodes.right[splits] + nodes.start[split_tree]]
 
     is_categorical = categories.is_categorical_node(trees, nodes)[splits]
     threshold = _inclusive_thresholds(condition[splits])
