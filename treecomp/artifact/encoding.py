@@ -14,7 +14,7 @@ from treecomp.compiler import ABI, Plan, Task
 from treecomp.compiler.objects import ObjectFile, Objects
 from treecomp.errors import ArtifactError
 from treecomp.forest import Array, Schema
-from treecomp.importers import upgraded_schema
+from treecomp.importers.families import upgraded_schema
 from treecomp.targets import Target
 
 Json = dict[str, Any]
@@ -33,7 +33,7 @@ class Encoded(NamedTuple):
 
 
 def encode(models: Iterable[StoredModel], *, with_objects: bool = True, **header: Any) -> Encoded:
-    """Outdated code is left out.
+    """Return the models' header and blobs. Outdated code is left out.
 
     Without objects, only their symbols are stored. That is for a reader who has the kernels elsewhere.
     """
@@ -42,11 +42,11 @@ def encode(models: Iterable[StoredModel], *, with_objects: bool = True, **header
 
 
 def encode_as_json(models: Iterable[StoredModel], names: object) -> tuple[bytearray, list[Buffer]]:
-    """As `encode` with `names`, but the header is JSON. Thousands of models take far less memory so."""
+    """Encode the models with the header as JSON text, which takes far less memory for thousands of them."""
     encoder = _Encoder(with_objects=True)
     text = bytearray(b'{"names":%b,"models":[' % to_json(names))
-    for number, model in enumerate(models):
-        if number:
+    for index, model in enumerate(models):
+        if index:
             text += b","
         text += to_json(encoder.model(model))
     text += b"]}"
@@ -56,7 +56,7 @@ def encode_as_json(models: Iterable[StoredModel], names: object) -> tuple[bytear
 def decode(
     container: Container | Encoded, origin: Origin, name: str = "A cache entry", *, with_objects: bool = True
 ) -> list[StoredModel]:
-    """`name` is what errors call the container. Without objects, each has its symbol and no content."""
+    """Return the container's models. Errors call it `name`. Without objects, each has only its symbol."""
     decoder = _Decoder(container, origin, with_objects)
     try:
         return [decoder.model(fields) for fields in container.header["models"]]
@@ -84,7 +84,7 @@ class _Encoder:
     def _code(self, code: TargetCode) -> Json:
         blobs = {
             "tables": self._add(code.plan.tables),
-            "packed_routes": self._add(code.plan.packed_tree_code),
+            "packed_tree_code": self._add(code.plan.packed_tree_code),
         }
         return {
             "abi": ABI,
@@ -120,7 +120,7 @@ class _Decoder:
         self._objects_by_list: dict[_ObjectList, Objects] = {}
 
     def model(self, fields: Json) -> StoredModel:
-        """A build that this release cannot read is skipped: the forest can be compiled again."""
+        """Decode a model, skipping any build that this release cannot read: its forest can be compiled."""
         current = []
         outdated = []
         for build in fields["builds"]:
@@ -138,7 +138,7 @@ class _Decoder:
 
     def _code(self, build: Json) -> TargetCode:
         stored = build["plan"]
-        plan = Plan.from_json(stored, self._kept(stored["tables"]), self._kept(stored["packed_routes"]))
+        plan = Plan.from_json(stored, self._kept(stored["tables"]), self._kept(stored["packed_tree_code"]))
         plan = replace(plan, config=_shared(plan.config), features=_shared(plan.features))
         target = _shared(Target.from_json(build["target"]))
         return TargetCode(target, plan, self._objects(tuple(map(tuple, build["code"]))), self._origin)
@@ -152,11 +152,11 @@ class _Decoder:
         return self._objects_by_list[listed]
 
     def _kept(self, blob: int) -> Array:
-        """A view of a cache entry would keep its index alive, which can be as large as a small model."""
+        """Return a blob to keep. A view of a cache entry would keep its index alive, which can be large."""
         return self._blobs[blob] if self._origin == "artifact" else aligned_copy(self._blobs[blob])
 
 
 @functools.lru_cache(maxsize=256)
 def _shared(value: _Value) -> _Value:
-    """The first of equal values, so that the models of many containers hold one copy."""
+    """Return the first of equal values, so that the models of many containers hold one copy."""
     return value

@@ -43,7 +43,7 @@ class Cache:
 
     @classmethod
     def open(cls, setting: bool | str | os.PathLike[str]) -> Cache:
-        """True is `TREECOMP_CACHE_DIR` or the platform's folder. Nothing is created before the first miss."""
+        """Open a cache, creating nothing yet. True is `TREECOMP_CACHE_DIR` or the platform's folder."""
         if setting is False:
             return cls(None)
         if setting is not True and not _is_path(setting):
@@ -63,8 +63,16 @@ class Cache:
             return cls(None)
 
     def get(self, key: dict[str, Any]) -> Container | None:
-        folder = self._trusted_folder()
-        return _fetch(folder, key_digest(key)) if folder else None
+        if (folder := self._trusted_folder()) is None:
+            return None
+        path = folder / (key_digest(key) + files.ENTRY_SUFFIX)
+        try:
+            entry = files.read_entry(path)
+        except (OSError, ArtifactError):
+            return None
+        with contextlib.suppress(OSError):
+            os.utime(path)  # Eviction goes by this time.
+        return entry
 
     def get_or_build(self, key: dict[str, Any], build: MakeEntry) -> tuple[Container, bool]:
         """Return the entry, and whether it was a hit. Of many callers that miss at once, one builds."""
@@ -97,7 +105,7 @@ class Cache:
         return absent
 
     def distrust(self) -> str | None:
-        """Why code must not be loaded from the folder, if there is a reason."""
+        """Say why code must not be loaded from the folder, if there is a reason."""
         if self.folder is None or self.is_user_chosen or sys.platform == "win32":
             return None
         try:
@@ -144,7 +152,7 @@ class Cache:
 
     @contextlib.contextmanager
     def _lock(self, path: Path, mode: int) -> Iterator[None]:
-        """One lock per key, so that nested builds cannot block each other. It only saves work."""
+        """Hold one key's lock, which only saves work. Nested builds cannot block each other."""
         import filelock
 
         lock = filelock.FileLock(path, mode=mode, fallback_to_soft=False)
@@ -175,17 +183,6 @@ def _is_path(setting: object) -> bool:
 
 def key_digest(key: dict[str, Any]) -> str:
     return hashlib.sha256(json.dumps(key, sort_keys=True, separators=(",", ":")).encode()).hexdigest()
-
-
-def _fetch(folder: Path, digest: str) -> Container | None:
-    path = folder / (digest + files.ENTRY_SUFFIX)
-    try:
-        entry = files.read_entry(path)
-    except (OSError, ArtifactError):
-        return None
-    with contextlib.suppress(OSError):
-        os.utime(path)  # Eviction goes by this time.
-    return entry
 
 
 def _platform_folder() -> str:

@@ -11,7 +11,7 @@ from treecomp.forest import Link, Precision, Summation
 
 Task = Literal["scores", "leaves", "explain"]
 
-MAX_TOP_LEAVES = 1024  # Routing a larger top might need more registers than x86 has.
+MAX_TOP_LEAVES = 1024  # Traversing a larger top might need more registers than x86 has.
 WIDEST_BLOCK_ROWS = 512  # Every block size divides it.
 
 
@@ -28,7 +28,7 @@ class Lookup(StrEnum):
 
     @property
     def xors_chunks(self) -> bool:
-        """Whether each chunk of a long table is stored XORed with the one before. See `lookups.py`."""
+        """Tell whether each chunk of a long table is stored XORed with the one before. See `lookups.py`."""
         return self is not Lookup.NEON_TBL
 
 
@@ -46,7 +46,6 @@ _SMALLEST_LEAF_TABLES = {
 }
 # Artifacts and `treecomp inspect --json` spell some fields differently.
 _JSON_KEYS = {"block_rows": "block", "top_leaves": "slots", "has_tail": "deep"}
-_RETIRED_JSON_KEYS = {"twigs": False, "crowded": False}  # Scripts may still read them.
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -57,16 +56,14 @@ class KernelConfig:
     block_rows: int  # Rows scored together: one bit each in a mask.
     instruction_set: InstructionSet  # Of the tree code.
     lookup: Lookup
-    top_leaves: int = 2  # A power of two: the most leaves that a tree's top, which is routed, may have.
+    top_leaves: int = 2  # A power of two: the most leaves of a tree's top, which is traversed.
     tree_leaves: int = 2  # The same for a whole tree.
     has_tail: bool = False  # Whether some trees go on below their top.
     summation: Summation = Summation.MARGIN_FIRST
     leaf_lanes: int = 1  # How many of a leaf's outputs are added at once.
     categorical: bool = False
     combinations: bool = False
-    symmetric: bool = (
-        False  # Whether its splits are the bits of its leaf numbers, so that it has no tree code.
-    )
+    symmetric: bool = False  # Whether its splits are the bits of its leaf numbers: it has no tree code.
     linear: bool = False
     refuses_missing: bool = False  # Whether NaN in a column is an error.
     sparse: bool = False  # Whether it reads CSR matrices as they are.
@@ -82,42 +79,42 @@ class KernelConfig:
 
     @property
     def keeps_all_columns(self) -> bool:
-        """Whether a later kernel reads a block's staged columns. Otherwise each group replaces the last."""
+        """Tell whether a later kernel reads a block's staged columns. If not, groups replace each other."""
         return self.linear or self.combinations
 
     @property
     def top_bits(self) -> int:
-        """The bits of a leaf's number in a top."""
+        """Count the bits of a leaf's number in a top."""
         return self.top_leaves.bit_length() - 1
 
     @property
     def symmetric_depth(self) -> int:
-        """0 unless the trees are symmetric."""
+        """Return the depth of the trees if they are symmetric, and otherwise 0."""
         return self.top_bits if self.symmetric else 0
 
     @property
     def planes_per_tree(self) -> int:
-        """What routing gives: those bits, and with tails whether the leaf is open."""
+        """Count the planes that the traversal gives: `top_bits`, and with tails whether the leaf is open."""
         return self.top_bits + self.has_tail
 
     @property
     def leaf_number_bits(self) -> int:
-        """Of the integer that holds a leaf's number in a whole tree."""
+        """Return the width of the integer that holds a leaf's number in a whole tree."""
         return next(bits for bits in (8, 16, 32) if self.tree_leaves <= 1 << bits)
 
     @property
     def chunk_trees(self) -> int:
-        """Trees that are routed and then summed together. Their leaves stay in the first-level cache."""
+        """Count the trees that are traversed, then summed, together. Their leaves stay in the L1 cache."""
         return 32 if self.tree_leaves <= 256 else 16
 
     @property
     def key_chunk_size(self) -> int:
-        """How many of a single row's keys one lookup chooses from; 0 if the target has no such lookup."""
+        """Count the keys of a single row that one lookup chooses from; 0 if the target has no such lookup."""
         return {Lookup.LOADS: 0, Lookup.NEON_TBL: 64}.get(self.lookup, 16)
 
     @property
     def leaf_lookup(self) -> Lookup:
-        """How a block's leaf numbers become leaf values."""
+        """Return the lookup that turns a block's leaf numbers into leaf values."""
         if self.task != "scores" or self.linear or self.leaf_lanes > 1:
             return Lookup.LOADS
         if self.tree_leaves == 2 and self.lookup is Lookup.PSHUFB256:
@@ -129,14 +126,13 @@ class KernelConfig:
 
     @property
     def leaf_table_size(self) -> int:
-        """How many leaves each tree has room for; 0 where each has just its own."""
+        """Count the leaves that each tree has room for; 0 where no tree is padded."""
         if self.leaf_lookup not in _SMALLEST_LEAF_TABLES:
             return 0
         return max(self.tree_leaves, _SMALLEST_LEAF_TABLES[self.leaf_lookup])
 
     def to_json(self) -> dict[str, Any]:
-        stored = {_JSON_KEYS.get(field.name, field.name): getattr(self, field.name) for field in fields(self)}
-        return stored | _RETIRED_JSON_KEYS
+        return {_JSON_KEYS.get(field.name, field.name): getattr(self, field.name) for field in fields(self)}
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> KernelConfig:

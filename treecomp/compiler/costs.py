@@ -8,14 +8,14 @@ from typing import NamedTuple
 from treecomp.forest import Forest
 
 # The block kernel, for each block.
-ROUTE_SPLIT = 2.0
-ROUTE_PLANE = 2.5  # For each plane of each tree.
+TRAVERSED_SPLIT = 2.0
+TRAVERSED_PLANE = 2.5  # For each plane of each tree.
 TAIL_TREE = 200.0  # For each tree of a model that has tails.
 OPEN_EDGE = 0.3  # The same, for each split of a top.
 NUMERIC_MASK = 4.5
 SET_MASK = 8.0
 NIBBLE_MASKS = 130.0  # For each channel.
-# On all of those, for the widest block of a model with tails, category sets or over so many routed splits.
+# On all of those, for the widest block of a model with tails, category sets or over so many splits in tops.
 # Its masks are twice the size, so fewer stay in the cache.
 WIDEST_BLOCK_FACTOR = 1.7
 MOST_CACHED_SPLITS = 28_000
@@ -76,7 +76,7 @@ class BlockCycles(NamedTuple):
         return self.per_row + self.per_block / block_rows
 
     def break_even_rows(self, row_kernel_cycles: float) -> int:
-        """The fewest rows for which a block is quicker than the row kernel."""
+        """Return the fewest rows for which a block is quicker than the row kernel."""
         rows = (self.per_block + VECTOR_ROWS * self.per_row) / row_kernel_cycles
         if rows > VECTOR_ROWS:
             rows = (self.per_block + VECTOR_ROWS / 2 * self.per_row) / max(
@@ -86,11 +86,11 @@ class BlockCycles(NamedTuple):
 
 
 def finishing_cycles(forest: Forest) -> float:
-    """What a row takes once its leaves are known, in either kernel."""
+    """Return what a row takes once its leaves are known, in either kernel."""
     linear_trees = forest.tree_count if forest.is_linear else 0
     return LINK_OUTPUT * forest.output_count + LINEAR_TREE * linear_trees
 
 
 def seconds(cycles: float) -> float:
-    """To two digits, so that the order of a sum cannot change a stored plan."""
+    """Convert cycles to seconds, to two digits, so that the order of a sum cannot change a stored plan."""
     return float(f"{cycles / CYCLES_PER_SECOND:.2g}")

@@ -10,7 +10,7 @@ import numpy as np
 from treecomp.compiler import costs
 from treecomp.compiler.binning.plan import plan_binning
 from treecomp.compiler.block.plan import NO_TREE_CODE, block_cycles, plan_block
-from treecomp.compiler.block.plan_top import routed_splits
+from treecomp.compiler.block.plan_top import traversed_splits
 from treecomp.compiler.combinations.plan import plan_combinations
 from treecomp.compiler.config import KernelConfig
 from treecomp.compiler.model_tables import ModelTables
@@ -39,7 +39,7 @@ class _KernelPlans(NamedTuple):
 
 
 def make_plan(forest: Forest, config: KernelConfig) -> Plan:
-    """`config` must suit the forest, as that from `choose_config` does."""
+    """Return a forest's tables and tree code. `config` must suit it, as that from `choose_config` does."""
     if forest.is_symmetric and not config.symmetric:
         forest = expanded(forest)
     forest, tree_order, first_trees = order_trees(forest, config)
@@ -90,7 +90,7 @@ def _plan_masking(forest: Forest, config: KernelConfig, tree_order: Array) -> _K
         groups.append(plan_combinations(forest, binning.first_combination_mask))
 
     reach_probability = reach_probabilities(forest)
-    in_top = routed_splits(forest, config, reach_probability)
+    in_top = traversed_splits(forest, config, reach_probability)
     block = block_cycles(forest, config, binning, reach_probability, in_top)
     finishing_cycles = costs.finishing_cycles(forest)
     single_row_cycles = finishing_cycles + block.per_block
@@ -143,7 +143,7 @@ def _result_dtype(forest: Forest, config: KernelConfig) -> str:
 
 
 def _leaf_contents(forest: Forest, config: KernelConfig) -> Array:
-    """A row for each leaf: the trainer's number for it, a linear leaf's index, or its values."""
+    """Return a row for each leaf: the trainer's number for it, a linear leaf's index, or its values."""
     if config.linear:
         return np.arange(forest.leaf_count, dtype=np.int64)[:, None]
     contents = forest.leaf_id[:, None] if config.task == "leaves" else forest.leaf_value

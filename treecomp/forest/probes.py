@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from treecomp.forest.arrays import Array
+from treecomp.forest.arrays import Array, positions
 from treecomp.forest.kinds import ZERO_BAND, SplitKind
 from treecomp.forest.sample_rows import likely_labels
 from treecomp.forest.trees import Forest
@@ -26,7 +26,7 @@ _EDGE_MAGNITUDES = (0.0, 1e-40, ZERO_BAND, 2 * ZERO_BAND, 0.5, 1.0, 2.0**24, 2.0
 _EDGE_VALUES = np.array([np.nan, *_EDGE_MAGNITUDES, *(-magnitude for magnitude in _EDGE_MAGNITUDES)])
 _CATEGORY_OFFSETS = (-0.5, 0.0, 0.5, 1.0)  # The trainers truncate a fraction to get a category.
 
-# Branches are numbered as in `forest.children.ravel()`: 2 * split for the left, and one more for the right.
+# Branches are indexed as in `forest.children.ravel()`: 2 * split for the left, and one more for the right.
 _RIGHT = 1
 _NO_BRANCH = -1
 
@@ -107,7 +107,7 @@ def _all_probes(forest: Forest) -> _Probes:
 
 
 def _threshold_probes(forest: Forest, splits: Array) -> Iterator[_Probes]:
-    """Each threshold, and its neighbours on both sides in both precisions."""
+    """Yield probes of each threshold, and of its neighbours on both sides in both precisions."""
     thresholds = forest.threshold[splits]
     yield _Probes(splits, thresholds)
     for direction in (-np.inf, np.inf):
@@ -116,22 +116,21 @@ def _threshold_probes(forest: Forest, splits: Array) -> Iterator[_Probes]:
 
 
 def _category_probes(forest: Forest) -> Iterator[_Probes]:
-    """Each category that some split of a feature lists, and the values around it."""
+    """Yield probes of each category that some split of a feature lists, and of the values around it."""
     splits = np.flatnonzero(forest.kind == SplitKind.CATEGORICAL)
-    set_numbers = forest.threshold[splits].astype(np.int64)
-    set_sizes = np.diff(forest.set_start)[set_numbers]
+    set_indices = forest.threshold[splits].astype(np.int64)
+    set_sizes = np.diff(forest.set_start)[set_indices]
     # List every pair of a split and a category in its set.
     pair_splits = np.repeat(splits, set_sizes)
-    first_pairs = np.cumsum(set_sizes) - set_sizes
-    index_in_set = np.arange(len(pair_splits)) - np.repeat(first_pairs, set_sizes)
-    pair_categories = forest.set_category[np.repeat(forest.set_start[set_numbers], set_sizes) + index_in_set]
+    index_in_set = positions(set_sizes)
+    pair_categories = forest.set_category[np.repeat(forest.set_start[set_indices], set_sizes) + index_in_set]
     distinct_pairs = _distinct(forest.feature[pair_splits], pair_categories)
     for offset in _CATEGORY_OFFSETS:
         yield _Probes(pair_splits[distinct_pairs], pair_categories[distinct_pairs] + offset)
 
 
 def _edge_value_probes(forest: Forest) -> _Probes:
-    """Every edge value, at one split for each feature and kind of split."""
+    """Return probes of every edge value, at one split for each feature and kind of split."""
     splits = _distinct(forest.feature, forest.kind)
     return _Probes(np.repeat(splits, len(_EDGE_VALUES)), np.tile(_EDGE_VALUES, len(splits)))
 
@@ -158,8 +157,7 @@ def _branch_values(forest: Forest, random: np.random.Generator) -> Array:
     values[forest.threshold == np.inf, _RIGHT] = np.nan
     values[np.isnan(forest.threshold), _RIGHT] = 0
     for split in np.flatnonzero(forest.kind == SplitKind.CATEGORICAL):
-        set_number = int(forest.threshold[split])
-        in_set = forest.set_category[forest.set_start[set_number] : forest.set_start[set_number + 1]].tolist()
+        in_set = forest.set_members(int(forest.threshold[split])).tolist()
         outside_set = sorted({0, *(category + 1 for category in in_set)}.difference(in_set))
         values[split] = [_pick(in_set, random), _pick(outside_set, random)]
     return values
@@ -170,7 +168,7 @@ def _pick(categories: list[int], random: np.random.Generator) -> float:
 
 
 def _entry_branches(forest: Forest) -> Array:
-    """Per split: the branch of its parent that leads to it, or `_NO_BRANCH` for a root."""
+    """Return, per split, the branch of its parent that leads to it, or `_NO_BRANCH` for a root."""
     if forest.is_symmetric:  # Every row meets every split.
         return np.full(forest.split_count, _NO_BRANCH)
     branches = np.full(forest.node_count, _NO_BRANCH)
@@ -179,7 +177,7 @@ def _entry_branches(forest: Forest) -> Array:
 
 
 def _samples(forest: Forest, branch_values: Array, random: np.random.Generator) -> dict[int, Array]:
-    """Per used feature, values to draw from. One that only linear leaves use has no thresholds."""
+    """Return, per used feature, values to draw from. One that only linear leaves use has no thresholds."""
     linear_features = np.unique(forest.term_feature).tolist()
     samples = {feature: random.normal(size=_LINEAR_FEATURE_SAMPLES) for feature in linear_features}
     splits_by_feature = np.argsort(forest.feature, kind="stable")

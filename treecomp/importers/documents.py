@@ -22,15 +22,15 @@ def starts_as_object(head: bytes) -> bool:
 
 
 def read_object(data: bytes, array_keys: Sequence[str]) -> dict[str, Any]:
-    """The lists under `array_keys`, at any depth, come back as text."""
+    """Decode a JSON object. The lists under `array_keys`, at any depth, come back as text."""
     view = memoryview(data)
     array_texts: dict[str, memoryview] = {}
 
-    # Each list is replaced by an object whose one key is a NUL and the list's number.
+    # Each list is replaced by an object whose one key is a NUL and the list's index.
     def set_aside(match: re.Match[bytes]) -> bytes:
-        number = len(array_texts)
-        array_texts[f"\0{number}"] = view[match.start(2) : match.end(2)]
-        return b'%b:{"\\u0000%d":0}' % (match[1], number)
+        index = len(array_texts)
+        array_texts[f"\0{index}"] = view[match.start(2) : match.end(2)]
+        return b'%b:{"\\u0000%d":0}' % (match[1], index)
 
     def put_back(fields: dict[str, Any]) -> Any:
         return array_texts.get(next(iter(fields)), fields) if len(fields) == 1 else fields
@@ -51,7 +51,7 @@ def read_object(data: bytes, array_keys: Sequence[str]) -> dict[str, Any]:
 
 
 def _array_pattern(keys: Sequence[str]) -> re.Pattern[bytes]:
-    """Group 1 is the quoted key, and group 2 is the text between the brackets."""
+    """Return a pattern whose group 1 is the quoted key, and group 2 the text between the brackets."""
     any_key = "|".join(map(re.escape, keys)).encode()
     # The closing bracket is optional, so that a file without any is not searched again from each key.
     return re.compile(rb'("(?:%b)")\s*:\s*\[([^\]]*)\]?' % any_key)

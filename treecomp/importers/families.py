@@ -10,14 +10,14 @@ from treecomp.forest import Forest, Schema
 from treecomp.importers.family import DocumentFormat, Family
 from treecomp.importers.fields import Fields
 from treecomp.importers.wrappers import WrapperRules, installed_release
-from treecomp.process.libraries import is_instance
+from treecomp.process.libraries import class_among
 from treecomp.process.stack import on_large_stack
 
 
 @functools.cache
 @on_large_stack
 def family_table() -> dict[str, Family]:
-    """By `Schema.library`. If two families claim a file or an object, the first has it.
+    """Return the families by `Schema.library`. If two claim a file or an object, the first has it.
 
     The folders are imported at first use, since an artifact or a cached file needs no parser.
     """
@@ -34,12 +34,12 @@ def document_formats() -> list[DocumentFormat]:
 
 
 def format_of_document(document: Fields) -> DocumentFormat | None:
-    """Return None if the decoded JSON or UBJSON is no family's model."""
+    """Return the format of decoded JSON or UBJSON, or None if it is no family's model."""
     return next((candidate for candidate in document_formats() if candidate.matches(document)), None)
 
 
 def wrapper_rules_for(value: object) -> WrapperRules | None:
-    """Return None if the value is no family's scikit-learn wrapper."""
+    """Return the rules for a family's scikit-learn wrapper, or None for any other value."""
     for family in family_table().values():
         if family.wrappers is not None and family.wrappers.is_wrapper(value):
             return family.wrappers
@@ -47,12 +47,8 @@ def wrapper_rules_for(value: object) -> WrapperRules | None:
 
 
 def is_live_model(value: object) -> bool:
-    """Whether the value is of one of a family's `model_classes`."""
-    return any(_is_model_of(family, value) for family in family_table().values())
-
-
-def _is_model_of(family: Family, value: object) -> bool:
-    return any(is_instance(value, *class_name) for class_name in family.model_classes)
+    """Tell whether the value is of one of a family's `model_classes`."""
+    return any(class_among(value, family.model_classes) for family in family_table().values())
 
 
 def untested_family_of(value: object) -> Family | None:
@@ -60,27 +56,23 @@ def untested_family_of(value: object) -> Family | None:
     if isinstance(value, str | bytes | os.PathLike):  # A cached file needs no family loaded.
         return None
     for family in family_table().values():
-        if _is_model_of(family, value) or (family.wrappers and family.wrappers.is_wrapper(value)):
+        is_wrapper = family.wrappers is not None and family.wrappers.is_wrapper(value)
+        if is_wrapper or class_among(value, family.model_classes):
             later = family.later_releases
             return family if later and installed_release(family.library) > later.newest_tested else None
     return None
 
 
 def is_training_data(value: object) -> bool:
-    """Whether the value is a library's own container of rows, which holds neither a model nor raw values."""
-    return any(
-        is_instance(value, module, class_name)
-        for family in family_table().values()
-        for module, class_name in family.training_data_classes
-    )
+    """Tell whether the value is a library's own container of rows, with neither a model nor raw values."""
+    return any(class_among(value, family.training_data_classes) for family in family_table().values())
 
 
 def models_in(value: object) -> list[object] | None:
-    """Return None if the value is no library's own collection of models."""
+    """Return the models in a library's own collection of them, or None for any other value."""
     for family in family_table().values():
-        for (module, class_name), list_models in family.collection_classes.items():
-            if is_instance(value, module, class_name):
-                return list_models(value)
+        if class_name := class_among(value, family.collection_classes):
+            return family.collection_classes[class_name](value)
     return None
 
 

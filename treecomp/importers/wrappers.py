@@ -34,7 +34,7 @@ def not_fitted(estimator: object) -> ModelError:
 
 
 def is_overridden(estimator: object, method: str, library: str) -> bool:
-    """Whether calling the method runs code that is not the library's."""
+    """Tell whether calling the method runs code that is not the library's."""
     if method in vars(estimator):
         return True
     defining_classes = [base for base in type(estimator).__mro__ if method in vars(base)]
@@ -46,6 +46,15 @@ def is_overridden(estimator: object, method: str, library: str) -> bool:
     return not all(
         is_from(base, library) and is_from(vars(base)[method], library) for base in defining_classes
     )
+
+
+def refuse_override(estimator: object, method: str, library: str, remedy: str) -> None:
+    """Raise if calling the method runs code that is not the library's."""
+    if is_overridden(estimator, method, library):
+        raise UnsupportedModelError(
+            f"This {type(estimator).__name__} has its own {method}, which compiled code would not run, so "
+            f"the answers would differ. {remedy}, and apply your own steps around that."
+        )
 
 
 def is_from(class_or_function: object, library: str) -> bool:
@@ -63,15 +72,15 @@ class WrapperRules(ABC):
     fitted_attributes: tuple[str, ...] = ()  # For a stand-in to copy, besides scikit-learn's usual ones.
 
     @abstractmethod
-    def is_fitted(self, wrapper: Any) -> bool: ...
-
-    @abstractmethod
     def save(self, wrapper: Any) -> Saved:
         """Save a fitted wrapper's model, with the options that make it predict as the wrapper does."""
 
     @abstractmethod
     def classifier_parameters(self, wrapper: Any) -> dict[str, Any]:
         """Return the keyword arguments of `classifier_stand_in`."""
+
+    def is_fitted(self, wrapper: Any) -> bool:
+        return getattr(wrapper, "_Booster", None) is not None
 
     def input_settings(self, wrapper: Any) -> InputSettings:
         return InputSettings()
@@ -81,15 +90,15 @@ class WrapperRules(ABC):
         return X
 
     def fallback_options(self, wrapper: Any) -> dict[str, Any] | None:
-        """If the wrapper's arithmetic differs for some input, return the `Source.options` that change."""
+        """Return the `Source.options` that change, if the wrapper's arithmetic differs for some input."""
         return None
 
     def takes_fallback(self, X: object) -> bool:
-        """Whether this is such input."""
+        """Tell whether this is input for which `fallback_options` apply."""
         return False
 
     def importances_would_crash(self, get_forest: Callable[[], Forest]) -> bool:
-        """Whether reading the wrapper's `feature_importances_` would end the process."""
+        """Tell whether reading the wrapper's `feature_importances_` would end the process."""
         return False
 
     # The rest is the same for every library.
@@ -98,7 +107,7 @@ class WrapperRules(ABC):
         return is_instance(value, self.library, self.base_class)
 
     def is_classifier(self, wrapper: object) -> bool:
-        """Whether the trainer takes it for one. A mixin of scikit-learn's does not change how it predicts."""
+        """Tell whether the trainer takes it for one. A mixin of scikit-learn's changes no prediction."""
         trainers_classes = [base for base in type(wrapper).__mro__ if is_from(base, self.library)]
         return any("predict_proba" in vars(base) for base in trainers_classes)
 
@@ -116,10 +125,4 @@ class WrapperRules(ABC):
         return data, options
 
     def refuse_override(self, wrapper: object, method: str) -> None:
-        """Raise if calling this method of the wrapper runs code that is not the trainer's."""
-        if is_overridden(wrapper, method, self.library):
-            raise UnsupportedModelError(
-                f"This {type(wrapper).__name__} has its own {method}, which compiled code would not run, so "
-                f"the answers would differ. Give treecomp.compile its {self.booster_accessor}, "
-                "and apply your own steps around that."
-            )
+        refuse_override(wrapper, method, self.library, f"Give treecomp.compile its {self.booster_accessor}")

@@ -19,7 +19,7 @@ from treecomp.compiler.table_view import TableView
 class TailDescent:
     """Lists the rows that enter a tail in any of a chunk's trees, and then descends them all.
 
-    It emits into a function with the parameters of `ROUTE`. A walker's number is its index in `reached`.
+    It emits into a function with the parameters of `TRAVERSE`. A walker is its index in `reached`.
     """
 
     def __init__(self, f: Function, config: KernelConfig, block: TableView, trees: Pointer) -> None:
@@ -36,7 +36,7 @@ class TailDescent:
         mask_bytes = self._config.mask_bytes
         entering = (open_plane ^ self._trees.at(tree).open_inversion) & self._real_rows
 
-        # Reorder the bits by row, so that a bit's index is the row's number.
+        # Reorder the bits by row, so that a bit's index is the row's.
         entering_bytes = entering.view(U8 * mask_bytes)
         bit_of_each_byte = Type("u", mask_bytes)
         in_row_order = f.stack(bit_of_each_byte, 8)
@@ -73,7 +73,7 @@ class TailDescent:
 
 
 def _first_rows_mask(f: Function, config: KernelConfig, row_count: Value) -> Value:
-    """The mask of a block's first rows. The others of a short block are padding."""
+    """Return the mask of a block's first rows. The others of a short block are padding."""
     byte = f.constant(range(config.mask_bytes), I16 * config.mask_bytes)
     bits = [(byte + bit * config.mask_bytes < row_count.to(I16)).to(U8) << bit for bit in range(8)]
     return union(bits).view(mask_type(config))

@@ -1,4 +1,4 @@
-"""Fetch the next chunk's tree code during this chunk's sums, where tree code outgrow the second-level cache.
+"""Fetch the next chunk's tree code during this chunk's sums, where the code outgrows the second-level cache.
 
 A CPU fetches code from beyond that cache much more slowly than it runs it, while the sums leave memory idle.
 Symmetric trees have no tree code. Their leaves are fetched in the same way, since the rows would meet most.
@@ -23,13 +23,13 @@ _LINES_PER_STEP = 2
 
 class CodeAhead(NamedTuple):
     address: Value
-    bytes_per_tree: Value  # For each tree that is summed. It is 0 if the tree code stay in the cache.
+    bytes_per_tree: Value  # For each tree that is summed. It is 0 if the tree code stays in the cache.
 
 
 def tree_code_ahead(
     config: KernelConfig, tables: Pointer, tree_code: Pointer, first_tree: Value
 ) -> CodeAhead:
-    """What to fetch while a chunk's trees are summed, from that one on. The first chunk follows the last."""
+    """Return what to fetch while a chunk's trees are summed, from that one on. Chunk 0 follows the last."""
     if config.symmetric:
         return CodeAhead(tree_code.address(), first_tree.like(0))
     block = TableView(tables, BlockTables)
@@ -48,7 +48,7 @@ def tree_code_ahead(
 
 
 def leaves_ahead(config: KernelConfig, tables: Pointer, chunk_leaves: Pointer) -> CodeAhead:
-    """The same for symmetric trees, whose leaves start there. No tree is larger than the configuration's."""
+    """Return what to fetch for symmetric trees, whose leaves start there. None exceeds `symmetric_depth`."""
     leaf_bytes = chunk_leaves.element.itemsize
     tree_bytes = leaf_bytes << config.symmetric_depth
     leaf_count = TableView(tables, BlockTables).leaf_count
@@ -76,7 +76,7 @@ class CodePrefetcher:
 def finish_fetching(
     f: Function, config: KernelConfig, ahead: CodeAhead, tree_count: Value, row_count: Value
 ) -> None:
-    """Fetch the share of the rows that a short block lacks: it takes fewer steps, but runs all the tree code."""
+    """Fetch the share of the rows that a short block lacks: it takes fewer steps, but runs all the code."""
     byte_count = tree_count * ahead.bytes_per_tree
     fetched_bytes = byte_count * row_count / config.block_rows
     with f.range(fetched_bytes, byte_count, ALIGNMENT) as offset:

@@ -17,6 +17,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from treecomp.compiler.binning.plan_scales import bit_lengths
 from treecomp.compiler.block.plan_top import Tops
 from treecomp.compiler.config import KernelConfig
 from treecomp.compiler.machine.operations import OPERATION, REGISTER_COUNT, Kind
@@ -27,7 +28,7 @@ _EDGE = REGISTER_COUNT  # In place of the register of an ancestor that does not 
 _IN_MEMORY = -1  # In place of a plane's register.
 
 
-class Routes(NamedTuple):
+class TreeCode(NamedTuple):
     operations: Array
     chunk_starts: Array  # Per chunk of trees: the first operation of its function.
     split_starts: Array  # Per split of `Tops.splits`: its first operation.
@@ -36,7 +37,7 @@ class Routes(NamedTuple):
 class _Registers(NamedTuple):
     """Per split of the tops, the registers that hold the rows past it and past its two ancestors."""
 
-    own: Array
+    past: Array
     low: Array
     high: Array
 
@@ -50,8 +51,8 @@ class _Timed(NamedTuple):
 
 def plan_tree_code(
     forest: Forest, config: KernelConfig, tops: Tops, mask_offset: Array, tree_order: Array
-) -> Routes:
-    """`mask_offset` has one for each split, and `tree_order` lists the trees as the kernels take them."""
+) -> TreeCode:
+    """Return the tops' operations. `mask_offset` is per split, and `tree_order` is the kernels' order."""
     assert config.instruction_set.vector_bytes <= config.mask_bytes, "The tree code would overrun the masks."
     # Each split of a tree has a time of its own, and then so does the tree's end.
     tree_position = np.argsort(tree_order)
@@ -65,13 +66,13 @@ def plan_tree_code(
     chunk_lasts = np.minimum(chunk_firsts + config.chunk_trees, forest.tree_count) - 1
     parts = [
         _Timed(_find_rows_past(registers, mask_offset[tops.splits]), split_time),
-        *_build_planes(config, tops, registers.own, split_position, split_time, end_time),
+        *_build_planes(config, tops, registers.past, split_position, split_time, end_time),
         _Timed(records(OPERATION, len(chunk_lasts), kind=Kind.RETURN), end_time[chunk_lasts]),
     ]
     time = np.concatenate([part.time for part in parts])
     order = np.argsort(time, kind="stable")
     first_at_time = starts(np.bincount(time))
-    return Routes(
+    return TreeCode(
         # As plain words, since NumPy copies records slowly.
         operations=np.concatenate([part.operations.view(np.uint64) for part in parts])[order].view(OPERATION),
         chunk_starts=first_at_time[tree_starts[chunk_firsts]],
@@ -87,7 +88,7 @@ def _visit_splits(forest: Forest, tops: Tops) -> tuple[Array, _Registers]:
     """
     size = tops.subtree_splits
     visit = np.zeros(forest.node_count, np.int64)
-    own = np.zeros(forest.node_count, np.int64)
+    past = np.zeros(forest.node_count, np.int64)
     low = np.full(forest.node_count, _EDGE)
     high = np.full(forest.node_count, _EDGE)
     pinned = np.zeros(forest.node_count, np.int64)  # A bit for each register.
@@ -100,30 +101,30 @@ def _visit_splits(forest: Forest, tops: Tops) -> tuple[Array, _Registers]:
         # Taking over the register of `low` spares some instruction sets a move.
         low_is_free = (left_size == 0) & (split_pinned & low_bit == 0) & (split_low != _EDGE)
         lowest_free = _trailing_zeros(~(split_pinned | low_bit | high_bit))
-        own[splits] = split_own = np.where(low_is_free, split_low, lowest_free)
-        low[left], high[left] = split_low, split_own
-        low[right], high[right] = split_own, split_high
+        past[splits] = split_past = np.where(low_is_free, split_low, lowest_free)
+        low[left], high[left] = split_low, split_past
+        low[right], high[right] = split_past, split_high
 
         left_is_first = left_size <= right_size
         first = np.where(left_is_first, left, right)
         second = np.where(left_is_first, right, left)
         visit[first] = first_visit = visit[splits] + 1
         visit[second] = first_visit + np.minimum(left_size, right_size)
-        pinned[first] = split_pinned | 1 << split_own | np.where(left_is_first, high_bit, low_bit)
+        pinned[first] = split_pinned | 1 << split_past | np.where(left_is_first, high_bit, low_bit)
         pinned[second] = split_pinned
-    assert own.max(initial=0) < REGISTER_COUNT
-    return visit[tops.splits], _Registers(own[tops.splits], low[tops.splits], high[tops.splits])
+    assert past.max(initial=0) < REGISTER_COUNT
+    return visit[tops.splits], _Registers(past[tops.splits], low[tops.splits], high[tops.splits])
 
 
 def _find_rows_past(registers: _Registers, mask_offset: Array) -> Array:
-    own, low, high = registers
+    past, low, high = registers
     has_low = low != _EDGE
     has_high = high != _EDGE
     return records(
         OPERATION,
-        len(own),
+        len(past),
         kind=np.select([has_low & has_high, has_low, has_high], [Kind.SELECT, Kind.AND_INPUT, Kind.OR_INPUT]),
-        target=own,
+        target=past,
         first=np.where(has_low, low, high),
         second=high,
         offset=mask_offset,
@@ -141,7 +142,7 @@ def _build_planes(
     split, plane = _updates(config, tops)
     update_time = time[split]
 
-    # The planes of all trees are numbered in one run.
+    # The planes of all trees are indexed in one run.
     updated = tree_position[split] * plane_count + plane
     update_counts = np.bincount(updated, minlength=len(end_time) * plane_count)
     every_plane = np.arange(len(update_counts))
@@ -174,18 +175,18 @@ def _build_planes(
 
 
 def _updates(config: KernelConfig, tops: Tops) -> tuple[Array, Array]:
-    """Pairs of an index in `tops.splits` and a plane that the rows past that split are XORed into.
+    """Return pairs of an index in `tops.splits` and a plane that the rows past that split are XORed into.
 
     With tails there is one more plane, which flips wherever an open leaf is next to a closed one.
     """
     at_open_edge = np.flatnonzero(tops.is_at_open_edge)
     split = np.append(np.arange(len(tops.splits)), at_open_edge)
-    plane = np.append(_trailing_zeros(tops.split_number), np.full(len(at_open_edge), config.top_bits))
+    plane = np.append(_trailing_zeros(tops.right_leaf_number), np.full(len(at_open_edge), config.top_bits))
     return split, plane
 
 
 def _plane_registers(config: KernelConfig, first_free: int) -> Array:
-    """Per plane of a tree. A plane is updated half as often as the one before, so the last go without."""
+    """Return each plane's register. Each is updated half as often as the one before, so the last lack one."""
     by_use = list(range(config.top_bits))
     if config.has_tail:
         by_use.insert(1, config.top_bits)
@@ -196,6 +197,4 @@ def _plane_registers(config: KernelConfig, first_free: int) -> Array:
 
 
 def _trailing_zeros(numbers: Array) -> Array:
-    _, exponent = np.frexp(numbers & -numbers)
-    zeros: Array = exponent.astype(np.int64) - 1
-    return zeros
+    return bit_lengths(numbers & -numbers).astype(np.int64) - 1

@@ -1,4 +1,4 @@
-"""Score one row: make its keys, route it through the trees' tops, descend the tails, and add up the leaves.
+"""Score one row: make its keys, traverse the trees' tops, descend the tails, and add up the leaves.
 
 `node_of_tree` says where the row is in each tree. The trees in which that is still a split are *waiting*:
 
@@ -54,7 +54,7 @@ _LEVELS_AT_ONCE = 2  # Between two tests of whether all those trees are at a lea
 
 
 def row_scratch(tables: Pointer) -> Arrays:
-    """The arrays that the caller allocates, by the names of their parameters. Vectors overrun their ends."""
+    """Return the arrays that the caller allocates, by their parameters' names. Vectors overrun their ends."""
     padded_keys = TableView(tables, RowBinTables).key_count + KEYS_PER_PAGE
     padded_trees = TableView(tables, RowTables).tree_count + 2 * TREES_PER_VECTOR
     return {
@@ -81,7 +81,7 @@ def emit_row(module: ir.Module, name: str, config: KernelConfig) -> None:
             store_set_keys(f, args.tables, args.codes, args.keys)
         number_leaves(f, config, *_all_trees(f, iterations))
     else:
-        waiting_count = _route_tops(f, config, iterations)
+        waiting_count = _traverse_tops(f, config, iterations)
         with f.when(waiting_count > 0):
             if config.categorical:
                 store_set_keys(f, args.tables, args.codes, args.keys)
@@ -96,14 +96,14 @@ def _leaves(f: Function, config: KernelConfig) -> Pointer:
 
 
 def _all_trees(f: Function, iterations: Iterations) -> tuple[Value, Value]:
-    """The first and the end of a range that has the trees of all outputs in those iterations."""
+    """Return the first and the end of a range that has the trees of all outputs in those iterations."""
     tables = f.arguments.tables
     first_tree, _ = tree_range(tables, 0, iterations)
     _, end_tree = tree_range(tables, TableView(tables, ModelTables).run_count - 1, iterations)
     return first_tree, end_tree
 
 
-def _route_tops(f: Function, config: KernelConfig, iterations: Iterations) -> Value:
+def _traverse_tops(f: Function, config: KernelConfig, iterations: Iterations) -> Value:
     """Fill `node_of_tree` and `waiting`, and return how many trees wait."""
     args = f.arguments
     row = TableView(args.tables, RowTables)
@@ -128,7 +128,7 @@ def _route_tops(f: Function, config: KernelConfig, iterations: Iterations) -> Va
     slot_count = row.slot_count.to(U32)
     roots_of_first_group = lane * slot_count + FIRST_TOP_NODE
     with f.range(first_group, end_group) as group:
-        slot, is_open = top.route(group)
+        slot, is_open = top.traverse(group)
         nodes_of_group[group] = roots_of_first_group + group.to(U32) * TREES_PER_VECTOR * slot_count + slot
         with f.when(row.has_tails != 0):
             open_trees = is_open.view(U32)
@@ -169,7 +169,7 @@ def _sum_type(config: KernelConfig) -> Type:
 
 
 def _add_leaves(f: Function, config: KernelConfig, iterations: Iterations, leaves: Pointer) -> None:
-    """A *group* is one output, or with vector leaves as many as are added at once."""
+    """Add the reached leaves to the sums, by *group*: one output, or all the lanes of a vector leaf."""
     args = f.arguments
     model = TableView(args.tables, ModelTables)
     sums = args.sums.cast(_sum_type(config))

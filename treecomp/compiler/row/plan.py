@@ -15,13 +15,7 @@ import numpy as np
 from treecomp.compiler import costs
 from treecomp.compiler.binning.plan import Binning
 from treecomp.compiler.config import KernelConfig
-from treecomp.compiler.nodes import (
-    depth_first_order,
-    in_lanes,
-    node_slots,
-    number_children_in_pairs,
-    ranks_by_reach,
-)
+from treecomp.compiler.nodes import depth_first_order, in_lanes, node_slots, ranks_by_reach
 from treecomp.compiler.row.plan_bins import RowKeys, plan_row_bins
 from treecomp.compiler.row.plan_simd_top import SimdTopPlanner
 from treecomp.compiler.row.tables import (
@@ -52,12 +46,12 @@ def plan_row(
     leaf_contents: Array,
     tree_order: Array,
 ) -> RowPlan | None:
-    """None for a model with too many nodes. The last two arguments are as for `plan_block`."""
+    """Plan the row kernel, or return None for too many nodes. The last two arguments are `plan_block`'s."""
     keys = plan_row_bins(forest, binning)
     step = ranks_by_reach(forest, reach_probability)
     tree_position = np.argsort(tree_order)[forest.node_tree]
     top = SimdTopPlanner(forest, config, binning, keys, tree_position[: forest.split_count], step)
-    step_group_count, routing_cycles = top.choose_step_groups(reach_probability)
+    step_group_count, traversal_cycles = top.choose_step_groups(reach_probability)
     in_top = step < STEPS_PER_GROUP * step_group_count
     tail = depth_first_order(forest, reach_probability, ~in_top)
 
@@ -69,7 +63,8 @@ def plan_row(
         return None
     slot = node_slots(forest, right_child_slot=step + 1)
     node_index = FIRST_TOP_NODE + tree_position * slot_count + slot
-    left_child = number_children_in_pairs(forest, tail, node_index, first_tail_node)
+    left_child = first_tail_node + 2 * np.arange(len(tail))
+    node_index[forest.children[tail]] = left_child[:, None] + [0, 1]
     tail_roots = tail[node_index[tail] < first_tail_node]
 
     nodes = np.zeros(0, ROW_NODE)
@@ -81,7 +76,7 @@ def plan_row(
     leaves[node_index[forest.split_count :]] = leaf_contents
 
     if nodes.nbytes > costs.FIRST_LEVEL_CACHE_BYTES * forest.tree_count:
-        routing_cycles += costs.ROW_UNCACHED_SPLIT * reach_probability[tail].sum()
+        traversal_cycles += costs.ROW_UNCACHED_SPLIT * reach_probability[tail].sum()
 
     row_tables = RowTables(
         tree_count=forest.tree_count,
@@ -97,7 +92,7 @@ def plan_row(
         bins=keys.tables,
         trees=(top.tables(step_group_count, slot, tail_roots), row_tables),
         key_cycles=key_cycles(forest, keys),
-        tree_cycles=routing_cycles + costs.ROW_TREE * forest.tree_count,
+        tree_cycles=traversal_cycles + costs.ROW_TREE * forest.tree_count,
     )
 
 

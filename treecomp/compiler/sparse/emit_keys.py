@@ -39,12 +39,12 @@ def emit_sparse_keys(module: ir.Module, name: str, config: KernelConfig) -> None
         with f.each(keys, column.first_key, column.end_key) as key:
             bin = _count_exceeded(f, bounds + key.first_bound, key.end_bound - key.first_bound, entry.value)
             is_missing = entry.is_missing(key.zero_is_missing)
-            args.keys[key.number] = is_missing.select(key.missing, bin | key.floor).to(U8)
+            args.keys[key.index] = is_missing.select(key.missing, bin | key.floor).to(U8)
     f.finish()
 
 
 def _count_exceeded(f: Function, bounds: Pointer, bound_count: Value, value: Value) -> Value:
-    """A binary search."""
+    """Count the bounds that the value exceeds, by binary search."""
     low = f.variable(0)
     high = f.variable(bound_count)
     with f.loop() as loop:

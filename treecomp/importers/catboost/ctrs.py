@@ -48,7 +48,7 @@ class _TableField(IntEnum):
 
 
 class Projection(NamedTuple):
-    """In the order of the key's parts. Features are numbered within their kind."""
+    """In the order of the key's parts. Features are indexed within their kind."""
 
     categories: tuple[int, ...]
     float_tests: tuple[tuple[int, float], ...] = ()  # Each with its border.
@@ -79,7 +79,7 @@ class CtrTables:
         self._counts: dict[_Base, _Counts] = {}
 
     def values(self, ctr: Table) -> CtrValues:
-        """Each step is in float32, as CatBoost takes it."""
+        """Return a CTR's value for each key. Each step is in float32, as CatBoost takes it."""
         base = _read_base(ctr.table(_CtrField.BASE))
         if base not in self._tables:
             raise UnsupportedModelError(

@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
-from treecomp.errors import damaged, require
+from treecomp.errors import require
 from treecomp.forest import Array, Classes, Link
 from treecomp.forest.limits import OUTPUT_LIMIT
 from treecomp.importers.classes import get_classes
 from treecomp.importers.columns import numbers
-from treecomp.importers.fields import Fields, get, get_count, get_list
+from treecomp.importers.fields import Fields, get, get_count, get_list, json_object
 
 Metadata = Mapping[str, str]
 
@@ -25,7 +24,7 @@ _LINKS = {"RawFormulaVal": Link.IDENTITY, "Exponent": Link.EXP, "RMSEWithUncerta
 
 
 def loss_of(metadata: Metadata) -> str:
-    """Empty if the model does not say, as a sum of unlike models does not."""
+    """Name the loss. It is empty if the model does not say, as a sum of unlike models does not."""
     return _trained_loss(metadata) or get(_document(metadata, "loss_function"), "type", str, "")
 
 
@@ -35,7 +34,7 @@ def _trained_loss(metadata: Metadata) -> str:
 
 
 def link_of(metadata: Metadata, output_count: int, prediction_type: str | None) -> Link:
-    """A live model says which type its class predicts. For a file, the loss decides."""
+    """Return the link for the type that a live model's class predicts. For a file, the loss decides."""
     loss = loss_of(metadata)
     is_classifier = loss == "MultiClass" or loss in _SIGMOID_LOSSES or bool(_class_settings(metadata))
     if prediction_type == "Probability" or (prediction_type is None and is_classifier):
@@ -84,9 +83,4 @@ def _class_settings(metadata: Metadata) -> Fields:
 
 
 def _document(metadata: Metadata, key: str) -> Fields:
-    try:
-        document = json.loads(metadata.get(key) or "{}")
-    except (ValueError, RecursionError):
-        raise damaged(f"its {key} is not JSON") from None
-    require(isinstance(document, dict), f"its {key} is not a JSON object")
-    return dict(document)
+    return json_object(metadata.get(key) or "{}", f"its {key} is not a JSON object")

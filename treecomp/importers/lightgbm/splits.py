@@ -1,6 +1,6 @@
 """LightGBM's splits to the arrays of `Forest`, for all trees at once.
 
-The rules are those of `Tree::NumericalDecision` and `Tree::CategoricalDecision`. LightGBM numbers children
+The rules are those of `Tree::NumericalDecision` and `Tree::CategoricalDecision`. LightGBM indexes children
 as `Forest` does, so they are taken as they are.
 """
 
@@ -37,7 +37,7 @@ def split_arrays(trees: Sequence[Fields], split_counts: Array) -> dict[str, Arra
     nan_is_zero = missing_type == MISSING_TYPES.index("None")
     default_left = np.where(nan_is_zero, threshold >= 0, (decision_type & DEFAULT_LEFT_BIT) != 0)
 
-    # A categorical split's threshold numbers its set within the tree. `Forest` numbers sets across trees.
+    # A categorical split's threshold indexes its set within the tree. `Forest` indexes sets across trees.
     set_counts = counts(trees, "num_cat")
     categorical_splits = np.flatnonzero(decision_type & CATEGORICAL_BIT)
     split_tree = np.searchsorted(starts(split_counts), categorical_splits, "right") - 1
@@ -71,7 +71,7 @@ def _sets_from_lists(trees: Sequence[Fields]) -> dict[str, Array]:
 
 
 def _sets_from_bitsets(trees: Sequence[Fields], set_counts: Array) -> dict[str, Array]:
-    """In the text, a tree's cat_threshold is a list of 32-bit words, which cat_boundaries cuts into bitsets.
+    """Read the text's sets: cat_boundaries cuts a tree's cat_threshold, of 32-bit words, into bitsets.
 
     With cat_boundaries=0 1 3 and cat_threshold=5 0 2, the sets are {0, 2} and {33}.
     """
@@ -100,7 +100,7 @@ def _sets_from_bitsets(trees: Sequence[Fields], set_counts: Array) -> dict[str, 
 
 
 def _indices_of_ones(words: Array) -> Array:
-    """Bits are counted across all words. Sets of large categories are mostly zeros, which are skipped."""
+    """Return the set bits' indices across all words. Zero words, which large categories make, are skipped."""
     nonzero_words = np.flatnonzero(words)
     bits = np.unpackbits(words[nonzero_words].astype("<u4").view(np.uint8), bitorder="little")
     ones = np.flatnonzero(bits)

@@ -14,10 +14,20 @@ from typing import NamedTuple
 
 import numpy as np
 
-from treecomp.errors import damaged, require
+from treecomp.errors import require
 from treecomp.forest import Array, Classes, Label, Link, starts
 from treecomp.importers.classes import get_classes
-from treecomp.importers.fields import Fields, get, get_count, get_list, quoted, refuse_unknown, unknown
+from treecomp.importers.fields import (
+    ByteReader,
+    Fields,
+    get,
+    get_count,
+    get_list,
+    json_object,
+    quoted,
+    refuse_unknown,
+    unknown,
+)
 
 SIGNATURE = b"treecomp: a scikit-learn model\n"
 _USUAL_SET_BYTES = 32  # A bit for each of 256 codes.
@@ -51,12 +61,12 @@ class Head:
 
 
 class Nodes(NamedTuple):
-    """The nodes of one tree, or of several end to end. Within a tree they have scikit-learn's numbers."""
+    """The nodes of one tree, or of several end to end. Within a tree they have scikit-learn's indices."""
 
     left: Array  # Negative for a leaf.
     right: Array
     feature: Array
-    threshold: Array  # For a categorical split, the number of its set.
+    threshold: Array  # For a categorical split, the index of its set.
     is_categorical: Array
     missing_goes_left: Array
     cover: Array
@@ -64,7 +74,7 @@ class Nodes(NamedTuple):
 
 
 class Tree(NamedTuple):
-    nodes: Nodes  # They number its own sets from 0.
+    nodes: Nodes  # They index its own sets from 0.
     sets: Array  # (sets, bytes): a bit for each code, set if it goes left. All trees' are equally wide.
 
 
@@ -73,7 +83,7 @@ class SavedModel(NamedTuple):
     base_margin: Array
     node_counts: Array  # Per tree.
     nodes: Nodes
-    sets: Array  # Those of all trees, which the nodes number together.
+    sets: Array  # Those of all trees, which the nodes index together.
 
 
 _NODE_TYPES = {
@@ -112,7 +122,7 @@ def to_bytes(head: Head, base_margin: Array, trees: list[Tree]) -> bytes:
 
 
 def _with_sets_from(first_set: int, tree: Tree) -> Nodes:
-    """Return the tree's nodes, with its sets numbered from that one."""
+    """Return the tree's nodes, with its sets indexed from that one."""
     nodes = tree.nodes
     return nodes._replace(
         threshold=np.where(nodes.is_categorical, first_set + nodes.threshold, nodes.threshold)
@@ -120,10 +130,10 @@ def _with_sets_from(first_set: int, tree: Tree) -> Nodes:
 
 
 def from_bytes(data: bytes) -> SavedModel:
-    """The arrays are views of the data. Their shapes are checked, and their contents are not."""
+    """Read a saved model, as views of the data. The arrays' shapes are checked, and not their contents."""
     end_of_line = data.find(b"\n", len(SIGNATURE))
     require(end_of_line >= 0, "it is cut short")
-    document = _decoded(data[len(SIGNATURE) : end_of_line])
+    document = json_object(data[len(SIGNATURE) : end_of_line], "its first lines are garbled")
     refuse_unknown(document, {*_COUNTS, "set_bytes", *(field.name for field in fields(Head))})
     counts = {name: get_count(document, name) for name in _COUNTS}
 
@@ -139,24 +149,11 @@ def from_bytes(data: bytes) -> SavedModel:
     return SavedModel(_head(document), base_margin, node_counts, Nodes(*node_arrays), sets)
 
 
-def _decoded(line: bytes) -> Fields:
-    try:
-        document = json.loads(line)
-    except (ValueError, RecursionError):
-        raise damaged("its first lines are garbled") from None
-    if not isinstance(document, dict):
-        raise damaged("its first lines are garbled")
-    return document
-
-
 def _arrays(data: bytes, offset: int, layout: list[tuple[str, tuple[int, ...]]]) -> list[Array]:
     size = offset + sum(np.dtype(dtype).itemsize * math.prod(shape) for dtype, shape in layout)
     require(len(data) == size, f"it has {len(data):,} bytes, and its counts call for {size:,}")
-    arrays = []
-    for dtype, shape in layout:
-        arrays.append(np.frombuffer(data, dtype, math.prod(shape), offset).reshape(shape))
-        offset += arrays[-1].nbytes
-    return arrays
+    reader = ByteReader(memoryview(data)[offset:])
+    return [reader.array(np.dtype(dtype), math.prod(shape), "it").reshape(shape) for dtype, shape in layout]
 
 
 def _head(document: Fields) -> Head:

@@ -24,8 +24,8 @@ from typing import Any
 import numpy as np
 
 from treecomp.errors import UnsupportedModelError, require
-from treecomp.forest import Array, Forest
-from treecomp.importers.fields import Fields
+from treecomp.forest import Forest
+from treecomp.importers.fields import ByteReader, Fields
 from treecomp.importers.xgboost import model
 from treecomp.importers.xgboost.sections import Version
 
@@ -77,38 +77,12 @@ _TOP_BIT = 1 << 31
 _LOWER_BITS = _TOP_BIT - 1
 
 
-class _Reader:
-    """Takes values from the front of the data. `part` names what is being read, for errors."""
-
-    def __init__(self, data: bytes) -> None:
-        self.rest = memoryview(data)
-
-    def take(self, size: int, part: str) -> memoryview:
-        require(0 <= size <= len(self.rest), f"it is cut short in {part}, or a count there is wrong")
-        taken = self.rest[:size]
-        self.rest = self.rest[size:]
-        return taken
-
-    def array(self, dtype: np.dtype[Any], count: int, part: str) -> Array:
-        return np.frombuffer(self.take(count * dtype.itemsize, part), dtype)
-
-    def struct(self, dtype: np.dtype[Any], part: str) -> dict[str, Any]:
-        values = self.array(dtype, 1, part).item()
-        return dict(zip(dtype.names or (), values, strict=True))
-
-    def count(self, part: str) -> int:
-        return int.from_bytes(self.take(8, part), "little")
-
-    def string(self, part: str) -> str:
-        return bytes(self.take(self.count(part), part)).decode(errors="replace")
-
-
 def is_legacy(data: bytes) -> bool:
     return re.match(SIGNATURE, data) is not None
 
 
 def parse(data: bytes, options: Fields) -> Forest:
-    """A live Booster gives options for what the format lacks: its features' names and its exact release."""
+    """Parse a legacy model. A live Booster's options add its features' names and its exact release."""
     document = read_document(data)
     learner = document["learner"]
     if "feature_names" in options:
@@ -130,12 +104,12 @@ def without_snapshot(data: bytes) -> bytes:
     """Return the model in a snapshot. Any other data is returned as it is."""
     if not data.startswith(_SNAPSHOT_MAGIC):
         return data
-    reader = _Reader(data.removeprefix(_SNAPSHOT_MAGIC))
+    reader = ByteReader(data.removeprefix(_SNAPSHOT_MAGIC))
     return bytes(reader.take(reader.count("its snapshot"), "its snapshot"))
 
 
 def read_document(data: bytes) -> dict[str, Any]:
-    reader = _Reader(without_snapshot(data).removeprefix(_MAGIC))
+    reader = ByteReader(without_snapshot(data).removeprefix(_MAGIC))
     header = reader.struct(_LEARNER, "its header")
     saved_by = _release(header)
     objective = reader.string("its objective's name")
@@ -155,17 +129,17 @@ def read_document(data: bytes) -> dict[str, Any]:
 
 
 def _release(header: Fields) -> Version:
-    """The file has no patch number, which matters only for 1.3: 1.3.1 changed binary:logitraw."""
+    """Return the release. The file has no patch number, which matters only as 1.3.1 changed logitraw."""
     series = header["major_version"], header["minor_version"]
     return _LAST_OF_1_3 if series == (1, 3) else (*series, 0)
 
 
-def _read_booster(reader: _Reader, saved_by: Version) -> dict[str, Any]:
+def _read_booster(reader: ByteReader, saved_by: Version) -> dict[str, Any]:
     name = reader.string("its booster's name")
     model.check_booster(name)
     header = reader.struct(_BOOSTER, "its booster's header")
     tree_count = header["num_trees"]
-    trees = [_read_tree(reader, number) for number in range(tree_count)]
+    trees = [_read_tree(reader, index) for index in range(tree_count)]
     # Before 1.6 the second field is always 1, however many parallel trees were trained.
     parameters = ("num_trees", "num_parallel_tree") if saved_by >= (1, 6) else ("num_trees",)
     gbtree = {
@@ -183,8 +157,8 @@ def _read_booster(reader: _Reader, saved_by: Version) -> dict[str, Any]:
     return {"name": "dart", "gbtree": gbtree, "weight_drop": weights}
 
 
-def _read_tree(reader: _Reader, number: int) -> dict[str, Any]:
-    part = f"tree {number}"
+def _read_tree(reader: ByteReader, index: int) -> dict[str, Any]:
+    part = f"tree {index}"
     header = reader.struct(_TREE, part)
     require(header["num_roots"] > 0, f"{part} has no root")
     nodes = reader.array(_NODE, header["num_nodes"], part)
@@ -200,7 +174,7 @@ def _read_tree(reader: _Reader, number: int) -> dict[str, Any]:
             "binary format. Save the model with save_model('model.json')."
         )
     return {
-        "id": number,
+        "id": index,
         "tree_param": _as_text(header, ("num_nodes", "num_deleted", "num_feature", "size_leaf_vector")),
         "parents": nodes["parent"] & _LOWER_BITS,
         "left_children": nodes["left"],
@@ -214,7 +188,7 @@ def _read_tree(reader: _Reader, number: int) -> dict[str, Any]:
     }
 
 
-def _read_attributes(reader: _Reader) -> dict[str, str]:
+def _read_attributes(reader: ByteReader) -> dict[str, str]:
     part = "its attributes"
     attributes = {}
     for _ in range(reader.count(part)):
@@ -224,5 +198,5 @@ def _read_attributes(reader: _Reader) -> dict[str, str]:
 
 
 def _as_text(header: Fields, keys: tuple[str, ...]) -> dict[str, str]:
-    """A document holds its parameters as strings."""
+    """Return these parameters as strings, as a document holds them."""
     return {key: str(header[key]) for key in keys}

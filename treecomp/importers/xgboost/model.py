@@ -24,7 +24,7 @@ def has_learner(document: Fields) -> bool:
 
 
 def without_checkpoint(document: Fields) -> Fields:
-    """A training checkpoint holds the model under "Model", beside its configuration."""
+    """Return the model, which a training checkpoint holds under "Model", beside its configuration."""
     model = document.get("Model")
     return model if isinstance(model, dict) else document
 
@@ -54,7 +54,8 @@ def parse(document: Fields, options: Fields) -> Forest:
         require(len(dart_weights) == len(trees), "weight_drop has not one entry for each tree")
         if options.get("in_place") and rounds_dart_in_place(saved_by):
             arrays["leaf_value"] = _leaves_rounded_by_margin(arrays, base_margin)
-        arrays["leaf_value"] = _weighted_leaves(arrays, dart_weights)
+        with np.errstate(all="ignore"):
+            arrays["leaf_value"] = arrays["leaf_value"] * _for_each_leaf(dart_weights, arrays["tree_start"])
 
     best_iteration_count = options.get("best_iteration_count")
     if best_iteration_count is not None:
@@ -134,12 +135,6 @@ def _leaves_rounded_by_margin(arrays: dict[str, Array], base_margin: Array) -> A
     return rounded
 
 
-def _weighted_leaves(arrays: dict[str, Array], tree_weights: Array) -> Array:
-    with np.errstate(all="ignore"):
-        weighted: Array = arrays["leaf_value"] * _for_each_leaf(tree_weights, arrays["tree_start"])
-    return weighted
-
-
 def _for_each_leaf(per_tree: Array, tree_start: Array) -> Array:
     """Repeat each tree's value for its leaves, in the shape (leaves, 1)."""
     leaf_counts = np.diff(tree_start) + 1
@@ -147,7 +142,7 @@ def _for_each_leaf(per_tree: Array, tree_start: Array) -> Array:
 
 
 def _iteration_start(model: Fields, tree_output: Array, group_count: int) -> Array:
-    """An iteration has `num_parallel_tree` trees for each group: an output, or all with vector leaves."""
+    """Return each iteration's first tree. One has `num_parallel_tree` for each output, or vector of them."""
     if "iteration_indptr" in model:
         return numbers(model["iteration_indptr"], "iteration_indptr")
     # Before 1.6 the file does not count parallel trees. With several outputs, their first run shows it.
