@@ -49,6 +49,16 @@ class EnsemblePlan:
     block_rows: int  # The most of any member.
     shared: SharedRanks | None = None
 
+    @property
+    def are_cold(self) -> bool:
+        """Whether the members are too many to stay in a cache. Otherwise fetching ahead only costs time."""
+        return bool(self.members["cold_code_bytes"].sum() > CACHED_CODE_BYTES)
+
+    @property
+    def tile_rows(self) -> int:
+        values_per_row = max(len(self.staged_columns), self.raw_width)
+        return rows_within(COLD_TILE_BYTES if self.are_cold else TILE_BYTES, values_per_row, self.block_rows)
+
     def with_shared_ranks(self, plans: Sequence[Plan]) -> EnsemblePlan:
         """Return the plan with shared ranks, if the members have enough columns in common."""
         first_columns = np.append(self.members["first_column"], len(self.column_indices))
@@ -58,11 +68,10 @@ class EnsemblePlan:
     def to_record(self, place: Callable[[Array], int]) -> Array:
         """Return a PLAN. `place` puts an array where native code can read it, and returns its offset."""
         members = self.members.copy()
-        # Fetching ahead only costs time if all the members stay in a cache.
-        are_cold = members["cold_code_bytes"].sum() > CACHED_CODE_BYTES
-        members["cold_code_bytes"] = np.minimum(members["cold_code_bytes"], TILE_BYTES) if are_cold else 0
+        members["cold_code_bytes"] = (
+            np.minimum(members["cold_code_bytes"], TILE_BYTES) if self.are_cold else 0
+        )
         most_columns = max(int(members["column_count"].max()), 1)
-        values_per_row = max(len(self.staged_columns), self.raw_width)
         ranks = {} if self.shared is None else _place_shared_ranks(self.shared, members, place)
         return records(
             PLAN,
@@ -77,9 +86,7 @@ class EnsemblePlan:
             recodings=place(self.recodings),
             width=self.width,
             raw_width=self.raw_width,
-            tile_rows=rows_within(
-                COLD_TILE_BYTES if are_cold else TILE_BYTES, values_per_row, self.block_rows
-            ),
+            tile_rows=self.tile_rows,
             routed_rows=rows_within(TILE_BYTES, most_columns, WIDEST_BLOCK_ROWS),
             **ranks,
         )

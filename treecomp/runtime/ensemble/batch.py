@@ -86,11 +86,14 @@ class Batch:
     def _for_each_span(
         self, work: Callable[[int, int], None], weights: Array | None = None, held_results: int = 0
     ) -> None:
-        block_rows = self._layout.linked.plan.block_rows
+        plan = self._layout.linked.plan
+        block_rows = plan.block_rows
         seconds = self._layout.row_seconds(weights) or self._layout.row_seconds()
         threads, span_rows = divide_rows(self._rows.count, seconds, block_rows, self._n_jobs, SPAN_SECONDS)
         if held_results:
-            span_rows = min(span_rows, rows_within(_HELD_RESULT_BYTES, held_results, block_rows))
+            span_rows = min(
+                span_rows, plan.tile_rows, rows_within(_HELD_RESULT_BYTES, held_results, block_rows)
+            )
         if code_count := self._selection.code_count:
             span_rows = min(span_rows, rows_within(_CODE_BYTES, code_count, block_rows))
         run_spans(work, self._selection.spans(self._rows, span_rows), threads)
