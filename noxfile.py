@@ -46,7 +46,7 @@ WINDOWS_TESTS = (
 )
 SLOW_UNDER_WINE = (
     "ctrl_c or sixteen or the_cap_holds or are_judged or each_model_and_target or send_their_kernels "
-    "or any_other_key or is_retargeted or a_pipe_as and compress or x86-64-"
+    "or any_other_key or is_retargeted or a_pipe_as and compress or x86-64- and not corpus"
 )
 # The oldest trainers' own objects. XGBoost's have no labels, which the core tests need.
 OLDEST_TRAINER_TESTS = (

@@ -139,6 +139,7 @@ def test_without_jit_only_what_was_built_is_compiled_again(tmp_path):
         treecomp.load(tmp_path / "arm.tcm", jit=False)
 
 
+@pytest.mark.slow
 def test_the_commands_say_how_to_save_the_wait_and_it_does(tmp_path):
     old, new = SECOND / "explaining.tcm", tmp_path / "new.tcm"
     treecomp_command("build", old, "-o", new)

@@ -13,13 +13,12 @@ import treecomp
 from tests.support import reference
 from tests.support.forests import RandomModel, Recipe, assert_same_bits
 from tests.support.plans import forest_of, run_plan, selector_of, with_row_kernel
+from tests.support.targets import TARGETS
 from treecomp import Target
 from treecomp.compiler import choose_config, make_plan
 from treecomp.compiler.model_tables import ModelTables
 from treecomp.compiler.row.plan_simd_top import SimdTopPlanner
 
-NAMED = {Target.parse(name) for name in ("native", "haswell", "x86-64-v2", "x86-64")}
-TARGETS = sorted(target.name for target in NAMED if target.runs_on(Target.host()))
 ROW_COUNTS = (1, 2, 31, 33, 100, 255, 256, 257, 511, 512, 513, 1100)
 
 recipes = st.builds(

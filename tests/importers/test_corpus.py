@@ -12,6 +12,7 @@ import pytest
 
 import treecomp
 from tests.support import reference
+from tests.support.targets import with_targets
 from treecomp.errors import UnsupportedModelError
 from treecomp.importers import import_forest, read_source
 
@@ -55,11 +56,8 @@ def test_forest(name):
     assert any(agree(scores, raw) for raw, _ in answers)
 
 
-@pytest.mark.parametrize("name", ACCEPTED)
-@pytest.mark.parametrize("target", ["native", "haswell", "x86-64"])
+@pytest.mark.parametrize(("name", "target"), with_targets(ACCEPTED))
 def test_compiled(name, target):
-    if not treecomp.Target.parse(target).runs_on(treecomp.Target.host()):
-        pytest.skip(f"this CPU cannot run code for {target}")
     path, rows, answers = load(name)
     model = treecomp.compile(path, target=target)
     scores, predictions = model.predict(rows, raw_score=True), model.predict(rows)

@@ -16,8 +16,6 @@ from treecomp.compiler import choose_config, make_plan
 from treecomp.compiler.config import Lookup
 from treecomp.compiler.machine.assembler import InstructionSet
 
-_NAMED = {Target.parse(name) for name in ("native", "x86-64-v3", "x86-64-v2", "x86-64")}
-TARGETS = sorted(target.name for target in _NAMED if target.runs_on(Target.host()))
 TOLERANCE = {"float64": 1e-9, "float32": 1e-4}
 # Corpus models that current releases of XGBoost refuse, or score otherwise.
 OUTDATED = [*LEGACY, "xgb-1.3.0-logitraw", "xgb-1.6.2-categorical"]

@@ -8,21 +8,23 @@ from scipy import sparse
 import treecomp
 from tests.importers.test_corpus import ACCEPTED, load
 from tests.support import kinds, reference
-from tests.support.explaining import TARGETS, UNREADABLE, corpus_case, their_leaves, with_block
+from tests.support.explaining import UNREADABLE, corpus_case, their_leaves, with_block
 from tests.support.forests import RandomModel, Recipe
 from tests.support.kinds import assert_identical
 from tests.support.plans import with_all_tasks
+from tests.support.targets import with_targets
 from treecomp.errors import InputError
 
 ROWS = kinds.training_data()[0]
 
 
-@pytest.mark.parametrize("name", [name for name in ACCEPTED if name not in UNREADABLE])
-def test_corpus(name):
+@pytest.mark.parametrize(
+    ("name", "target"), with_targets(name for name in ACCEPTED if name not in UNREADABLE)
+)
+def test_corpus(name, target):
     path, booster, rows = corpus_case(name)
     wanted = their_leaves(booster, rows)
-    for target in TARGETS:
-        assert_identical(treecomp.compile(path, target=target).predict_leaves(rows), wanted)
+    assert_identical(treecomp.compile(path, target=target).predict_leaves(rows), wanted)
 
 
 @pytest.mark.parametrize("name", UNREADABLE)

@@ -10,7 +10,6 @@ from hypothesis import strategies as st
 import treecomp
 from tests.support import kinds
 from tests.support.explaining import (
-    TARGETS,
     assert_close,
     check_values,
     shapley_values,
@@ -19,6 +18,7 @@ from tests.support.explaining import (
 )
 from tests.support.forests import RandomModel, Recipe
 from tests.support.plans import stored_of, with_all_tasks
+from tests.support.targets import TARGETS
 from treecomp.errors import UnsupportedModelError
 
 LIBRARIES = ["lightgbm", "xgboost"]

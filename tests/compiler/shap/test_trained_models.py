@@ -14,7 +14,6 @@ from tests.importers.test_corpus import ACCEPTED, load
 from tests.support import kinds
 from tests.support.explaining import (
     OUTDATED,
-    TARGETS,
     UNREADABLE,
     assert_close,
     check_values,
@@ -23,6 +22,7 @@ from tests.support.explaining import (
     their_values,
 )
 from tests.support.plans import selector_of, stored_of, with_all_tasks
+from tests.support.targets import with_targets
 from treecomp.errors import IncompatibleTargetError, InputError, UnsupportedModelError
 
 LINEAR = [name for name in ACCEPTED if "linear" in name]
@@ -32,14 +32,14 @@ ROWS = kinds.training_data()[0]
 
 
 @pytest.mark.parametrize(
-    "name", [name for name in ACCEPTED if name not in LINEAR + VECTOR_LEAVES + UNREADABLE]
+    ("name", "target"),
+    with_targets(name for name in ACCEPTED if name not in LINEAR + VECTOR_LEAVES + UNREADABLE),
 )
-def test_corpus(name):
+def test_corpus(name, target):
     path, booster, rows = corpus_case(name)
     rows = rows[:: 1 + len(rows) // 300]
     wanted = their_values(booster, rows)
-    for target in TARGETS:
-        check_values(treecomp.compile(path, target=target), rows, wanted)
+    check_values(treecomp.compile(path, target=target), rows, wanted)
 
 
 @pytest.mark.parametrize("kind", [kind for kind in kinds.KINDS if not ("linear" in kind or "vector" in kind)])

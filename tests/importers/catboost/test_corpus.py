@@ -4,13 +4,11 @@ import pytest
 
 import treecomp
 from tests.support.catboost_models import CORPUS_NAMES, assert_near, check_scores, stored
+from tests.support.targets import with_targets
 
 
-@pytest.mark.parametrize("name", CORPUS_NAMES)
-@pytest.mark.parametrize("target", ["native", "x86-64"])
+@pytest.mark.parametrize(("name", "target"), with_targets(CORPUS_NAMES))
 def test_files_of_other_releases(name, target):
-    if not treecomp.Target.parse(target).runs_on("native"):
-        pytest.skip(f"this CPU cannot run code for {target}")
     path, rows, raw, final = stored(name)
     model = treecomp.compile(path, target=target)
     check_scores(model, rows, raw)

@@ -17,8 +17,9 @@ from tests.support.catboost_models import (
     trained,
     with_hashes,
 )
-from tests.support.explaining import TARGETS, check_values, shapley_values
+from tests.support.explaining import check_values, shapley_values
 from tests.support.plans import forest_of, stored_of
+from tests.support.targets import TARGETS
 from treecomp.forest.combinations import PartKind
 
 # CatBoost leaves some outputs out of these two's SHAP values.
