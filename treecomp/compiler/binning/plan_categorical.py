@@ -40,10 +40,10 @@ class _Sets(NamedTuple):
 
 
 def plan_categorical(
-    forest: Forest, split_indices: Array, column: Array, first_mask: int
+    forest: Forest, splits: Array, column: Array, first_mask: int
 ) -> tuple[CategoricalTables, SplitConditions]:
     """Return the tables for these splits, and their conditions. `column` has one for every split."""
-    column = column[split_indices]
+    column = column[splits]
     channel_columns, channel_of_split = np.unique(column, return_inverse=True)
     mask = np.zeros_like(column)
     channels = np.zeros(len(channel_columns), CATEGORY_CHANNEL)
@@ -53,7 +53,7 @@ def plan_categorical(
     first_word = 0
     for channel, channel_column in enumerate(channel_columns):
         in_channel = channel_of_split == channel
-        sets = _distinct_sets(forest, split_indices[in_channel])
+        sets = _distinct_sets(forest, splits[in_channel])
         mask[in_channel] = first_mask + sets.set_of_split
 
         categories = np.unique(np.concatenate(sets.members))
@@ -95,18 +95,16 @@ def _distinct_sets(forest: Forest, splits: Array) -> _Sets:
     stored_set = forest.threshold[splits].astype(np.int64)
     firsts = forest.set_start[stored_set].tolist()
     ends = forest.set_start[stored_set + 1].tolist()
-    index_of_set: dict[tuple[bytes, bool], int] = {}
+    indices: dict[tuple[bytes, bool], int] = {}
     set_of_split = [
-        index_of_set.setdefault(
-            (forest.set_category[first:end].tobytes(), missing_goes_left), len(index_of_set)
-        )
+        indices.setdefault((forest.set_category[first:end].tobytes(), missing_goes_left), len(indices))
         for first, end, missing_goes_left in zip(
             firsts, ends, forest.default_left[splits].tolist(), strict=True
         )
     ]
     return _Sets(
-        members=[np.frombuffer(members, forest.set_category.dtype) for members, _ in index_of_set],
-        missing_goes_left=[goes_left for _, goes_left in index_of_set],
+        members=[np.frombuffer(members, forest.set_category.dtype) for members, _ in indices],
+        missing_goes_left=[goes_left for _, goes_left in indices],
         set_of_split=np.array(set_of_split),
     )
 

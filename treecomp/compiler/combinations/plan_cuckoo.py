@@ -43,10 +43,8 @@ def build_tables(keys: Array, answers: Array, key_start: Array) -> CuckooTables:
         require_room(8 * int((2 << index_bits).sum()))
         multiplier = multipliers[pending] = np.uint64(pow(_MIXER, attempt, 1 << 64))
         counts = key_counts[pending]
-        key_indices = np.repeat(key_start[pending], counts) + positions(counts)
-        built, unsettled = _try_tables(
-            keys[key_indices] * multiplier, answers[key_indices], counts, index_bits[pending]
-        )
+        tried = np.repeat(key_start[pending], counts) + positions(counts)
+        built, unsettled = _try_tables(keys[tried] * multiplier, answers[tried], counts, index_bits[pending])
         contents.update(zip(pending.tolist(), built, strict=True))
         pending = pending[unsettled]
         if not len(pending):

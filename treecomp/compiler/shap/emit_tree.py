@@ -110,82 +110,82 @@ class TreeExplainer:
         points = self._shap.points + tree.first_point
         weights = self._shap.weights + tree.first_point
         visits = self._shap.visits
-        with f.range(0, tree.split_count) as split_index:
-            self._prepare_split(split_index, points)
+        with f.range(0, tree.split_count) as index:
+            self._prepare_split(index, points)
 
         tile_rows = _tile_rows(self._config)
         with f.range(0, self._row_count, tile_rows) as first_row:
             self._tile = first_row, (first_row + tile_rows).at_most(self._row_count)
             with self._strips(f.constant(0)) as root, f.range(0, self._point_count) as point:
                 root.node.cast(self._sum_type * self._strip_rows)[point] = weights[point].to(self._sum_type)
-            with f.range(tree.first_visit, tree.end_visit) as index:
-                visit = visits[index].to(U64)
-                split_index = visit >> VISIT_KIND_BITS
+            with f.range(tree.first_visit, tree.end_visit) as step:
+                visit = visits[step].to(U64)
+                index = visit >> VISIT_KIND_BITS
                 for kind in f.switch(visit & ((1 << VISIT_KIND_BITS) - 1), Visit):
                     if kind is Visit.TWO_LEAVES:
-                        self._visit_two_leaves(split_index)
+                        self._visit_two_leaves(index)
                     elif kind in (Visit.ENTER_ONE_LEAF, Visit.ENTER_NO_LEAF):
-                        self._enter(split_index, second_is_leaf=kind is Visit.ENTER_ONE_LEAF)
+                        self._enter(index, second_is_leaf=kind is Visit.ENTER_ONE_LEAF)
                     else:
-                        self._leave(split_index, second_is_leaf=kind is Visit.LEAVE_ONE_LEAF)
+                        self._leave(index, second_is_leaf=kind is Visit.LEAVE_ONE_LEAF)
 
-    def _prepare_split(self, split_index: Value, points: Pointer) -> None:
+    def _prepare_split(self, index: Value, points: Pointer) -> None:
         """Compute a split's masks and rates for the block. Stored rates would multiply the tables' size."""
-        split = self._splits.at(split_index)
+        split = self._splits.at(index)
         agreeing = self._edge_masks[split.earlier_edge]
         goes_second = self._masks.plus_bytes(split.mask)[0] ^ -split.first_is_right
-        self._edge_masks[split_index * 2 + 1] = agreeing & ~goes_second
-        self._edge_masks[split_index * 2 + 2] = agreeing & goes_second
+        self._edge_masks[index * 2 + 1] = agreeing & ~goes_second
+        self._edge_masks[index * 2 + 2] = agreeing & goes_second
 
         earlier_fraction = split.earlier_fraction
-        known, slopes = self._rates_of(split_index)
+        known, slopes = self._rates_of(index)
         with self._f.range(0, self._point_count, POINTS_AT_ONCE) as point:
             t = points.load_vector(point, POINTS_AT_ONCE)
             inverse = t.like(1) / (t + (t.like(1) - t) * earlier_fraction)
             known.store_vector(point, (t * inverse).to(self._sum_type))
             slopes.store_vector(point, (inverse * inverse * earlier_fraction).to(self._sum_type))
 
-    def _enter(self, split_index: Value, *, second_is_leaf: bool) -> None:
+    def _enter(self, index: Value, *, second_is_leaf: bool) -> None:
         """Divide the chance of reaching the split between its children."""
-        split = self._splits.at(split_index)
-        known, _ = self._rates_of(split_index)
+        split = self._splits.at(index)
+        known, _ = self._rates_of(index)
         fraction = self._broadcast(split.first_fraction)
         pull_first = fraction.like(1) - fraction
         pull_second = -fraction
         with self._strips(split.slot) as strip:
-            pulls = self._pulls(split_index, strip.first_row, pull_first, pull_second)
+            pulls = self._pulls(index, strip.first_row, pull_first, pull_second)
             for vector, pull in enumerate(pulls):
                 strip.pulls[vector] = pull
             with self._f.range(0, self._point_count) as point:
                 known_chance = self._broadcast(known[point])
                 for vector, pull in enumerate(pulls):
-                    index = point * _STRIP_VECTORS + vector
-                    reach = strip.node[index]
+                    position = point * _STRIP_VECTORS + vector
+                    reach = strip.node[position]
                     first_reach = reach * _multiply_add(pull, known_chance, fraction)
-                    strip.first_child[index] = first_reach
+                    strip.first_child[position] = first_reach
                     if not second_is_leaf:
-                        strip.second_child[index] = reach - first_reach
+                        strip.second_child[position] = reach - first_reach
 
-    def _leave(self, split_index: Value, *, second_is_leaf: bool) -> None:
+    def _leave(self, index: Value, *, second_is_leaf: bool) -> None:
         """Add the feature's gain, and replace the split's reach by its expected value."""
-        split = self._splits.at(split_index)
-        rates = self._rates_of(split_index)
+        split = self._splits.at(index)
+        rates = self._rates_of(index)
         fraction = self._broadcast(split.first_fraction)
         second_leaf = self._broadcast(split.second_value)
         gains = self.gains_of(split.player)
 
         with self._strips(split.slot) as strip:
             pulls = [strip.pulls[vector] for vector in range(_STRIP_VECTORS)]
-            for index, pull, integral, known, slope in self._integrate(strip, pulls, rates, gains):
-                second_value = second_leaf if second_is_leaf else strip.second_child[index]
-                gap = strip.first_child[index] - second_value
-                integral.value = _multiply_add(strip.node[index] * gap, slope, integral.value)
-                strip.node[index] = _multiply_add(gap, _multiply_add(pull, known, fraction), second_value)
+            for position, pull, integral, known, slope in self._integrate(strip, pulls, rates, gains):
+                second_value = second_leaf if second_is_leaf else strip.second_child[position]
+                gap = strip.first_child[position] - second_value
+                integral.value = _multiply_add(strip.node[position] * gap, slope, integral.value)
+                strip.node[position] = _multiply_add(gap, _multiply_add(pull, known, fraction), second_value)
 
-    def _visit_two_leaves(self, split_index: Value) -> None:
+    def _visit_two_leaves(self, index: Value) -> None:
         """Visit a split as `_leave` does. The gap is the same at every point, so it goes into the pull."""
-        split = self._splits.at(split_index)
-        rates = self._rates_of(split_index)
+        split = self._splits.at(index)
+        rates = self._rates_of(index)
         fraction = self._broadcast(split.first_fraction)
         second_leaf = self._broadcast(split.second_value)
         gains = self.gains_of(split.player)
@@ -195,10 +195,10 @@ class TreeExplainer:
         mean = fraction * gap + second_leaf
 
         with self._strips(split.slot) as strip:
-            pulls = self._pulls(split_index, strip.first_row, pull_first, pull_second)
-            for index, pull, integral, known, slope in self._integrate(strip, pulls, rates, gains):
-                integral.value = _multiply_add(strip.node[index], slope, integral.value)
-                strip.node[index] = _multiply_add(pull, known, mean)
+            pulls = self._pulls(index, strip.first_row, pull_first, pull_second)
+            for position, pull, integral, known, slope in self._integrate(strip, pulls, rates, gains):
+                integral.value = _multiply_add(strip.node[position], slope, integral.value)
+                strip.node[position] = _multiply_add(pull, known, mean)
 
     def _integrate(
         self, strip: _Strip, pulls: list[Value], rates: tuple[Pointer, Pointer], gains: Pointer
@@ -214,9 +214,7 @@ class TreeExplainer:
         for vector, (pull, total) in enumerate(zip(pulls, totals, strict=True)):
             vectors[vector] = _multiply_add(total, pull, vectors[vector])
 
-    def _pulls(
-        self, split_index: Value, first_row: Value, pull_first: Value, pull_second: Value
-    ) -> list[Value]:
+    def _pulls(self, index: Value, first_row: Value, pull_first: Value, pull_second: Value) -> list[Value]:
         """Return a strip's pulls: one of the two in the rows that agree with that edge, and otherwise 0."""
         mask_bytes = self._config.mask_bytes
         lane_type = Type("i", self._sum_type.bits)
@@ -225,7 +223,7 @@ class TreeExplainer:
         shift_to_sign = (row_bit ^ (lane_type.bits - 1)).to(lane_type)  # bits - 1 - row_bit
         pulls = [pull_first.like(0)] * _STRIP_VECTORS
         for edge, edge_pull in ((1, pull_first), (2, pull_second)):
-            edge_mask = self._edge_masks + split_index * 2 + edge
+            edge_mask = self._edge_masks + index * 2 + edge
             row_bytes = edge_mask.plus_bytes(first_row & (mask_bytes - 1)).cast(U8 * self._lanes)
             for vector in range(_STRIP_VECTORS):
                 agrees = (row_bytes[vector].to(lane_type) << shift_to_sign) < 0
@@ -245,12 +243,10 @@ class TreeExplainer:
             yield _Strip(first_row, *(start + offset.value for start in slot_starts))
             offset.value += self._strip_size
 
-    def _rates_of(self, split_index: Value) -> tuple[Pointer, Pointer]:
+    def _rates_of(self, index: Value) -> tuple[Pointer, Pointer]:
         """Return, by point, `known` and its slope in t."""
         padded_points = self._point_count.rounded_up(POINTS_AT_ONCE)
-        return self._rates + split_index * 2 * padded_points, self._rates + (
-            split_index * 2 + 1
-        ) * padded_points
+        return self._rates + index * 2 * padded_points, self._rates + (index * 2 + 1) * padded_points
 
     def _broadcast(self, scalar: Value) -> Value:
         return self._f.constant(0, self._sum_type * self._lanes).like(scalar.to(self._sum_type))

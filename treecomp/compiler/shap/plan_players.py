@@ -23,17 +23,15 @@ class Players(NamedTuple):
 
 
 def plan_players(forest: Forest) -> Players:
-    player_of: dict[tuple[int, ...], int] = {(column,): column for column in range(len(forest.used_features))}
+    players: dict[tuple[int, ...], int] = {(column,): column for column in range(len(forest.used_features))}
     part_columns = np.searchsorted(forest.used_features, forest.part_feature)
     of_combination = []
     for first, end in pairwise(forest.part_start.tolist()):
         hashed_columns = part_columns[first:end][forest.part_kind[first:end] == PartKind.HASH]
-        of_combination.append(player_of.setdefault(tuple(np.unique(hashed_columns).tolist()), len(player_of)))
+        of_combination.append(players.setdefault(tuple(np.unique(hashed_columns).tolist()), len(players)))
     of_split = np.searchsorted(forest.used_features, forest.feature)
     is_combination = forest.kind == SplitKind.COMBINATION
     combination = forest.threshold[is_combination].astype(np.int64) // ANSWER_BITS
     of_split[is_combination] = np.take(of_combination, combination)
-    shares = [
-        (1 / len(columns), player, column) for columns, player in player_of.items() for column in columns
-    ]
-    return Players(len(player_of), of_split, np.array(shares, SHARE))
+    shares = [(1 / len(columns), player, column) for columns, player in players.items() for column in columns]
+    return Players(len(players), of_split, np.array(shares, SHARE))
