@@ -45,7 +45,7 @@ WINDOWS_TESTS = (
     "tests/cli/test_doctor.py",
 )
 SLOW_UNDER_WINE = (
-    "ctrl_c or sixteen or the_cap_holds or are_judged or each_model_and_target or send_their_kernels "
+    "ctrl_c or the_cap_holds or are_judged or each_model_and_target or send_their_kernels "
     "or any_other_key or is_retargeted or a_pipe_as and compress or x86-64- and not corpus"
 )
 # The oldest trainers' own objects. XGBoost's have no labels, which the core tests need.
