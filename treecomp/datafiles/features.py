@@ -80,7 +80,9 @@ class FeatureReader:
                 labels[name] = FileLabels(
                     reader.read(array, numbers, where, null_may_be_text=is_doubtful), where
                 )
-                if cells.has_lost_type(column) and not pa.types.is_dictionary(array.type):
+                if cells.has_lost_type(column) and reader.owner_is_doubtful:
+                    arrays[column] = array.cast(pa.string())  # So that the models doubt it too.
+                elif cells.has_lost_type(column) and not pa.types.is_dictionary(array.type):
                     arrays[column] = array.dictionary_encode()  # Its labels show that it was a category.
             elif pa.types.is_dictionary(array.type) and not self._keeps_order(array.dictionary, name):
                 raise InputError(

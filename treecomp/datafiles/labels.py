@@ -46,6 +46,7 @@ class LabelReader:
         has_default = encodings[0].unseen is None and not some_refuse_unseen
         self._warns_of_unseen = has_default and bool(self._all_labels.labels)
         self._cells: dict[Any, Any] = {}  # By what the file holds.
+        self.owner_is_doubtful = any(encoding.owner_is_doubtful for encoding in encodings)
         self.has_words = not all(looks_numeric(str(label)) for label in self._all_labels.labels)
 
     def holds_codes(self, cells: pa.Array) -> bool:

@@ -13,6 +13,7 @@ from numpy.testing import assert_array_equal
 
 import treecomp
 from tests.inputs.labels.test_label_grid import from_file
+from tests.support import predict_command
 from tests.support.gathering import gather, plain_schema, schema_of, train, trainer_scores
 from treecomp import InputError
 from treecomp.artifact import container
@@ -217,3 +218,12 @@ def test_missing_zero_goes_by_the_training_code_whatever_the_frames_order():
     reordered = frame.assign(c=frame.c.cat.reorder_categories(list("cab")))
     assert schema_of(wrapper).missing_value == 0
     assert_array_equal(treecomp.compile(wrapper).predict(reordered), wrapper.predict(frame))
+
+
+def test_a_routed_file_never_gives_labels_to_the_wrong_column(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    booster, frame = misleading_model([10, 20, 30, 40, 50], 4, range(5), ("size", "shop"))
+    frame.assign(key="a").to_csv("rows.csv", index=False)
+    treecomp.compile_many({"a": booster}).save("all.tcm")
+    with pytest.raises(InputError, match=r"line \d+, .* does not say"):
+        predict_command.run("all.tcm", "rows.csv", "--route", "key")
