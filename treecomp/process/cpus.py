@@ -23,11 +23,16 @@ class Throttling(NamedTuple):
 def thread_count(n_jobs: int | None) -> int:
     """Return the threads to use. -1 is all that the limits allow, as is None without TREECOMP_NUM_THREADS."""
     count = _setting() if n_jobs is None else n_jobs
-    whole = type(count) is int or (isinstance(count, numbers.Integral) and not isinstance(count, bool))
-    if not whole or (count < 1 and count != -1):
-        raise InputError(f"n_jobs must be a positive whole number, -1 for all CPUs, or None, not {n_jobs!r}.")
+    check_thread_count(count)
     # Rounded down: a thread beyond the quota gets the whole process throttled.
     return max(1, int(min(cpu_limits().values()))) if count == -1 else int(count)
+
+
+def check_thread_count(n_jobs: int) -> None:
+    """Raise an InputError unless it is a count of threads, or -1."""
+    whole = type(n_jobs) is int or (isinstance(n_jobs, numbers.Integral) and not isinstance(n_jobs, bool))
+    if not whole or (n_jobs < 1 and n_jobs != -1):
+        raise InputError(f"n_jobs must be a positive whole number, -1 for all CPUs, or None, not {n_jobs!r}.")
 
 
 def cpu_limits() -> dict[str, float]:

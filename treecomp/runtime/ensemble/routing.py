@@ -17,6 +17,7 @@ from treecomp.inputs.kinds.sparse import SparseRows
 from treecomp.inputs.labels.rule import LabelError
 from treecomp.inputs.rows import check_options
 from treecomp.process.bounded_cache import BoundedCache
+from treecomp.process.cpus import check_thread_count
 from treecomp.process.float_mode import in_default_float_mode
 from treecomp.runtime.ensemble.keys import UNKNOWN, MemberKeys, take_keys_from_dicts
 from treecomp.runtime.ensemble.routed_layout import RoutedLayout
@@ -25,8 +26,8 @@ from treecomp.runtime.results import without_single_axis
 from treecomp.runtime.scorer import Scorer
 
 _MOST_LAYOUTS = 128
-# A list of dicts is scored row by row if it is this short, or has at most so many rows for each member.
-_FEW_ROWS = 64
+# A list of dicts is scored row by row up to this length, plus so many rows for each member that has some.
+_FEW_ROWS = 32
 _FEW_ROWS_EACH = 3
 _FLOAT64 = np.dtype(np.float64)
 
@@ -41,6 +42,7 @@ class Router:
         self._layouts: BoundedCache[Hashable, RoutedLayout] = BoundedCache(_MOST_LAYOUTS)
         # For final and then for raw scores: the reader and the entry of each member that has scored dicts.
         self._native_calls: tuple[dict[int, tuple[Callable[..., Any], ...]], ...] = {}, {}
+        self._most_few_rows = _FEW_ROWS + _FEW_ROWS_EACH * len(self._names)
         self._all_give_float64 = True  # Of those members.
         # Opening a dict goes through the models' names, so each list of those is given once.
         by_names = {(each.feature_names, each.feature_count, each.library): each for each in members.schemas}
@@ -61,11 +63,8 @@ class Router:
 
         This is the hot path for a request.
         """
-        is_plain = (
-            columns == "name" and unseen is None and (n_jobs is None or (type(n_jobs) is int and n_jobs > 0))
-        )
-        if is_plain and type(X) is list and len(X) > 1 and type(X[0]) is dict:
-            few_scores = self._predict_few_dicts(X, keys, default, raw)
+        if type(X) is list and 1 < len(X) <= self._most_few_rows and columns == "name" and unseen is None:
+            few_scores = self._predict_few_dicts(X, keys, default, raw, n_jobs)
             if few_scores is not None:
                 return few_scores
         if not isinstance(keys, str):
@@ -89,28 +88,32 @@ class Router:
                     return scores if scores.dtype is _FLOAT64 else _widened([scores])
         return without_single_axis(self._predict_rows(X, keys, default, bool(raw), columns, unseen, n_jobs))
 
-    def _predict_few_dicts(self, rows: list[Any], keys: Any, default: Any, raw: bool) -> Array | None:
+    def _predict_few_dicts(
+        self, rows: list[Any], keys: Any, default: Any, raw: bool, n_jobs: int | None
+    ) -> Array | None:
         """Return None for anything unusual, or for a member that `_predict_dicts` has not yet called."""
+        if type(rows[0]) is not dict:
+            return None
+        if n_jobs is not None:
+            check_thread_count(n_jobs)
         calls = self._native_calls[bool(raw)]
         default_index = self._keys.default_number(default)
         try:
             if type(keys) is str:
                 keys = [row[keys] for row in rows]
-            if type(keys) is not list or (
-                len(rows) > _FEW_ROWS and len(rows) > _FEW_ROWS_EACH * len(set(keys))
-            ):
+            elif type(keys) is np.ndarray and keys.dtype.kind in "iU":
+                keys = keys.tolist()
+            if type(keys) not in (list, tuple) or len(rows) > _FEW_ROWS + _FEW_ROWS_EACH * len(set(keys)):
                 return None
             indices: Any = map(self._keys.__getitem__, keys)
             if default_index != UNKNOWN:
                 indices = [default_index if index == UNKNOWN else index for index in indices]
-            scores = [
-                entry(read(row))
-                for row, (read, entry) in zip(rows, map(calls.__getitem__, indices), strict=True)
-            ]
+            row_calls = zip(rows, map(calls.__getitem__, indices), strict=True)
+            scores = [entry(read([row])) for row, (read, entry) in row_calls]
             joined = np.concatenate(scores) if self._all_give_float64 else _widened(scores)
         except (LookupError, TypeError, ValueError, LabelError):
             return None
-        return joined if len(joined) == len(rows) else None
+        return joined
 
     @in_default_float_mode
     def _predict_rows(

@@ -17,7 +17,7 @@ from treecomp.inputs.kinds.sparse import SparseRows
 from treecomp.inputs.rows import check_options
 from treecomp.inputs.selection import Selection
 from treecomp.process.bounded_cache import BoundedCache
-from treecomp.process.cpus import thread_count
+from treecomp.process.cpus import check_thread_count
 from treecomp.process.float_mode import in_default_float_mode
 from treecomp.process.forks import cached_property
 from treecomp.runtime.ensemble.batch import Batch, Summarize
@@ -85,8 +85,8 @@ class EnsembleScorer:
         """Return the entry's result, or a batch that is still to be scored. This is one row's hot path."""
         raw, columns, unseen, n_jobs = options
         check_options(columns, unseen)
-        if n_jobs is not None and not (type(n_jobs) is int and (n_jobs > 0 or n_jobs == -1)):
-            thread_count(n_jobs)  # It refuses a wrong one.
+        if n_jobs is not None:
+            check_thread_count(n_jobs)
         for readers, entry, layout, selection in self._shortcuts.get(options[:3], ()):
             matrix = X if selection is None and type(X) is np.ndarray else readers.read(X)
             if matrix is None:
