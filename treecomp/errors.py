@@ -2,10 +2,9 @@
 
 import sys
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Collection
+from itertools import islice
 from types import FrameType
-
-_MOST_LISTED = 8
 
 
 class TreecompError(Exception):
@@ -82,7 +81,7 @@ def warn(message: str) -> None:
     warnings.warn(message, TreecompWarning, stacklevel=depth)
 
 
-def listed(names: Sequence[object]) -> str:
+def listed(names: Collection[object], spell: Callable[[object], str] = repr, *, most: int = 8) -> str:
     """Return the first few names for a message, and a count of the rest."""
-    shown = ", ".join(map(repr, names[:_MOST_LISTED]))
-    return shown if len(names) <= _MOST_LISTED else f"{shown} and {len(names) - _MOST_LISTED} more"
+    shown = ", ".join(map(spell, islice(names, most)))
+    return shown if len(names) <= most else f"{shown} and {len(names) - most:,} more"

@@ -2,22 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from treecomp.artifact.container import is_artifact
 from treecomp.artifact.stored_model import StoredModel
 from treecomp.building.sources import Name, files_by_name
 from treecomp.ensemble import Ensemble
-from treecomp.errors import InputError
+from treecomp.errors import InputError, listed
 from treecomp.loading import all_targets, collect_members, load, require_marker_like
 from treecomp.model import Model
 from treecomp.portable import members_of
 from treecomp.process.float_mode import in_default_float_mode
 from treecomp.runtime.arguments import MemberNames, merge_namesakes
 from treecomp.targets import Target
-
-_MOST_LISTED_NAMES = 10
 
 
 class Update:
@@ -60,7 +58,7 @@ class Update:
     def report(self) -> list[str]:
         """A line for each kind of change."""
         changes = {"Replaced": self.replaced, "Added": self.added, "Dropped": self.dropped}
-        return [f"{verb} {len(names):,}: {_listed(names)}." for verb, names in changes.items() if names]
+        return [f"{verb} {len(names):,}: {listed(names, str)}." for verb, names in changes.items() if names]
 
     def _take(self, path: Path) -> None:
         is_first = not self.sources
@@ -113,7 +111,7 @@ class Update:
     def _drop(self, text: str) -> None:
         known = MemberNames(list(self.sources))
         if text not in known:
-            raise InputError(f"--drop {text}: no member has that name. They are {_listed(self.sources)}.")
+            raise InputError(f"--drop {text}: no member has that name. They are {listed(self.sources, str)}.")
         name = known.name(text)
         del self.sources[name]
         self.dropped.append(name)
@@ -126,10 +124,3 @@ def _new_name(text: str, all_numbered: bool) -> Name:
     """Among numbered members, 12.txt is the member 12, so that a column of numbers can route to it."""
     is_numeral = text.isdecimal() and str(int(text)) == text
     return int(text) if all_numbered and is_numeral else text
-
-
-def _listed(names: Iterable[Name]) -> str:
-    texts = list(map(str, names))
-    shown = ", ".join(texts[:_MOST_LISTED_NAMES])
-    hidden_count = len(texts) - _MOST_LISTED_NAMES
-    return f"{shown} and {hidden_count:,} more" if hidden_count > 0 else shown

@@ -1,7 +1,7 @@
 """`treecomp inspect`: what a model, a folder of models or an artifact holds."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -15,6 +15,7 @@ from treecomp.building.sources import files_by_name
 from treecomp.cache.sizes import format_size
 from treecomp.calls.description import categories
 from treecomp.cli.opening import outdated_advice
+from treecomp.errors import listed
 from treecomp.forest import Forest
 from treecomp.importers import import_forest, read_source
 from treecomp.portable import members_of
@@ -90,13 +91,14 @@ def _describe_forest(forest: Forest) -> Facts:
 def _describe_target(target: Target, all_code: list[TargetCode]) -> Facts:
     target_code = [code for code in all_code if code.target == target]
     distinct_objects = {file.content for code in target_code for file in code.objects.values()}
+    tree_code_bytes = sum(len(code.plan.tree_code()) for code in target_code)
     return {
         "name": target.name,
         "fingerprint": target.fingerprint,
         **target.to_json(),
         "runs_here": target.runs_on(Target.host()),
         "needs": shortfall(target, Target.host()),
-        "code_bytes": sum(map(len, distinct_objects)) + sum(len(code.plan.tree_code()) for code in target_code),
+        "code_bytes": sum(map(len, distinct_objects)) + tree_code_bytes,
         "table_bytes": sum(code.plan.tables.size for code in target_code),
         "shapes": [config.to_json() for config in dict.fromkeys(code.plan.config for code in target_code)],
     }
@@ -115,12 +117,15 @@ def _lines(report: Facts) -> Iterator[tuple[str, str]]:
         return f"{sum(model[key] for model in models):,}"
 
     if "members" in report:
-        yield "members", f"{len(models):,}: {_listed([model['name'] for model in models])}"
+        yield (
+            "members",
+            f"{len(models):,}: {listed([model['name'] for model in models], str, most=_MOST_LISTED)}",
+        )
     for key in ("library", "objective", "link", "precision"):
-        yield key, _listed(sorted({model[key] or "custom" for model in models}))
+        yield key, listed(sorted({model[key] or "custom" for model in models}), str)
     yield "outputs", value_range("outputs")
     for classes in dict.fromkeys(model["classes"] for model in models if model["classes"]):
-        yield "classes", _listed(classes)
+        yield "classes", listed(classes, str, most=_MOST_LISTED)
     yield "iterations", value_range("iterations")
     tree_sizes = f"at most {value_range('most_leaves')} leaves and depth {value_range('most_depth')}"
     if any(model["linear_leaves"] for model in models):
@@ -129,7 +134,7 @@ def _lines(report: Facts) -> Iterator[tuple[str, str]]:
     yield "splits", f"{total('splits')}, of which {total('categorical_splits')} categorical"
     yield "features", f"{value_range('features')}, of which {value_range('used_features')} used"
     names = list(dict.fromkeys(name for model in models for name in model["feature_names"] or ()))
-    yield "names", _listed(names) or "none: columns go by position"
+    yield "names", listed(names, str, most=_MOST_LISTED) or "none: columns go by position"
     for target in report.get("targets", []):
         yield "target", f"{target['name']}: {'; '.join(_target_clauses(target))}"
 
@@ -143,8 +148,3 @@ def _target_clauses(target: Facts) -> Iterator[str]:
         yield "compiled again when needed"
     if any(config["task"] == "explain" for config in configs):
         yield "explains"
-
-
-def _listed(names: Sequence[object]) -> str:
-    shown = ", ".join(map(str, names[:_MOST_LISTED]))
-    return f"{shown}, ..." if len(names) > _MOST_LISTED else shown

@@ -15,7 +15,7 @@ from treecomp.datafiles.csv.layout import CsvLayout
 from treecomp.datafiles.csv.records import Records
 from treecomp.datafiles.numbers import is_value
 from treecomp.datafiles.options import ReadOptions, warn
-from treecomp.errors import InputError
+from treecomp.errors import InputError, listed
 
 Mask = NDArray[np.bool_]
 LineNumbers = NDArray[np.int64]
@@ -109,10 +109,7 @@ class RowFilter:
         return f"(?:{empty}|{comment}|{total}|{header})"
 
     def _report(self, lines: LineNumbers, message: str) -> None:
-        listing = ", ".join(map(str, lines[:_MOST_LISTED_LINES]))
-        if len(lines) > _MOST_LISTED_LINES:
-            listing += f" and {len(lines) - _MOST_LISTED_LINES:,} more"
-        if listing:
+        if listing := listed(lines, str, most=_MOST_LISTED_LINES):
             warn(f"{self._name}, {'line' if len(lines) == 1 else 'lines'} {listing}: {message}")
 
     def _is_underline(self, text: str) -> bool:

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
 from typing import Literal, NamedTuple, TypeVar
 
 from treecomp.compiler import Task
-from treecomp.errors import InputError
+from treecomp.errors import InputError, listed
 from treecomp.portable import CompiledBase, members_of
 from treecomp.ray.cluster.nodes import Survey
 from treecomp.targets import Target
@@ -42,18 +41,18 @@ def choose_strategy(strategy: Strategy, model: CompiledBase, survey: Survey) -> 
 
     members = members_of(model)
     if len(node_targets) == len(common_targets):
-        reason = f"The lowest common target ({_listed(common_targets)}) is every node's own."
+        reason = f"The lowest common target ({listed(common_targets, str)}) is every node's own."
         return ChosenStrategy("common", reason, common_targets)
     if set(node_targets) <= set(members.targets):
-        reason = f"The model has code for every node's own target ({_listed(node_targets)})."
+        reason = f"The model has code for every node's own target ({listed(node_targets, str)})."
         return ChosenStrategy("prebuilt", reason, node_targets)
     if not members.jit:
         reason = "The model was loaded with jit=False, so no node may compile it."
         return ChosenStrategy("common", reason, common_targets)
     held_back = [target for target in node_targets if target not in common_targets]
     reason = (
-        f"The lowest common target ({_listed(common_targets)}) "
-        f"would hold back nodes with {_listed(held_back)}."
+        f"The lowest common target ({listed(common_targets, str)}) "
+        f"would hold back nodes with {listed(held_back, str)}."
     )
     return ChosenStrategy("local", reason, ())
 
@@ -65,7 +64,3 @@ def model_to_ship(model: Compiled, targets: tuple[Target, ...], task: Task = "sc
         # A member with no SHAP values goes without that code: a call may give it the weight 0.
         return type(model)(members.made_alike(targets, ("scores", task), None))
     return type(model)(members.retargeted(targets, (task,)))
-
-
-def _listed(targets: Iterable[Target]) -> str:
-    return ", ".join(map(str, targets))
