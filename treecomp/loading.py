@@ -49,26 +49,22 @@ def load(
     return Model(members) if members.names is None else Ensemble(members)
 
 
-def open_path(path: Path, targets: Targets | None, missing: float | None = None) -> Model | Ensemble:
-    """A model file is a model, a folder is an ensemble, and an artifact is either."""
+def open_path(path: Path, targets: Targets | None = None, missing: float | None = None) -> Model | Ensemble:
+    """Return the model of a model file, the ensemble of a folder, or what an artifact holds.
+
+    With no targets, an artifact keeps the code that it has, and anything else is compiled for this machine.
+    """
     if path.is_dir():
         return compile_many(path, target=targets, missing=missing)
-    if container.is_artifact(path):
-        return open_artifact(path, targets, missing)
-    return compile(path, target=targets or "native", missing=missing)
-
-
-def open_artifact(path: Path, targets: Targets | None, missing: float | None) -> Model | Ensemble:
-    """With no targets an artifact keeps its own, unless all its code is for another release."""
+    if not container.is_artifact(path):
+        return compile(path, target=targets or "native", missing=missing)
     loaded = load(path)
-    if missing is not None:
-        marker = missing_marker(missing)
-        if not all(same_marker(marker, schema.missing_value) for schema in members_of(loaded).schemas):
-            raise InputError(
-                f"{path} is an artifact, and was not built with --missing {missing:g}. "
-                "Give the trainer's own file, or leave the option out."
-            )
-    return loaded.for_target(targets or members_of(loaded).targets or "native")
+    if missing is not None and not all(_has_marker(each, missing) for each in members_of(loaded).stored):
+        raise InputError(
+            f"{path} is an artifact, and was not built with --missing {missing:g}. "
+            "Give the trainer's own file, or leave the option out."
+        )
+    return loaded.for_target(targets) if targets else loaded
 
 
 def _read(artifact: Artifact) -> tuple[container.Container, str]:
@@ -125,7 +121,7 @@ def collect_members(
 
     if missing is not None:
         _require_marker(kept, missing)
-    new = _compile(uncompiled, targets, opened_cache, n_jobs, missing, member_count=len(named))
+    new = compile_named(uncompiled, targets, opened_cache, n_jobs, missing, member_count=len(named))
     if missing is None:
         _refuse_forgotten_marker(kept, new)
 
@@ -177,7 +173,7 @@ def _only_selector(name: Name, members: Members) -> CodeSelector:
     return members.selectors[0]
 
 
-def _compile(
+def compile_named(
     sources: Mapping[Name, Any],
     targets: tuple[Target, ...],
     cache: Cache,
@@ -185,7 +181,7 @@ def _compile(
     missing: float | None,
     member_count: int,
 ) -> dict[Name, StoredModel]:
-    """One error names every bad source."""
+    """Compile the sources side by side. One error names every bad one, out of `member_count` models."""
     outcomes = compile_sources(list(sources.values()), targets, cache, n_jobs, missing)
     by_name = dict(zip(sources, outcomes, strict=True))
     for name, source in sources.items():
@@ -199,11 +195,14 @@ def _compile(
     return {name: each for name, each in by_name.items() if isinstance(each, StoredModel)}
 
 
+def _has_marker(model: StoredModel, missing: float) -> bool:
+    return same_marker(missing_marker(missing), model.schema.missing_value)
+
+
 def _require_marker(kept: Mapping[Name, StoredModel], missing: float) -> None:
-    """The option applies to every member, and one that is compiled cannot change."""
-    marker = missing_marker(missing)
+    """Refuse a compiled member with another marker: the option applies to all, and that one cannot change."""
     for name, model in kept.items():
-        if not same_marker(marker, model.schema.missing_value):
+        if not _has_marker(model, missing):
             raise InputError(
                 f"Member {name!r} is already compiled, and not with missing={missing:g}. "
                 "Leave the option out, and compile the models that need it by themselves first."

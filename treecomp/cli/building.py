@@ -8,14 +8,14 @@ from pathlib import Path
 
 from treecomp.artifact.container import is_artifact
 from treecomp.artifact.stored_model import StoredModel
-from treecomp.building.sources import Name, files_by_name
-from treecomp.building.workers import compile_sources
+from treecomp.building.sources import files_by_name
 from treecomp.cache.disk import Cache
-from treecomp.errors import ClusterError, ModelError, TreecompError
-from treecomp.loading import open_artifact
+from treecomp.errors import ClusterError
+from treecomp.exporting.module import named_models
+from treecomp.loading import compile_named, open_path
 from treecomp.portable import members_of
 from treecomp.runtime.members import Members
-from treecomp.targets import Target, parse_targets
+from treecomp.targets import Target, Targets, parse_targets
 
 _NODE_ID_DIGITS = 8
 
@@ -49,54 +49,24 @@ def input_files(paths: Sequence[Path]) -> list[Path]:
     return list(files_by_name(paths).values())
 
 
+def open_up_to_date(path: Path, targets: Targets | None, missing: float | None) -> Members:
+    """Open a path as `open_path` does, and compile again any code from an earlier release."""
+    members = members_of(open_path(path, targets, missing))
+    return members.retargeted(members.targets or [Target.host()])
+
+
 def compile_each(
-    paths: Sequence[Path],
-    targets: tuple[Target, ...] | None,
-    *,
-    missing: float | None = None,
-    all_tasks: bool = False,
+    paths: Sequence[Path], targets: tuple[Target, ...] | None, missing: float | None
 ) -> list[tuple[str, StoredModel]]:
-    """Return each model with its name. Unlike an ensemble's members, they may differ in output width.
-
-    `all_tasks` adds the code for leaf numbers and SHAP values.
-    """
+    """Return each model with its name. Unlike an ensemble's members, they may differ in output width."""
     files = files_by_name(paths)
-    cache = Cache.open(True)
-    sources = {name: path for name, path in files.items() if not is_artifact(path)}
-    models = _compile_sources(sources, targets, missing, cache, file_count=len(files))
+    # A lone file is simply opened, so that its error is not worded as one among several.
+    sources = {name: path for name, path in files.items() if len(files) > 1 and not is_artifact(path)}
+    compiled = compile_named(
+        sources, targets or (Target.host(),), Cache.open(True), None, missing, len(files)
+    )
+    models = [(str(name), model) for name, model in compiled.items()]
     for name, path in files.items():
-        if name not in sources:
-            models += _models_in_artifact(str(name), path, targets, missing)
-    if all_tasks:
-        return [(name, Members.of([model], cache).with_all_tasks().stored[0]) for name, model in models]
+        if name not in compiled:
+            models += named_models(str(name), open_up_to_date(path, targets, missing))
     return models
-
-
-def _compile_sources(
-    sources: dict[Name, Path],
-    targets: tuple[Target, ...] | None,
-    missing: float | None,
-    cache: Cache,
-    file_count: int,
-) -> list[tuple[str, StoredModel]]:
-    """One error names every bad file. `file_count` includes the artifacts that were given with them."""
-    outcomes = compile_sources(list(sources.values()), targets or (Target.host(),), cache, None, missing)
-    errors = [outcome for outcome in outcomes if isinstance(outcome, TreecompError)]
-    if errors:
-        if file_count == 1:
-            raise errors[0]
-        error_lines = "".join(f"\n  {error}" for error in errors)
-        raise ModelError(f"{len(errors):,} of {file_count:,} models cannot be compiled:{error_lines}")
-    return [
-        (str(name), model)
-        for name, model in zip(sources, outcomes, strict=True)
-        if isinstance(model, StoredModel)
-    ]
-
-
-def _models_in_artifact(
-    name: str, path: Path, targets: tuple[Target, ...] | None, missing: float | None
-) -> list[tuple[str, StoredModel]]:
-    members = members_of(open_artifact(path, targets, missing))
-    names = [name] if members.names is None else [f"{name}_{member}" for member in members.names]
-    return list(zip(names, members.stored, strict=True))

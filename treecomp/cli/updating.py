@@ -15,6 +15,7 @@ from treecomp.model import Model
 from treecomp.portable import members_of
 from treecomp.process.float_mode import in_default_float_mode
 from treecomp.runtime.arguments import MemberNames, merge_namesakes
+from treecomp.runtime.members import Members
 from treecomp.targets import Target
 
 
@@ -44,7 +45,7 @@ class Update:
             raise InputError("--drop leaves no members. An ensemble needs at least one.")
 
     @in_default_float_mode
-    def build(self, targets: tuple[Target, ...] | None, missing: float | None) -> Ensemble:
+    def build(self, targets: tuple[Target, ...] | None, missing: float | None) -> Members:
         models = [model for _, model in self.loaded]
         tasks = {task for model in models for task in model.tasks()}
         members = collect_members(self.sources, targets or all_targets(models), True, None, missing, tasks)
@@ -53,7 +54,7 @@ class Update:
             for name, earlier in dict(self.loaded).items():
                 if isinstance(self.sources.get(name), Path):
                     require_marker_like(earlier.schema, schemas[name], name)
-        return Ensemble(members)
+        return members
 
     def report(self) -> list[str]:
         """A line for each kind of change."""

@@ -12,7 +12,7 @@ from treecomp.artifact.stored_model import StoredModel
 from treecomp.building.sources import files_by_name
 from treecomp.ensemble import Ensemble
 from treecomp.errors import InputError
-from treecomp.exporting.module import Module, c_name, modules_of
+from treecomp.exporting.module import Module, c_name, modules_of, named_models
 from treecomp.loading import open_path
 from treecomp.model import Model
 from treecomp.portable import members_of
@@ -61,8 +61,7 @@ def export(
         from treecomp.exporting.library.writing import write_libraries  # It loads the IR builder.
 
         return write_libraries(members, Path(out), name, category_columns, inputs)
-    names = [name] if members.names is None else [f"{name}_{member}" for member in members.names]
-    written = write_modules(list(zip(names, members.stored, strict=True)), Path(out), inputs)
+    written = write_modules(named_models(name, members), Path(out), inputs)
     return [file for _, files in written for file in files]
 
 

@@ -16,6 +16,7 @@ from treecomp.compiler.plan import pack_tree_code
 from treecomp.errors import InputError, UnsupportedModelError
 from treecomp.forest import Schema
 from treecomp.process.float_mode import in_default_float_mode
+from treecomp.runtime.members import Members
 from treecomp.targets import ObjectFormat, Target
 
 _PLACEHOLDER = "the tree code"
@@ -58,6 +59,12 @@ class Module:
             f'\t.ascii\t"{_PLACEHOLDER}"'
         )
         return before + list_tree_code(self.model.forest, plan.config) + after
+
+
+def named_models(name: str, members: Members) -> list[tuple[str, StoredModel]]:
+    """Return a single model under `name`, or each member of an ensemble under `name`_MEMBER."""
+    names = [name] if members.names is None else [f"{name}_{member}" for member in members.names]
+    return list(zip(names, members.stored, strict=True))
 
 
 def modules_of(models: Iterable[tuple[str, StoredModel]]) -> list[Module]:

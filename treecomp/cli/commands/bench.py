@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from treecomp.cli.benching.ensemble import bench_ensemble
 from treecomp.cli.benching.model import bench_model
-from treecomp.cli.opening import open_model
+from treecomp.cli.options import ModelPath
 from treecomp.errors import IncompatibleTargetError
+from treecomp.loading import open_path
 from treecomp.model import Model
 from treecomp.process.cpus import thread_count
 from treecomp.targets import Target, shortfall
@@ -19,7 +19,7 @@ _USUAL_TARGETS = ("native", "haswell", "x86-64", "aarch64")
 
 
 def command(
-    model: Annotated[Path, typer.Argument(help="A model file, a folder of them, or a .tcm artifact.")],
+    model: ModelPath,
     data: Annotated[
         str | None,
         typer.Argument(help="A data file, folder or quoted glob. Default: rows drawn across the thresholds."),
@@ -36,7 +36,7 @@ def command(
     """Time a model or an ensemble beside its trainer, per target and thread count. Exit 1 if they differ."""
     targets = _targets(march)
     thread_counts = sorted({*map(thread_count, n_jobs)} if n_jobs else {1, thread_count(None)})
-    opened = open_model(model, targets[0])
+    opened = open_path(model, targets[0])
     if isinstance(opened, Model):
         bench_model(opened, model, data, targets, thread_counts, rows)
     else:  # Each further target would compile every member again.

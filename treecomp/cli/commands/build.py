@@ -13,14 +13,13 @@ import typer
 from treecomp.artifact import outputs
 from treecomp.artifact.container import is_artifact
 from treecomp.artifact.stored_model import StoredModel
+from treecomp.cache.disk import Cache
 from treecomp.cli import building
+from treecomp.cli.options import Missing
 from treecomp.cli.updating import Update
-from treecomp.ensemble import Ensemble
 from treecomp.errors import InputError
 from treecomp.exporting.module import Module, modules_of
-from treecomp.loading import open_artifact
-from treecomp.model import Model, compile
-from treecomp.portable import members_of
+from treecomp.runtime.members import Members
 from treecomp.targets import Target
 
 
@@ -71,10 +70,7 @@ def command(
     explain: Annotated[
         bool, typer.Option("--explain", help="Also build the code for SHAP values and leaf numbers.")
     ] = False,
-    missing: Annotated[
-        float | None,
-        typer.Option(metavar="NUMBER", help="For XGBoost: a number that marks a missing value, besides NaN."),
-    ] = None,
+    missing: Missing = None,
 ) -> None:
     """Compile models into the cache, or with -o into one artifact that loads on any machine."""
     if emit and explain:
@@ -82,22 +78,19 @@ def command(
     if drop and (emit or not out):
         raise InputError("--drop leaves members out of an artifact. Give -o, and no --emit.")
     targets = building.parse_march(march)
-    if emit:
-        _write_modules(models, targets, missing, emit, out)
-    elif out:
+    if out and not emit:
         _write_artifact(models, targets, missing, explain, drop or [], out)
-    else:
-        _fill_cache(models, targets, missing, explain)
-
-
-def _fill_cache(
-    paths: Sequence[Path], targets: tuple[Target, ...] | None, missing: float | None, explain: bool
-) -> None:
-    names, models = zip(
-        *building.compile_each(paths, targets, missing=missing, all_tasks=explain), strict=True
-    )
-    subject = names[0] if len(names) == 1 else f"{len(names):,} models"
-    print(f"{subject}: {_summary(models)}.")
+        return
+    named = building.compile_each(models, targets, missing)
+    if emit:
+        _write_modules(modules_of(named), emit, out, building.input_files(models))
+        return
+    stored = [model for _, model in named]
+    if explain:
+        # One by one, since artifacts may differ in their targets.
+        stored = [Members.of([model], Cache.open(True)).with_all_tasks().stored[0] for model in stored]
+    subject = named[0][0] if len(named) == 1 else f"{len(named):,} models"
+    print(f"{subject}: {_summary(stored)}.")
 
 
 def _write_artifact(
@@ -112,19 +105,16 @@ def _write_artifact(
     # An ensemble is read whole, and then replaced atomically, so it can be updated in place.
     outputs.protect_inputs(update.model_files, [out])
     _check_artifact_path(out)
-    compiled: Model | Ensemble
     if len(paths) > 1 or paths[0].is_dir() or update.has_ensemble:
-        compiled = update.build(targets, missing)
-    elif update.loaded:
-        compiled = open_artifact(paths[0], targets, missing)
+        members = update.build(targets, missing)
     else:
-        compiled = compile(paths[0], target=targets or "native", missing=missing)
+        members = building.open_up_to_date(paths[0], targets, missing)
     if explain:
-        compiled = type(compiled)(members_of(compiled).with_all_tasks())
-    compiled.save(out)
-    description = _summary(members_of(compiled).stored)
-    if isinstance(compiled, Ensemble):
-        description = f"an ensemble of {len(compiled):,}, {description}"
+        members = members.with_all_tasks()
+    members.save(out)
+    description = _summary(members.stored)
+    if members.names is not None:
+        description = f"an ensemble of {len(members.names):,}, {description}"
     _report_written(out, description, update.report())
 
 
@@ -155,14 +145,7 @@ def _summary(models: Sequence[StoredModel]) -> str:
     return f"{outcome} for {', '.join(target_names)}"
 
 
-def _write_modules(
-    paths: Sequence[Path],
-    targets: tuple[Target, ...] | None,
-    missing: float | None,
-    emit: Emit,
-    out: Path | None,
-) -> None:
-    modules = modules_of(building.compile_each(paths, targets, missing=missing))
+def _write_modules(modules: Sequence[Module], emit: Emit, out: Path | None, inputs: Sequence[Path]) -> None:
     suffix = _SUFFIXES[emit]
     if out is None or _names_a_folder(out):
         folder = out or Path()
@@ -175,7 +158,7 @@ def _write_modules(
         return
     else:
         files = [out]
-    outputs.protect_inputs(building.input_files(paths), files)
+    outputs.protect_inputs(inputs, files)
     for file in files:
         _check_module_path(file, suffix)
     for module, file in zip(modules, files, strict=True):

@@ -1,19 +1,20 @@
 """`treecomp cache`: look after the disk cache."""
 
 import json
+import shutil
 import sys
 from datetime import datetime
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
 from treecomp.cache import folder as files
 from treecomp.cache.disk import Cache
 from treecomp.cache.sizes import format_size, parse_size
+from treecomp.cli.options import AsJson
+from treecomp.cli.printing import Facts, table
 from treecomp.errors import ArtifactError, FileError, MissingFileError
-
-_UNLIMITED_WIDTH = 1_000_000  # Characters. Rich has no setting for no limit.
 
 command = typer.Typer(help="Show, check or empty the cache of compiled code.", no_args_is_help=True)
 
@@ -25,7 +26,7 @@ def show_folder() -> None:
 
 
 @command.command("list")
-def list_entries(as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False) -> None:
+def list_entries(as_json: AsJson = False) -> None:
     """List the entries, the most recently used first."""
     entries = files.entries(_folder())
     rows = [row for entry in entries if (row := _describe(entry))]
@@ -33,7 +34,9 @@ def list_entries(as_json: Annotated[bool, typer.Option("--json", help="Print JSO
         print(json.dumps(rows, indent=2))
         return
     if rows:
-        _print_table(rows)
+        # In a pipe, each entry stays on one line.
+        width = shutil.get_terminal_size().columns if sys.stdout.isatty() else None
+        print(table(("kind", "name", "target", "size", "last used"), map(_cells, rows), width))
     print(f"{_amount(entries)} in {_folder()}")
 
 
@@ -67,27 +70,9 @@ def clear() -> None:
     _shrink(0, already_removed=[])
 
 
-def _print_table(rows: list[dict[str, Any]]) -> None:
-    from rich.console import Console
-    from rich.table import Table
-    from rich.text import Text
-
-    table = Table(box=None, pad_edge=False)
-    for heading in ("kind", "name", "target", "size", "last used"):
-        table.add_column(heading, overflow="fold")
-    for row in rows:
-        last_used = datetime.fromisoformat(row["last_used"])
-        cells = (
-            row["kind"],
-            row["name"],
-            row["target"],
-            format_size(row["bytes"]),
-            f"{last_used:%Y-%m-%d %H:%M}",
-        )
-        # Rich would read a plain string, such as the name "[old].txt", as markup.
-        table.add_row(*(Text(str(cell or "-")) for cell in cells))
-    # In a pipe, each entry stays on one line.
-    Console(width=None if sys.stdout.isatty() else _UNLIMITED_WIDTH).print(table)
+def _cells(row: Facts) -> tuple[str | None, ...]:
+    last_used = datetime.fromisoformat(row["last_used"])
+    return row["kind"], row["name"], row["target"], format_size(row["bytes"]), f"{last_used:%Y-%m-%d %H:%M}"
 
 
 def _shrink(size: int, already_removed: list[files.CacheFile]) -> None:
@@ -107,7 +92,7 @@ def _folder() -> Path:
     return folder
 
 
-def _describe(entry: files.CacheFile) -> dict[str, Any] | None:
+def _describe(entry: files.CacheFile) -> Facts | None:
     """Return the entry's row of the list, or None if it has been removed meanwhile."""
     try:
         about = files.read_entry(entry.path).header.get("about", {})

@@ -2,31 +2,31 @@
 
 from __future__ import annotations
 
-import io
 import json
 import logging
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from treecomp.cli.options import AsJson
+from treecomp.cli.printing import Facts, table
+from treecomp.ensemble import Ensemble
 from treecomp.errors import InputError
+from treecomp.loading import open_path
+from treecomp.model import Model
 from treecomp.targets import Target
 
 if TYPE_CHECKING:
-    from treecomp.ensemble import Ensemble
-    from treecomp.model import Model
     from treecomp.ray.cluster.nodes import Survey
     from treecomp.ray.planning.placement import Prices
 
-Json = dict[str, Any]  # What --json prints, or a part of it. The text is made from this too.
 
 _DEFAULT_ROWS = 1_000_000
-_UNLIMITED_WIDTH = 1_000_000
 _LOCAL_LINK = "within the driver's node"
 
 
@@ -51,7 +51,7 @@ def command(
         list[str] | None, typer.Option(metavar="KEY=VALUE", help="Only nodes with this label. Repeatable.")
     ] = None,
     timeout: Annotated[float, typer.Option(help="Seconds to wait for a node's answer.")] = 60,
-    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+    as_json: AsJson = False,
 ) -> None:
     """Show the nodes of the Ray cluster at RAY_ADDRESS, of the one running here, or of a new local one."""
     if plan is None and (rows or price or nodes):
@@ -60,11 +60,10 @@ def command(
     price_texts = _parse_pairs(price, "--price", "GROUP=PER_HOUR")
     prices_by_name = {name: _parse_price(text) for name, text in price_texts.items()}
 
-    from treecomp.cli.opening import open_model
     from treecomp.ray.cluster.connection import connect
     from treecomp.ray.cluster.nodes import survey as take_survey
 
-    model = None if plan is None else open_model(plan)
+    model = None if plan is None else open_path(plan)
     connect(log_to_driver=False, logging_level=logging.ERROR)  # Workers' logs would mix with the output.
     survey = take_survey(labels=labels, timeout=timeout)
     report = _survey_json(survey)
@@ -114,7 +113,7 @@ def _prices_by_target(prices_by_name: dict[str, float], survey: Survey) -> Price
     return {priced_by_name[name]: price for name, price in prices_by_name.items()}
 
 
-def _survey_json(survey: Survey) -> Json:
+def _survey_json(survey: Survey) -> Facts:
     return {
         "nodes": [
             asdict(node) | {"target": node.target.name if node.target else None} for node in survey.nodes
@@ -139,7 +138,7 @@ def _plan_json(
     prices: Prices,
     imagined_nodes: int | None,
     timeout: float,
-) -> Json:
+) -> Facts:
     from treecomp.ray.planning.placement import estimate
     from treecomp.ray.planning.rates import measure
 
@@ -160,15 +159,15 @@ def _plan_json(
     }
 
 
-def _survey_text(report: Json) -> Iterator[str]:
+def _survey_text(report: Facts) -> Iterator[str]:
     fields = ("address", "cpu", "system", "target", "cores", "version")
-    yield _table(
+    yield table(
         ("node", "address", "cpu", "system", "target", "cores", "treecomp", "note"),
         [(node["id"][:8], *(node[field] for field in fields), _note(node)) for node in report["nodes"]],
     )
     if not report["groups"]:
         return
-    yield _table(
+    yield table(
         ("group", "fingerprint", "nodes", "cores"),
         [
             (group["target"], group["fingerprint"], len(group["nodes"]), group["cores"])
@@ -178,7 +177,7 @@ def _survey_text(report: Json) -> Iterator[str]:
     yield f"Lowest common target: {', '.join(report['common'])}"
 
 
-def _note(node: Json) -> str:
+def _note(node: Facts) -> str:
     if node["problem"]:
         return str(node["problem"])
     if node["cores"] == 0:
@@ -186,7 +185,7 @@ def _note(node: Json) -> str:
     return "busy" if node["busy"] else ""
 
 
-def _plan_text(plan: Json) -> Iterator[str]:
+def _plan_text(plan: Facts) -> Iterator[str]:
     yield _rates_table(plan)
     for method, result_bytes in plan["result_bytes"].items():
         estimates = [estimate for estimate in plan["estimates"] if estimate["method"] == method]
@@ -204,7 +203,7 @@ def _plan_text(plan: Json) -> Iterator[str]:
         yield "Only the driver's node can score, so no network was measured."
 
 
-def _rates_table(plan: Json) -> str:
+def _rates_table(plan: Facts) -> str:
     rows = [("scoring on the driver, all threads", f"{plan['driver_rows_per_second']:,.0f} rows/s")]
     for target, rate in plan["core_rows_per_second"].items():
         rows.append((f"scoring on one core of {target}", f"{rate:,.0f} rows/s"))
@@ -214,10 +213,10 @@ def _rates_table(plan: Json) -> str:
         rows.append(
             (f"transfer {name}", f"{megabytes_per_second:,.0f} MB/s, and {milliseconds:.1f} ms a task")
         )
-    return _table(("measured", "rate"), rows)
+    return table(("measured", "rate"), rows)
 
 
-def _estimates_table(estimates: Iterable[Json], row_count: int) -> str:
+def _estimates_table(estimates: Iterable[Facts], row_count: int) -> str:
     rows = []
     for estimate in estimates:
         seconds = estimate["seconds"]
@@ -232,19 +231,4 @@ def _estimates_table(estimates: Iterable[Json], row_count: int) -> str:
                 estimate["limit"],
             )
         )
-    return _table(("placement", "cores", "time", "per million rows", "cost per million", "limited by"), rows)
-
-
-def _table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
-    from rich.console import Console
-    from rich.table import Table
-    from rich.text import Text
-
-    table = Table(*header, box=None, pad_edge=False)
-    for row in rows:
-        # As `Text`, a node's error such as "install ray[data]" is not taken for markup.
-        table.add_row(*(Text("-" if cell is None else str(cell)) for cell in row))
-    # Fitting the table to a terminal, or to 80 columns in a pipe, would cut ids and notes short.
-    output = io.StringIO()
-    Console(file=output, width=_UNLIMITED_WIDTH, force_terminal=False).print(table)
-    return "\n".join(line.rstrip() for line in output.getvalue().splitlines())
+    return table(("placement", "cores", "time", "per million rows", "cost per million", "limited by"), rows)

@@ -5,7 +5,7 @@ import os
 import platform
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import numpy as np
 import typer
@@ -14,7 +14,8 @@ import treecomp
 from treecomp.cache import folder as files
 from treecomp.cache.disk import Cache
 from treecomp.cache.sizes import format_size
-from treecomp.cli.opening import outdated_advice
+from treecomp.cli.options import AsJson
+from treecomp.cli.printing import Facts, outdated_advice
 from treecomp.errors import FileError, TreecompError
 from treecomp.portable import members_of
 from treecomp.process.cpus import cgroup_throttling, cpu_limits, thread_count
@@ -22,14 +23,12 @@ from treecomp.runtime.executable import require_executable_memory
 from treecomp.runtime.linking import linker_in_use
 from treecomp.targets import Target, best_for, detect, shortfall
 
-Facts = dict[str, Any]  # A part of the report, as --json prints it.
-
 
 def command(
     artifacts: Annotated[
         list[Path] | None, typer.Argument(help="Artifacts to check against this CPU.", show_default=False)
     ] = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+    as_json: AsJson = False,
 ) -> None:
     """Show this machine's CPU, target, threads and cache, and whether artifacts run here."""
     host = Target.host()

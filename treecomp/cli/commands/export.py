@@ -7,9 +7,13 @@ from typing import Annotated
 
 import typer
 
+from treecomp.cli import building
+from treecomp.cli.options import Missing, ModelPath
+from treecomp.exporting import api
+
 
 def command(
-    model: Annotated[Path, typer.Argument(help="A model file, a folder of them, or a .tcm artifact.")],
+    model: ModelPath,
     out: Annotated[Path, typer.Option("--out", "-o", metavar="DIR", help="The folder to write to.")],
     march: Annotated[
         list[str] | None,
@@ -21,10 +25,7 @@ def command(
     name: Annotated[
         str | None, typer.Option(help="What the files and C functions start with. Default: the file's stem.")
     ] = None,
-    missing: Annotated[
-        float | None,
-        typer.Option(metavar="NUMBER", help="For XGBoost: a number that marks a missing value, besides NaN."),
-    ] = None,
+    missing: Missing = None,
     shared: Annotated[
         bool, typer.Option("--shared", help="Write one shared library, for all the members and targets.")
     ] = False,
@@ -38,23 +39,18 @@ def command(
     ] = None,
 ) -> None:
     """Write an object file or a shared library, with a C header and an example. They need no Python."""
-    from treecomp.cli import building
-    from treecomp.exporting import api
-    from treecomp.loading import open_path
-    from treecomp.portable import members_of
-
     api.check_options(name, shared, category_column or ())
     targets = building.parse_march(march)
     inputs = building.input_files([model])
     if shared:
-        from treecomp.exporting.library.writing import write_libraries
+        from treecomp.exporting.library.writing import write_libraries  # It loads the IR builder.
 
-        members = members_of(open_path(model, targets, missing))
+        members = building.open_up_to_date(model, targets, missing)
         name = name or api.default_name(model)
         files = write_libraries(members, out, name, category_column or (), inputs)
         print(f"Wrote {', '.join(map(str, files))}, for {', '.join(map(str, members.targets))}.")
         return
-    models = building.compile_each([model], targets, missing=missing)
+    models = building.compile_each([model], targets, missing)
     if name is not None:
         is_single = len(models) == 1
         models = [(name if is_single else f"{name}_{model_name}", stored) for model_name, stored in models]

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import numpy as np
 import typer
@@ -14,20 +14,19 @@ from treecomp.artifact.stored_model import TargetCode
 from treecomp.building.sources import files_by_name
 from treecomp.cache.sizes import format_size
 from treecomp.calls.description import categories
-from treecomp.cli.opening import outdated_advice
+from treecomp.cli.options import ModelPath
+from treecomp.cli.printing import Facts, outdated_advice
 from treecomp.errors import listed
 from treecomp.forest import Forest
 from treecomp.importers import import_forest, read_source
 from treecomp.portable import members_of
 from treecomp.targets import Target, shortfall
 
-Facts = dict[str, Any]  # A part of the report, as --json prints it.
-
 _MOST_LISTED = 12
 
 
 def command(
-    model: Annotated[Path, typer.Argument(help="A model file, a folder of them, or an artifact.")],
+    model: ModelPath,
     as_json: Annotated[
         bool, typer.Option("--json", help="Print JSON, with every name, label and member.")
     ] = False,

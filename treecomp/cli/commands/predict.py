@@ -15,9 +15,11 @@ import typer
 
 from treecomp.artifact.outputs import protect_inputs
 from treecomp.building.sources import files_by_name
+from treecomp.cli.options import ModelPath
 from treecomp.cli.scoring import Combine, Output, Scoring
 from treecomp.ensemble import Ensemble
 from treecomp.errors import InputError, UnsupportedModelError
+from treecomp.loading import open_path
 from treecomp.model import Model
 from treecomp.portable import members_of
 from treecomp.runtime.ensemble.shap import WEIGHT_REMEDY
@@ -56,7 +58,7 @@ _file_option = partial(typer.Option, rich_help_panel="Where a CSV file is ambigu
 
 
 def command(
-    model: Annotated[Path, typer.Argument(help="A model file, a folder of them, or a .tcm artifact.")],
+    model: ModelPath,
     data: Annotated[
         list[str],
         typer.Argument(
@@ -106,7 +108,6 @@ def command(
     empty_rows: Annotated[EmptyRows | None, _file_option(help="What a row with no values is.")] = None,
 ) -> None:
     """Score the rows of data files, in bounded memory."""
-    from treecomp.cli.opening import open_model
     from treecomp.datafiles import ReadOptions
     from treecomp.datafiles.parts import find_parts
     from treecomp.datafiles.reading import read_parts
@@ -130,7 +131,7 @@ def command(
     parts = find_parts(data)
     _check_output(out, model, data, parts)
     keep_pandas_from_arrow()
-    opened = open_model(model)
+    opened = open_path(model)
     scoring.check_model(opened)
     members = members_of(opened)
     routes = None if route is None else RouteReader(members.names or (), default, scoring.unseen)

@@ -11,13 +11,14 @@ import typer
 
 from treecomp.artifact.container import is_artifact
 from treecomp.building.sources import Name, files_by_name
-from treecomp.cli.opening import open_model
+from treecomp.cli.options import ModelPath
 from treecomp.cli.probes import probe_batches
 from treecomp.cli.trainers import Trainer, file_batches, print_assistance
 from treecomp.errors import InputError, ModelError
 from treecomp.forest import Forest
 from treecomp.importers import import_forest, read_source
 from treecomp.importers.missing import with_missing
+from treecomp.loading import open_path
 from treecomp.model import Model
 from treecomp.portable import members_of
 from treecomp.process.libraries import is_sparse
@@ -37,7 +38,7 @@ class _Subject:
 
 
 def command(
-    model: Annotated[Path, typer.Argument(help="A model file, a folder of them, or a .tcm artifact.")],
+    model: ModelPath,
     data: Annotated[
         str | None,
         typer.Argument(
@@ -70,8 +71,8 @@ def _subjects(path: Path, source: Path | None, target: str | None) -> list[_Subj
     source = source or path
     members: dict[Name, Any]
     if path.is_dir():  # One by one, since they need not fit into an ensemble.
-        members = {name: open_model(file, target) for name, file in files_by_name([path]).items()}
-    elif isinstance(opened := open_model(path, target), Model):
+        members = {name: open_path(file, target) for name, file in files_by_name([path]).items()}
+    elif isinstance(opened := open_path(path, target), Model):
         return [_Subject(str(path), opened, source)]
     else:
         members = {name: opened.member(name) for name in opened.names}
