@@ -62,9 +62,8 @@ def compile_each(
     files = files_by_name(paths)
     # A lone file is simply opened, so that its error is not worded as one among several.
     sources = {name: path for name, path in files.items() if len(files) > 1 and not is_artifact(path)}
-    compiled = compile_named(
-        sources, targets or (Target.host(),), Cache.open(True), None, missing, len(files)
-    )
+    cache = Cache.open(True)
+    compiled = compile_named(sources, targets or (Target.host(),), cache, None, missing, len(files))
     models = [(str(name), model) for name, model in compiled.items()]
     for name, path in files.items():
         if name not in compiled:

@@ -70,16 +70,19 @@ def file_batches(data: str, forest: Forest) -> Iterator[tuple[Any, Array]]:
     from treecomp.datafiles import read_batches
 
     for rows in read_batches(data, [forest.schema], forests=[forest]):
-        if not len(rows):
-            continue
-        opened = open_rows(rows)
-        if isinstance(opened, FrameRows):
-            matrix = opened.to_matrix(forest.schema)
-            with np.errstate(over="ignore"):
-                matrix = matrix if matrix.dtype == object else matrix.astype(forest.input_precision)
-            yield rows, matrix
-        else:
-            yield rows, rows
+        if len(rows):
+            array = as_array(rows, forest.schema)
+            if array is not rows and array.dtype != object:
+                with np.errstate(over="ignore"):
+                    array = array.astype(forest.input_precision)
+            yield rows, array
+
+
+def as_array(rows: Any, schema: Schema) -> Array:
+    """Return a table as an array of the model's columns and codes. An array is returned as it is."""
+    opened = open_rows(rows)
+    array: Array = opened.to_matrix(schema) if isinstance(opened, FrameRows) else rows
+    return array
 
 
 def with_text_labels(rows: Array, schema: Schema) -> Array:

@@ -1,1 +1,1 @@
-"""The parts of `treecomp bench`: model.py and ensemble.py check answers, and timing.py runs the race."""
+"""The parts of `treecomp bench`: rows.py finds rows, race.py checks answers, and timing.py times calls."""

@@ -7,8 +7,6 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-SINGLE_ROWS = 200  # Each is different, so that the CPU cannot learn a row's branches.
-
 _ROUNDS = 3
 _TURN_SECONDS = 0.05  # How long one contender runs in a round.
 _LONG_PASS_SECONDS = 1.0  # So long a pass evens out slow spells by itself, and is not repeated.

@@ -6,12 +6,11 @@ from typing import Annotated
 
 import typer
 
-from treecomp.cli.benching.ensemble import bench_ensemble
-from treecomp.cli.benching.model import bench_model
+from treecomp.cli.benching.race import race
 from treecomp.cli.options import ModelPath
+from treecomp.ensemble import Ensemble
 from treecomp.errors import IncompatibleTargetError
 from treecomp.loading import open_path
-from treecomp.model import Model
 from treecomp.process.cpus import thread_count
 from treecomp.targets import Target, shortfall
 
@@ -37,10 +36,10 @@ def command(
     targets = _targets(march)
     thread_counts = sorted({*map(thread_count, n_jobs)} if n_jobs else {1, thread_count(None)})
     opened = open_path(model, targets[0])
-    if isinstance(opened, Model):
-        bench_model(opened, model, data, targets, thread_counts, rows)
-    else:  # Each further target would compile every member again.
-        bench_ensemble(opened, model, data, targets if march else targets[:1], thread_counts, rows)
+    if not march and isinstance(opened, Ensemble):
+        targets = targets[:1]  # Each further target would compile every member again.
+    engines = {f"treecomp {target}": opened.for_target(target) for target in targets}
+    race(model, engines, data, thread_counts, rows)
 
 
 def _targets(names: list[str] | None) -> list[Target]:
