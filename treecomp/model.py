@@ -8,8 +8,8 @@ from typing import Any
 from treecomp.building.jobs import SourceJob
 from treecomp.cache.disk import Cache
 from treecomp.calls import description
-from treecomp.calls.other_results import other_result
-from treecomp.calls.trainer_options import translate
+from treecomp.calls.other_results import in_strict_shape, task_of
+from treecomp.calls.trainer_options import Options, translate
 from treecomp.forest import Array, Classes
 from treecomp.importers import read_source
 from treecomp.inputs import Matching, Unseen
@@ -101,8 +101,7 @@ class Model(CompiledBase):
                 trainer_options, self._members, X, raw_score, start_iteration, num_iteration, columns, n_jobs
             )
             if wants_other_result:
-                return other_result(
-                    self,
+                return self._other_result(
                     X,
                     trainer_options,
                     raw_score=raw_score,
@@ -167,6 +166,21 @@ class Model(CompiledBase):
             "explain", X, start_iteration, num_iteration, columns, unseen, n_jobs, base_margin
         )
         return results.lay_out_shap_values(values, self._selector.kernel("explain").plan, self._schema, X)
+
+    def _other_result(
+        self, X: Any, trainer_options: Options, *, raw_score: bool, base_margin: Any, **options: Any
+    ) -> Array:
+        """Call the method that the trainer's options ask for. `options` are those that every method takes."""
+        task = task_of(trainer_options)
+        if task == "leaves":
+            result = self.predict_leaves(X, **options)
+        elif task == "explain":
+            result = self.explain(X, base_margin=base_margin, **options)
+        else:
+            result = self.predict(X, raw_score=raw_score, base_margin=base_margin, **options)
+        if trainer_options.get("strict_shape"):
+            return in_strict_shape(result, task, self._selector, options)
+        return result
 
     def __repr__(self) -> str:
         schema = self._schema
