@@ -4,7 +4,7 @@ import sys
 from dataclasses import dataclass
 from typing import Literal
 
-from treecomp.inputs import Matching
+from treecomp.inputs import Matching, Unseen
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -20,7 +20,7 @@ class ReadOptions:
     decimal: Literal[".", ","] | None = None
     empty_rows: Literal["skip", "score"] | None = None
     multiline: bool = False
-    unseen: Literal["missing", "error"] | None = None  # None: do as the model's trainer does.
+    unseen: Unseen = None  # None: do as the model's trainer does.
     n_jobs: int | None = None  # As for `predict`.
 
 

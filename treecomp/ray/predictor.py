@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import ray
 
+from treecomp.calls.result_names import batch_column_names
 from treecomp.calls.trainer_options import Options, check_names
 from treecomp.ensemble import Ensemble
 from treecomp.errors import InputError, listed
@@ -26,7 +27,6 @@ from treecomp.ray.methods import (
     scoring_methods,
     weighted_members,
 )
-from treecomp.ray.result_names import result_names
 from treecomp.runtime.ensemble.keys import MemberKeys
 
 _COLUMN_OPTIONS = (*PER_ROW_OPTIONS, "keys")  # Each is given as the name of a column.
@@ -171,7 +171,9 @@ class Predictor:
         if self._key_column is not None:
             per_row_options["keys"] = self._key_column  # So that members who go by position skip it.
         values = getattr(self._model, self._method)(rows, **(self._options | per_row_options))
-        names = result_names(self._output, self._model, self._method, self._options, rows, values.shape[1:])
+        names = batch_column_names(
+            self._output, members_of(self._model), self._method, self._options, _names(rows), values.shape[1:]
+        )
         columns = np.ascontiguousarray(values.reshape(-1, len(names)).T)
         results = dict(zip(names, columns, strict=True))
         if taken := [name for name in self._keep if name in results]:
@@ -209,6 +211,13 @@ def _checked_options(model: Model | Ensemble, method: str, options: Options) -> 
     _, translated = in_our_spelling(members_of(model), bound.arguments, trainer_options)
     del translated["X"]
     return translated
+
+
+def _names(rows: Any) -> list[str]:
+    """Return the names of a frame's columns. A matrix has none."""
+    if isinstance(rows, np.ndarray):
+        return []
+    return [str(name) for name in (rows.column_names if hasattr(type(rows), "column_names") else rows)]
 
 
 def _names_a_feature(name: str, schema: Schema) -> bool:

@@ -116,10 +116,8 @@ def _lines(report: Facts) -> Iterator[tuple[str, str]]:
         return f"{sum(model[key] for model in models):,}"
 
     if "members" in report:
-        yield (
-            "members",
-            f"{len(models):,}: {listed([model['name'] for model in models], str, most=_MOST_LISTED)}",
-        )
+        member_names = [model["name"] for model in models]
+        yield "members", f"{len(models):,}: {listed(member_names, str, most=_MOST_LISTED)}"
     for key in ("library", "objective", "link", "precision"):
         yield key, listed(sorted({model[key] or "custom" for model in models}), str)
     yield "outputs", value_range("outputs")

@@ -17,6 +17,7 @@ from treecomp.artifact.outputs import protect_inputs
 from treecomp.building.sources import files_by_name
 from treecomp.cli.options import ModelPath
 from treecomp.cli.scoring import Combine, Output, Scoring
+from treecomp.datafiles import ReadOptions
 from treecomp.ensemble import Ensemble
 from treecomp.errors import InputError, UnsupportedModelError
 from treecomp.loading import open_path
@@ -108,7 +109,6 @@ def command(
     empty_rows: Annotated[EmptyRows | None, _file_option(help="What a row with no values is.")] = None,
 ) -> None:
     """Score the rows of data files, in bounded memory."""
-    from treecomp.datafiles import ReadOptions
     from treecomp.datafiles.parts import find_parts
     from treecomp.datafiles.reading import read_parts
     from treecomp.datafiles.routes import RouteReader
@@ -117,24 +117,6 @@ def command(
 
     if out == Path("-"):
         out = None
-    scoring = Scoring(
-        output=output,
-        raw_score=raw_score,
-        combine=combine,
-        quantiles=quantile or (),
-        route=route,
-        default=default,
-        columns=columns.value,
-        unseen=unseen.value if unseen else None,
-        n_jobs=n_jobs,
-    )
-    parts = find_parts(data)
-    _check_output(out, model, data, parts)
-    keep_pandas_from_arrow()
-    opened = open_path(model)
-    scoring.check_model(opened)
-    members = members_of(opened)
-    routes = None if route is None else RouteReader(members.names or (), default, scoring.unseen)
     options = ReadOptions(
         columns=columns.value,
         keep=tuple(keep or ()),
@@ -145,9 +127,17 @@ def command(
         decimal=decimal.value if decimal else None,
         empty_rows=empty_rows.value if empty_rows else None,
         multiline=multiline,
-        unseen=scoring.unseen,
+        unseen=unseen.value if unseen else None,
         n_jobs=n_jobs,
     )
+    scoring = Scoring(output, raw_score, combine, quantile or (), default, options)
+    parts = find_parts(data)
+    _check_output(out, model, data, parts)
+    keep_pandas_from_arrow()
+    opened = open_path(model)
+    scoring.check_model(opened)
+    members = members_of(opened)
+    routes = None if route is None else RouteReader(members.names or (), default, options.unseen)
     batches = read_parts(parts, members.schemas, options, routes, members.hashing_forests())
     results_go_to_terminal = out is None and sys.stdout.isatty()
     if sys.stderr.isatty() and not results_go_to_terminal:
