@@ -1,6 +1,5 @@
 """What is made of a node's answer, and how it is shown. The probe runs here, and no cluster is started."""
 
-import pickle
 import sys
 
 import pytest
@@ -8,10 +7,8 @@ import pytest
 import treecomp
 from treecomp import Target
 from treecomp.cli.commands.cluster import _survey_json, _survey_text
-from treecomp.ray.cluster import nodes
 from treecomp.ray.cluster.nodes import Node, Survey, usable, with_facts
 from treecomp.ray.cluster.probe import make_probe
-from treecomp.ray.deployment import deploy as deployment
 
 
 def probed():
@@ -61,10 +58,3 @@ def test_the_table_shows_a_nodes_text_whole_and_as_it_is(monkeypatch):
         "node      address  cpu  system  target  cores  treecomp  note",
         f"01234567  [::1]    -    -       -       2      -         {problem}",
     ]
-
-
-@pytest.mark.parametrize(
-    ("module", "name"), [(nodes, "Group"), (deployment, "Report"), (deployment, "NodeReport")]
-)
-def test_pickles_of_the_first_release_find_their_classes(module, name):
-    assert isinstance(pickle.loads(f"c{module.__name__}\n{name}\n.".encode()), type)

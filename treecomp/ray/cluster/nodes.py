@@ -48,9 +48,6 @@ class NodeGroup:
         return sum(node.cores for node in self.nodes)
 
 
-Group = NodeGroup  # Its name in release 0.1, which users' code and pickles may hold.
-
-
 @dataclass(frozen=True, slots=True)
 class Survey:
     nodes: tuple[Node, ...]

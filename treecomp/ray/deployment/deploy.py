@@ -30,7 +30,7 @@ from treecomp.ray.deployment.calls import open_call
 from treecomp.ray.deployment.dispatch import ShardDispatcher
 from treecomp.ray.deployment.parcel import Parcel
 from treecomp.ray.deployment.pool import NodePool
-from treecomp.ray.deployment.report import NodeReport, NodeTally, Report
+from treecomp.ray.deployment.report import NodeTally, Report
 from treecomp.ray.deployment.results import join
 from treecomp.ray.deployment.strategies import (
     Compiled,
@@ -39,13 +39,7 @@ from treecomp.ray.deployment.strategies import (
     choose_strategy,
     model_to_ship,
 )
-from treecomp.ray.methods import (
-    checked_values,
-    in_our_spelling,
-)
-
-# Release 0.1 defined the reports here, so users' code and pickles may look for them here.
-__all__ = ["Deployment", "EnsembleDeployment", "ModelDeployment", "NodeReport", "Report", "deploy"]
+from treecomp.ray.methods import checked_values, in_our_spelling
 
 Parameters = ParamSpec("Parameters")
 Result = TypeVar("Result")
