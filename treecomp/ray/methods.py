@@ -1,13 +1,12 @@
 """The scoring methods of `Model` and `Ensemble`, as Ray sees them.
 
 Their options are not listed in this package. A new one reaches the workers as it was given, and needs code
-here only if it has a value for each row: add it to `PER_ROW_OPTIONS` then. routing.py has the keys.
+here only if it has a value for each row: see `PER_ROW_OPTIONS` and `split_options`. routing.py has the keys.
 """
 
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from treecomp.calls.other_results import task_of
@@ -23,6 +22,7 @@ from treecomp.runtime.members import Members
 # What `translate` and `translate_for_ensemble` may change, in their order.
 _MODEL_ARGUMENTS = ("X", "raw_score", "start_iteration", "num_iteration", "columns", "n_jobs")
 _ENSEMBLE_ARGUMENTS = ("raw_score", "columns", "n_jobs")
+PER_ROW_OPTIONS = ("base_margin",)
 
 
 def scoring_methods(model_class: type[CompiledBase]) -> list[str]:
@@ -69,39 +69,22 @@ def weighted_members(members: Members, options: Options) -> Members:
     return members.subset(options["weights"].nonzero()[0].tolist())
 
 
-def _margins_by_row(base_margin: Any, members: Members, row_count: int) -> Array | None:
-    if base_margin is None:
-        return None
-    forest = members.stored[0].forest
-    return base_margins(base_margin, forest.schema, (row_count, forest.output_count), forest.sum_precision)
-
-
-# Each function checks the option against the whole input. It returns an array whose first axis is the rows,
-# or None if the option is not in use.
-PER_ROW_OPTIONS: dict[str, Callable[[Any, Members, int], Array | None]] = {
-    "base_margin": _margins_by_row,
-}
-
-
 class ShardOptions(NamedTuple):
     """The options of one call, ready to be sent with any of its shards."""
 
     constant: dict[str, Any]
-    per_row: dict[str, Array]
+    per_row: dict[str, Array]  # A slice of each replaces the constant option of that name.
 
     def for_rows(self, rows: range) -> dict[str, Any]:
         sliced = {name: values[rows.start : rows.stop] for name, values in self.per_row.items()}
         return self.constant | sliced
 
 
-def split_options(options: Mapping[str, Any], members: Members, row_count: int) -> ShardOptions:
-    constant = {}
-    per_row = {}
-    for name, value in options.items():
-        if name in PER_ROW_OPTIONS:
-            values = PER_ROW_OPTIONS[name](value, members, row_count)
-            if values is not None:
-                per_row[name] = values
-        else:
-            constant[name] = value
-    return ShardOptions(constant, per_row)
+def split_options(options: Options, members: Members, row_count: int) -> ShardOptions:
+    """Check the options that have a value for each row against the whole input, and set them apart."""
+    if options.get("base_margin") is None:
+        return ShardOptions(options, {})
+    forest = members.stored[0].forest
+    shape = row_count, forest.output_count
+    margins = base_margins(options["base_margin"], forest.schema, shape, forest.sum_precision)
+    return ShardOptions(options, {"base_margin": margins})

@@ -1,22 +1,12 @@
-"""Connect to Ray, and list its nodes."""
+"""Connect to Ray, and ask how busy it is."""
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import ray
 
 from treecomp.errors import ClusterError
-from treecomp.ray.cluster.node_labels import Labels, matches
-
-
-class LiveNode(NamedTuple):
-    """What Ray itself knows of a node, without running a task there."""
-
-    id: str
-    address: str
-    labels: Labels
-    cpus: int
 
 
 def connect(**options: Any) -> None:
@@ -39,31 +29,6 @@ def connection_id() -> tuple[str, str] | None:
     return context.get_node_id(), context.get_job_id()  # Each cluster numbers its jobs from 1.
 
 
-def live_nodes(selector: Labels) -> list[LiveNode]:
-    return [
-        LiveNode(
-            id=record["NodeID"],
-            address=record["NodeManagerAddress"],
-            labels=record["Labels"],
-            cpus=int(record["Resources"].get("CPU", 0)),
-        )
-        for record in _records(selector)
-        if record["Alive"]
-    ]
-
-
-def has_ever_matched(selector: Labels) -> bool:
-    """Whether a node has these labels, or had them before it left."""
-    return bool(_records(selector))
-
-
-def no_match_message(selector: Labels) -> str:
-    nodes = live_nodes({})
-    seen = {f"{key}={node.labels[key]}" for node in nodes for key in selector if key in node.labels}
-    hint = f"The nodes have {', '.join(sorted(seen))}." if seen else "Set them with `ray start --labels`."
-    return f"No live node matches the labels {dict(selector)}. {hint}"
-
-
 def busy_node_ids() -> set[str]:
     """The nodes with no CPU free. It is only for display, so it is empty where Ray cannot tell."""
     try:
@@ -71,8 +36,3 @@ def busy_node_ids() -> set[str]:
     except Exception:  # Ray has no public way to ask, and Ray Client none at all.
         return set()
     return {node_id for node_id, resources in free.items() if resources.get("CPU", 0) < 1}
-
-
-def _records(selector: Labels) -> list[dict[str, Any]]:
-    records = ray.nodes()  # type: ignore[no-untyped-call]
-    return [record for record in records if matches(record["Labels"], selector)]

@@ -12,8 +12,8 @@ import ray
 
 from treecomp import __version__
 from treecomp.errors import ClusterError, InputError, TargetError
-from treecomp.ray.cluster.connection import LiveNode, busy_node_ids, connect, live_nodes, no_match_message
-from treecomp.ray.cluster.node_labels import Labels, checked_selector
+from treecomp.ray.cluster.connection import busy_node_ids, connect
+from treecomp.ray.cluster.node_labels import Labels, checked_selector, matches
 from treecomp.ray.cluster.probe import make_probe
 from treecomp.ray.cluster.tasks import Future, cancel, error_summary, finished_within, start_on_node
 from treecomp.targets import Target
@@ -24,6 +24,8 @@ _NO_ANSWER = "it gave no answer"
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Node:
+    """Ray itself knows the `id`, `address`, `labels` and `cores`. The rest is from the probe."""
+
     id: str
     address: str = ""
     labels: Labels = field(default_factory=dict)
@@ -86,6 +88,33 @@ def survey(*, labels: Labels | None = None, timeout: float = 60) -> Survey:
     return Survey(examine(candidates, timeout))
 
 
+def live_nodes(selector: Labels) -> list[Node]:
+    """Return what Ray knows of the live nodes with these labels, without running a task there."""
+    return [
+        Node(
+            id=record["NodeID"],
+            address=record["NodeManagerAddress"],
+            labels=record["Labels"],
+            cores=int(record["Resources"].get("CPU", 0)),
+        )
+        for record in node_records(selector)
+        if record["Alive"]
+    ]
+
+
+def node_records(selector: Labels) -> list[dict[str, Any]]:
+    """Return Ray's record of each node that has these labels, or had them before it left."""
+    records = ray.nodes()  # type: ignore[no-untyped-call]
+    return [record for record in records if matches(record["Labels"], selector)]
+
+
+def no_match_message(selector: Labels) -> str:
+    nodes = live_nodes({})
+    seen = {f"{key}={node.labels[key]}" for node in nodes for key in selector if key in node.labels}
+    hint = f"The nodes have {', '.join(sorted(seen))}." if seen else "Set them with `ray start --labels`."
+    return f"No live node matches the labels {dict(selector)}. {hint}"
+
+
 def check_timeout(timeout: float) -> None:
     if not (isinstance(timeout, Real) and 0 < timeout < math.inf):
         raise InputError(f"timeout must be a positive number of seconds, not {timeout!r}.")
@@ -96,7 +125,7 @@ def usable(nodes: Iterable[Node]) -> Survey:
     return Survey(tuple(node for node in nodes if node.cores > 0 and not node.problem))
 
 
-def examine(candidates: Sequence[LiveNode], timeout: float) -> tuple[Node, ...]:
+def examine(candidates: Sequence[Node], timeout: float) -> tuple[Node, ...]:
     """Run the probe on all the nodes at once."""
     busy_ids = busy_node_ids()
     probes = [start_probe(candidate.id) for candidate in candidates]
@@ -105,13 +134,7 @@ def examine(candidates: Sequence[LiveNode], timeout: float) -> tuple[Node, ...]:
 
     nodes = []
     for candidate, probe in zip(candidates, probes, strict=True):
-        node = Node(
-            id=candidate.id,
-            address=candidate.address,
-            labels=candidate.labels,
-            cores=candidate.cpus,
-            busy=candidate.cpus > 0 and candidate.id in busy_ids,
-        )
+        node = replace(candidate, busy=candidate.cores > 0 and candidate.id in busy_ids)
         if probe in answered:
             nodes.append(with_answer(node, probe))
         else:

@@ -24,7 +24,7 @@ from treecomp.process.cpus import thread_count
 from treecomp.ray.cluster.connection import connect
 from treecomp.ray.cluster.node_labels import Labels, checked_selector
 from treecomp.ray.cluster.nodes import Survey, check_timeout, usable
-from treecomp.ray.cluster.tasks import Future, cancel, finished_within, reraise_treecomp_error, start_on_node
+from treecomp.ray.cluster.tasks import cancel, finished_within, reraise_treecomp_error, start_on_node
 from treecomp.ray.deployment import worker
 from treecomp.ray.deployment.calls import open_call
 from treecomp.ray.deployment.dispatch import ShardDispatcher
@@ -128,7 +128,7 @@ class Deployment(Generic[Compiled]):
     def _tallied(self, dispatcher: ShardDispatcher) -> Iterator[tuple[int, Any]]:
         """Yield each shard's first row and its values, and count its rows for `report`."""
         for rows, result in dispatcher.results():
-            self._tally.add(result.code, len(rows))
+            self._tally.add(result.node, len(rows))
             yield rows.start, result.values
 
     def _prepare_nodes(self, survey: Survey) -> None:
@@ -138,16 +138,13 @@ class Deployment(Generic[Compiled]):
         finished = finished_within(futures, self._pool.timeout)
         try:
             for future in finished:
-                self._record_prepared(future)
+                try:
+                    self._tally.add(ray.get(future), row_count=0)
+                except ray.exceptions.RayError as error:
+                    reraise_treecomp_error(error)  # Other trouble, such as a dead node, is left to the calls.
         except BaseException:
             cancel(futures)
             raise
-
-    def _record_prepared(self, future: Future) -> None:
-        try:
-            self._tally.add(ray.get(future), row_count=0)
-        except ray.exceptions.RayError as error:
-            reraise_treecomp_error(error)  # Any other trouble, such as a dead node, is left to the calls.
 
     def _ship(self, task: Task) -> Any:
         """Return a reference to the model with code for this task. It is put in the object store once."""

@@ -8,15 +8,10 @@ from collections.abc import Iterable
 from typing import NoReturn
 
 from treecomp.errors import ClusterError, warn
-from treecomp.ray.cluster.connection import (
-    LiveNode,
-    connection_id,
-    has_ever_matched,
-    live_nodes,
-    no_match_message,
-)
+from treecomp.ray.cluster import nodes
+from treecomp.ray.cluster.connection import connection_id
 from treecomp.ray.cluster.node_labels import Labels
-from treecomp.ray.cluster.nodes import Node, examine, is_unanswered, start_probe, with_answer
+from treecomp.ray.cluster.nodes import Node, is_unanswered, live_nodes, no_match_message
 from treecomp.ray.cluster.tasks import Future, cancel, finished_within, request_cpu
 
 _NODE_ID_LABEL = "ray.io/node-id"  # Ray gives it to every node.
@@ -41,7 +36,7 @@ class NodePool:
     def examine_newcomers(self) -> None:
         """Probe the nodes that have not been probed yet, and warn of those that cannot score."""
         unexamined = [node for node in self._candidates() if node.id not in self.examined]
-        newcomers = examine(unexamined, self.timeout)
+        newcomers = nodes.examine(unexamined, self.timeout)
         with self._lock:
             self.examined = self.examined | {node.id: node for node in newcomers}
         if problems := _describe_problems(newcomers):
@@ -52,7 +47,7 @@ class NodePool:
     def cpu_count(self) -> int:
         """Those there are now, which may be none."""
         self._follow_slow_nodes()
-        return sum(node.cpus for node in self._candidates())
+        return sum(node.cores for node in self._candidates())
 
     def wait_for_cpus(self) -> int:
         """Return how many there are. If there are none, ask for one and wait up to `timeout`."""
@@ -61,7 +56,7 @@ class NodePool:
         excluded = self._live_excluded()
         if excluded and not any(map(is_unanswered, excluded)):
             self._raise_no_node()  # An autoscaler would only start more of the same.
-        if not has_ever_matched(self._labels):
+        if not nodes.node_records(self._labels):
             warn(f"{no_match_message(self._labels)} Waiting up to {self.timeout:g} s for one to join.")
         deadline = time.monotonic() + self.timeout
         request = request_cpu(self.selector())
@@ -98,10 +93,10 @@ class NodePool:
         with self._lock:
             for node in filter(is_unanswered, self.examined.values()):
                 if node.id not in self._second_probes:
-                    self._second_probes[node.id] = start_probe(node.id)
+                    self._second_probes[node.id] = nodes.start_probe(node.id)
             finished = finished_within(list(self._second_probes.values()), 0)
             answered = {
-                node_id: with_answer(self.examined[node_id], probe)
+                node_id: nodes.with_answer(self.examined[node_id], probe)
                 for node_id, probe in self._second_probes.items()
                 if probe in finished
             }
@@ -109,10 +104,10 @@ class NodePool:
                 del self._second_probes[node_id]
             self.examined = self.examined | answered
 
-    def _candidates(self) -> list[LiveNode]:
+    def _candidates(self) -> list[Node]:
         """A node that has joined since the last probe is taken to be sound, until a task fails."""
         excluded_ids = self._excluded_ids()
-        return [node for node in live_nodes(self._labels) if node.cpus > 0 and node.id not in excluded_ids]
+        return [node for node in live_nodes(self._labels) if node.cores > 0 and node.id not in excluded_ids]
 
     def _excluded_ids(self) -> list[str]:
         return [node.id for node in self.examined.values() if node.problem]
@@ -136,7 +131,7 @@ class NodePool:
         )
 
 
-def _describe_problems(nodes: Iterable[Node]) -> str:
+def _describe_problems(examined: Iterable[Node]) -> str:
     return " ".join(
-        f"Node {node.id[:8]} at {node.address}: {node.problem}." for node in nodes if node.problem
+        f"Node {node.id[:8]} at {node.address}: {node.problem}." for node in examined if node.problem
     )

@@ -6,7 +6,6 @@ import threading
 from dataclasses import dataclass
 
 from treecomp.artifact.stored_model import Origin, costliest
-from treecomp.ray.deployment.worker import CodeInUse
 from treecomp.targets import Target
 
 
@@ -36,14 +35,12 @@ class NodeTally:
         self._reports: dict[str, NodeReport] = {}
         self._lock = threading.Lock()
 
-    def add(self, code: CodeInUse, row_count: int) -> None:
+    def add(self, node: NodeReport, row_count: int) -> None:
         with self._lock:
-            origin = code.origin
-            if earlier := self._reports.get(code.node_id):
-                # One of a node's workers compiles, and the others then find the code in its cache.
-                origin = costliest([earlier.origin, origin])
-                row_count += earlier.rows
-            self._reports[code.node_id] = NodeReport(code.node_id, code.target, origin, row_count)
+            earlier = self._reports.get(node.id, node)
+            # One of a node's workers compiles, and the others then find the code in its cache.
+            origin = costliest([earlier.origin, node.origin])
+            self._reports[node.id] = NodeReport(node.id, node.target, origin, earlier.rows + row_count)
 
     def reports(self) -> tuple[NodeReport, ...]:
         with self._lock:

@@ -7,28 +7,19 @@ from typing import Any, NamedTuple
 
 import ray
 
-from treecomp.artifact.stored_model import Origin
 from treecomp.compiler import Task
 from treecomp.portable import CompiledBase, members_of
 from treecomp.ray.deployment.parcel import Parcel
+from treecomp.ray.deployment.report import NodeReport
 from treecomp.ray.methods import weighted_members
 from treecomp.runtime.ensemble.shap import link_for_explaining
 from treecomp.runtime.members import Members
-from treecomp.targets import Target
-
-
-class CodeInUse(NamedTuple):
-    """What a node runs, and where it got it."""
-
-    node_id: str
-    target: Target
-    origin: Origin
 
 
 class ShardResult(NamedTuple):
     values: Any  # What the model's method returned.
     seconds: float  # Of scoring alone, without compiling or linking.
-    code: CodeInUse
+    node: NodeReport
 
 
 class Unreadable(NamedTuple):
@@ -38,14 +29,15 @@ class Unreadable(NamedTuple):
     reason: str
 
 
-def _prepare(model: CompiledBase, task: Task) -> CodeInUse:
+def _prepare(model: CompiledBase, task: Task) -> NodeReport:
     return _link(members_of(model), task)
 
 
-def _link(members: Members, task: Task) -> CodeInUse:
+def _link(members: Members, task: Task) -> NodeReport:
+    """Link the code for a task, and report it. The driver counts the rows."""
     members.link(task)
     node_id = ray.get_runtime_context().get_node_id()
-    return CodeInUse(node_id, members.target_in_use(task), members.origin(task))
+    return NodeReport(node_id, members.target_in_use(task), members.origin(task), rows=0)
 
 
 def _score(model: CompiledBase, task: Task, method: str, parcel: Parcel) -> Parcel | Unreadable:
@@ -63,10 +55,10 @@ def score_here(
     if task == "explain" and members.names is not None:
         members = weighted_members(members, options)
         link_for_explaining(members, None)
-    code = _link(members, task)
+    node = _link(members, task)
     started = time.perf_counter()
     values = getattr(model, method)(shard, n_jobs=1, **options)  # The task holds one CPU.
-    return ShardResult(values, time.perf_counter() - started, code)
+    return ShardResult(values, time.perf_counter() - started, node)
 
 
 prepare: Any = ray.remote(_prepare)

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Mapping
+import timeit
+from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -96,7 +98,7 @@ def timing_rows(model: Model | Ensemble) -> Any:
 
 def _rows_per_second(model: Model | Ensemble, method: str, rows: Any, n_jobs: int | None = 1) -> float:
     def seconds_for(row_count: int) -> float:
-        return _seconds(lambda: getattr(model, method)(rows[:row_count], n_jobs=n_jobs))
+        return timeit.timeit(lambda: getattr(model, method)(rows[:row_count], n_jobs=n_jobs), number=1)
 
     row_count = min(len(rows), _BLOCKS_PER_THREAD * WIDEST_BLOCK_ROWS * thread_count(n_jobs))
     seconds_for(row_count)  # Compiles and links.
@@ -110,7 +112,8 @@ def _measure_link(node: Node, timeout: float) -> NetworkLink:
 
     def seconds_to_send(byte_count: int) -> float:
         payload = Parcel.of(np.ones(byte_count, np.uint8))
-        return min(_seconds(lambda: _run_on(node, timeout, _receive, payload)) for _ in range(_REPEATS))
+        send = partial(_run_on, node, timeout, _receive, payload)
+        return min(timeit.repeat(send, number=1, repeat=_REPEATS))
 
     loaded_seconds = seconds_to_send(_PAYLOAD_BYTES)
     cpu_seconds_before = time.process_time()
@@ -130,12 +133,6 @@ def _run_on(node: Node, timeout: float, function: Any, *arguments: Any) -> Any:
             f"Node {node.id[:8]} could not be measured: {error_summary(error)} "
             "Try again, with a longer --timeout."
         ) from error
-
-
-def _seconds(call: Callable[[], object]) -> float:
-    started = time.perf_counter()
-    call()
-    return time.perf_counter() - started
 
 
 _time_one_core: Any = ray.remote(lambda model, method, rows: _rows_per_second(model, method, rows.open()))
