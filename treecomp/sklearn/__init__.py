@@ -4,12 +4,13 @@
 Pickles name the stand-ins' classes as members of this module, and their attributes. Neither may be renamed.
 """
 
+# ruff: noqa: F401
 from __future__ import annotations
 
 from treecomp.errors import MissingDependencyError
 
 try:
-    import sklearn  # noqa: F401
+    import sklearn
 except ImportError:
     raise MissingDependencyError("treecomp.sklearn needs scikit-learn: pip install scikit-learn") from None
 
@@ -43,25 +44,6 @@ from treecomp.sklearn.wrappers import (
 __all__ = ["compile"]
 
 # So that pickles name this module, and the files behind it stay free to move.
-for _stand_in_class in (
-    CompiledBoostingClassifier,
-    CompiledCatBoost,
-    CompiledCatBoostClassifier,
-    CompiledCatBoostRanker,
-    CompiledCatBoostRegressor,
-    CompiledDecisionTreeClassifier,
-    CompiledDecisionTreeRegressor,
-    CompiledEstimator,
-    CompiledForestClassifier,
-    CompiledIsolationForest,
-    CompiledLGBMClassifier,
-    CompiledLGBMModel,
-    CompiledLGBMRegressor,
-    CompiledRegressor,
-    CompiledTreeRegressor,
-    CompiledXGBClassifier,
-    CompiledXGBModel,
-    CompiledXGBRanker,
-    CompiledXGBRegressor,
-):
-    _stand_in_class.__module__ = __name__
+for _name in dir():
+    if _name.startswith("Compiled"):
+        globals()[_name].__module__ = __name__

@@ -21,7 +21,15 @@ from treecomp.model import Model
 from treecomp.process.float_mode import in_default_float_mode
 from treecomp.process.libraries import is_instance
 from treecomp.sklearn import columns, finite
-from treecomp.sklearn.stand_in import Classifier, Regressor, StandIn, StandInMaker, copy_attributes
+from treecomp.sklearn.stand_in import (
+    Classifier,
+    Regressor,
+    StandIn,
+    StandInMaker,
+    copy_attributes,
+    per_class,
+    softmax,
+)
 
 _PREDICTING_METHODS = ("predict", "predict_proba", "predict_log_proba")
 _FITTED_ATTRIBUTES = (
@@ -120,16 +128,15 @@ class CompiledCatBoost(StandIn):
             case "Class":
                 return self._classes(scores)
             case "Probability" if self.has_sigmoids:
-                chances = expit(scores)
-                return np.column_stack([1 - chances, chances]) if scores.ndim == 1 else chances
+                return per_class(expit(scores))
             case "LogProbability" if self.has_sigmoids:
                 signed = np.column_stack([-scores, scores]) if scores.ndim == 1 else scores
                 return -np.log(1 + np.exp(-signed))
-            case "Probability" | "LogProbability":
+            case "Probability":
+                return softmax(scores)
+            case "LogProbability":
                 shifted = scores - scores.max(axis=1, keepdims=True)
-                powers = np.exp(shifted)
-                totals = powers.sum(axis=1, keepdims=True)
-                return powers / totals if prediction_type == "Probability" else shifted - np.log(totals)
+                return shifted - np.log(np.exp(shifted).sum(axis=1, keepdims=True))
             case "Exponent":
                 return np.exp(scores if scores.ndim == 1 else scores[:, :1])  # CatBoost drops the others.
             case "RMSEWithUncertainty" if scores.shape[1:] == (2,):

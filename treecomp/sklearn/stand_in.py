@@ -14,7 +14,7 @@ from sklearn.utils.metadata_routing import MetadataRequest
 from sklearn.utils.metaestimators import available_if
 
 from treecomp.errors import InputError, UnsupportedModelError
-from treecomp.forest import Schema
+from treecomp.forest import Array, Schema
 from treecomp.importers import Source
 from treecomp.model import Model
 from treecomp.portable import members_of
@@ -114,6 +114,23 @@ class StandInMaker(ABC):
 def schema_of(model: Model) -> Schema:
     (schema,) = members_of(model).schemas
     return schema
+
+
+def per_class(probabilities: Array) -> Array:
+    """Return a column for each class. A binary model gives only the probability of the second."""
+    if probabilities.ndim != 1:
+        return probabilities
+    both = np.empty((len(probabilities), 2), probabilities.dtype)
+    both[:, 0] = 1 - probabilities
+    both[:, 1] = probabilities
+    return both
+
+
+def softmax(scores: Array) -> Array:
+    """Return each row's probabilities, by the steps of SciPy and of scikit-learn, so with their last bits."""
+    powers: Array = np.exp(scores - scores.max(axis=1, keepdims=True))
+    powers /= powers.sum(axis=1, keepdims=True)
+    return powers
 
 
 def copy_attributes(original: object, stand_in: StandIn, names: Iterable[str]) -> None:

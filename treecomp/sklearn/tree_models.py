@@ -33,6 +33,8 @@ from treecomp.sklearn.stand_in import (
     StandInMaker,
     copy_attributes,
     if_original_has_it,
+    per_class,
+    softmax,
 )
 from treecomp.sklearn.tags import allows_nan
 
@@ -155,15 +157,11 @@ class TreeModel(StandIn):
     @in_default_float_mode
     def _through_link(self, scores: Array) -> Array:
         if self.link == Link.SIGMOID:
-            predictions: Array = expit(self.link_scale * scores)
-        elif self.link == Link.EXP:
-            predictions = np.exp(scores)
-        elif self.link == Link.SOFTMAX:
-            predictions = np.exp(scores - scores.max(axis=1, keepdims=True))
-            predictions /= predictions.sum(axis=1, keepdims=True)
-        else:
-            predictions = scores
-        return predictions
+            probabilities: Array = expit(self.link_scale * scores)
+            return probabilities
+        if self.link == Link.SOFTMAX:
+            return softmax(scores)
+        return np.exp(scores) if self.link == Link.EXP else scores
 
 
 def _check_option_names(options: Options) -> None:
@@ -256,13 +254,7 @@ class CompiledBoostingClassifier(Classifier, TreeModel):
         return np.asfortranarray(scores) if self.kind == Kind.HISTOGRAM else scores
 
     def predict_proba(self, X: Any, **options: Any) -> Array:
-        predictions = self._through_link(self.decision_function(X, **options))
-        if predictions.ndim == 2:
-            return predictions
-        probabilities = np.empty((len(predictions), 2))
-        probabilities[:, 0] = 1 - predictions
-        probabilities[:, 1] = predictions
-        return probabilities
+        return per_class(self._through_link(self.decision_function(X, **options)))
 
     @if_original_has_it
     @in_default_float_mode

@@ -7,7 +7,7 @@ arguments that differ from the defaults, since a call without options is the qui
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -31,7 +31,9 @@ from treecomp.sklearn.stand_in import (
     StandInMaker,
     copy_attributes,
     if_original_has_it,
+    per_class,
     schema_of,
+    softmax,
 )
 
 _PREDICTING_METHODS = ("predict", "predict_proba", "decision_function")
@@ -153,11 +155,14 @@ class CompiledRegressor(Regressor, CompiledEstimator):
     """Older pickles hold a regressor of either library as this class."""
 
 
-class CompiledLGBMModel(CompiledEstimator):
-    """`validate_features` is None by default, since False asks for the columns in order and not by name."""
+def _lightgbm_method(name: str, score: Callable[[Any, Any, Options], Array]) -> Callable[..., Array]:
+    """Make a method with LightGBM's parameters, which it gives to `score` as options.
 
-    def predict(
-        self,
+    `validate_features` is None by default, since False asks for the columns in order and not by name.
+    """
+
+    def method(
+        self: CompiledEstimator,
         X: Any,
         raw_score: bool = False,
         start_iteration: int = 0,
@@ -179,7 +184,14 @@ class CompiledLGBMModel(CompiledEstimator):
             options["pred_contrib"] = pred_contrib
         if validate_features is not None:
             options["validate_features"] = validate_features
-        return self._scores(X, options)
+        return score(self, X, options)
+
+    method.__name__ = method.__qualname__ = name  # A bound method is pickled by its name.
+    return method
+
+
+class CompiledLGBMModel(CompiledEstimator):
+    predict = _lightgbm_method("predict", CompiledEstimator._scores)
 
 
 class CompiledLGBMRegressor(Regressor, CompiledLGBMModel):
@@ -195,58 +207,20 @@ class CompiledLGBMClassifier(Classifier, CompiledLGBMModel):
         super().__init__(model)
         self.custom_objective = custom_objective
 
-    def predict(
-        self,
-        X: Any,
-        raw_score: bool = False,
-        start_iteration: int = 0,
-        num_iteration: int | None = None,
-        pred_leaf: bool = False,
-        pred_contrib: bool = False,
-        validate_features: bool | None = None,
-        **options: Any,
-    ) -> Array:
-        scores = self.predict_proba(
-            X,
-            raw_score,
-            start_iteration,
-            num_iteration,
-            pred_leaf,
-            pred_contrib,
-            validate_features,
-            **options,
-        )
-        if raw_score or pred_leaf or pred_contrib or self.custom_objective or _wants_model_result(options):
+    def _labels(self, X: Any, options: Options) -> Array:
+        scores = self._probabilities(X, options)
+        if self.custom_objective or _wants_model_result(options):
             return scores
         labels: Array = self.classes_.take(scores.argmax(axis=1))
         return labels
 
     @in_default_float_mode
-    def predict_proba(
-        self,
-        X: Any,
-        raw_score: bool = False,
-        start_iteration: int = 0,
-        num_iteration: int | None = None,
-        pred_leaf: bool = False,
-        pred_contrib: bool = False,
-        validate_features: bool | None = None,
-        **options: Any,
-    ) -> Array:
-        scores = CompiledLGBMModel.predict(
-            self,
-            X,
-            raw_score,
-            start_iteration,
-            num_iteration,
-            pred_leaf,
-            pred_contrib,
-            validate_features,
-            **options,
-        )
-        if raw_score or pred_leaf or pred_contrib or self.custom_objective or _wants_model_result(options):
-            return scores
-        return _per_class(scores)
+    def _probabilities(self, X: Any, options: Options) -> Array:
+        scores = self._scores(X, options)
+        return scores if self.custom_objective or _wants_model_result(options) else per_class(scores)
+
+    predict = _lightgbm_method("predict", _labels)
+    predict_proba = _lightgbm_method("predict_proba", _probabilities)
 
     @if_original_has_it  # Older releases of LightGBM have none.
     def decision_function(
@@ -357,12 +331,9 @@ class CompiledXGBClassifier(Classifier, CompiledXGBModel):
         scores = CompiledXGBModel.predict(
             self, X, output_margin, validate_features, base_margin, iteration_range, **options
         )
-        if not needs_softmax:
-            return scores if wants_model_result else _per_class(scores)
-        # XGBoost's wrapper takes SciPy's softmax of the raw scores. These are its steps.
-        powers: Array = np.exp(scores - scores.max(axis=1, keepdims=True))
-        powers /= powers.sum(axis=1, keepdims=True)
-        return powers
+        if needs_softmax:
+            return softmax(scores)  # As XGBoost's wrapper does.
+        return scores if wants_model_result else per_class(scores)
 
 
 class _StandInClasses(NamedTuple):
@@ -384,11 +355,6 @@ def _rules_of(schema: Schema) -> WrapperRules:
     rules = family_table()[schema.library].wrappers
     assert rules is not None  # A stand-in is made only from a wrapper.
     return rules
-
-
-def _per_class(probabilities: Array) -> Array:
-    """A binary model gives only the probability of the second class."""
-    return np.column_stack([1 - probabilities, probabilities]) if probabilities.ndim == 1 else probabilities
 
 
 def _wants_model_result(options: Options) -> bool:
