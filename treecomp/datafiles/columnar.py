@@ -84,12 +84,7 @@ def _without_views(array: pa.Array) -> pa.Array:
     """polars writes text as string views, which few of Arrow's functions take."""
     if pa.types.is_dictionary(array.type) and array.type.value_type == pa.string_view():
         return pa.DictionaryArray.from_arrays(array.indices, _without_views(array.dictionary))
-    if array.type != pa.string_view():
-        return array
-    try:
-        return array.cast(pa.large_string())
-    except pa.ArrowNotImplementedError:  # In pyarrow 17.
-        return pa.array(array.to_pylist(), pa.large_string())
+    return array.cast(pa.large_string()) if array.type == pa.string_view() else array
 
 
 def _select(file: DataFile, header: list[str], selector: ColumnSelector) -> ColumnSelection:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 
 from treecomp.datafiles.columnar import read_arrow_file, read_arrow_stream, read_parquet
-from treecomp.datafiles.csv.delimited import read_delimited
+from treecomp.datafiles.csv.delimited import DelimitedReader
 from treecomp.datafiles.features import FeatureReader
 from treecomp.datafiles.json_lines import JsonReader
 from treecomp.datafiles.npy import read_npy, split_keys
@@ -40,7 +40,7 @@ def read_parts(
 
     `routes` reads the column `options.route`. `forests` are those of the models that hash their labels.
     """
-    reader = _DataSetReader(parts, schemas, options, routes, forests)
+    reader = _DataSetReader(parts, ColumnSelector(schemas, options), routes, forests)
     has_batches = False
     for index, part in enumerate(parts):
         for batch in reader.read(part):
@@ -54,15 +54,14 @@ class _DataSetReader:
     def __init__(
         self,
         parts: Sequence[Part],
-        schemas: Sequence[Schema],
-        options: ReadOptions,
+        selector: ColumnSelector,
         routes: RouteReader | None,
         forests: Sequence[Forest],
     ) -> None:
         self._routes = routes
-        self._options = options
-        self._selector = ColumnSelector(schemas, options)
-        self._features = FeatureReader(schemas, options, forests)
+        self._options = selector.options
+        self._selector = selector
+        self._features = FeatureReader(selector.schemas, selector.options, forests)
         self._json = JsonReader(parts, self._selector)
         self._first_in_folder: dict[str, tuple[str, Format]] = {}
         self._no_rows: tuple[str, Cells] | None = None  # Of a file that has only columns.
@@ -138,7 +137,7 @@ class _DataSetReader:
             case Format.JSON_LINES:
                 return self._json.read(file)
             case _:
-                return read_delimited(file, self._selector, self._features.conversion)
+                return DelimitedReader(file, self._selector).read(self._features.conversion)
 
     def _batch(self, name: str, cells: Cells) -> Batch:
         kept = {kept_name: cells.columns[column] for kept_name, column in cells.selection.kept.items()}

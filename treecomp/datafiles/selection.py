@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from treecomp.calls.description import all_feature_names
 from treecomp.datafiles.options import ReadOptions
 from treecomp.errors import InputError, listed
 from treecomp.forest import Schema
@@ -79,11 +80,9 @@ def folded(name: str) -> str:
     return "_".join(name.replace("_", " ").split())
 
 
-def wanted_names(schemas: Sequence[Schema]) -> list[str]:
-    """The models' column names. `predict` finds LightGBM's "a_b" under XGBoost's "a b", so it is left out."""
-    names = dict.fromkeys(name for schema in schemas for name in schema.feature_names or ())
-    aliases = {name.replace(" ", "_") for name in names if " " in name}
-    return [name for name in names if name not in aliases]
+def wanted_names(schemas: Sequence[Schema]) -> Sequence[str]:
+    """Return the columns that the models with names need between them."""
+    return all_feature_names([schema for schema in schemas if schema.feature_names]) or ()
 
 
 class ColumnSelector:

@@ -12,7 +12,6 @@ from numpy.testing import assert_array_equal, assert_equal
 from tests.support.gathering import gather, plain_schema
 from treecomp.datafiles import ReadOptions, decoding
 from treecomp.datafiles.csv import delimited
-from treecomp.datafiles.csv.clean import CleanParser
 from treecomp.datafiles.parts import find_parts
 from treecomp.datafiles.reading import read_parts
 from treecomp.errors import InputError
@@ -76,7 +75,7 @@ def assert_both_ways_agree(path, schema, **options):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(decoding, "CHUNK_BYTES", 32)
         quick = outcome(path, schema, **options)
-        patch.setattr(CleanParser, "parse", lambda *_: None)
+        patch.setattr(delimited, "parse_clean", lambda *_: None)
         assert_equal(quick, outcome(path, schema, **options | {"n_jobs": 1}))
 
 

@@ -4,7 +4,6 @@ Arrow converts such a clean chunk straight to numbers and dictionaries. Any doub
 `records` and `rows`, which give the same values, and know the line of whatever they report.
 """
 
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +11,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
+from treecomp.datafiles.csv.layout import CsvLayout
+from treecomp.datafiles.csv.records import read_table
 from treecomp.datafiles.decoding import Chunk
 from treecomp.datafiles.numbers import NULL_TEXTS
 
@@ -23,57 +24,42 @@ class Conversion(NamedTuple):
     decimal_mark: str
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class CleanParser:
-    delimiter: str
-    width: int
-    columns: list[int]
-    doubtful_line: str  # A regular expression for the start of a line that may be no row.
-    conversion: Conversion
+def parse_clean(
+    chunk: Chunk, layout: CsvLayout, columns: list[int], doubtful_line: str, conversion: Conversion
+) -> dict[int, pa.Array] | None:
+    """Return the columns, with a row for each line, or None if the chunk is not clean.
 
-    def parse(self, chunk: Chunk) -> dict[int, pa.Array] | None:
-        """The columns, with a row for each line. None if the chunk is not clean."""
-        if self._has_doubtful_line(chunk.data):
-            return None
-        # A quote that is still open swallows an added blank line, which otherwise makes one more row.
-        added_lines = 1 if b'"' in chunk.data else 0
-        try:
-            table = self._read_table(chunk.data + b"\n" * added_lines)
-        except pa.ArrowInvalid:  # A row has another width, or a number is not plain.
-            return None
-        if len(table) != chunk.line_count + added_lines:
-            return None
-        table = table[: chunk.line_count]
-        return {column: _empty_as_null(table[str(column)].chunk(0)) for column in self.columns}
+    `doubtful_line` is a regular expression for the start of a line that may be no row.
+    """
+    if _has_line_like(chunk.data, doubtful_line):
+        return None
+    types = {str(column): conversion.types.get(column, pa.string()) for column in columns}
+    converting = pyarrow.csv.ConvertOptions(
+        include_columns=list(types),
+        column_types=types,
+        decimal_point=conversion.decimal_mark,
+        null_values=NULL_TEXTS,
+        strings_can_be_null=False,  # "NA" can be a label, or a kept cell.
+        check_utf8=False,  # Python has encoded it.
+    )
+    # A quote that is still open swallows an added blank line, which otherwise makes one more row.
+    added_lines = 1 if b'"' in chunk.data else 0
+    try:
+        table = read_table(chunk.data + b"\n" * added_lines, layout.delimiter, layout.width, converting)
+    except pa.ArrowInvalid:  # A row has another width, or a number is not plain.
+        return None
+    if len(table) != chunk.line_count + added_lines:
+        return None
+    table = table[: chunk.line_count]
+    return {column: _empty_as_null(table[str(column)].chunk(0)) for column in columns}
 
-    def _has_doubtful_line(self, data: bytes) -> bool:
-        offsets = np.array([0, len(data)], np.int64)
-        text = pa.LargeStringArray.from_buffers(1, pa.py_buffer(offsets), pa.py_buffer(data))  # No copy.
-        # Apart, since RE2 jumps from newline to newline only for a pattern that starts with one.
-        patterns = (f"^{self.doubtful_line}", f"\n{self.doubtful_line}")
-        return any(pc.match_substring_regex(text, pattern)[0].as_py() for pattern in patterns)
 
-    def _read_table(self, data: bytes) -> pa.Table:
-        types = {str(column): self.conversion.types.get(column, pa.string()) for column in self.columns}
-        return pyarrow.csv.read_csv(
-            pa.BufferReader(data),
-            pyarrow.csv.ReadOptions(
-                column_names=[str(column) for column in range(self.width)],
-                block_size=len(data) + 1,
-                use_threads=False,
-            ),
-            pyarrow.csv.ParseOptions(
-                delimiter=self.delimiter, newlines_in_values=True, ignore_empty_lines=False
-            ),
-            pyarrow.csv.ConvertOptions(
-                include_columns=list(types),
-                column_types=types,
-                decimal_point=self.conversion.decimal_mark,
-                null_values=NULL_TEXTS,
-                strings_can_be_null=False,  # "NA" can be a label, or a kept cell.
-                check_utf8=False,  # Python has encoded it.
-            ),
-        )
+def _has_line_like(data: bytes, line_start: str) -> bool:
+    offsets = np.array([0, len(data)], np.int64)
+    text = pa.LargeStringArray.from_buffers(1, pa.py_buffer(offsets), pa.py_buffer(data))  # No copy.
+    # Apart, since RE2 jumps from newline to newline only for a pattern that starts with one.
+    patterns = (f"^{line_start}", f"\n{line_start}")
+    return any(pc.match_substring_regex(text, pattern)[0].as_py() for pattern in patterns)
 
 
 def _empty_as_null(cells: pa.Array) -> pa.Array:

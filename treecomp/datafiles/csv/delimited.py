@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from treecomp.datafiles.ahead import map_ahead
-from treecomp.datafiles.csv.clean import CleanParser, Conversion
+from treecomp.datafiles.csv.clean import Conversion, parse_clean
 from treecomp.datafiles.csv.layout import find_layout
 from treecomp.datafiles.csv.records import has_padding, parse_table, strip_padding
 from treecomp.datafiles.csv.rows import LineNumbers, RowFilter
@@ -20,15 +20,7 @@ from treecomp.errors import InputError
 Columns = dict[int, pa.Array]
 
 
-def read_delimited(
-    file: DataFile, selector: ColumnSelector, get_conversion: Callable[[], Conversion]
-) -> Iterator[Cells]:
-    """The cells are text, except as `get_conversion` allows. There is always at least one batch."""
-    reader = _DelimitedReader(file, selector)
-    return reader.read(get_conversion)
-
-
-class _DelimitedReader:
+class DelimitedReader:
     def __init__(self, file: DataFile, selector: ColumnSelector) -> None:
         options = selector.options
         label_lists = [labels or () for schema in selector.schemas for labels in schema.category_labels or ()]
@@ -54,6 +46,7 @@ class _DelimitedReader:
         self._unfinished = ""  # The start of a record whose quote closes in a later chunk.
 
     def read(self, get_conversion: Callable[[], Conversion]) -> Iterator[Cells]:
+        """Yield at least one batch. The cells are text, except as `get_conversion` allows."""
         # The first rows are read carefully, since they show how to convert each column.
         for chunk in self._chunks:
             cells = self._read_carefully(chunk)
@@ -84,14 +77,9 @@ class _DelimitedReader:
             return chunk, None
         if has_padding(data, self._layout.delimiter):
             data = self._strip_padding(data.decode()).encode()
-        parser = CleanParser(
-            delimiter=self._layout.delimiter,
-            width=self._layout.width,
-            columns=self._selection.columns,
-            doubtful_line=self._row_filter.doubtful_line(),
-            conversion=conversion,
-        )
-        return chunk, parser.parse(Chunk(data, chunk.line_count))
+        stripped = Chunk(data, chunk.line_count)
+        doubtful_line = self._row_filter.doubtful_line()
+        return chunk, parse_clean(stripped, self._layout, self._selection.columns, doubtful_line, conversion)
 
     def _read_carefully(self, chunk: Chunk) -> Cells:
         text = self._strip_padding(self._unfinished + chunk.data.decode())

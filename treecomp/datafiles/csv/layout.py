@@ -99,7 +99,7 @@ def _delimiter_and_width(samples: dict[str, Sample], expected_widths: set[int]) 
     return next(iter(widths.items()), (",", 1))
 
 
-def _find_by_names(samples: dict[str, Sample], names: list[str], labels: set[str]) -> CsvLayout | None:
+def _find_by_names(samples: dict[str, Sample], names: Sequence[str], labels: set[str]) -> CsvLayout | None:
     """Take for the header the first line that names most of the models' columns."""
     wanted = {folded(name) for name in names}
     best = None

@@ -55,24 +55,15 @@ def _parse(
         misfits.append(record)
         return "skip"
 
-    # The last record is dropped. It is this added blank line, or the one whose open quote swallows it.
-    data = f"{text}\n".encode()
-    names = [str(column) for column in range(width)]
-    table = pyarrow.csv.read_csv(
-        pa.BufferReader(data),
-        # With threads, Arrow does not number the misfits.
-        pyarrow.csv.ReadOptions(column_names=names, block_size=len(data) + 1, use_threads=False),
-        pyarrow.csv.ParseOptions(
-            delimiter=delimiter, newlines_in_values=True, ignore_empty_lines=False, invalid_row_handler=skip
-        ),
-        pyarrow.csv.ConvertOptions(
-            include_columns=[names[column] for column in columns],
-            column_types=dict.fromkeys(names, pa.string()),
-            null_values=[""],
-            strings_can_be_null=True,
-            quoted_strings_can_be_null=not keeps_empty_text,
-        ),
+    converting = pyarrow.csv.ConvertOptions(
+        include_columns=list(map(str, columns)),
+        column_types=dict.fromkeys(map(str, range(width)), pa.string()),
+        null_values=[""],
+        strings_can_be_null=True,
+        quoted_strings_can_be_null=not keeps_empty_text,
     )
+    # The last record is dropped. It is this added blank line, or the one whose open quote swallows it.
+    table = read_table(f"{text}\n".encode(), delimiter, width, converting, invalid_row_handler=skip)
     widths = np.full(len(table) + len(misfits), width)
     line_counts = np.ones_like(widths)
     for record in misfits:
@@ -84,6 +75,20 @@ def _parse(
         line_counts[widths == width] += pc.count_substring(joined_cells, "\n").to_numpy()
     offsets = np.cumsum(line_counts) - line_counts
     return Records(table[: np.count_nonzero(widths[:-1] == width)], widths[:-1], lines, offsets, '"' in text)
+
+
+def read_table(
+    data: bytes, delimiter: str, width: int, converting: pyarrow.csv.ConvertOptions, **parsing: object
+) -> pa.Table:
+    """Parse every record, blank ones too. The columns are named by their indices."""
+    names = [str(column) for column in range(width)]
+    return pyarrow.csv.read_csv(
+        pa.BufferReader(data),
+        # With threads, Arrow does not number the records of another width.
+        pyarrow.csv.ReadOptions(column_names=names, block_size=len(data) + 1, use_threads=False),
+        pyarrow.csv.ParseOptions(delimiter, newlines_in_values=True, ignore_empty_lines=False, **parsing),
+        converting,
+    )
 
 
 def cells_by_line(text: str, delimiter: str) -> dict[int, list[str]]:
