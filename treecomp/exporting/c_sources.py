@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from string import Template
 
@@ -15,7 +15,14 @@ from treecomp.forest import Label, Schema
 from treecomp.inputs.labels.owners import known_labels
 from treecomp.targets import ObjectFormat
 
-STATUS_MACROS = f"""\
+# What the header of an object and that of a library share.
+_HEADER = Template(f"""\
+/* $title */
+#ifndef TREECOMP_${{NAME}}_H
+#define TREECOMP_${{NAME}}_H
+
+#include <stddef.h>
+
 #ifndef TREECOMP_OK
 #define TREECOMP_OK 0
 #define TREECOMP_OUT_OF_MEMORY {OUT_OF_MEMORY}
@@ -23,34 +30,17 @@ STATUS_MACROS = f"""\
 #endif
 #ifndef TREECOMP_MISSING_VALUE
 #define TREECOMP_MISSING_VALUE {MISSING_VALUE}
-#endif"""
-
-_HEADER = Template("""\
-/* $name: a $library model, compiled by treecomp for $target. Link with $object_file and $c_library. */
-#ifndef TREECOMP_${NAME}_H
-#define TREECOMP_${NAME}_H
-
-#include <stddef.h>
-
-$statuses
-
-#define ${NAME}_FEATURES $features /* Values in a row. */
-#define ${NAME}_OUTPUTS $outputs /* Predictions for a row. */
-#define ${NAME}_RAW_OUTPUTS $raw_outputs /* Raw scores for a row. */
+#endif
+$macros
 
 #ifdef __cplusplus
-extern "C" {
+extern "C" {{
 #endif
 
-/* 1 if this CPU and its operating system can run the model, else 0. */
-$supported
-
-/* Score `count` consecutive rows, and write each row's predictions to `out`; its raw scores, if `raw` is
- * not 0. `out` must not overlap `rows`. Returns one of the statuses above. Safe from any thread. */
-$predictors
+$api
 
 #ifdef __cplusplus
-}
+}}
 #endif
 
 /*
@@ -90,40 +80,43 @@ def source_files(folder: Path, name: str) -> tuple[Path, Path]:
     return folder / f"{name}.h", folder / f"{name}_example.c"
 
 
+def frame_header(name: str, title: str, macros: str, functions: str, notes: Iterable[str]) -> str:
+    """Return a whole header: the guards and the statuses, with these parts among them."""
+    comment = "\n".join(f" * {line}" for line in notes)
+    return _HEADER.substitute(NAME=name.upper(), title=title, macros=macros, api=functions, notes=comment)
+
+
 def header(module: Module) -> str:
-    predictors = [
-        predict_signature(row_type).c_declaration(f"{module.name}_{suffix}")
-        for suffix, row_type in ROW_TYPES.items()
-    ]
-    return _HEADER.substitute(
-        _names(module),
-        library=module.schema.conventions.title,
-        statuses=STATUS_MACROS,
-        features=module.schema.feature_count,
-        outputs=module.plan.width(raw=False),
-        raw_outputs=module.plan.width(raw=True),
-        supported=SUPPORTED.c_declaration(f"{module.name}_supported"),
-        predictors="\n".join(predictors),
-        notes="\n".join(f" * {line}" for line in _notes(module.schema)),
+    name = module.name
+    c_library = "the C runtime" if module.target.object_format is ObjectFormat.COFF else "-lm"
+    title = (
+        f"{name}: a {module.schema.conventions.title} model, compiled by treecomp for {module.target}. "
+        f"Link with {module.object_file_name} and {c_library}."
     )
+    macros = f"""
+#define {name.upper()}_FEATURES {module.schema.feature_count} /* Values in a row. */
+#define {name.upper()}_OUTPUTS {module.plan.width(raw=False)} /* Predictions for a row. */
+#define {name.upper()}_RAW_OUTPUTS {module.plan.width(raw=True)} /* Raw scores for a row. */"""
+    predictors = "\n".join(
+        predict_signature(row_type).c_declaration(f"{name}_{suffix}")
+        for suffix, row_type in ROW_TYPES.items()
+    )
+    functions = f"""\
+/* 1 if this CPU and its operating system can run the model, else 0. */
+{SUPPORTED.c_declaration(f"{name}_supported")}
+
+/* Score `count` consecutive rows, and write each row's predictions to `out`; its raw scores, if `raw` is
+ * not 0. `out` must not overlap `rows`. Returns one of the statuses above. Safe from any thread. */
+{predictors}"""
+    return frame_header(name, title, macros, functions, _notes(module.schema))
 
 
 def example(module: Module) -> str:
-    return _EXAMPLE.substitute(_names(module))
-
-
-def _names(module: Module) -> dict[str, object]:
     name = module.name
     inputs = f"{name}_example.c {module.object_file_name}"
     is_windows = module.target.object_format is ObjectFormat.COFF
-    return {
-        "name": name,
-        "NAME": name.upper(),
-        "target": module.target,
-        "object_file": module.object_file_name,
-        "c_library": "the C runtime" if is_windows else "-lm",
-        "build_and_run": f"cl {inputs} && {name}_example" if is_windows else f"cc {inputs} -lm && ./a.out",
-    }
+    commands = f"cl {inputs} && {name}_example" if is_windows else f"cc {inputs} -lm && ./a.out"
+    return _EXAMPLE.substitute(name=name, NAME=name.upper(), target=module.target, build_and_run=commands)
 
 
 def _notes(schema: Schema) -> Iterator[str]:

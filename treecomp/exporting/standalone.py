@@ -6,6 +6,7 @@ The C functions use only the architecture's baseline, so any CPU can call them a
 from __future__ import annotations
 
 from collections.abc import Iterable
+from dataclasses import dataclass
 
 from llvmlite import ir
 
@@ -48,7 +49,7 @@ def render_standalone(name: str, plan: Plan, schema: Schema, target: Target) -> 
     def emit_entries(module: ir.Module) -> None:
         tables = embed_data(module, TABLES, plan.tables.tobytes())
         tree_code = embed_code(module, TREE_CODE, plan.tree_code())
-        _Predictors(module, name, plan, schema, tables, tree_code).emit_all()
+        _Predictors(name, plan, schema, tables, tree_code).emit(module)
 
     return render_with_kernels(name, model_kernels(plan.config).values(), [emit_entries], target)
 
@@ -63,7 +64,7 @@ def standalone_object(
     tree_code.add(plan.tree_code())
 
     def emit_entries(module: ir.Module) -> None:
-        _Predictors(module, name, plan, schema, tables.symbol, tree_code.symbol).emit_all()
+        _Predictors(name, plan, schema, tables.symbol, tree_code.symbol).emit(module)
 
     emitters = [emit_entries, tables.emit, tree_code.emit]
     text = render_with_kernels(name, model_kernels(plan.config).values(), emitters, target, hidden=hidden)
@@ -98,32 +99,29 @@ def render_with_kernels(
     return render([*(kernel.emit for kernel in kernels), emit_c_functions], target)
 
 
+@dataclass(frozen=True, slots=True)
 class _Predictors:
-    def __init__(
-        self, module: ir.Module, name: str, plan: Plan, schema: Schema, tables: ir.Value, tree_code: ir.Value
-    ) -> None:
-        self._module = module
-        self._name = name
-        self._plan = plan
-        self._schema = schema
-        self._matrix_driver = f"{model_kernels(plan.config)['driver'].name}_matrix"
-        self._tables = tables
-        self._tree_code = tree_code
+    """Emits a model's C functions that predict. `tables` and `tree_code` are the symbols of those."""
 
-    def emit_all(self) -> None:
+    name: str
+    plan: Plan
+    schema: Schema
+    tables: ir.Value
+    tree_code: ir.Value
+
+    def emit(self, module: ir.Module) -> None:
         for suffix, row_type in ROW_TYPES.items():
-            self._emit(suffix, row_type)
+            self._emit(Function(module, f"{self.name}_{suffix}", predict_signature(row_type)), row_type)
 
-    def _emit(self, suffix: str, row_type: ColumnType) -> None:
-        f = Function(self._module, f"{self._name}_{suffix}", predict_signature(row_type))
-        with f.when(f.call(f"{self._name}_supported", SUPPORTED) == 0):
+    def _emit(self, f: Function, row_type: ColumnType) -> None:
+        with f.when(f.call(f"{self.name}_supported", SUPPORTED) == 0):
             f.finish(UNSUPPORTED_CPU)
         ensure_default_float_mode(f)
         row_count = f.arguments.count.to(I64)
         raw = f.arguments.raw != 0
-        width = raw.select(f.constant(self._plan.width(raw=True)), self._plan.width(raw=False))
-        results = f.arguments.out.cast(Type.of(self._plan.result_dtype))
-        if self._schema.missing_value is None:
+        width = raw.select(f.constant(self.plan.width(raw=True)), self.plan.width(raw=False))
+        results = f.arguments.out.cast(Type.of(self.plan.result_dtype))
+        if self.schema.missing_value is None:
             status = self._score(f, f.arguments.rows, row_type, row_count, raw, results)
         else:
             status = self._score_with_missing_value(f, row_count, raw, results, width)
@@ -139,15 +137,15 @@ class _Predictors:
         self, f: Function, rows: Pointer, row_type: ColumnType, row_count: Value, raw: Value, out: Pointer
     ) -> Value:
         status: Value = f.call(
-            self._matrix_driver,
+            f"{model_kernels(self.plan.config)['driver'].name}_matrix",
             MATRIX_DRIVER,
-            tables=Pointer(f.builder, self._tables, U8),
-            tree_code=Pointer(f.builder, self._tree_code, U8),
+            tables=Pointer(f.builder, self.tables, U8),
+            tree_code=Pointer(f.builder, self.tree_code, U8),
             first_iteration=0,
-            end_iteration=self._plan.default_iteration_count,
+            end_iteration=self.plan.default_iteration_count,
             address=rows.address(),
             row_count=row_count,
-            row_stride=row_type.dtype.itemsize * self._schema.feature_count,
+            row_stride=row_type.dtype.itemsize * self.schema.feature_count,
             column_stride=row_type.dtype.itemsize,
             column_type=row_type,
             out=out,
@@ -159,10 +157,10 @@ class _Predictors:
         self, f: Function, row_count: Value, raw: Value, out: Pointer, width: Value
     ) -> Value:
         """Score copies of the rows, with NaN for the missing value. XGBoost compares with it in float32."""
-        assert self._schema.missing_value is not None
-        missing = f.constant(self._schema.missing_value, F64).to(F32)
-        feature_count = self._schema.feature_count
-        block_rows = self._plan.config.block_rows
+        assert self.schema.missing_value is not None
+        missing = f.constant(self.schema.missing_value, F64).to(F32)
+        feature_count = self.schema.feature_count
+        block_rows = self.plan.config.block_rows
         status = f.variable(0)
         with (
             scratch(f, {"copy": (F32, row_count.at_most(block_rows) * feature_count)}) as memory,

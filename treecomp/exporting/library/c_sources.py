@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from string import Template
 
-from treecomp.exporting.c_sources import STATUS_MACROS, code_notes, quoted
+from treecomp.exporting.c_sources import code_notes, frame_header, quoted
 from treecomp.exporting.library.contents import Library
 from treecomp.exporting.library.interface import (
     INTERFACE_VERSION,
@@ -15,45 +15,6 @@ from treecomp.exporting.library.interface import (
     predictors,
 )
 from treecomp.targets import ObjectFormat
-
-_HEADER = Template("""\
-/* $file: compiled by treecomp for $targets. Every function is safe from any thread. Texts are UTF-8. */
-#ifndef TREECOMP_${NAME}_H
-#define TREECOMP_${NAME}_H
-
-#include <stddef.h>
-
-$statuses
-#ifndef TREECOMP_INVALID_ARGUMENT
-#define TREECOMP_INVALID_ARGUMENT $invalid_argument
-#define TREECOMP_INTERFACE_VERSION $interface_version
-#endif
-
-/* These hold for this export only. A program that is to load a retrained library must call the functions. */
-#define ${NAME}_FEATURES $features
-#define ${NAME}_OUTPUTS $outputs
-#define ${NAME}_RAW_OUTPUTS $raw_outputs
-
-#ifdef __cplusplus
-extern "C" {
-#endif
-
-$descriptors
-
-/* The rest score `count` consecutive rows, in which NaN is a missing value. They write predictions to `out`,
- * or raw scores if `raw` is not 0, and return one of the statuses above. `out` must not overlap `rows`. */
-
-$predictors
-
-#ifdef __cplusplus
-}
-#endif
-
-/*
-$notes
- */
-#endif
-""")
 
 _EXAMPLE = Template("""\
 /* Scores the row that its arguments give, as FEATURE=VALUE. Other features are missing values.
@@ -115,20 +76,30 @@ _LINK_OPTIONS = {
 
 
 def header(library: Library) -> str:
-    return _HEADER.substitute(
-        file=library.file_name,
-        targets=", ".join(map(library.target_name, library.targets)),
-        NAME=library.name.upper(),
-        statuses=STATUS_MACROS,
-        invalid_argument=INVALID_ARGUMENT,
-        interface_version=INTERFACE_VERSION,
-        features=len(library.row.columns),
-        outputs=library.width(raw=False),
-        raw_outputs=library.width(raw=True),
-        descriptors=_declarations(library.name, descriptors(library.is_ensemble)),
-        predictors=_declarations(library.name, predictors(library.is_ensemble)),
-        notes="\n".join(f" * {line}" for line in _notes(library)),
+    name = library.name
+    targets = ", ".join(map(library.target_name, library.targets))
+    title = (
+        f"{library.file_name}: compiled by treecomp for {targets}. "
+        "Every function is safe from any thread. Texts are UTF-8."
     )
+    macros = f"""\
+#ifndef TREECOMP_INVALID_ARGUMENT
+#define TREECOMP_INVALID_ARGUMENT {INVALID_ARGUMENT}
+#define TREECOMP_INTERFACE_VERSION {INTERFACE_VERSION}
+#endif
+
+/* These hold for this export only. A program that is to load a retrained library must call the functions. */
+#define {name.upper()}_FEATURES {len(library.row.columns)}
+#define {name.upper()}_OUTPUTS {library.width(raw=False)}
+#define {name.upper()}_RAW_OUTPUTS {library.width(raw=True)}"""
+    functions = f"""\
+{_declarations(name, descriptors(library.is_ensemble))}
+
+/* The rest score `count` consecutive rows, in which NaN is a missing value. They write predictions to `out`,
+ * or raw scores if `raw` is not 0, and return one of the statuses above. `out` must not overlap `rows`. */
+
+{_declarations(name, predictors(library.is_ensemble))}"""
+    return frame_header(name, title, macros, functions, _notes(library))
 
 
 def example(library: Library) -> str:

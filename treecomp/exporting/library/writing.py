@@ -41,6 +41,8 @@ def _write(library: Library, folder: Path, inputs: Sequence[Path]) -> list[Path]
     outputs.protect_inputs(inputs, [*texts, library_file, *(folder / name for name in part_names)])
     outputs.make_folder(folder)
 
+    script_name, script_text = linking.link_script(library)
+    script = folder / script_name
     warning = None
     with tempfile.TemporaryDirectory(prefix="treecomp-") as temporary:
         scratch = Path(temporary)
@@ -48,17 +50,19 @@ def _write(library: Library, folder: Path, inputs: Sequence[Path]) -> list[Path]
         try:
             linking.link(library, scratch)
         except linking.NoLinkerError as error:
-            warning = f"{library_file} was not linked, as {error}\n{_remedy(library, folder)}"
+            warning = f"{library_file} was not linked, as {error}\n{_remedy(library, folder, script_name)}"
             _remove_earlier(library_file)
             files = [_copy(scratch / name, folder) for name in part_names]
-            files.append(_write_script(library, folder))
+            with atomic_write(script, mode=_EXECUTABLE) as stream:
+                stream.write(script_text.encode())
+            files.append(script)
         except linking.LinkError as error:
             raise FileError(
                 f"{library_file} was not linked, as {error}\nNo file in {folder} was changed. "
                 "Name another C compiler in CC, or set CC to nothing to get the objects."
             ) from error
         else:
-            _remove_earlier(folder / linking.link_script(library)[0])
+            _remove_earlier(script)
             files = [_copy(scratch / library.file_name, folder)]
     for file, content in texts.items():
         outputs.write_file(file, content)
@@ -91,15 +95,7 @@ def _copy(source: Path, folder: Path) -> Path:
     return destination
 
 
-def _write_script(library: Library, folder: Path) -> Path:
-    name, text = linking.link_script(library)
-    with atomic_write(folder / name, mode=_EXECUTABLE) as file:
-        file.write(text.encode())
-    return folder / name
-
-
-def _remedy(library: Library, folder: Path) -> str:
-    script_name, _ = linking.link_script(library)
+def _remedy(library: Library, folder: Path, script_name: str) -> str:
     remedy = f"Its objects are in {folder}. On {library.platform}, run {script_name} or this command there."
     if (folder / library.file_name).exists():
         remedy += " The earlier library there has been removed."
