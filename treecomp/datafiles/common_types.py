@@ -14,7 +14,9 @@ def with_common_types(tables: Iterable[pa.Table], scratch: IO[bytes]) -> Iterato
     count = 0
     for table in tables:
         for field in table.schema:
-            types[field.name] = _common_type(types.get(field.name, field.type), field.type)
+            known = types.setdefault(field.name, field.type)
+            if known != field.type:
+                types[field.name] = wider_type(known, field.type, otherwise=pa.string())
         options = pa.ipc.IpcWriteOptions(compression="lz4", use_threads=False)
         with pa.ipc.new_stream(scratch, table.schema, options=options) as writer:
             writer.write_table(table)
@@ -26,16 +28,14 @@ def with_common_types(tables: Iterable[pa.Table], scratch: IO[bytes]) -> Iterato
         yield pa.table({name: _cast(name, table[name], common) for name, common in types.items()})
 
 
-def _common_type(first: pa.DataType, second: pa.DataType) -> pa.DataType:
-    """The wider type, such as float64 for int32 and float64. Failing that, text."""
-    if first == second:
-        return first
+def wider_type(first: pa.DataType, second: pa.DataType, otherwise: pa.DataType | None) -> pa.DataType | None:
+    """Return the type that holds the values of both, such as float64 for int32 and float64."""
     plain_types = [each.value_type if pa.types.is_dictionary(each) else each for each in (first, second)]
     schemas = [pa.schema({"column": each}) for each in plain_types]
     try:
         return pa.unify_schemas(schemas, promote_options="permissive").field(0).type
     except pa.ArrowException:
-        return pa.string()
+        return otherwise
 
 
 def _cast(name: str, column: pa.ChunkedArray, common: pa.DataType) -> pa.ChunkedArray:

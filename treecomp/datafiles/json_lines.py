@@ -19,6 +19,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from treecomp.datafiles.common_types import wider_type
 from treecomp.datafiles.decoding import read_chunks
 from treecomp.datafiles.parts import Part
 from treecomp.datafiles.selection import Cells, ColumnSelection, ColumnSelector, folded
@@ -52,11 +53,7 @@ class _Fields:
         if known is None or found is None:
             self.types[name] = None
         elif known != found:
-            schemas = [pa.schema({name: each}) for each in (known, found)]
-            try:
-                self.types[name] = pa.unify_schemas(schemas, promote_options="permissive").field(0).type
-            except pa.ArrowException:
-                self.types[name] = None
+            self.types[name] = wider_type(known, found, otherwise=None)
 
 
 class JsonReader:

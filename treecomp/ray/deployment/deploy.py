@@ -8,12 +8,12 @@ import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from numbers import Integral
-from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, overload
+from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, cast, overload
 
 import numpy as np
 import ray
 
-from treecomp.calls.description import Categories, all_feature_names
+from treecomp.calls.description import all_feature_names
 from treecomp.calls.trainer_options import Options, check_names
 from treecomp.compiler import Task
 from treecomp.ensemble import Ensemble
@@ -185,28 +185,19 @@ def _on_cluster(
     return call
 
 
+def _from_model(attribute: Callable[[Model], Result]) -> Result:
+    """Make a deployment's property from the model's own. To mypy, a class's property is its getter."""
+    original = cast(property, attribute)
+    return cast(Result, property(lambda self: original.__get__(self._model), doc=original.__doc__))
+
+
 class ModelDeployment(Deployment[Model]):
     """A `Model` on a cluster, from `deploy`."""
 
-    @property
-    def categories(self) -> Categories | None:
-        """Those of the model."""
-        return self._model.categories
-
-    @property
-    def n_features(self) -> int:
-        """That of the model."""
-        return self._model.n_features
-
-    @property
-    def n_outputs(self) -> int:
-        """That of the model."""
-        return self._model.n_outputs
-
-    @property
-    def n_iterations(self) -> int:
-        """That of the model."""
-        return self._model.n_iterations
+    categories = _from_model(Model.categories)
+    n_features = _from_model(Model.n_features)
+    n_outputs = _from_model(Model.n_outputs)
+    n_iterations = _from_model(Model.n_iterations)
 
     predict = _on_cluster(Model.predict)
     predict_leaves = _on_cluster(Model.predict_leaves, task="leaves")

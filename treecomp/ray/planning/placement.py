@@ -117,12 +117,8 @@ def _link_to(rates: Rates, node: Node) -> NetworkLink:
 
 
 def _driver_price(survey: Survey, driver_node_id: str, prices: Prices) -> float | None:
-    if DRIVER in prices:
-        return prices[DRIVER]
-    for node in survey.nodes:
-        if node.id == driver_node_id:
-            return _node_price(node, prices)
-    return None
+    driver_nodes = [node for node in survey.nodes if node.id == driver_node_id]
+    return prices.get(DRIVER, _node_price(driver_nodes[0], prices) if driver_nodes else None)
 
 
 def _node_price(node: Node, prices: Prices) -> float | None:
