@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 
 import treecomp
-from tests.ray.models import matrix, train_xgboost
+from tests.ray.models import frame, matrix, train_lightgbm, train_xgboost
 from treecomp import Ensemble, Model
 from treecomp.portable import members_of
-from treecomp.ray.deployment.deploy import EnsembleDeployment, ModelDeployment
+from treecomp.ray.deployment.deploy import Deployment, EnsembleDeployment, ModelDeployment
 from treecomp.ray.methods import scoring_methods, split_options
 
 DEPLOYMENTS = {Model: ModelDeployment, Ensemble: EnsembleDeployment}
@@ -33,10 +33,30 @@ def test_deployments_and_predictors_offer_every_scoring_method(cls):
 
 
 @pytest.mark.parametrize(("cls", "name"), METHODS)
-def test_signatures_and_help_are_the_models(cls, name):
+def test_every_parameter_of_the_models_reaches_the_cluster(cls, name, monkeypatch):
+    _, *parameters = inspect.signature(getattr(cls, name)).parameters.values()
+    parameters = [each for each in parameters if each.kind is not each.VAR_KEYWORD]
+    monkeypatch.setattr(Deployment, "_score", lambda self, method, task, **options: (method, options))
+    deployed = getattr(object.__new__(DEPLOYMENTS[cls]), name)
+
+    given = {each.name: object() for each in parameters}
+    assert deployed(**given) == (name, given)
+    positional = {each.name: given[each.name] for each in parameters if each.kind is not each.KEYWORD_ONLY}
+    defaults = {each.name: each.default for each in parameters}
+    assert deployed(*positional.values()) == (name, defaults | positional)
+
+
+@pytest.mark.parametrize("name", ["categories", "n_features", "n_outputs", "n_iterations"])
+def test_a_deployment_describes_its_model(name):
+    deployment = object.__new__(ModelDeployment)
+    deployment._model = model = treecomp.compile(train_lightgbm(frame(200)))
+    assert getattr(deployment, name) == getattr(model, name)
+
+
+@pytest.mark.parametrize(("cls", "name"), METHODS)
+def test_the_help_is_the_models(cls, name):
     original = getattr(cls, name)
     deployed = getattr(DEPLOYMENTS[cls], name)
-    assert inspect.signature(deployed) == inspect.signature(original)
     help_text = pydoc.render_doc(deployed, renderer=pydoc.plaintext)
     assert inspect.getdoc(original).splitlines()[0] in help_text
     assert "unseen" in help_text and "most CPUs" in help_text

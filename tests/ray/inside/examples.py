@@ -64,21 +64,28 @@ def test_the_python_of_the_page(names):
 
 def test_the_python_of_other_pages(names):
     """A page is run from its start to its last block that uses Ray."""
-    ran = 0
-    for page in sorted({ROOT / "README.md", *ROOT.glob("docs/*.md")} - {PAGE, ROOT / "docs/serve.md"}):
+    examples = {}
+    for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))):
         code = blocks(page, "python")
-        if ends := [number for number, block in enumerate(code, 1) if re.search(r"\bray\b", block)]:
-            run_blocks(page, code[: ends[-1]], dict(names))
+        if ends := [count for count, block in enumerate(code, 1) if re.search(r"\bray\b", block)]:
+            examples[page] = code[: ends[-1]]
+    tested_elsewhere = {PAGE, ROOT / "docs/serve.md"}
+    assert tested_elsewhere <= examples.keys(), "the search misses the examples that there are"
+    for page, code in examples.items():
+        if page not in tested_elsewhere:
+            run_blocks(page, code, dict(names))
             ray.shutdown()
-            ran += 1
-    if not ran:
-        pytest.skip("no other page uses Ray")
 
 
-@pytest.mark.parametrize(
-    "line",
-    sorted({line for page in (ROOT / "README.md", *ROOT.glob("docs/*.md")) for line in commands(page)}),
-)
+COMMANDS = sorted({line for page in (ROOT / "README.md", *ROOT.glob("docs/*.md")) for line in commands(page)})
+
+
+def test_commands_are_found():
+    """With none, pytest would skip the next test."""
+    assert any(line.startswith("treecomp cluster") for line in COMMANDS)
+
+
+@pytest.mark.parametrize("line", COMMANDS)
 def test_a_command(names, line):
     command = [sys.executable, "-m", *shlex.split(line, comments=True)]
     result = subprocess.run(command, capture_output=True, text=True, timeout=600)
