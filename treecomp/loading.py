@@ -111,7 +111,7 @@ def collect_members(
     missing: float | None,
     tasks: Iterable[Task] = (),
 ) -> Members:
-    """The arguments are those of `compile_many`. `tasks` are built besides those of the compiled sources."""
+    """Compile the members as `compile_many` does. `tasks` are built besides those of compiled sources."""
     opened_cache = Cache.open(cache)
     named = _named_sources(sources)
     compiled = {name: source for name, source in named.items() if isinstance(source, CodeSelector)}
@@ -140,12 +140,12 @@ def collect_members(
 
 
 def all_targets(models: Iterable[StoredModel]) -> tuple[Target, ...]:
-    """Every target that any of them was built for, and with none this machine's."""
+    """Return every target that any of the models was built for, or with none this machine's."""
     return parse_targets({target for model in models for target in model.targets()} or "native")
 
 
 def _named_sources(sources: Any) -> dict[Name, Any]:
-    """A compiled model is given as its selector."""
+    """Return the sources by their members' names. A compiled model is given as its selector."""
     if isinstance(sources, CompiledBase):
         members = members_of(sources)
         if members.names is None:
@@ -210,7 +210,7 @@ def _require_marker(kept: Mapping[Name, StoredModel], missing: float) -> None:
 
 
 def _refuse_forgotten_marker(kept: Mapping[Name, StoredModel], new: Mapping[Name, StoredModel]) -> None:
-    """No file stores the marker, so a retrained model would silently take it for an ordinary number."""
+    """Refuse a new member without the marker that the others have. No model file stores the marker."""
     schemas = [model.schema for model in kept.values()]
     marked = {schema.library: schema for schema in schemas if schema.missing_value is not None}
     unmarked_libraries = {schema.library for schema in schemas if schema.missing_value is None}

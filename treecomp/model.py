@@ -39,7 +39,7 @@ class Model(CompiledBase):
         return self._schema.feature_names
 
     @property
-    def categories(self) -> description.Categories | None:
+    def categories(self) -> description.LabelsByFeature | None:
         """A new dict of each feature's labels in code order, by its name, or its position if it has none.
 
         Features without labels are left out. It is None if the model does not say which feature owns which.

@@ -9,11 +9,11 @@ from treecomp.forest import Label, Schema
 from treecomp.inputs.labels.owners import known_labels
 from treecomp.inputs.names import stored_name
 
-Categories = dict[str | int, tuple[Label, ...] | None]
+LabelsByFeature = dict[str | int, tuple[Label, ...] | None]
 
 
-def categories(schema: Schema) -> Categories | None:
-    """Each feature's labels, by its name or else its position. None if the model does not show the owners."""
+def categories(schema: Schema) -> LabelsByFeature | None:
+    """Return each feature's labels, by its name or position. Return None if their owners are unknown."""
     known = known_labels(schema)
     if known is None:
         return None
@@ -36,7 +36,7 @@ def iteration_count(stored: StoredModel) -> int:
 
 
 def all_feature_names(schemas: Sequence[Schema]) -> tuple[str, ...] | None:
-    """The columns that these models need between them, in order of first use. None if any has no names."""
+    """Return the columns that the models need, in order of first use, or None if one has no names."""
     if any(schema.feature_names is None for schema in schemas):
         return None
     distinct_schemas = dict.fromkeys(schemas)

@@ -17,7 +17,7 @@ _CONTRIBUTIONS = {"pred_contrib", "pred_contribs"}  # LightGBM's spelling, and X
 
 
 def task_of(trainer_options: Options) -> Task:
-    """What the options ask for. As in LightGBM, leaf numbers and SHAP values come before `raw_score`."""
+    """Return the task that the options ask for. As in LightGBM, `raw_score` applies only to scores."""
     answers = {bool(trainer_options[name]) for name in trainer_options.keys() & _CONTRIBUTIONS}
     if len(answers) > 1:
         raise InputError("pred_contrib conflicts with pred_contribs. Give only one of them.")

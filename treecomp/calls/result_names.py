@@ -70,7 +70,7 @@ def _label_axes(
     axes: list[_Axis] = [range(size) for size in row_shape]
     if features:
         terms = [*features, "(bias)" if "bias" in features else "bias"]
-        output_count = math.prod(row_shape) // len(terms)  # LightGBM gives the outputs no axis of their own.
+        output_count = math.prod(row_shape) // len(terms)  # LightGBM has no axis for the outputs.
         outputs = [range(output_count)] if output_count > 1 else []
         return [*outputs, terms] if members.names is None else [terms, *outputs]
     if method == "predict" and members.names is not None:

@@ -139,7 +139,10 @@ def _conflict(name: str, value: object, other_name: str, other_value: object) ->
 
 
 def _iterations(bounds: Any, start_iteration: int, num_iteration: int | None) -> tuple[int, int | None]:
-    """An end of 0 is the model's end. (0, 0) is the default, so a wrapper's model stops at its best."""
+    """Return the first iteration and the count for a range, whose end of 0 is the model's end.
+
+    (0, 0) is the default, so a wrapper's model stops at its best.
+    """
     if bounds is None:
         return start_iteration, num_iteration
     try:
@@ -182,7 +185,7 @@ def _thread_count(name: str, value: Any, n_jobs: int | None) -> int | None:
 
 
 def _matching(validate_features: object, columns: Matching, X: object) -> Matching:
-    """Without their check of the names, both trainers take a frame's columns in order."""
+    """Return how to match columns. Without their check of the names, both trainers take them in order."""
     if validate_features:
         if columns == "position":
             raise _conflict("validate_features", validate_features, "columns", columns)
@@ -222,14 +225,14 @@ def _rows(data: Any, X: Any) -> Any:
 
 
 def _check_missing(missing: Any, members: Members) -> None:
-    """The value is part of a compiled model, so a call can only agree with it."""
+    """Refuse a marker for missing values other than the one that was compiled into the model."""
     marker = None if missing is None else missing_marker(missing)
     for selector in members.selectors:
-        own_marker = selector.stored.schema.missing_value
-        if not same_marker(marker, own_marker):
+        compiled = selector.stored.schema.missing_value
+        if not same_marker(marker, compiled):
             raise InputError(
                 f"missing={missing!r} is not what the model was compiled with, which is "
-                f"{'NaN' if own_marker is None else own_marker}. Put NaN in place of the missing values and "
+                f"{'NaN' if compiled is None else compiled}. Put NaN in place of the missing values and "
                 f"leave the option out, or for XGBoost use treecomp.compile(source, missing={missing!r})."
             )
 

@@ -30,7 +30,7 @@ def _global_options(
 
 
 def _make_app(arguments: list[str]) -> typer.Typer:
-    """If the arguments name a subcommand, the app has only that one, which starts sooner."""
+    """Make the app. If the arguments name a subcommand it has only that one, and so starts sooner."""
     app = typer.Typer(
         callback=_global_options, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False
     )

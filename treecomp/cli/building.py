@@ -21,7 +21,7 @@ _NODE_ID_DIGITS = 8
 
 
 def parse_march(names: Sequence[str] | None) -> tuple[Target, ...] | None:
-    """None where no target is named. "cluster" stands for those of the Ray cluster's nodes."""
+    """Return the named targets, or None for none. "cluster" stands for those of the Ray cluster's nodes."""
     if not names:
         return None
     targets = [Target.parse(name) for name in names if name != "cluster"]

@@ -44,12 +44,12 @@ class Trainer:
 
     @property
     def assistance(self) -> list[str]:
-        """Sentences on what treecomp did for the trainer, which any report of agreement must include."""
+        """Return sentences on what treecomp did for the trainer. A report of agreement must have them."""
         return self._oracle.assistance if isinstance(self._oracle, Assisted) else []
 
     @property
     def caveat(self) -> str:
-        """A line to add to a report that the answers differ, or nothing."""
+        """Return a line to add to a report that the answers differ, or ""."""
         return f"\n  {self._oracle.caveat}" if self._oracle.caveat else ""
 
     def predict(self, rows: Array, *, raw_score: bool) -> Array:
@@ -86,7 +86,7 @@ def as_array(rows: Any, schema: Schema) -> Array:
 
 
 def with_text_labels(rows: Array, schema: Schema) -> Array:
-    """A trainer that hashes its labels takes no float for one."""
+    """Return the rows with text in their hashed features, since such a trainer takes no float there."""
     if not schema.hashed_features:
         return rows
     objects = rows.astype(object)

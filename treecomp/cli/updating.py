@@ -57,7 +57,7 @@ class Update:
         return members
 
     def report(self) -> list[str]:
-        """A line for each kind of change."""
+        """Return a line for each kind of change."""
         changes = {"Replaced": self.replaced, "Added": self.added, "Dropped": self.dropped}
         return [f"{verb} {len(names):,}: {listed(names, str)}." for verb, names in changes.items() if names]
 
@@ -83,7 +83,7 @@ class Update:
             self.sources[name] = source
 
     def _name_members(self, ensemble: Ensemble) -> dict[Name, Model]:
-        """Return its members, by the names of those that they replace, or else their own."""
+        """Return an ensemble's members, each by the name of the one that it replaces, if there is one."""
         merged = merge_namesakes(dict.fromkeys([*self.sources, *ensemble]))
         named = {merged[name]: ensemble.member(name) for name in ensemble}
         if len(named) < len(ensemble):
@@ -93,15 +93,15 @@ class Update:
         return named
 
     def _name_files(self, path: Path) -> dict[Name, Path]:
-        """A file, or those of a folder, by the names of the members that they replace, or else new ones."""
+        """Return a file or a folder's files, by the names of the members that they replace, or new ones."""
         known = MemberNames(list(self.sources))
         named: dict[Name, Path] = {}
         all_numbered = bool(self.sources) and all(isinstance(name, int) for name in self.sources)
-        for own_name, file in files_by_name([path]).items():
+        for default_name, file in files_by_name([path]).items():
             # The ensemble may have needed more than stems to tell its files apart.
             (stem,) = files_by_name([file])
             spellings = [each for each in (str(file), file.name, str(stem)) if each in known]
-            name = known.name(spellings[0]) if spellings else _new_name(str(own_name), all_numbered)
+            name = known.name(spellings[0]) if spellings else _new_name(str(default_name), all_numbered)
             if name in named:
                 raise InputError(
                     f"{named[name]} and {file} would both replace the member {name!r}. Remove one of them."
@@ -122,6 +122,6 @@ class Update:
 
 
 def _new_name(text: str, all_numbered: bool) -> Name:
-    """Among numbered members, 12.txt is the member 12, so that a column of numbers can route to it."""
+    """Return a new member's name. Among numbered members 12.txt is 12, so that numbers can route to it."""
     is_numeral = text.isdecimal() and str(int(text)) == text
     return int(text) if all_numbered and is_numeral else text

@@ -16,7 +16,7 @@ def read_batches(
     options: ReadOptions | None = None,
     forests: Sequence[Forest] = (),
 ) -> Iterator[Any]:
-    """The rows of a file, a folder or a glob, in batches that `predict` takes for each of those models.
+    """Yield the rows of a file, a folder or a glob, in batches that each of those models takes.
 
     "-" is standard input. A batch is an array for an npy file. Otherwise it is a frame of just the
     models' columns. There is always at least one batch. `forests` are those of the models that hash labels.

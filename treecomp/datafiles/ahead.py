@@ -17,7 +17,7 @@ _MOST_THREADS = 8  # Each holds a batch, and more would only wait for the caller
 def map_ahead(
     function: Callable[[Item], Result], items: Iterable[Item], n_jobs: int | None
 ) -> Iterator[Result]:
-    """As `map`. Unlike `Executor.map`, it takes only a few items ahead, so memory stays bounded."""
+    """Map the items in threads. Unlike `Executor.map`, it takes only a few ahead, so memory is bounded."""
     threads = min(thread_count(n_jobs), _MOST_THREADS)
     if threads == 1:
         yield from map(function, items)
@@ -35,7 +35,7 @@ def map_ahead(
 def _submit_each(
     pool: ThreadPoolExecutor, function: Callable[[Item], Result], items: Iterable[Item]
 ) -> Iterator[Future[Result]]:
-    """An error from `items` waits for its turn, so that the output is the same for any number of threads."""
+    """Yield a future for each item. An error from `items` waits for its turn, as it would on one thread."""
     try:
         for item in items:
             yield pool.submit(function, item)

@@ -14,7 +14,7 @@ BATCH_CELLS = 1 << 20
 
 
 def read_parquet(file: DataFile, selector: ColumnSelector) -> Iterator[Cells]:
-    """There is always at least one batch, here and in the other readers."""
+    """Yield the selected columns in batches. There is always at least one, as in the other readers."""
     import pyarrow.parquet
 
     with _explaining_damage(file), file.path.open("rb") as stream:
@@ -60,7 +60,7 @@ def _read_record_batches(
     batches: Iterable[tuple[pa.RecordBatch, float | None]],
     selector: ColumnSelector,
 ) -> Iterator[Cells]:
-    """Each record batch comes with the fraction of the file that has been read."""
+    """Yield the selected columns. Each of `batches` comes with the fraction of the file that is read."""
     selection = _select(file, schema.names, selector)
     batch_rows = _batch_rows(len(selection.columns))
     done = 0
@@ -81,7 +81,7 @@ def _cells(selection: ColumnSelection, rows: pa.RecordBatch, done: int, progress
 
 
 def _without_views(array: pa.Array) -> pa.Array:
-    """polars writes text as string views, which few of Arrow's functions take."""
+    """Convert string views, which polars writes and few of Arrow's functions take, to plain text."""
     if pa.types.is_dictionary(array.type) and array.type.value_type == pa.string_view():
         return pa.DictionaryArray.from_arrays(array.indices, _without_views(array.dictionary))
     return array.cast(pa.large_string()) if array.type == pa.string_view() else array

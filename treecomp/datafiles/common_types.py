@@ -9,7 +9,7 @@ from treecomp.errors import InputError
 
 
 def with_common_types(tables: Iterable[pa.Table], scratch: IO[bytes]) -> Iterator[pa.Table]:
-    """The last table can still widen a type, so they all wait in `scratch`, an empty file."""
+    """Yield the tables, cast to common types. They wait in the empty file `scratch` for the last one."""
     types: dict[str, pa.DataType] = {}
     count = 0
     for table in tables:

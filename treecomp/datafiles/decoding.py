@@ -18,14 +18,14 @@ LONGEST_RECORD = 1 << 24  # In bytes.
 codecs.register_error("treecomp.zero", lambda error: ("\0", error.end))
 
 
-class Chunk(NamedTuple):
+class TextChunk(NamedTuple):
     """Whole lines of text, each of which ends in a plain newline."""
 
     data: bytes  # In UTF-8, as Arrow takes it.
     line_count: int
 
 
-def read_chunks(file: DataFile, encoding: str | None) -> Iterator[Chunk]:
+def read_chunks(file: DataFile, encoding: str | None) -> Iterator[TextChunk]:
     """Yield the file's text. Without an `encoding`, its first bytes tell UTF-8, UTF-16 and UTF-32 apart."""
     encoding = encoding or json.detect_encoding(file.head).removesuffix("-sig")
     decoder = _decoder(encoding, file)
@@ -59,7 +59,7 @@ def read_chunks(file: DataFile, encoding: str | None) -> Iterator[Chunk]:
         if len(rest) > LONGEST_RECORD:
             raise InputError(f"{file.name}, line {line}: the line has no end. Mend that row.")
         if data:
-            yield Chunk(data, line_count)
+            yield TextChunk(data, line_count)
 
 
 def _whole_lines(start: bytes, more: bytes, *, is_last: bool) -> tuple[bytes, bytes]:

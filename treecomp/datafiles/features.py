@@ -26,7 +26,7 @@ class FeatureReader:
     """Reads the files of a data set, one after another. Call `start_file` with the first batch of each."""
 
     def __init__(self, schemas: Sequence[Schema], options: ReadOptions, forests: Sequence[Forest]) -> None:
-        """`forests` are those of the models that hash their labels."""
+        """Prepare to read a data set. `forests` are those of the models that hash their labels."""
         self._schemas = schemas
         self._forests = forests
         self._options = options
@@ -36,7 +36,7 @@ class FeatureReader:
         self._shared_readers: dict[tuple[str, tuple[Encoding, ...], bool], LabelReader] = {}
 
     def start_file(self, name: str, first: Cells) -> None:
-        """A file's first batch settles how each of its columns is read."""
+        """Settle how each column of a file is read, from its first batch."""
         self._file_name = name
         self.misfits = dict(first.selection.misfits)  # And the members that cannot read the columns' types.
         self._numbers = NumberReader(self._options.decimal, expects_point=first.delimiter != ";")
@@ -46,7 +46,7 @@ class FeatureReader:
         self._csv_types: dict[int, pa.DataType] | None = None
 
     def conversion(self) -> Conversion:
-        """How Arrow can convert the rest of a CSV file, going by its first batch."""
+        """Return how Arrow can convert the rest of a CSV file, going by its first batch."""
         if self._csv_types is None:
             self._csv_types = {}
             selection = self._first_cells.selection
@@ -90,7 +90,7 @@ class FeatureReader:
         return FileRows(pa.table({name: arrays[column] for name, column in selection.inputs.items()}), labels)
 
     def number_reader(self, cells: Cells, column: int) -> NumberReader:
-        """Programs name the folders of partitions, with a decimal point whatever the files have."""
+        """Return a column's reader. Programs name partitions, with a point whatever the files have."""
         return NumberReader(".") if column in cells.selection.partitions else self._numbers
 
     def _keeps_order(self, categories: pa.Array, name: str) -> bool:
@@ -99,8 +99,8 @@ class FeatureReader:
         return bool(earlier[: len(categories)].equals(categories[: len(earlier)]))
 
     def where(self, cells: Cells, column: int, row: int) -> str:
-        place = f"{cells.row_unit} {cells.row_numbers[row]}"
-        return f"{self._file_name}, {place}, {cells.selection.describe(column)}"
+        row_name = f"{cells.row_unit} {cells.row_numbers[row]}"
+        return f"{self._file_name}, {row_name}, {cells.selection.describe(column)}"
 
     def _find_label_columns(self, cells: Cells) -> dict[int, LabelReader]:
         header = cells.selection.header
@@ -109,8 +109,8 @@ class FeatureReader:
         is_routed = self._options.route is not None
         # A routed member's rows may all come later, so any member's label shows a column of labels.
         all_words = _words(self._schemas, cells) if is_routed else set()
-        for number, (schema, columns) in enumerate(zip(self._schemas, cells.selection.features, strict=True)):
-            if number in self.misfits:
+        for index, (schema, columns) in enumerate(zip(self._schemas, cells.selection.features, strict=True)):
+            if index in self.misfits:
                 continue
             names = [header[column] if header else str(column + 1) for column in columns]
             contents = _contents(schema, cells, columns, texts_of, all_words or _words([schema], cells))
@@ -119,7 +119,7 @@ class FeatureReader:
             except InputError as error:
                 if not is_routed:
                     raise
-                self.misfits[number] = str(error)
+                self.misfits[index] = str(error)
                 continue
             for feature, column in enumerate(columns):
                 if feature in by_feature:
@@ -146,7 +146,7 @@ class FeatureReader:
     def _label_reader(
         self, name: str, encodings: tuple[Encoding, ...], cells: Cells, column: int
     ) -> LabelReader:
-        """The files share a column's reader, so that it gives each warning once."""
+        """Return a column's reader. The files share it, so that it gives each warning once."""
         has_lost_type = cells.has_lost_type(column)
         key = (name, encodings, has_lost_type)
         if key not in self._shared_readers:
@@ -164,14 +164,17 @@ class FeatureReader:
         return self._shared_readers[key]
 
     def _holds_codes(self, name: str, array: pa.Array, reader: LabelReader) -> bool:
-        """For text the first file with values decides, or "3" could be a code here and a label there."""
+        """Return whether a column holds codes. For text, the first file with values decides for all.
+
+        Otherwise "3" could be a code in one file and a label in another.
+        """
         if arrow_content(array.type) is Kind.TEXT and array.null_count < len(array):
             return self._text_holds_codes.setdefault(name, reader.holds_codes(array))
         return reader.holds_codes(array)
 
 
 def _words(schemas: Sequence[Schema], cells: Cells) -> set[str]:
-    """The labels that cannot be mistaken for numbers in this kind of file."""
+    """Return the labels that cannot be mistaken for numbers in this kind of file."""
     lists = {labels for schema in schemas for labels in schema.category_labels or () if labels}
     words = {loose_text(label) for labels in lists for label in labels if isinstance(label, str)}
     return {word for word in words if word in TRUTH_WORDS or not is_value(word)} if cells.delimiter else words
@@ -180,7 +183,7 @@ def _words(schemas: Sequence[Schema], cells: Cells) -> set[str]:
 def _contents(
     schema: Schema, cells: Cells, columns: Sequence[int], texts_of: Callable[[int], set[str]], words: set[str]
 ) -> list[Content]:
-    """The types that a frame would have. Text counts as numbers, unless it shows some of the `words`."""
+    """Return the types that a frame would have. Text counts as numbers, unless it shows some `words`."""
     lists = schema.category_labels or ()
     contents = [arrow_content(cells.columns[column].type) for column in columns]
     for feature, column in enumerate(columns):

@@ -14,7 +14,7 @@ from treecomp.inputs.request import Reading, Values
 
 class FileRows(FrameRows):
     def __init__(self, table: pa.Table, labels: Mapping[str, CategoryColumn]) -> None:
-        """`labels` has the cells of some of the table's columns, for the models that read labels there."""
+        """Wrap a table. `labels` has the cells of some columns, for the models that read labels there."""
         self._table = table
         self._labels = labels
         names = tuple(table.column_names)

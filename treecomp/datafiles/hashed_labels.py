@@ -75,7 +75,7 @@ class HashSpeller:
     """Settles the cells of one column. What it has seen of the column so far is its evidence."""
 
     def __init__(self, readers: Sequence[tuple[Forest, int]], unseen: Unseen) -> None:
-        """`readers` has each model that hashes the column, with the feature that the column is to it."""
+        """Collect the known hashes. `readers` has each model that hashes the column, with its feature."""
         self._unseen = unseen
         self._hashes_by_reader = [_shown_hashes(*reader) for reader in readers]
         self._hashes = np.unique(np.concatenate(self._hashes_by_reader))

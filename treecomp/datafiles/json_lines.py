@@ -21,7 +21,7 @@ from numpy.typing import NDArray
 
 from treecomp.datafiles.common_types import wider_type
 from treecomp.datafiles.decoding import read_chunks
-from treecomp.datafiles.parts import Part
+from treecomp.datafiles.parts import DataPart
 from treecomp.datafiles.selection import Cells, ColumnSelection, ColumnSelector, folded
 from treecomp.datafiles.source import DataFile, Format, open_data_file
 from treecomp.errors import InputError
@@ -41,7 +41,7 @@ class _Lines(NamedTuple):
 
 
 @dataclass
-class _Fields:
+class _FieldTypes:
     """Those of one file, in the order in which they first appear."""
 
     types: dict[str, pa.DataType | None] = field(default_factory=dict)  # None for a retyped one.
@@ -59,18 +59,18 @@ class _Fields:
 class JsonReader:
     """Reads the JSON files of one data set. Spark leaves out nulls, so a whole file can lack a field."""
 
-    def __init__(self, parts: Sequence[Part], selector: ColumnSelector) -> None:
+    def __init__(self, parts: Sequence[DataPart], selector: ColumnSelector) -> None:
         self._parts = parts
         self._selector = selector
-        self._fields_by_file: dict[str, _Fields] = {}
+        self._fields_by_file: dict[str, _FieldTypes] = {}
         self._all_names: dict[str, None] = {}  # An ordered set.
 
     def read(self, file: DataFile) -> Iterator[Cells]:
         if not self._fields_by_file:
             self._scan_all(file)
         fields = self._scan(file)
-        own_names = {folded(name) for name in fields.types}
-        absent = {name: pa.null() for name in self._all_names if folded(name) not in own_names}
+        present = {folded(name) for name in fields.types}
+        absent = {name: pa.null() for name in self._all_names if folded(name) not in present}
         types = fields.types | absent
         names = list(types)
         is_ordered = fields.have_one_order and not absent
@@ -95,10 +95,10 @@ class JsonReader:
                     if other.format is Format.JSON_LINES:
                         self._scan(other)
 
-    def _scan(self, file: DataFile) -> _Fields:
+    def _scan(self, file: DataFile) -> _FieldTypes:
         if file.name in self._fields_by_file:
             return self._fields_by_file[file.name]
-        fields = self._fields_by_file[file.name] = _Fields()
+        fields = self._fields_by_file[file.name] = _FieldTypes()
         first_names: list[str] | None = None
         long_names: set[str] = set()
         for lines, _ in self._read_lines(file):
@@ -116,7 +116,7 @@ class JsonReader:
     def _read_lines(self, file: DataFile) -> Iterator[tuple[_Lines, float | None]]:
         """Yield them from the file's start, each time with the fraction of it that has been read."""
         first_line = 1
-        with open_data_file(Part(str(file.path), {}), name=file.name) as again:
+        with open_data_file(DataPart(str(file.path), {}), name=file.name) as again:
             for chunk in read_chunks(again, self._selector.options.encoding):
                 texts = [text.strip() for text in _with_nan_as_null(chunk.data).split(b"\n")]
                 numbers = first_line + np.flatnonzero(list(map(len, texts)))
@@ -144,7 +144,7 @@ def _other_spellings(names: Sequence[str], selection: ColumnSelection) -> dict[i
 def _check_one_spelling(
     file_name: str, lines: _Lines, arrays: dict[str, pa.Array], name: str, twin: str
 ) -> None:
-    """A line that has only the other spelling would be scored as if the value were missing."""
+    """Refuse a line that has only the other spelling of a field, whose value would count as missing."""
     is_respelt = pc.and_(arrays[name].is_null(), arrays[twin].is_valid())
     if (row := pc.index(is_respelt, True).as_py()) >= 0:
         raise InputError(
@@ -154,7 +154,7 @@ def _check_one_spelling(
 
 
 def _with_nan_as_null(data: bytes) -> bytes:
-    """Python's `json` writes NaN for a missing number or label. That is not JSON, and Arrow may refuse it."""
+    """Replace NaN with null. Python's `json` writes it for a missing value, and Arrow may refuse it."""
     if b"NaN" not in data:
         return data
     return _STRING_OR_NAN.sub(lambda match: match[1] or b"null", data)
@@ -231,7 +231,7 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 
 def _read_with_arrow(texts: list[bytes], schema: pa.Schema | None) -> dict[str, pa.Array]:
-    """With a schema, other fields are ignored. Without one, Arrow infers it."""
+    """Return the fields of the schema, or without one all of them, with the types that Arrow infers."""
     import pyarrow.json
 
     # Arrow takes any run of JSON values, whatever the lines.
@@ -249,7 +249,7 @@ def _read_with_arrow(texts: list[bytes], schema: pa.Schema | None) -> dict[str, 
 
 
 def _without_timestamps(found: pa.DataType) -> pa.DataType:
-    """Arrow takes text such as "2024-01-31" for a time, but a label or a kept value must stay as it is."""
+    """Return the type with text for its times. Arrow takes "2024-01-31" for one, though it is a label."""
     if pa.types.is_timestamp(found):
         return pa.string()
     if pa.types.is_list(found):

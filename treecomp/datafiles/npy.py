@@ -19,7 +19,7 @@ _DAMAGE_ERRORS = (ValueError, OverflowError, TokenError, *([OSError] if sys.plat
 
 
 def read_npy(file: DataFile) -> Iterator[tuple[NDArray[Any], float]]:
-    """Batches of rows, each with the fraction of the file that has been read after it."""
+    """Yield batches of rows, each with the fraction of the file that has been read after it."""
     array = _mapped(file)
     batch_rows = max(BATCH_BYTES // max(array[:1].nbytes, 1), 1)
     for start in range(0, max(len(array), 1), batch_rows):

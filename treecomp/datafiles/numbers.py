@@ -33,14 +33,14 @@ _MARK_NAMES = {".": "point", ",": "comma"}
 
 
 def looks_numeric(text: str) -> bool:
-    """Whether a cell could be a number under some convention."""
+    """Return whether a cell could be a number under some convention."""
     text = text.strip().lower().replace("\N{MINUS SIGN}", "-")
     digits = re.sub(rf"(?<=\d)[,.{_SEPARATORS}]|^,", "", text)
     return text in TRUTH_WORDS or bool(re.match(_PLAIN_NUMBER, digits))
 
 
 def is_value(cell: str, labels: Container[str] = ()) -> bool:
-    """Whether a cell is a number, a missing value or one of the labels."""
+    """Return whether a cell is a number, a missing value or one of the labels."""
     return looks_numeric(cell) or cell.strip().lower() in MISSING or cell.strip() in labels
 
 
@@ -48,13 +48,13 @@ class NumberReader:
     """Reads the numbers of one file, which has one decimal mark."""
 
     def __init__(self, mark: str | None, *, expects_point: bool = True) -> None:
-        """With `expects_point`, 1.500 is one and a half unless some number has a comma."""
+        """Start with a mark, if known. With `expects_point`, 1.500 is 1.5 unless a number has a comma."""
         self._mark = mark
         self._expects_point = expects_point
 
     @property
     def arrow_mark(self) -> str:
-        """The decimal mark for Arrow's CSV reader. While it is unknown, one that no number holds."""
+        """Return the decimal mark for Arrow's CSV reader, or while it is unknown one that no number has."""
         return self._mark or "\r"
 
     def learn_mark(self, columns: Sequence[pa.Array]) -> None:
@@ -71,7 +71,7 @@ class NumberReader:
             self._mark = likeliest if votes[likeliest] else None
 
     def read(self, cells: pa.Array, where: Callable[[int], str] = str) -> pa.Array:
-        """Text as float64. Each step is tried only if the one before leaves a cell that Arrow refuses."""
+        """Convert text to float64. Each step is tried only if Arrow refuses a cell after the one before."""
         with suppress(pa.ArrowInvalid):
             return self._with_points(cells).cast(pa.float64())
         text = pc.utf8_lower(pc.utf8_trim_whitespace(cells))
@@ -99,7 +99,7 @@ class NumberReader:
         return tuple(dict.fromkeys(number for number in by_mark.values() if number is not None))
 
     def are_plain(self, cells: pa.Array) -> bool:
-        """Whether Arrow's CSV reader could have converted these cells by itself."""
+        """Return whether Arrow's CSV reader could have converted these cells by itself."""
         present = cells.filter(pc.invert(pc.is_in(cells, pa.array(NULL_TEXTS))))
         try:
             self._with_points(pc.ascii_trim(present, " \t")).cast(pa.float64())
@@ -151,7 +151,7 @@ def _exact_number(text: str, mark: str) -> Number | None:
 
 
 def characters_of(cells: pa.Array) -> bytes:
-    """The text of all the cells. Searching it at once is many times quicker than searching each cell."""
+    """Return the text of all the cells. Searching that is many times quicker than searching each cell."""
     characters = pa.concat_arrays([cells]).buffers()[-1]  # The copy drops what lies outside a slice.
     return b"" if characters is None else bytes(characters)
 
@@ -161,7 +161,7 @@ def _contains(cells: pa.Array, mark: str) -> bool:
 
 
 def _votes(cells: pa.ChunkedArray, mark: str) -> int:
-    """How many cells can be read only with that decimal mark."""
+    """Count the cells that can be read only with that decimal mark."""
     is_decimal = pc.match_substring_regex(cells, rf"^[^{mark}]*[{mark}]\d+([eE][-+]?\d+)?$")
     is_grouped = pc.match_substring_regex(cells, rf"^\D?[1-9]\d{{0,2}}[{mark}]\d{{3}}$")
     return int(pc.sum(pc.and_not(is_decimal, is_grouped)).as_py() or 0)

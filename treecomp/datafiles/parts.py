@@ -26,15 +26,15 @@ _MARKER = re.compile(
 _TABLE_LOGS = {"_delta_log": "Delta Lake", ".hoodie": "Hudi", "metadata/*.metadata.json": "Iceberg"}
 
 
-class Part(NamedTuple):
+class DataPart(NamedTuple):
     name: str  # Its path, or "-".
     partitions: dict[str, str | None]  # The columns that its Hive folders give, such as `store=412`.
     folder: str | None = None  # The argument, if that was a folder.
 
 
-def find_parts(arguments: Sequence[str]) -> list[Part]:
-    """The arguments keep their order. The files of a folder or a glob are in natural order."""
-    parts: dict[str, Part] = {}
+def find_parts(arguments: Sequence[str]) -> list[DataPart]:
+    """Return the arguments' files, in their order. Those of a folder or a glob are in natural order."""
+    parts: dict[str, DataPart] = {}
     hidden: list[Path] = []
     for argument in arguments:
         # A shell expands `data/*` to the markers too.
@@ -46,7 +46,7 @@ def find_parts(arguments: Sequence[str]) -> list[Part]:
             real_path = name if name == STANDARD_INPUT else os.path.realpath(name)
             if real_path in parts:
                 raise InputError(f"{name} is given twice, so its rows would be scored twice. Give it once.")
-            parts[real_path] = Part(name, _partitions(name), folder)
+            parts[real_path] = DataPart(name, _partitions(name), folder)
     for path in dict.fromkeys(hidden):
         _check_left_out(path, parts)
     if not parts:
@@ -55,7 +55,7 @@ def find_parts(arguments: Sequence[str]) -> list[Part]:
 
 
 def would_find(argument: str, path: Path) -> bool:
-    """Whether a folder or a glob would take a file at that path, which need not exist yet."""
+    """Return whether a folder or a glob would take a file at that path, which need not exist yet."""
     path = Path(os.path.realpath(path))
     folders = [argument] if _is_folder(argument) else []
     if _is_glob(argument):
@@ -75,7 +75,7 @@ def _is_folder(argument: str) -> bool:
 
 
 def _is_glob(argument: str) -> bool:
-    """A file can be called `rows[1].csv`, so a name that exists is never a pattern."""
+    """Return whether it is a pattern. A name that exists, such as `rows[1].csv`, never is."""
     return bool(_WILDCARD.search(argument)) and not os.path.lexists(argument)
 
 
@@ -136,7 +136,7 @@ def _files_in(folder: Path, hidden: list[Path]) -> Iterator[Path]:
 
 
 def _is_hidden(name: str) -> bool:
-    """Spark's rule. A partition's column can start with an underscore."""
+    """Return whether Spark would skip the name. A partition's column can start with an underscore."""
     return name != ".." and (name.startswith(".") or (name.startswith("_") and "=" not in name))
 
 
@@ -145,7 +145,7 @@ def _is_bookkeeping(path: Path) -> bool:
     return bool(_MARKER.fullmatch(path.name)) or path.name in ("_temporary", *_TABLE_LOGS)
 
 
-def _check_left_out(path: Path, parts: Mapping[str, Part]) -> None:
+def _check_left_out(path: Path, parts: Mapping[str, DataPart]) -> None:
     """Refuse a hidden file or folder that holds files like the parts, since their rows would be lost."""
     if path.name in _TABLE_LOGS:
         raise _table_error(path.parent, _TABLE_LOGS[path.name])
@@ -176,7 +176,7 @@ def _table_error(folder: Path, table_format: str) -> InputError:
 
 
 def _natural_order(path: Path) -> tuple[list[list[str | int]], Path]:
-    """Digits compare as numbers, so `part-2` comes before `part-10`. The path itself settles a tie."""
+    """Return a sort key in which `part-2` comes before `part-10`. The path itself settles a tie."""
     pieces = [re.split(r"([0-9]+)", name) for name in path.parts]  # Text and digits take turns.
     return [[int(piece) if index % 2 else piece for index, piece in enumerate(name)] for name in pieces], path
 

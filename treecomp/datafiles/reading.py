@@ -13,7 +13,7 @@ from treecomp.datafiles.json_lines import JsonReader
 from treecomp.datafiles.npy import read_npy, split_keys
 from treecomp.datafiles.numbers import NumberReader
 from treecomp.datafiles.options import ReadOptions
-from treecomp.datafiles.parts import Part
+from treecomp.datafiles.parts import DataPart
 from treecomp.datafiles.routes import RouteReader
 from treecomp.datafiles.selection import Cells, ColumnSelector
 from treecomp.datafiles.source import DataFile, EmptyFileError, Format, open_data_file
@@ -30,13 +30,13 @@ class Batch(NamedTuple):
 
 
 def read_parts(
-    parts: Sequence[Part],
+    parts: Sequence[DataPart],
     schemas: Sequence[Schema],
     options: ReadOptions,
     routes: RouteReader | None = None,
     forests: Sequence[Forest] = (),
 ) -> Generator[Batch, None, None]:
-    """The rows of all the files, in order. There is always at least one batch.
+    """Yield the rows of all the files, in order. There is always at least one batch.
 
     `routes` reads the column `options.route`. `forests` are those of the models that hash their labels.
     """
@@ -53,7 +53,7 @@ def read_parts(
 class _DataSetReader:
     def __init__(
         self,
-        parts: Sequence[Part],
+        parts: Sequence[DataPart],
         selector: ColumnSelector,
         routes: RouteReader | None,
         forests: Sequence[Forest],
@@ -67,8 +67,8 @@ class _DataSetReader:
         self._no_rows: tuple[str, Cells] | None = None  # Of a file that has only columns.
         self._no_columns: EmptyFileError | None = None
 
-    def read(self, part: Part) -> Iterator[Batch]:
-        """A table with no rows gives no batch, so that its types do not matter."""
+    def read(self, part: DataPart) -> Iterator[Batch]:
+        """Yield a file's batches. A table with no rows gives none, so that its types do not matter."""
         try:
             with open_data_file(part) as file:
                 self._check_format(part, file)
@@ -77,15 +77,15 @@ class _DataSetReader:
             self._no_columns = self._no_columns or error
 
     def empty_batch(self) -> Batch:
-        """What gives the output its header, if no file had rows."""
+        """Return a batch that gives the output its header, for when no file had rows."""
         if self._no_rows is None:
             raise InputError(str(self._no_columns))
         name, cells = self._no_rows
         self._features.start_file(name, cells)
         return self._batch(name, cells)
 
-    def _check_format(self, part: Part, file: DataFile) -> None:
-        """A stray file in a folder, such as earlier scores, must not be taken for a part."""
+    def _check_format(self, part: DataPart, file: DataFile) -> None:
+        """Refuse a file of another format than its folder's first. It may be a stray, such as scores."""
         if part.folder is None or not file.head:
             return
         first_name, first_format = self._first_in_folder.setdefault(part.folder, (file.name, file.format))

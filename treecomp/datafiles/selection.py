@@ -23,7 +23,7 @@ _Inputs = tuple[dict[str, int], list[Sequence[int]]]  # The `inputs` and `featur
 
 
 class ColumnSelection(NamedTuple):
-    """Columns are given by their index in the file. Those of Hive partitions follow the file's own."""
+    """Columns are given by their index in the file. Those of Hive partitions follow those that it stores."""
 
     header: Sequence[str] | None
     inputs: dict[str, int]  # The table that `predict` will see: its names, and the column for each.
@@ -31,16 +31,16 @@ class ColumnSelection(NamedTuple):
     kept: dict[str, int]
     partitions: dict[int, tuple[str, str | None]]  # The name and the value of each.
     key: int | None  # The column of --route.
-    misfits: dict[int, str]  # With --route: why a model, by its number, cannot read the file.
+    misfits: dict[int, str]  # With --route: why a model, by its index, cannot read the file.
 
     @property
     def columns(self) -> list[int]:
-        """Those to read from the file. Arrow needs at least one to count the rows."""
+        """Return the columns to read from the file. Arrow needs at least one to count the rows."""
         return sorted({*self.inputs.values(), *self.verbatim} - self.partitions.keys()) or [0]
 
     @property
     def verbatim(self) -> set[int]:
-        """Those whose text must stay as it is, so that "007" is not 7."""
+        """Return the columns whose text must stay as it is, so that "007" is not 7."""
         return {column for column in (*self.kept.values(), self.key) if column is not None}
 
     def describe(self, column: int) -> str:
@@ -75,7 +75,7 @@ class Cells(NamedTuple):
 
 
 def folded(name: str) -> str:
-    """A name without what people vary: letter case, spacing and underscores."""
+    """Return a name without what people vary: letter case, spacing and underscores."""
     name = unicodedata.normalize("NFKC", name).casefold().replace("\ufeff", "")
     return "_".join(name.replace("_", " ").split())
 
@@ -104,14 +104,14 @@ class ColumnSelector:
         *,
         is_ordered: bool = True,
     ) -> ColumnSelection:
-        """`where` starts each message, and `header` is None if the file names no columns.
+        """Select one file's columns. `where` starts each message, and `header` is None if it has none.
 
         Unless `is_ordered`, the order of the header means nothing.
         """
-        own_names = header or [f"column_{column + 1}" for column in range(width)]
-        taken = {folded(name) for name in own_names}
+        stored_names = header or [f"column_{column + 1}" for column in range(width)]
+        taken = {folded(name) for name in stored_names}
         added = dict(enumerate((item for item in partitions.items() if folded(item[0]) not in taken), width))
-        all_names = [*own_names, *(name for name, _ in added.values())]
+        all_names = [*stored_names, *(name for name, _ in added.values())]
         kept = _find_named(where, all_names, "--keep", self.options.keep)
         route = self.options.route
         key = None if route is None else _find_named(where, all_names, "--route", [route])[route]
@@ -136,10 +136,10 @@ class ColumnSelector:
             return _inputs_by_name(where, all_names, schemas, by_position)
 
         misfits = {} if key is None else _misfits(where, self.schemas, find_inputs)
-        fitting = {number: schema for number, schema in enumerate(self.schemas) if number not in misfits}
+        fitting = {index: schema for index, schema in enumerate(self.schemas) if index not in misfits}
         inputs, found = find_inputs(list(fitting.values())) if fitting else ({}, [])
         features_of = dict(zip(fitting, found, strict=True))
-        features = [features_of.get(number, ()) for number in range(len(self.schemas))]
+        features = [features_of.get(index, ()) for index in range(len(self.schemas))]
         if self.options.keep_all:
             kept = self._all_columns(where, all_names)
         used = {*inputs.values(), *kept.values(), key}
@@ -160,7 +160,7 @@ class ColumnSelector:
         return {name: column_of[name] for name in self._all_names}
 
     def _as_in_first_file(self, where: str, header: Sequence[str], columns: list[int]) -> list[int]:
-        """The first file gives the positions. A later one with the same names can have another order."""
+        """Return the columns in the first file's order, which a later one with its names need not have."""
         names = [folded(header[column]) for column in columns]
         first_names = self._positional_names = self._positional_names or names
         if names == first_names:
@@ -177,7 +177,7 @@ class ColumnSelector:
 
 
 def _find_named(where: str, header: list[str], option: str, wanted: Sequence[str]) -> dict[str, int]:
-    """The columns that an option names."""
+    """Return the columns that an option names."""
     names = _respelt(header, wanted)
     for name in wanted:
         if names.count(name) != 1:
@@ -190,10 +190,10 @@ def _find_named(where: str, header: list[str], option: str, wanted: Sequence[str
 def _misfits(
     where: str, schemas: Sequence[Schema], find_inputs: Callable[[Sequence[Schema]], _Inputs]
 ) -> dict[int, str]:
-    """A member that lacks its columns is no error until a row is routed to it."""
+    """Return why each member that lacks its columns cannot read the file, for a row routed to it."""
     causes: dict[object, str] = {}  # Members mostly have the same columns, which are then matched once.
     misfits = {}
-    for number, schema in enumerate(schemas):
+    for index, schema in enumerate(schemas):
         columns = schema.library, schema.feature_names, schema.feature_count
         if columns not in causes:
             try:
@@ -203,7 +203,7 @@ def _misfits(
                 cause = str(error).removeprefix(f"{where}: ")
                 causes[columns] = cause[0].upper() + cause[1:]
         if causes[columns]:
-            misfits[number] = causes[columns]
+            misfits[index] = causes[columns]
     return misfits
 
 
@@ -238,7 +238,7 @@ def _inputs_by_name(
 
 
 def _respelt(header: Sequence[str], wanted: Sequence[str]) -> list[str]:
-    """The header, with a wanted name in place of each loose spelling of one that it lacks."""
+    """Return the header, with a wanted name in place of each loose spelling of one that it lacks."""
     names = list(header)
     wanted_set = set(wanted)
     for normalize in (lambda name: name.strip().replace(" ", "_"), folded):  # Equal letter case comes first.

@@ -15,7 +15,7 @@ from typing import IO
 
 import pyarrow as pa
 
-from treecomp.datafiles.parts import STANDARD_INPUT, Part
+from treecomp.datafiles.parts import STANDARD_INPUT, DataPart
 from treecomp.errors import FileError, InputError, MissingFileError
 
 
@@ -68,15 +68,15 @@ class DataFile:
     raw: IO[bytes]  # Before decompression.
 
     def progress(self) -> float | None:
-        """The fraction that has been read, if the file has a size."""
+        """Return the fraction that has been read, if the file has a size."""
         is_file = isinstance(self.raw, io.BufferedReader) and self.raw.seekable()
         size = os.fstat(self.raw.fileno()).st_size if is_file else 0
         return self.raw.tell() / size if size else None
 
 
 @contextmanager
-def open_data_file(part: Part, *, name: str | None = None) -> Iterator[DataFile]:
-    """`name` is what messages call the file, if not by its path."""
+def open_data_file(part: DataPart, *, name: str | None = None) -> Iterator[DataFile]:
+    """Open a part, and tell its format. `name` is what messages call it, if not by its path."""
     path = Path(part.name)
     is_standard_input = part.name == STANDARD_INPUT
     name = name or ("standard input" if is_standard_input else part.name)

@@ -14,7 +14,7 @@ class _PandasRefuser:
 
 
 def keep_pandas_from_arrow() -> None:
-    """pyarrow looks for pandas once, when it first converts a Python value, and works without it.
+    """Hide pandas while pyarrow looks for it, which it does once, at its first Python value.
 
     After this it no longer knows pandas' objects, so only a command that has none may call it.
     """

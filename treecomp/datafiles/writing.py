@@ -48,7 +48,7 @@ class Results(NamedTuple):
 def write_results(
     results: Iterable[Results], path: Path | None, *, types_can_vary: bool = False, n_jobs: int | None = None
 ) -> None:
-    """The suffix tells the format. With no path, CSV goes to standard output.
+    """Write the results in the format of the path's suffix, or with no path as CSV to standard output.
 
     `types_can_vary` says that a kept column may have another type in a later batch.
     """
@@ -96,7 +96,7 @@ def _write_text(results: Iterable[Results], file: IO[bytes], delimiter: str, n_j
 
 
 def _as_text(table: pa.Table, delimiter: str) -> tuple[list[str], pa.Buffer | None]:
-    """The names, and the lines without the last newline. Arrow's CSV writer would quote all text."""
+    """Return the names, and the lines without the last newline. Arrow's writer would quote all text."""
     if not len(table):
         return table.column_names, None
     columns = zip(table.column_names, table.columns, strict=True)

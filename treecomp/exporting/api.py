@@ -37,7 +37,7 @@ def export(
     """Write objects for C or a shared library to the folder `out`, and return the files.
 
     `model` is compiled, or is the path of a model file, an artifact or a folder. `name` is by default the
-    path's stem, or "model"; `target` is by default the model's own, or "native". `shared` makes one shared
+    path's stem, or "model"; `target` is by default the model's, or "native". `shared` makes one shared
     library. `category_columns` names those of the training frame, where LightGBM does not show them.
     """
     check_options(name, shared, category_columns)

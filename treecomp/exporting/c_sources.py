@@ -76,7 +76,7 @@ int main(void) {
 
 
 def source_files(folder: Path, name: str) -> tuple[Path, Path]:
-    """Those of the header and the example."""
+    """Return the paths of the header and the example."""
     return folder / f"{name}.h", folder / f"{name}_example.c"
 
 
@@ -120,7 +120,7 @@ def example(module: Module) -> str:
 
 
 def _notes(schema: Schema) -> Iterator[str]:
-    """What a caller must know to fill a row."""
+    """Yield lines on what a caller must know to fill a row."""
     also = "" if schema.missing_value is None else f", or {schema.missing_value!r},"
     yield f"Pass NaN{also} for a missing value."
     yield "The columns are those of the training data, in order."
@@ -147,6 +147,6 @@ def code_notes(labels: tuple[Label, ...]) -> Iterator[str]:
 
 
 def quoted(label: Label) -> str:
-    """As JSON, with nothing that could open or end a comment, or make a trigraph."""
+    """Return a label as JSON, with nothing that could open or end a comment, or make a trigraph."""
     text = json.dumps(label, ensure_ascii=not str(label).isprintable())
     return text.replace("*", "\\u002a").replace("??", "?\\u003f")

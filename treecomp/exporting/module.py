@@ -49,7 +49,7 @@ class Module:
 
     @in_default_float_mode
     def to_assembly(self) -> str:
-        """LLVM would give the tree code as a string of bytes, so they are listed from the forest."""
+        """Return the assembly. LLVM would give the tree code as bytes, so that is listed from the forest."""
         if not self.plan.tree_code():
             return backend.to_assembly(self.to_llvm(), self.target)
         plan = make_plan(self.model.forest, self.plan.config)  # The listing and the tables must agree.
@@ -68,7 +68,7 @@ def named_models(name: str, members: Members) -> list[tuple[str, StoredModel]]:
 
 
 def modules_of(models: Iterable[tuple[str, StoredModel]]) -> list[Module]:
-    """The modules of named models, under names that let them all link into one program."""
+    """Return the modules of named models, under names that let them all link into one program."""
     modules = []
     # By symbol in capitals, as macros have it. Some file systems ignore case too.
     model_names: dict[str, str] = {}

@@ -57,7 +57,7 @@ def render_standalone(name: str, plan: Plan, schema: Schema, target: Target) -> 
 def standalone_object(
     name: str, plan: Plan, schema: Schema, target: Target, *, hidden: bool = False
 ) -> bytearray:
-    """The same as an object. With `hidden`, a shared library does not export its symbols."""
+    """Return that module as an object. With `hidden`, a shared library does not export its symbols."""
     tables = Attachment(TABLES)
     tree_code = Attachment(TREE_CODE, is_code=True)
     tables.add(plan.tables)

@@ -26,7 +26,7 @@ PER_ROW_OPTIONS = ("base_margin",)
 
 
 def scoring_methods(model_class: type[CompiledBase]) -> list[str]:
-    """The names of the public methods that take rows, which they all call `X`."""
+    """Return the names of the public methods that take rows, which they all call `X`."""
     return [
         name
         for name, function in inspect.getmembers(model_class, inspect.isfunction)
@@ -63,7 +63,7 @@ def checked_values(method: str, options: Options, members: Members) -> Options:
 
 
 def weighted_members(members: Members, options: Options) -> Members:
-    """Those whose weight is not zero. `options` are from `checked_values`."""
+    """Return the members whose weight is not zero. `options` are from `checked_values`."""
     if "weights" not in options:
         return members
     return members.subset(options["weights"].nonzero()[0].tolist())

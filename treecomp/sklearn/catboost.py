@@ -112,7 +112,7 @@ class CompiledCatBoost(StandIn):
         return results[0] if len(results) == 1 and _has_one_axis(data) else results
 
     def _as_catboost_reads(self, data: np.ma.MaskedArray[Any, Any]) -> Any:
-        """CatBoost ignores a mask, unless it reads a matrix value by value. Masked values are then NaN."""
+        """Drop the mask, as CatBoost does unless it reads value by value. Masked values are then NaN."""
         if data.ndim == 2 and not (data.dtype.isnative and data.dtype.char in _TYPES_READ_IN_BULK):
             return data
         if not self._ignores_masks and data.mask.any():
@@ -148,11 +148,11 @@ class CompiledCatBoost(StandIn):
 
     def _classes(self, scores: Array) -> Array:
         if scores.ndim == 1 or self.is_multilabel:
-            numbers = (scores > self.class_border).astype(np.int64)
+            indices = (scores > self.class_border).astype(np.int64)
         else:
-            numbers = scores.argmax(axis=1)[:, None]
+            indices = scores.argmax(axis=1)[:, None]
         has_names = len(self.classes_) > 0 and not self.is_multilabel
-        return self.classes_.take(numbers) if has_names else numbers
+        return self.classes_.take(indices) if has_names else indices
 
 
 def _has_score(stand_in: CompiledCatBoost) -> bool:
@@ -201,7 +201,7 @@ class CompiledCatBoostClassifier(Classifier, CompiledCatBoost):
 
     @available_if(_has_score)  # type: ignore[untyped-decorator]
     def score(self, X: Any, y: Any = None) -> float:
-        """Return the accuracy. scikit-learn's own would refuse classes such as 2.5."""
+        """Return the accuracy. scikit-learn's method would refuse classes such as 2.5."""
         predictions = np.asarray(self.predict(X))
         targets = _targets(y, predictions)
         if targets.dtype != object and (targets.dtype.kind in "biuf") != (predictions.dtype.kind in "biuf"):
@@ -325,7 +325,7 @@ def _logit(probability: float) -> float:
 
 
 def _has_one_axis(data: Any) -> bool:
-    """CatBoost answers for such a row without the axis of rows."""
+    """Return whether the data is one bare row, for which CatBoost answers without the axis of rows."""
     if isinstance(data, list | tuple):
         return not (is_column(data[0]) or isinstance(data[0], Mapping))
     return len(getattr(data, "shape", ())) == 1

@@ -71,7 +71,7 @@ def numeric_features(model: Model) -> list[int]:
 
 
 def with_numbers(table: Any, model: Model, numbers: Iterable[Array]) -> dict[object, Array]:
-    """Return a dict of the table's columns, with `numbers` in the place of the numeric features' own."""
+    """Return a dict of the table's columns, with `numbers` as those of the numeric features."""
     schema = schema_of(model)
     columns = {feature: np.asarray(column_of(table, feature)) for feature in schema.categorical_features}
     columns.update(zip(numeric_features(model), numbers, strict=True))
@@ -119,5 +119,5 @@ def _is_arrow_table(frame: Any) -> bool:
 
 
 def _has_names(data: Any) -> bool:
-    """Whether it is a dict, a Series, a named tuple, or a frame."""
+    """Return whether the data is a dict, a Series, a named tuple, or a frame."""
     return hasattr(data, "keys") or hasattr(data, "_fields") or hasattr(data, "columns")

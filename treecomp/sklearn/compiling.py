@@ -92,7 +92,7 @@ def _is_fitted_tree_model(value: object) -> bool:
 
 
 def _owner(value: object) -> object:
-    """An estimator may hold only a method of a model, as `FunctionTransformer(forest.apply)` does."""
+    """Return a method's object, or else the value. `FunctionTransformer(forest.apply)` holds a method."""
     return value.__self__ if isinstance(value, MethodType) else value
 
 
@@ -105,7 +105,7 @@ def _ends_the_search(value: object) -> bool:
 
 
 def _tree_models(estimator: object, found: list[Found]) -> list[Found]:
-    """The fitted ones, each once. Those that are not fitted are templates, such as a search's `estimator`."""
+    """Return each fitted tree model once. The others are templates, such as a search's `estimator`."""
     if _maker_of(estimator) is not None:
         return [Found("", estimator)]  # If it is not fitted, its maker says so.
     by_id: dict[int, Found] = {}
@@ -139,7 +139,7 @@ def _model(outcome: Outcome, cache: Cache) -> Model:
 
 
 def _same_method(method: MethodType, stand_in: StandIn) -> Any:
-    """deepcopy would bind the original's function to the stand-in."""
+    """Return the stand-in's method of that name. deepcopy would bind the original's function to it."""
     if not hasattr(stand_in, method.__name__):
         raise UnsupportedModelError(
             f"It is the {method.__name__} of a {type(method.__self__).__name__}, and a compiled model has no "
@@ -167,7 +167,7 @@ def _copy(estimator: object, replacements: Replacements) -> Any:
 
 
 def _copy_proxies(estimator: object, replacements: Replacements) -> None:
-    """A FrozenEstimator hands on its model's `__deepcopy__`, which would copy that model in its place."""
+    """Copy each FrozenEstimator by hand. It hands on `__deepcopy__`, which would copy only its model."""
 
     def is_proxy(value: object) -> bool:
         return hasattr(value, "__deepcopy__") and not hasattr(type(value), "__deepcopy__")

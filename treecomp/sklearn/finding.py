@@ -26,9 +26,9 @@ def find(root: object, is_wanted: Callable[[object], bool]) -> list[Found]:
     seen = {id(root): root}  # It holds the objects, so that no id is used again.
     pending = deque([Found("", root)])
     while pending:
-        path, value = place = pending.popleft()
+        path, value = pending.popleft()
         if is_wanted(value):
-            found.append(place)
+            found.append(Found(path, value))
             continue
         for step_format, key, part in _parts(value):
             if not isinstance(part, _ATOMS) and id(part) not in seen:
@@ -56,6 +56,6 @@ def _parts(value: Any) -> Iterator[tuple[str, object, object]]:
 
 @functools.lru_cache(maxsize=256)
 def _slots(value_type: type) -> list[MemberDescriptorType]:
-    """Those of `__slots__`, and the like in built-in types, such as the function of a `partial`."""
+    """Return a type's slots, and the like in built-in types, such as the function of a `partial`."""
     members = [member for base in value_type.__mro__ for member in vars(base).values()]
     return [member for member in members if isinstance(member, MemberDescriptorType)]

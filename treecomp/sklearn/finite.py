@@ -50,7 +50,7 @@ def nan_error() -> InputError:
 
 
 def stored_values(matrix: Any) -> Array:
-    """The entries of a sparse matrix. In other formats than CSR, duplicates add up, or `data` has more."""
+    """Return a sparse matrix's entries. In other formats than CSR, duplicates add up, or `data` has more."""
     values: Array = matrix.tocsr().data
     return values
 

@@ -97,7 +97,7 @@ class StandInMaker(ABC):
 
     @abstractmethod
     def claims(self, value: object) -> bool:
-        """Whether the value is one of those estimators, fitted or not."""
+        """Return whether the value is one of those estimators, fitted or not."""
 
     @abstractmethod
     def is_fitted(self, estimator: Any) -> bool: ...

@@ -15,7 +15,7 @@ SavedTags = dict[str, Any]
 
 
 class MirroredTags:
-    """Answers with the original's tags. It must precede scikit-learn's classes, which set their own."""
+    """Answers with the original's tags. It must precede scikit-learn's classes, which set tags too."""
 
     _saved_tags: SavedTags | None = None  # Older pickles have none.
 
@@ -27,7 +27,7 @@ class MirroredTags:
         return tags
 
     def _more_tags(self) -> SavedTags:
-        """scikit-learn before 1.6 asks this instead."""
+        """Return the tags in the form that scikit-learn before 1.6 asks for."""
         return self._saved_tags or {"allow_nan": True}
 
 

@@ -148,7 +148,7 @@ class TreeModel(StandIn):
         return finite.as_numbers(numeric_columns, dtype, by_check_array=self._has_huge_thresholds)
 
     def _check_sparse(self, values: Array) -> None:
-        """No tree takes NaN from a sparse matrix for missing. Most reject it, and the rest send it right."""
+        """Refuse NaN in a sparse matrix. No tree takes it for missing: most reject it, some send it right."""
         if not self.allows_infinity:
             finite.check_finite(values, allows_nan=False)
         elif values.dtype.kind == "f" and np.isnan(values).any():
@@ -242,11 +242,11 @@ class CompiledBoostingClassifier(Classifier, TreeModel):
     def predict(self, X: Any, **options: Any) -> Array:
         scores = self._raw_scores(X, options)
         if scores.ndim == 2:
-            class_numbers: Array = scores.argmax(axis=1)
+            class_indices: Array = scores.argmax(axis=1)
         else:
             is_second_class = scores > 0 if self.kind == Kind.HISTOGRAM else scores >= 0
-            class_numbers = is_second_class.astype(np.intp)
-        return self.classes_.take(class_numbers)
+            class_indices = is_second_class.astype(np.intp)
+        return self.classes_.take(class_indices)
 
     def decision_function(self, X: Any, **options: Any) -> Array:
         scores = self._raw_scores(X, options)
@@ -337,7 +337,7 @@ def _stand_in_class(estimator: Any, kind: Kind) -> type[TreeModel]:
 
 
 def _takes_nan(estimator: Any, kind: Kind) -> bool:
-    """In dense input. For a tree it depends on the release, the criterion and the constraints."""
+    """Return whether dense input may hold NaN. For a tree, release, criterion and constraints decide."""
     if kind in (Kind.TREE, Kind.FOREST):
         tree = estimator if kind is Kind.TREE else estimator.estimators_[0]
         return bool(tree._support_missing_values(np.empty((0, 0))))

@@ -358,7 +358,7 @@ def _rules_of(schema: Schema) -> WrapperRules:
 
 
 def _wants_model_result(options: Options) -> bool:
-    """Whether a classifier is asked for raw scores, leaf numbers or SHAP values, and so for no classes."""
+    """Return whether a classifier is asked for raw scores, leaves or SHAP values, and so for no classes."""
     if not options:
         return False
     if options.get("predict_type") == "margin" or any(map(options.get, _MODEL_RESULT_FLAGS)):

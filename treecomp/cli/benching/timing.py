@@ -57,7 +57,7 @@ def time_and_print(contenders: list[Contender], *, has_trainer: bool) -> None:
 
 
 def _seconds_per_row(contenders: list[Contender], workloads: list[Workload]) -> list[float]:
-    """The best of several runs. Contenders take turns, so that a slow spell falls on all of them."""
+    """Return each contender's best time. They take turns, so that a slow spell falls on all of them."""
     best_seconds = [math.inf] * len(contenders)
     for _ in range(_ROUNDS):
         for index, (contender, workload) in enumerate(zip(contenders, workloads, strict=True)):
@@ -82,7 +82,7 @@ def _best_of_turn(predict: Callable[[Any], object], batches: Sequence[Any]) -> f
 
 
 def _speed_ups(contenders: list[Contender], times: list[float]) -> Iterator[float]:
-    """How many times faster each is than the trainer with as many threads."""
+    """Yield how many times faster each contender is than the trainer with as many threads."""
     trainer_seconds: dict[int, float] = {}
     for contender, seconds in zip(contenders, times, strict=True):
         trainer_seconds.setdefault(contender.threads, seconds)

@@ -43,7 +43,7 @@ def command(
 
 
 def _targets(names: list[str] | None) -> list[Target]:
-    """A named target must run here. Of the usual ones, those that do not are left out."""
+    """Return the named targets, which must all run here, or else those of the usual ones that do."""
     host = Target.host()
     targets = list(dict.fromkeys(map(Target.parse, names or _USUAL_TARGETS)))
     if not names:

@@ -130,7 +130,7 @@ def _check_artifact_path(out: Path) -> None:
 
 
 def _summary(models: Sequence[StoredModel]) -> str:
-    """Where the code came from, and for which targets."""
+    """Say where the models' code came from, and for which targets it is."""
     all_code = [code for model in models for code in model.code]
     origins = {code.origin for code in all_code}
     if origins == {"compiled"}:
@@ -167,7 +167,7 @@ def _write_modules(modules: Sequence[Module], emit: Emit, out: Path | None, inpu
 
 
 def _names_a_folder(out: Path) -> bool:
-    """Whether it is a folder, or a new name without a suffix."""
+    """Return whether the output is a folder, or a new name without a suffix."""
     if out.is_dir():
         return True
     return not out.suffix and out != _STANDARD_OUTPUT and not out.exists()

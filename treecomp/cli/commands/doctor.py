@@ -121,7 +121,7 @@ def _cache() -> Facts:
 
 
 def _can_write(folder: Path) -> bool:
-    """Whether the folder can be written or, if it does not exist yet, made."""
+    """Return whether the folder can be written or, if it does not exist yet, made."""
     nearest_existing = next(path for path in (folder, *folder.parents) if os.access(path, os.F_OK))
     return nearest_existing.is_dir() and os.access(nearest_existing, os.W_OK)
 
@@ -148,7 +148,7 @@ def _artifact(path: Path, host: Target, *, can_execute: bool) -> Facts:
 
 
 def advice(report: Facts) -> Iterator[str]:
-    """What costs speed here, each with its remedy."""
+    """Yield each thing that costs speed here, with its remedy."""
     yield from _cpu_advice(report["cpu"])
     yield from _thread_advice(report["threads"], report["cpu"]["visible_cores"] or 0)
     if problem := report["cache"]["problem"]:
@@ -188,7 +188,7 @@ def _thread_advice(threads: Facts, visible_cores: int) -> Iterator[str]:
 
 
 def _lines(report: Facts) -> Iterator[tuple[str, str]]:
-    """The label and text of each line of the report."""
+    """Yield the label and text of each line of the report."""
     target = report["target"]
     threads = report["threads"]
     cache = report["cache"]

@@ -104,7 +104,7 @@ def _describe_target(target: Target, all_code: list[TargetCode]) -> Facts:
 
 
 def _lines(report: Facts) -> Iterator[tuple[str, str]]:
-    """The label and text of each line of the report. An ensemble's members are summed up together."""
+    """Yield the label and text of each line of the report. An ensemble's members are summed up."""
     models = report.get("members", [report])
 
     def value_range(key: str) -> str:

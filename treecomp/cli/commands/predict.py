@@ -26,7 +26,7 @@ from treecomp.portable import members_of
 from treecomp.runtime.ensemble.shap import WEIGHT_REMEDY
 
 if TYPE_CHECKING:
-    from treecomp.datafiles.parts import Part
+    from treecomp.datafiles.parts import DataPart
     from treecomp.datafiles.reading import Batch
     from treecomp.datafiles.writing import Results
 
@@ -35,7 +35,7 @@ _FIRST_CALL_ROWS = 64  # The first call is small, since it shows how wide the re
 _DROP_REMEDY = "Or leave it out, with `treecomp build --drop`."
 
 
-class Columns(StrEnum):
+class ColumnMatching(StrEnum):
     NAME = "name"
     POSITION = "position"
 
@@ -94,7 +94,9 @@ def command(
         str | None,
         typer.Option(metavar="MEMBER", help="For --route: the member for unknown and missing keys, or nan."),
     ] = None,
-    columns: Annotated[Columns, typer.Option(help="How to match columns to features.")] = Columns.NAME,
+    columns: Annotated[
+        ColumnMatching, typer.Option(help="How to match columns to features.")
+    ] = ColumnMatching.NAME,
     unseen: Annotated[
         UnseenLabels | None,
         typer.Option(help="What a label that training did not see is. Default: as in the trainer."),
@@ -147,8 +149,8 @@ def command(
         write_results(results, out, types_can_vary=len(parts) > 1 and bool(keep or keep_all), n_jobs=n_jobs)
 
 
-def _check_output(out: Path | None, model: Path, data: list[str], parts: list[Part]) -> None:
-    """The output must not replace an input, or be taken for one by the next run."""
+def _check_output(out: Path | None, model: Path, data: list[str], parts: list[DataPart]) -> None:
+    """Refuse an output that would replace an input, or be taken for one by the next run."""
     from treecomp.datafiles.parts import STANDARD_INPUT, would_find
 
     inputs = list(files_by_name([model]).values())

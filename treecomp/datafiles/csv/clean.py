@@ -13,7 +13,7 @@ import pyarrow.csv
 
 from treecomp.datafiles.csv.layout import CsvLayout
 from treecomp.datafiles.csv.records import read_table
-from treecomp.datafiles.decoding import Chunk
+from treecomp.datafiles.decoding import TextChunk
 from treecomp.datafiles.numbers import NULL_TEXTS
 
 
@@ -25,7 +25,7 @@ class Conversion(NamedTuple):
 
 
 def parse_clean(
-    chunk: Chunk, layout: CsvLayout, columns: list[int], doubtful_line: str, conversion: Conversion
+    chunk: TextChunk, layout: CsvLayout, columns: list[int], doubtful_line: str, conversion: Conversion
 ) -> dict[int, pa.Array] | None:
     """Return the columns, with a row for each line, or None if the chunk is not clean.
 

@@ -12,12 +12,10 @@ from treecomp.datafiles.csv.clean import Conversion, parse_clean
 from treecomp.datafiles.csv.layout import find_layout
 from treecomp.datafiles.csv.records import has_padding, parse_table, strip_padding
 from treecomp.datafiles.csv.rows import LineNumbers, RowFilter
-from treecomp.datafiles.decoding import LONGEST_RECORD, Chunk, read_chunks
+from treecomp.datafiles.decoding import LONGEST_RECORD, TextChunk, read_chunks
 from treecomp.datafiles.selection import Cells, ColumnSelector
 from treecomp.datafiles.source import DataFile
 from treecomp.errors import InputError
-
-Columns = dict[int, pa.Array]
 
 
 class DelimitedReader:
@@ -31,7 +29,7 @@ class DelimitedReader:
         labels = {label.strip() for label in labels}
 
         chunks = read_chunks(file, options.encoding)
-        first_chunk = next(chunks, Chunk(b"", 0))
+        first_chunk = next(chunks, TextChunk(b"", 0))
         layout = find_layout(file.name, first_chunk.data.decode(), selector.schemas, labels, options)
         where = f"{file.name}, line {layout.table_line}"
         self._selection = selector.select(where, layout.header, layout.width, file.partitions)
@@ -69,19 +67,19 @@ class DelimitedReader:
         if not self._row_filter.has_rows:
             yield cells
 
-    def _parse_clean(self, job: tuple[Chunk, Conversion]) -> tuple[Chunk, Columns | None]:
-        """The chunk again, and its columns if it is clean. This runs in other threads."""
+    def _parse_clean(self, job: tuple[TextChunk, Conversion]) -> tuple[TextChunk, dict[int, pa.Array] | None]:
+        """Return the chunk, and its columns if it is clean. This runs in other threads."""
         chunk, conversion = job
         data = chunk.data
         if self._has_empty_label and b'""' in data:
             return chunk, None
         if has_padding(data, self._layout.delimiter):
             data = self._strip_padding(data.decode()).encode()
-        stripped = Chunk(data, chunk.line_count)
+        stripped = TextChunk(data, chunk.line_count)
         doubtful_line = self._row_filter.doubtful_line()
         return chunk, parse_clean(stripped, self._layout, self._selection.columns, doubtful_line, conversion)
 
-    def _read_carefully(self, chunk: Chunk) -> Cells:
+    def _read_carefully(self, chunk: TextChunk) -> Cells:
         text = self._strip_padding(self._unfinished + chunk.data.decode())
         layout = self._layout
         records = parse_table(
@@ -104,7 +102,7 @@ class DelimitedReader:
     def _strip_padding(self, text: str) -> str:
         return strip_padding(text, self._layout.delimiter, before_quotes_only=self._has_padded_labels)
 
-    def _cells(self, columns: Columns, line_numbers: LineNumbers) -> Cells:
+    def _cells(self, columns: dict[int, pa.Array], line_numbers: LineNumbers) -> Cells:
         progress = self._file.progress()
         return Cells(
             self._selection,

@@ -92,7 +92,7 @@ def read_table(
 
 
 def cells_by_line(text: str, delimiter: str) -> dict[int, list[str]]:
-    """The cells of a few records of any widths, by the number of their first line. Blank lines have none."""
+    """Return the cells of a few records of any widths, by their first line. Blank lines are left out."""
     text = strip_padding(text, delimiter)
     cells = {}
     for width in set(_parse(text, delimiter, 1).widths.tolist()):
@@ -105,7 +105,7 @@ def cells_by_line(text: str, delimiter: str) -> dict[int, list[str]]:
 
 
 def has_padding(data: bytes, delimiter: str) -> bool:
-    """Whether a space starts a line or follows a delimiter."""
+    """Return whether a space starts a line or follows a delimiter."""
     if b" " not in data:
         return False
     # Python's search for two characters is slow where the first is common.

@@ -30,7 +30,7 @@ class RowFilter:
     def __init__(
         self, name: str, layout: CsvLayout, features: set[int], labels: set[str], options: ReadOptions
     ) -> None:
-        """`features` are the columns that the models read."""
+        """Prepare to filter one file. `features` are the columns that the models read."""
         self.has_rows = False
         self._name = name
         self._layout = layout
@@ -44,7 +44,7 @@ class RowFilter:
         self._header_has_words = not all(is_value(cell, labels) for cell in layout.header or ())
 
     def select(self, records: Records, first_line: int) -> tuple[pa.Table, LineNumbers]:
-        """The rows among the next records, and the line of each."""
+        """Return the rows among the next records, and the line of each."""
         layout = self._layout
         lines = first_line + records.offsets[:-1]
         self._check_quotes(records, lines)
@@ -96,7 +96,7 @@ class RowFilter:
         return rows, lines[is_row]
 
     def doubtful_line(self) -> str:
-        """A regular expression for the start of any line below the first row that `select` could report.
+        """Return a pattern for the start of any line below the first row that `select` could report.
 
         It may match other lines too. Other widths, and cells of several lines, are for Arrow to show.
         """
@@ -113,7 +113,7 @@ class RowFilter:
             warn(f"{self._name}, {'line' if len(lines) == 1 else 'lines'} {listing}: {message}")
 
     def _is_underline(self, text: str) -> bool:
-        """A dash or two is also a missing value, so a line of those is left out only if empty rows are."""
+        """Return whether a line underlines the header. A dash or two can also be a missing value."""
         has_only_dashes = bool(text) and not text.strip(f"{_DASHES}+ {self._layout.delimiter}")
         return has_only_dashes and (self._empty_rows == "skip" or "---" in text or "=" in text)
 
@@ -136,7 +136,7 @@ class RowFilter:
             self._report(lines[applies], f"scored, though it looks like {resemblance}. If so, remove it.")
 
     def _check_quotes(self, records: Records, lines: LineNumbers) -> None:
-        """A stray quote makes one cell of everything up to the next quote, and the rows between are lost."""
+        """Refuse a stray quote, which would make one cell of all the rows up to the next quote."""
         if records.offsets[-1] == len(lines):  # Each record is one line.
             return
         delimiter = self._layout.delimiter
@@ -158,7 +158,7 @@ class RowFilter:
 
 
 def _matches(texts: pa.Array, pattern: str, *, among: pa.Array | Mask) -> Mask:
-    """A regular expression is slow, so only the texts that passed a quicker test are tried."""
+    """Return which texts match. That is slow, so only those `among` a quicker test's hits are tried."""
     matches = np.array(among)
     matches[matches] = np.asarray(pc.match_substring_regex(texts.filter(among), pattern))
     return matches

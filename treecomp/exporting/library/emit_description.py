@@ -81,13 +81,13 @@ def _emit_member_index(f: Function, owner: int) -> None:
 
 
 def _emit_find(f: Function) -> None:
-    """An exact match comes first, and then the number that the text spells."""
+    """Emit the search for a text's code. An exact match comes first, and then the number that it spells."""
     f.make_internal()
     args = f.arguments
 
     def look_up(kind: KeyKind, key: Pointer, length: Index) -> Value:
-        list_number = args.owner * len(KeyKind) + kind
-        code: Value = f.call(_LOOK_UP, _LOOK_UP_SIGNATURE, list=list_number, key=key, length=length)
+        list_index = args.owner * len(KeyKind) + kind
+        code: Value = f.call(_LOOK_UP, _LOOK_UP_SIGNATURE, list=list_index, key=key, length=length)
         return code
 
     exact = look_up(KeyKind.TEXT, args.text, f.call_external("strlen", I64, args.text))
@@ -109,13 +109,13 @@ def _emit_look_up(f: Function, table: HashTable, data: Attachment) -> None:
     state = f.variable((args.list.to(U32) ^ FNV_OFFSET) * FNV_PRIME)
     with f.range(0, args.length) as index:
         state.value = (state.value ^ args.key.cast(U8)[index].to(U32)) * FNV_PRIME
-    slot_number = f.variable((state.value ^ (state.value >> 16)).to(I64))
+    slot_index = f.variable((state.value ^ (state.value >> 16)).to(I64))
     with f.loop() as loop:
-        slot = data.pointer_to(f, table.slots).at(slot_number.value & (len(table.slots) - 1))
+        slot = data.pointer_to(f, table.slots).at(slot_index.value & (len(table.slots) - 1))
         loop.break_unless(slot.code != NOT_FOUND)
         with f.when((slot.list == args.list) & (slot.key_length == args.length)):
             key = data.pointer_to(f, table.keys) + slot.key_start
             with f.when(f.call_external("memcmp", I32, key, args.key, args.length) == 0):
                 f.finish(slot.code)
-        slot_number.value += 1
+        slot_index.value += 1
     f.finish(NOT_FOUND)

@@ -54,20 +54,20 @@ def _find_compiler() -> list[str]:
 
 
 def link_command(library: Library) -> str:
-    """To run in the folder of the objects, on the library's own system."""
+    """Return the command to run in the folder of the objects, on the library's own system."""
     compiler = "gcc" if library.object_format is ObjectFormat.COFF else "cc"
     return " ".join([compiler, *_arguments(library)])
 
 
 def link_script(library: Library) -> tuple[str, str]:
-    """The name and the text of a script that runs that command."""
+    """Return the name and the text of a script that runs `link_command`."""
     if library.object_format is ObjectFormat.COFF:
         return f"link_{library.name}.bat", f'cd /d "%~dp0"\r\n{link_command(library)}\r\n'
     return f"link_{library.name}.sh", f'#!/bin/sh\nset -e\ncd "$(dirname "$0")"\n{link_command(library)}\n'
 
 
 def export_lists(library: Library) -> dict[str, str]:
-    """By file name. Windows exports only what a module-definition file lists."""
+    """Return the module-definition files by name. Windows exports only what such a file lists."""
     if library.object_format is not ObjectFormat.COFF:
         return {}
     entries = descriptors(library.is_ensemble) | predictors(library.is_ensemble)

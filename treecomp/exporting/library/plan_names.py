@@ -42,18 +42,18 @@ def plan_hash_table(labels_by_owner: Sequence[Labels]) -> HashTable:
     slots = records(SLOT, slot_count, code=NOT_FOUND)
     taken: set[int] = set()
     keys = bytearray()
-    for (list_number, key), code in codes.items():
-        index = _hash(list_number, key) % slot_count
+    for (list_index, key), code in codes.items():
+        index = _hash(list_index, key) % slot_count
         while index in taken:
             index = (index + 1) % slot_count
         taken.add(index)
-        slots[index] = list_number, code, len(keys), len(key)
+        slots[index] = list_index, code, len(keys), len(key)
         keys += key
     return HashTable(slots, np.frombuffer(keys + b"\0", np.uint8))
 
 
 def _keys(labels: Labels) -> Iterator[tuple[KeyKind, bytes, int]]:
-    """With these, looking up the text and then the number that it spells is `Codebook.find`."""
+    """Yield the keys by which a search for a text, and then for its number, equals `Codebook.find`."""
     codebook = Codebook(labels)
     for text in map(str, labels):  # A number's usual spelling too, which then needs no parsing.
         if (code := codebook.find(text)) is not None:
@@ -72,8 +72,8 @@ def normal_form(number: int) -> str:
     return f"{sign}{significant}e+{len(digits) - len(significant):0{EXPONENT_DIGITS}}"
 
 
-def _hash(list_number: int, key: bytes) -> int:
-    state = FNV_OFFSET ^ list_number
+def _hash(list_index: int, key: bytes) -> int:
+    state = FNV_OFFSET ^ list_index
     state = state * FNV_PRIME & 0xFFFFFFFF
     for byte in key:
         state = (state ^ byte) * FNV_PRIME & 0xFFFFFFFF

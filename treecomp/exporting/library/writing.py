@@ -88,7 +88,7 @@ def _write_parts(library: Library, folder: Path) -> None:
 
 
 def _copy(source: Path, folder: Path) -> Path:
-    """To a new file: a running service has the old one mapped, and would crash if that were overwritten."""
+    """Copy to a new file. A running service has the old one mapped, and would crash if that changed."""
     destination = folder / source.name
     with source.open("rb") as content, atomic_write(destination, mode=source.stat().st_mode) as file:
         shutil.copyfileobj(content, file)

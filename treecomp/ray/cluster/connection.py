@@ -10,7 +10,7 @@ from treecomp.errors import ClusterError
 
 
 def connect(**options: Any) -> None:
-    """Use the caller's connection. Without one, Ray joins the cluster that it finds, or starts its own."""
+    """Use the caller's connection. Without one, Ray joins the cluster that it finds, or starts one."""
     if ray.is_initialized():
         return
     try:
@@ -30,7 +30,7 @@ def connection_id() -> tuple[str, str] | None:
 
 
 def busy_node_ids() -> set[str]:
-    """The nodes with no CPU free. It is only for display, so it is empty where Ray cannot tell."""
+    """Return the nodes with no CPU free. It is only for display, so it is empty where Ray cannot tell."""
     try:
         free = ray._private.state.available_resources_per_node()  # type: ignore[no-untyped-call]
     except Exception:  # Ray has no public way to ask, and Ray Client none at all.

@@ -12,10 +12,10 @@ import ray
 
 from treecomp.errors import InputError
 
-Labels = Mapping[str, str]
+NodeLabels = Mapping[str, str]
 
 
-def checked_selector(labels: Labels | None) -> dict[str, str]:
+def checked_selector(labels: NodeLabels | None) -> dict[str, str]:
     """Return a user's `labels` argument in a form that Ray's scheduler reads as it is meant."""
     if labels is None:
         return {}
@@ -32,8 +32,8 @@ def checked_selector(labels: Labels | None) -> dict[str, str]:
     return selector
 
 
-def matches(node_labels: Labels, selector: Labels) -> bool:
-    """Ray's own rule, which it does not export. A node that lacks a label passes a negated condition."""
+def matches(node_labels: NodeLabels, selector: NodeLabels) -> bool:
+    """Apply Ray's rule, which it does not export. A node that lacks a label passes a negated condition."""
     return all(_satisfies(node_labels.get(key), condition) for key, condition in selector.items())
 
 

@@ -13,7 +13,7 @@ import ray
 from treecomp import __version__
 from treecomp.errors import ClusterError, InputError, TargetError
 from treecomp.ray.cluster.connection import busy_node_ids, connect
-from treecomp.ray.cluster.node_labels import Labels, checked_selector, matches
+from treecomp.ray.cluster.node_labels import NodeLabels, checked_selector, matches
 from treecomp.ray.cluster.probe import make_probe
 from treecomp.ray.cluster.tasks import Future, cancel, error_summary, finished_within, start_on_node
 from treecomp.targets import Target
@@ -28,7 +28,7 @@ class Node:
 
     id: str
     address: str = ""
-    labels: Labels = field(default_factory=dict)
+    labels: NodeLabels = field(default_factory=dict)
     cpu: str | None = None  # LLVM's name for it.
     system: str | None = None
     target: Target | None = None
@@ -75,7 +75,7 @@ class Survey:
         return tuple(Target.common(targets) for targets in by_triple.values())
 
 
-def survey(*, labels: Labels | None = None, timeout: float = 60) -> Survey:
+def survey(*, labels: NodeLabels | None = None, timeout: float = 60) -> Survey:
     """Ask every live node, or those with these labels, what it can run.
 
     A node that lacks treecomp, or gives no answer in `timeout` seconds, is listed with its `problem`.
@@ -88,7 +88,7 @@ def survey(*, labels: Labels | None = None, timeout: float = 60) -> Survey:
     return Survey(examine(candidates, timeout))
 
 
-def live_nodes(selector: Labels) -> list[Node]:
+def live_nodes(selector: NodeLabels) -> list[Node]:
     """Return what Ray knows of the live nodes with these labels, without running a task there."""
     return [
         Node(
@@ -102,13 +102,13 @@ def live_nodes(selector: Labels) -> list[Node]:
     ]
 
 
-def node_records(selector: Labels) -> list[dict[str, Any]]:
+def node_records(selector: NodeLabels) -> list[dict[str, Any]]:
     """Return Ray's record of each node that has these labels, or had them before it left."""
     records = ray.nodes()  # type: ignore[no-untyped-call]
     return [record for record in records if matches(record["Labels"], selector)]
 
 
-def no_match_message(selector: Labels) -> str:
+def no_match_message(selector: NodeLabels) -> str:
     nodes = live_nodes({})
     seen = {f"{key}={node.labels[key]}" for node in nodes for key in selector if key in node.labels}
     hint = f"The nodes have {', '.join(sorted(seen))}." if seen else "Set them with `ray start --labels`."
@@ -121,7 +121,7 @@ def check_timeout(timeout: float) -> None:
 
 
 def usable(nodes: Iterable[Node]) -> Survey:
-    """Those that can score."""
+    """Return a survey of the nodes that can score."""
     return Survey(tuple(node for node in nodes if node.cores > 0 and not node.problem))
 
 
@@ -151,7 +151,7 @@ def is_unanswered(node: Node) -> bool:
 
 
 def with_answer(node: Node, probe: Future) -> Node:
-    """The probe must have ended."""
+    """Return the node with what a probe, which has ended, found there."""
     try:
         facts = ray.get(probe)
     except ray.exceptions.RayError as error:

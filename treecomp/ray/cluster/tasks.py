@@ -75,13 +75,13 @@ _do_nothing = ray.remote(lambda: None)  # A lambda, too, is pickled by value.
 
 
 def reraise_treecomp_error(error: BaseException) -> None:
-    """If a task raised one of our errors, raise it as the model itself would, without Ray's wrapping."""
+    """Raise a task's error, if it is one of ours, as the model itself would: without Ray's wrapping."""
     if isinstance(error, ray.exceptions.RayTaskError) and isinstance(error.cause, TreecompError):
         raise error.cause from None
 
 
 def error_summary(error: BaseException) -> str:
-    """One line of an error from Ray, which wraps those of tasks in their tracebacks."""
+    """Return one line of an error from Ray, which wraps those of tasks in their tracebacks."""
     if isinstance(error, ray.exceptions.RayTaskError):
         last_line = str(error.cause).strip().rpartition("\n")[2]
         return last_line or type(error.cause).__name__

@@ -19,6 +19,6 @@ def open_call(members: Members, method: str, X: Any, options: Options) -> tuple[
         return open_routed(X, options, members)
     data = open_input(X, members.schemas, options["columns"])
     if members.names is None and isinstance(data.rows, DictRows | ObjectRows):
-        # Here an error gives the row's number in the whole.
+        # Here an error gives the row's index in the whole.
         data.rows.select(members.schemas[0], (), options["columns"])
     return data, split_options(options, members, data.rows.count)

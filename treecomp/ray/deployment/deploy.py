@@ -22,7 +22,7 @@ from treecomp.model import Model
 from treecomp.portable import members_of
 from treecomp.process.cpus import thread_count
 from treecomp.ray.cluster.connection import connect
-from treecomp.ray.cluster.node_labels import Labels, checked_selector
+from treecomp.ray.cluster.node_labels import NodeLabels, checked_selector
 from treecomp.ray.cluster.nodes import Survey, check_timeout, usable
 from treecomp.ray.cluster.tasks import cancel, finished_within, reraise_treecomp_error, start_on_node
 from treecomp.ray.deployment import worker
@@ -33,7 +33,7 @@ from treecomp.ray.deployment.pool import NodePool
 from treecomp.ray.deployment.report import NodeTally, Report
 from treecomp.ray.deployment.results import join
 from treecomp.ray.deployment.strategies import (
-    Compiled,
+    CompiledType,
     Strategy,
     check_strategy,
     choose_strategy,
@@ -47,10 +47,12 @@ Result = TypeVar("Result")
 _CLUSTER_NOTE = "On a deployment, the nodes score the rows, and `n_jobs` is the most CPUs to use at a time."
 
 
-class Deployment(Generic[Compiled]):
+class Deployment(Generic[CompiledType]):
     """From `deploy`. In its methods, `n_jobs` is the most CPUs of the cluster to use at a time."""
 
-    def __init__(self, model: Compiled, strategy: Strategy, pool: NodePool, shard_rows: int | None) -> None:
+    def __init__(
+        self, model: CompiledType, strategy: Strategy, pool: NodePool, shard_rows: int | None
+    ) -> None:
         self._model = model
         self._members = members_of(model)
         self._schemas = self._members.schemas
@@ -66,7 +68,7 @@ class Deployment(Generic[Compiled]):
 
     @property
     def feature_names(self) -> tuple[str, ...] | None:
-        """Those of the model or ensemble."""
+        """The columns that the model or the ensemble needs. None if it has no names for them."""
         return all_feature_names(self._schemas)
 
     def report(self) -> Report:
@@ -97,7 +99,7 @@ class Deployment(Generic[Compiled]):
             return self._score_shards(method, task, X, n_jobs, options)
         except InputError as error:
             fault = error
-        # An error about Python objects gives a row's number, which a worker counts from its shard's start.
+        # An error about Python objects gives a row's index, which a worker counts from its shard's start.
         # So the ensemble finds the fault again here. A model's were checked before they were sent.
         holds_objects = isinstance(X, Sequence | Mapping) or (isinstance(X, np.ndarray) and X.dtype == object)
         if isinstance(self._model, Ensemble) and holds_objects:
@@ -162,7 +164,7 @@ class Deployment(Generic[Compiled]):
 def _on_cluster(
     method: Callable[Concatenate[Any, Parameters], Result], task: Task = "scores"
 ) -> Callable[Concatenate[Deployment[Any], Parameters], Result]:
-    """Make a deployment's method from the model's own, with the same signature and documentation."""
+    """Make a deployment's method from that of the model, with the same signature and documentation."""
     signature = inspect.signature(method)
 
     @functools.wraps(method)
@@ -186,7 +188,7 @@ def _on_cluster(
 
 
 def _from_model(attribute: Callable[[Model], Result]) -> Result:
-    """Make a deployment's property from the model's own. To mypy, a class's property is its getter."""
+    """Make a deployment's property from that of the model. To mypy, a class's property is its getter."""
     original = cast(property, attribute)
     return cast(Result, property(lambda self: original.__get__(self._model), doc=original.__doc__))
 
@@ -220,7 +222,7 @@ class EnsembleDeployment(Deployment[Ensemble]):
 
 
 def _cpu_limit(n_jobs: int | None) -> int | None:
-    """None and -1 mean all the CPUs of the cluster, not all those of the driver."""
+    """Return the most CPUs to use, or None for all. -1 means all of the cluster's, not of the driver's."""
     if n_jobs is None:
         return None
     count = thread_count(n_jobs)  # Refuses what a model would.
@@ -232,7 +234,7 @@ def deploy(
     model: Model,
     *,
     strategy: Strategy = ...,
-    labels: Labels | None = ...,
+    labels: NodeLabels | None = ...,
     shard_rows: int | None = ...,
     timeout: float = ...,
 ) -> ModelDeployment: ...
@@ -241,7 +243,7 @@ def deploy(
     model: Ensemble,
     *,
     strategy: Strategy = ...,
-    labels: Labels | None = ...,
+    labels: NodeLabels | None = ...,
     shard_rows: int | None = ...,
     timeout: float = ...,
 ) -> EnsembleDeployment: ...
@@ -249,7 +251,7 @@ def deploy(
     model: Model | Ensemble,
     *,
     strategy: Strategy = "auto",
-    labels: Labels | None = None,
+    labels: NodeLabels | None = None,
     shard_rows: int | None = None,
     timeout: float = 60,
 ) -> ModelDeployment | EnsembleDeployment:

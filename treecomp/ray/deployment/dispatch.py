@@ -39,7 +39,7 @@ class ShardDispatcher:
         shard_rows: int | None,
         most_in_flight: int | None,
     ) -> None:
-        """`score_arguments` gives the arguments of `worker.score` for a range of rows."""
+        """Wait for a CPU. `score_arguments` gives the arguments of `worker.score` for a range of rows."""
         self._pool = pool
         self._row_count = data.rows.count
         self._input_row_bytes = data.row_bytes
@@ -107,7 +107,7 @@ class ShardDispatcher:
             self._send_next()
 
     def _window(self) -> int:
-        """The most shards to have in flight now."""
+        """Return the most shards to have in flight now."""
         window = IN_FLIGHT_PER_CPU * self._cpu_count
         if self._most_in_flight is not None:
             window = min(window, self._most_in_flight)
@@ -136,7 +136,7 @@ class ShardDispatcher:
         self._in_flight[future] = _SentShard(rows, selector)
 
     def _resend_or_raise(self, shard: _SentShard, error: Exception) -> None:
-        """Ray does not retry a task that raised, as one does on a new node that cannot run treecomp."""
+        """Send a failed shard again if a new node was at fault. Ray does not retry a task that raised."""
         self._pool.examine_newcomers()
         if self._pool.selector() == shard.selector:  # No node has been excluded since, so it would recur.
             reraise_treecomp_error(error)

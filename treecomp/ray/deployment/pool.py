@@ -10,7 +10,7 @@ from typing import NoReturn
 from treecomp.errors import ClusterError, warn
 from treecomp.ray.cluster import nodes
 from treecomp.ray.cluster.connection import connection_id
-from treecomp.ray.cluster.node_labels import Labels
+from treecomp.ray.cluster.node_labels import NodeLabels
 from treecomp.ray.cluster.nodes import Node, is_unanswered, live_nodes, no_match_message
 from treecomp.ray.cluster.tasks import Future, cancel, finished_within, request_cpu
 
@@ -21,7 +21,7 @@ _POLL_SECONDS = 0.5  # Between looks for a node, while there is none.
 class NodePool:
     """The live nodes that match the user's labels and have CPUs, less those found to have a problem."""
 
-    def __init__(self, labels: Labels, timeout: float) -> None:
+    def __init__(self, labels: NodeLabels, timeout: float) -> None:
         self._labels = labels
         self.timeout = timeout
         self.examined: dict[str, Node] = {}  # By id. It is replaced, not changed, so reading needs no lock.
@@ -45,12 +45,12 @@ class NodePool:
             warn(f"Some nodes will not score. {problems}")
 
     def cpu_count(self) -> int:
-        """Those there are now, which may be none."""
+        """Return the usable nodes' CPU count, without waiting. It may be 0."""
         self._follow_slow_nodes()
         return sum(node.cores for node in self._candidates())
 
     def wait_for_cpus(self) -> int:
-        """Return how many there are. If there are none, ask for one and wait up to `timeout`."""
+        """Return the usable nodes' CPU count. If it is 0, ask for a CPU and wait up to `timeout`."""
         if count := self.cpu_count():
             return count
         excluded = self._live_excluded()
@@ -71,7 +71,7 @@ class NodePool:
         return count
 
     def selector(self) -> dict[str, str]:
-        """Ray's `label_selector` for the pool's nodes, present and future."""
+        """Return Ray's `label_selector` for the pool's nodes, present and future."""
         selector = dict(self._labels)
         excluded_ids = self._excluded_ids()
         if not excluded_ids:
@@ -105,7 +105,7 @@ class NodePool:
             self.examined = self.examined | answered
 
     def _candidates(self) -> list[Node]:
-        """A node that has joined since the last probe is taken to be sound, until a task fails."""
+        """Return the usable nodes. One that has joined since the last probe counts, until a task fails."""
         excluded_ids = self._excluded_ids()
         return [node for node in live_nodes(self._labels) if node.cores > 0 and node.id not in excluded_ids]
 

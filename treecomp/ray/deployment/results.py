@@ -12,7 +12,7 @@ from treecomp.ray.deployment.shards import SPARSE_ENTRY_BYTES
 
 
 def join(parts: Iterator[tuple[int, Any]], row_count: int) -> Any:
-    """`parts` gives each shard's first row and its result, in any order. There is at least one."""
+    """Join the shards' results. `parts` gives at least one, each with its first row, in any order."""
     first_part = next(parts)
     _, first_values = first_part
     parts = itertools.chain([first_part], parts)
@@ -27,7 +27,7 @@ def join(parts: Iterator[tuple[int, Any]], row_count: int) -> Any:
 
 
 def byte_count(values: Any) -> int:
-    """The size of a shard's result, roughly."""
+    """Return the size of a shard's result, roughly."""
     if isinstance(values, list):
         return sum(map(byte_count, values))
     if isinstance(values, np.ndarray):

@@ -11,7 +11,7 @@ from treecomp.ray.cluster.nodes import Survey
 from treecomp.targets import Target
 
 Strategy = Literal["auto", "common", "local"]
-Compiled = TypeVar("Compiled", bound=CompiledBase)
+CompiledType = TypeVar("CompiledType", bound=CompiledBase)
 
 
 class ChosenStrategy(NamedTuple):
@@ -31,7 +31,7 @@ def check_strategy(strategy: Strategy, model: CompiledBase) -> None:
 
 
 def choose_strategy(strategy: Strategy, model: CompiledBase, survey: Survey) -> ChosenStrategy:
-    """For "auto", give each node code for its own CPU if the model allows, with the fewest compilations."""
+    """Choose the code to ship. "auto" suits each node's CPU if it may, with the fewest compilations."""
     common_targets = survey.common
     node_targets = survey.targets
     if strategy == "common":
@@ -57,8 +57,8 @@ def choose_strategy(strategy: Strategy, model: CompiledBase, survey: Survey) -> 
     return ChosenStrategy("local", reason, ())
 
 
-def model_to_ship(model: Compiled, targets: tuple[Target, ...], task: Task = "scores") -> Compiled:
-    """The model with code for just these targets. A node that can run none of it compiles for itself."""
+def model_to_ship(model: CompiledType, targets: tuple[Target, ...], task: Task = "scores") -> CompiledType:
+    """Return the model with code for just these targets. A node that can run none compiles for itself."""
     members = members_of(model)
     if task == "explain" and members.names is not None:
         # A member with no SHAP values goes without that code: a call may give it the weight 0.

@@ -40,7 +40,7 @@ class _Duration(NamedTuple):
 def estimate(
     rates: Rates, survey: Survey, row_count: int, prices: Prices, imagined_nodes: int | None = None
 ) -> list[Estimate]:
-    """One for each method and placement. `imagined_nodes` adds a placement of that many for each group."""
+    """Estimate each method in each placement. `imagined_nodes` adds one of that many for each group."""
     placements = _placements(usable(survey.nodes), rates.driver_node_id, imagined_nodes)
     driver_price = _driver_price(survey, rates.driver_node_id, prices)
     estimates = []
@@ -76,7 +76,7 @@ def _placements(survey: Survey, driver_node_id: str, imagined_nodes: int | None)
 
 
 def _duration_on_nodes(rates: Rates, nodes: Sequence[Node], row_count: int, method: str) -> _Duration:
-    """Nodes take rows in proportion to their speed, while one driver sends and receives them all."""
+    """Estimate a call. Nodes take rows in proportion to their speed, and one driver sends them all."""
     core_count = sum(node.cores for node in nodes)
     row_bytes = rates.input_bytes + rates.result_bytes[method]
     row_seconds = 1 / max(rates.core_rows_per_second.values())
@@ -102,7 +102,7 @@ def _duration_on_nodes(rates: Rates, nodes: Sequence[Node], row_count: int, meth
 
 
 def _node_rate(rates: Rates, node: Node) -> float:
-    """In rows a second."""
+    """Return the rows that a node scores in a second."""
     assert node.target is not None
     return node.cores * rates.core_rows_per_second[node.target]
 
@@ -128,7 +128,7 @@ def _node_price(node: Node, prices: Prices) -> float | None:
 def _cost_per_million_rows(
     hourly_prices: Sequence[float | None], seconds: float, row_count: int
 ) -> float | None:
-    """None unless every machine has a price."""
+    """Return the cost, or None unless every machine has a price."""
     known_prices = [price for price in hourly_prices if price is not None]
     if len(known_prices) < len(hourly_prices):
         return None
