@@ -63,12 +63,12 @@ class Model(CompiledBase):
     @property
     def n_outputs(self) -> int:
         """How many raw scores a row gets: one for each class or target, but one for a binary classifier."""
-        return description.output_count(self._selector.stored)
+        return description.plan_or_forest(self._selector.stored).output_count
 
     @property
     def n_iterations(self) -> int:
         """How many boosting rounds the model holds, with any that came after its best."""
-        return description.iteration_count(self._selector.stored)
+        return description.plan_or_forest(self._selector.stored).iteration_count
 
     def predict(
         self,

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from treecomp.artifact.stored_model import StoredModel
-from treecomp.forest import Label, Schema
+from treecomp.compiler import Plan
+from treecomp.forest import Forest, Label, Schema
 from treecomp.inputs.labels.owners import known_labels
 from treecomp.inputs.names import stored_name
 
@@ -26,13 +27,9 @@ def categories(schema: Schema) -> LabelsByFeature | None:
     return {names[feature]: by_feature[feature] for feature in sorted(by_feature)}
 
 
-def output_count(stored: StoredModel) -> int:
-    # A plan is at hand, whereas the forest must be unpacked.
-    return stored.code[0].plan.output_count if stored.code else stored.forest.output_count
-
-
-def iteration_count(stored: StoredModel) -> int:
-    return stored.code[0].plan.iteration_count if stored.code else stored.forest.iteration_count
+def plan_or_forest(stored: StoredModel) -> Plan | Forest:
+    """Return what knows a model's counts. A plan is at hand, whereas the forest must be unpacked."""
+    return stored.code[0].plan if stored.code else stored.forest
 
 
 def all_feature_names(schemas: Sequence[Schema]) -> tuple[str, ...] | None:

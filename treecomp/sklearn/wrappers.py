@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from sklearn.base import RegressorMixin
@@ -83,16 +83,16 @@ def _rules_for(wrapper: object) -> WrapperRules:
 
 
 def _stand_in(estimator: Any, rules: WrapperRules, model: Model) -> CompiledEstimator:
-    classes = _CLASSES[rules.classifier_stand_in]
+    classifier, regressor, other = _CLASSES[rules.classifier_stand_in]
     if rules.is_classifier(estimator):
-        return classes.classifier(model, **rules.classifier_parameters(estimator))
+        return classifier(model, **rules.classifier_parameters(estimator))
     if isinstance(estimator, RegressorMixin):
-        return classes.regressor(model)
+        return regressor(model)
     if rules.input_settings(estimator).drops_qid:
         has_own_score = is_overridden(estimator, "score", rules.library) or callable(estimator.eval_metric)
         configuration = None if has_own_score else estimator.get_booster().save_config()
         return CompiledXGBRanker(model, configuration=configuration)
-    return classes.other(model)
+    return other(model)
 
 
 def _feature_importances(estimator: Any, rules: WrapperRules, source: Source) -> Any:
@@ -336,18 +336,10 @@ class CompiledXGBClassifier(Classifier, CompiledXGBModel):
         return scores if wants_model_result else per_class(scores)
 
 
-class _StandInClasses(NamedTuple):
-    classifier: type[CompiledEstimator]
-    regressor: type[CompiledEstimator]
-    other: type[CompiledEstimator]
-
-
-# By `WrapperRules.classifier_stand_in`.
-_CLASSES = {
-    "CompiledLGBMClassifier": _StandInClasses(
-        CompiledLGBMClassifier, CompiledLGBMRegressor, CompiledLGBMModel
-    ),
-    "CompiledXGBClassifier": _StandInClasses(CompiledXGBClassifier, CompiledXGBRegressor, CompiledXGBModel),
+# By `WrapperRules.classifier_stand_in`: the classes for a classifier, a regressor, and any other wrapper.
+_CLASSES: dict[str, tuple[type[CompiledEstimator], ...]] = {
+    "CompiledLGBMClassifier": (CompiledLGBMClassifier, CompiledLGBMRegressor, CompiledLGBMModel),
+    "CompiledXGBClassifier": (CompiledXGBClassifier, CompiledXGBRegressor, CompiledXGBModel),
 }
 
 
