@@ -233,7 +233,7 @@ def _inputs_by_name(
         columns = by_position(nameless)
         if extra := [name for column, name in name_of.items() if column not in columns]:
             raise InputError(f"{where}: {listed(extra)} would be extra for the models without names.")
-    inputs = {name_of.get(column, f"unnamed {place}"): column for place, column in enumerate(columns)}
+    inputs = {name_of.get(column, f"unnamed {index}"): column for index, column in enumerate(columns)}
     return inputs, [found or columns for found in features]
 
 

@@ -86,7 +86,9 @@ def read_table(
         pa.BufferReader(data),
         # With threads, Arrow does not number the records of another width.
         pyarrow.csv.ReadOptions(column_names=names, block_size=len(data) + 1, use_threads=False),
-        pyarrow.csv.ParseOptions(delimiter, newlines_in_values=True, ignore_empty_lines=False, **parsing),
+        pyarrow.csv.ParseOptions(
+            delimiter=delimiter, newlines_in_values=True, ignore_empty_lines=False, **parsing
+        ),
         converting,
     )
 
