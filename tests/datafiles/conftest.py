@@ -1,4 +1,4 @@
-"""Each test runs in a folder of its own, which has the models."""
+"""Models for the rows of rows.py, and a folder that has their files."""
 
 import pytest
 
@@ -15,8 +15,8 @@ def boosters():
     }
 
 
-@pytest.fixture(autouse=True)
-def _models(boosters, tmp_path, monkeypatch):
+@pytest.fixture
+def in_folder_with_models(boosters, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for name, booster in boosters.items():
         booster.save_model(name)

@@ -12,6 +12,8 @@ from tests.support.predict_command import run
 from treecomp.datafiles import columnar
 from treecomp.errors import InputError
 
+pytestmark = pytest.mark.usefixtures("in_folder_with_models")
+
 ARROW_WRITERS = {
     "Feather": lambda: pyarrow.feather.write_feather(TABLE, "rows", chunksize=50),
     "pandas": lambda: FRAME.assign(id=ROWS["id"]).to_feather("rows", compression="zstd"),

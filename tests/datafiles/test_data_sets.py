@@ -17,6 +17,8 @@ from tests.support.predict_command import run
 from treecomp.datafiles import read_batches
 from treecomp.errors import InputError
 
+pytestmark = pytest.mark.usefixtures("in_folder_with_models")
+
 
 def with_types(table, **types):
     return table.cast(pa.schema({field.name: types.get(field.name, field.type) for field in table.schema}))

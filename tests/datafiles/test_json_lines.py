@@ -13,6 +13,8 @@ from tests.support.predict_command import run
 from treecomp.datafiles import decoding
 from treecomp.errors import InputError
 
+pytestmark = pytest.mark.usefixtures("in_folder_with_models")
+
 
 @pytest.mark.parametrize("compression", [None, "gzip", "zstd", "bz2", "lz4"])
 def test_json_fields_can_appear_or_become_floats_late(scores, monkeypatch, compression):

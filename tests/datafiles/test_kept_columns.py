@@ -7,6 +7,8 @@ from tests.support.predict_command import run
 from treecomp.datafiles import decoding
 from treecomp.errors import InputError
 
+pytestmark = pytest.mark.usefixtures("in_folder_with_models")
+
 
 def test_all_columns_of_a_csv_file_stay_text(monkeypatch):
     monkeypatch.setattr(decoding, "CHUNK_BYTES", 100)

@@ -4,9 +4,12 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.feather
 import pyarrow.parquet
+import pytest
 
 from tests.datafiles.rows import TABLE, write
 from tests.support.processes import run_python
+
+pytestmark = pytest.mark.usefixtures("in_folder_with_models")
 
 
 def test_arrow_holds_no_more_memory_for_more_data():

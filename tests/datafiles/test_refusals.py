@@ -12,6 +12,8 @@ from tests.support.predict_command import run
 from treecomp.cli.commands import predict as predict_module
 from treecomp.errors import InputError, TreecompError
 
+pytestmark = pytest.mark.usefixtures("in_folder_with_models")
+
 
 @pytest.mark.parametrize(
     ("other_file", "content", "arguments", "message"),
