@@ -1,4 +1,4 @@
-"""With `model_files`, a test runs in a folder of its own, which has the models."""
+"""Models for the rows of rows.py, and a folder that has their files."""
 
 import pytest
 
@@ -16,7 +16,7 @@ def boosters():
 
 
 @pytest.fixture
-def model_files(boosters, tmp_path, monkeypatch):
+def in_folder_with_models(boosters, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for name, booster in boosters.items():
         booster.save_model(name)

@@ -17,7 +17,7 @@ from tests.support.predict_command import run
 from treecomp.datafiles import read_batches
 from treecomp.errors import InputError
 
-pytestmark = pytest.mark.usefixtures("model_files")
+pytestmark = pytest.mark.usefixtures("in_folder_with_models")
 
 
 def with_types(table, **types):

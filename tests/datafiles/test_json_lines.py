@@ -13,7 +13,7 @@ from tests.support.predict_command import run
 from treecomp.datafiles import decoding
 from treecomp.errors import InputError
 
-pytestmark = pytest.mark.usefixtures("model_files")
+pytestmark = pytest.mark.usefixtures("in_folder_with_models")
 
 
 @pytest.mark.parametrize("compression", [None, "gzip", "zstd", "bz2", "lz4"])

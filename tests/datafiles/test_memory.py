@@ -9,7 +9,7 @@ import pytest
 from tests.datafiles.rows import TABLE, write
 from tests.support.processes import run_python
 
-pytestmark = pytest.mark.usefixtures("model_files")
+pytestmark = pytest.mark.usefixtures("in_folder_with_models")
 
 
 def test_arrow_holds_no_more_memory_for_more_data():

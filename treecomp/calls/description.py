@@ -5,15 +5,16 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from treecomp.artifact.stored_model import StoredModel
-from treecomp.forest import Label, Schema
+from treecomp.compiler import Plan
+from treecomp.forest import Forest, Label, Schema
 from treecomp.inputs.labels.owners import known_labels
 from treecomp.inputs.names import stored_name
 
-Categories = dict[str | int, tuple[Label, ...] | None]
+LabelsByFeature = dict[str | int, tuple[Label, ...] | None]
 
 
-def categories(schema: Schema) -> Categories | None:
-    """Each feature's labels, by its name or else its position. None if the model does not show the owners."""
+def categories(schema: Schema) -> LabelsByFeature | None:
+    """Return each feature's labels, by its name or position. Return None if their owners are unknown."""
     known = known_labels(schema)
     if known is None:
         return None
@@ -26,17 +27,13 @@ def categories(schema: Schema) -> Categories | None:
     return {names[feature]: by_feature[feature] for feature in sorted(by_feature)}
 
 
-def output_count(stored: StoredModel) -> int:
-    # A plan is at hand, whereas the forest must be unpacked.
-    return stored.code[0].plan.output_count if stored.code else stored.forest.output_count
-
-
-def iteration_count(stored: StoredModel) -> int:
-    return stored.code[0].plan.iteration_count if stored.code else stored.forest.iteration_count
+def plan_or_forest(stored: StoredModel) -> Plan | Forest:
+    """Return what knows a model's counts. A plan is at hand, whereas the forest must be unpacked."""
+    return stored.code[0].plan if stored.code else stored.forest
 
 
 def all_feature_names(schemas: Sequence[Schema]) -> tuple[str, ...] | None:
-    """The columns that these models need between them, in order of first use. None if any has no names."""
+    """Return the columns that the models need, in order of first use, or None if one has no names."""
     if any(schema.feature_names is None for schema in schemas):
         return None
     distinct_schemas = dict.fromkeys(schemas)

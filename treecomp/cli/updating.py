@@ -2,22 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from treecomp.artifact.container import is_artifact
 from treecomp.artifact.stored_model import StoredModel
 from treecomp.building.sources import Name, files_by_name
 from treecomp.ensemble import Ensemble
-from treecomp.errors import InputError
+from treecomp.errors import InputError, listed
 from treecomp.loading import all_targets, collect_members, load, require_marker_like
 from treecomp.model import Model
 from treecomp.portable import members_of
 from treecomp.process.float_mode import in_default_float_mode
 from treecomp.runtime.arguments import MemberNames, merge_namesakes
+from treecomp.runtime.members import Members
 from treecomp.targets import Target
-
-_MOST_LISTED_NAMES = 10
 
 
 class Update:
@@ -46,7 +45,7 @@ class Update:
             raise InputError("--drop leaves no members. An ensemble needs at least one.")
 
     @in_default_float_mode
-    def build(self, targets: tuple[Target, ...] | None, missing: float | None) -> Ensemble:
+    def build(self, targets: tuple[Target, ...] | None, missing: float | None) -> Members:
         models = [model for _, model in self.loaded]
         tasks = {task for model in models for task in model.tasks()}
         members = collect_members(self.sources, targets or all_targets(models), True, None, missing, tasks)
@@ -55,12 +54,12 @@ class Update:
             for name, earlier in dict(self.loaded).items():
                 if isinstance(self.sources.get(name), Path):
                     require_marker_like(earlier.schema, schemas[name], name)
-        return Ensemble(members)
+        return members
 
     def report(self) -> list[str]:
-        """A line for each kind of change."""
+        """Return a line for each kind of change."""
         changes = {"Replaced": self.replaced, "Added": self.added, "Dropped": self.dropped}
-        return [f"{verb} {len(names):,}: {_listed(names)}." for verb, names in changes.items() if names]
+        return [f"{verb} {len(names):,}: {listed(names, str)}." for verb, names in changes.items() if names]
 
     def _take(self, path: Path) -> None:
         is_first = not self.sources
@@ -84,7 +83,7 @@ class Update:
             self.sources[name] = source
 
     def _name_members(self, ensemble: Ensemble) -> dict[Name, Model]:
-        """Return its members, by the names of those that they replace, or else their own."""
+        """Return an ensemble's members, each by the name of the one that it replaces, if there is one."""
         merged = merge_namesakes(dict.fromkeys([*self.sources, *ensemble]))
         named = {merged[name]: ensemble.member(name) for name in ensemble}
         if len(named) < len(ensemble):
@@ -94,15 +93,15 @@ class Update:
         return named
 
     def _name_files(self, path: Path) -> dict[Name, Path]:
-        """A file, or those of a folder, by the names of the members that they replace, or else new ones."""
+        """Return a file or a folder's files, by the names of the members that they replace, or new ones."""
         known = MemberNames(list(self.sources))
         named: dict[Name, Path] = {}
         all_numbered = bool(self.sources) and all(isinstance(name, int) for name in self.sources)
-        for own_name, file in files_by_name([path]).items():
+        for default_name, file in files_by_name([path]).items():
             # The ensemble may have needed more than stems to tell its files apart.
             (stem,) = files_by_name([file])
             spellings = [each for each in (str(file), file.name, str(stem)) if each in known]
-            name = known.name(spellings[0]) if spellings else _new_name(str(own_name), all_numbered)
+            name = known.name(spellings[0]) if spellings else _new_name(str(default_name), all_numbered)
             if name in named:
                 raise InputError(
                     f"{named[name]} and {file} would both replace the member {name!r}. Remove one of them."
@@ -113,7 +112,7 @@ class Update:
     def _drop(self, text: str) -> None:
         known = MemberNames(list(self.sources))
         if text not in known:
-            raise InputError(f"--drop {text}: no member has that name. They are {_listed(self.sources)}.")
+            raise InputError(f"--drop {text}: no member has that name. They are {listed(self.sources, str)}.")
         name = known.name(text)
         del self.sources[name]
         self.dropped.append(name)
@@ -123,13 +122,6 @@ class Update:
 
 
 def _new_name(text: str, all_numbered: bool) -> Name:
-    """Among numbered members, 12.txt is the member 12, so that a column of numbers can route to it."""
+    """Return a new member's name. Among numbered members 12.txt is 12, so that numbers can route to it."""
     is_numeral = text.isdecimal() and str(int(text)) == text
     return int(text) if all_numbered and is_numeral else text
-
-
-def _listed(names: Iterable[Name]) -> str:
-    texts = list(map(str, names))
-    shown = ", ".join(texts[:_MOST_LISTED_NAMES])
-    hidden_count = len(texts) - _MOST_LISTED_NAMES
-    return f"{shown} and {hidden_count:,} more" if hidden_count > 0 else shown

@@ -28,7 +28,7 @@ class FileLabels(NamedTuple):
 
 class FileRows(FrameRows):
     def __init__(self, table: pa.Table, labels: Mapping[str, FileLabels]) -> None:
-        """`labels` has the cells of some of the table's columns, for the models that read labels there."""
+        """Wrap a table. `labels` has the cells of some columns, for the models that read labels there."""
         self._table = table
         self._labels = labels
         names = tuple(table.column_names)

@@ -6,13 +6,13 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 
 from treecomp.datafiles.columnar import read_arrow_file, read_arrow_stream, read_parquet
-from treecomp.datafiles.csv.delimited import read_delimited
+from treecomp.datafiles.csv.delimited import DelimitedReader
 from treecomp.datafiles.features import FeatureReader
 from treecomp.datafiles.json_lines import JsonReader
 from treecomp.datafiles.npy import read_npy, split_keys
 from treecomp.datafiles.numbers import NumberReader
 from treecomp.datafiles.options import ReadOptions
-from treecomp.datafiles.parts import Part
+from treecomp.datafiles.parts import DataPart
 from treecomp.datafiles.routes import RouteReader
 from treecomp.datafiles.selection import Cells, ColumnSelector
 from treecomp.datafiles.source import DataFile, EmptyFileError, Format, open_data_file
@@ -29,17 +29,17 @@ class Batch(NamedTuple):
 
 
 def read_parts(
-    parts: Sequence[Part],
+    parts: Sequence[DataPart],
     schemas: Sequence[Schema],
     options: ReadOptions,
     routes: RouteReader | None = None,
     forests: Sequence[Forest] = (),
 ) -> Generator[Batch, None, None]:
-    """The rows of all the files, in order. There is always at least one batch.
+    """Yield the rows of all the files, in order. There is always at least one batch.
 
     `routes` reads the column `options.route`. `forests` are those of the models that hash their labels.
     """
-    reader = _DataSetReader(parts, schemas, options, routes, forests)
+    reader = _DataSetReader(parts, ColumnSelector(schemas, options), routes, forests)
     has_batches = False
     for index, part in enumerate(parts):
         for batch in reader.read(part):
@@ -52,23 +52,22 @@ def read_parts(
 class _DataSetReader:
     def __init__(
         self,
-        parts: Sequence[Part],
-        schemas: Sequence[Schema],
-        options: ReadOptions,
+        parts: Sequence[DataPart],
+        selector: ColumnSelector,
         routes: RouteReader | None,
         forests: Sequence[Forest],
     ) -> None:
         self._routes = routes
-        self._options = options
-        self._selector = ColumnSelector(schemas, options)
-        self._features = FeatureReader(schemas, options, forests)
+        self._options = selector.options
+        self._selector = selector
+        self._features = FeatureReader(selector.schemas, selector.options, forests)
         self._json = JsonReader(parts, self._selector)
         self._first_in_folder: dict[str, tuple[str, Format]] = {}
         self._no_rows: tuple[str, Cells] | None = None  # Of a file that has only columns.
         self._no_columns: EmptyFileError | None = None
 
-    def read(self, part: Part) -> Iterator[Batch]:
-        """A table with no rows gives no batch, so that its types do not matter."""
+    def read(self, part: DataPart) -> Iterator[Batch]:
+        """Yield a file's batches. A table with no rows gives none, so that its types do not matter."""
         try:
             with open_data_file(part) as file:
                 self._check_format(part, file)
@@ -77,15 +76,15 @@ class _DataSetReader:
             self._no_columns = self._no_columns or error
 
     def empty_batch(self) -> Batch:
-        """What gives the output its header, if no file had rows."""
+        """Return a batch that gives the output its header, for when no file had rows."""
         if self._no_rows is None:
             raise InputError(str(self._no_columns))
         name, cells = self._no_rows
         self._features.start_file(name, cells)
         return self._batch(name, cells)
 
-    def _check_format(self, part: Part, file: DataFile) -> None:
-        """A stray file in a folder, such as earlier scores, must not be taken for a part."""
+    def _check_format(self, part: DataPart, file: DataFile) -> None:
+        """Refuse a file of another format than its folder's first. It may be a stray, such as scores."""
         if part.folder is None or not file.head:
             return
         first_name, first_format = self._first_in_folder.setdefault(part.folder, (file.name, file.format))
@@ -137,7 +136,7 @@ class _DataSetReader:
             case Format.JSON_LINES:
                 return self._json.read(file)
             case _:
-                return read_delimited(file, self._selector, self._features.conversion)
+                return DelimitedReader(file, self._selector).read(self._features.conversion)
 
     def _batch(self, name: str, cells: Cells) -> Batch:
         kept = {kept_name: cells.columns[column] for kept_name, column in cells.selection.kept.items()}

@@ -16,6 +16,7 @@ from treecomp.compiler.plan import pack_tree_code
 from treecomp.errors import InputError, UnsupportedModelError
 from treecomp.forest import Schema
 from treecomp.process.float_mode import in_default_float_mode
+from treecomp.runtime.members import Members
 from treecomp.targets import ObjectFormat, Target
 
 _PLACEHOLDER = "the tree code"
@@ -48,7 +49,7 @@ class Module:
 
     @in_default_float_mode
     def to_assembly(self) -> str:
-        """LLVM would give the tree code as a string of bytes, so it is listed from the forest."""
+        """Return the assembly. LLVM would give the tree code as bytes, so that is listed from the forest."""
         if not self.plan.tree_code():
             return backend.to_assembly(self.to_llvm(), self.target)
         plan = make_plan(self.model.forest, self.plan.config)  # The listing and the tables must agree.
@@ -60,8 +61,14 @@ class Module:
         return before + list_tree_code(self.model.forest, plan.config) + after
 
 
+def named_models(name: str, members: Members) -> list[tuple[str, StoredModel]]:
+    """Return a single model under `name`, or each member of an ensemble under `name`_MEMBER."""
+    names = [name] if members.names is None else [f"{name}_{member}" for member in members.names]
+    return list(zip(names, members.stored, strict=True))
+
+
 def modules_of(models: Iterable[tuple[str, StoredModel]]) -> list[Module]:
-    """The modules of named models, under names that let them all link into one program."""
+    """Return the modules of named models, under names that let them all link into one program."""
     modules = []
     # By symbol in capitals, as macros have it. Some file systems ignore case too.
     model_names: dict[str, str] = {}

@@ -33,6 +33,8 @@ from treecomp.sklearn.stand_in import (
     StandInMaker,
     copy_attributes,
     if_original_has_it,
+    per_class,
+    softmax,
 )
 from treecomp.sklearn.tags import allows_nan
 
@@ -146,7 +148,7 @@ class TreeModel(StandIn):
         return finite.as_numbers(numeric_columns, dtype, by_check_array=self._has_huge_thresholds)
 
     def _check_sparse(self, values: Array) -> None:
-        """No tree takes NaN from a sparse matrix for missing. Most reject it, and the rest send it right."""
+        """Refuse NaN in a sparse matrix. No tree takes it for missing: most reject it, some send it right."""
         if not self.allows_infinity:
             finite.check_finite(values, allows_nan=False)
         elif values.dtype.kind == "f" and np.isnan(values).any():
@@ -155,15 +157,11 @@ class TreeModel(StandIn):
     @in_default_float_mode
     def _through_link(self, scores: Array) -> Array:
         if self.link == Link.SIGMOID:
-            predictions: Array = expit(self.link_scale * scores)
-        elif self.link == Link.EXP:
-            predictions = np.exp(scores)
-        elif self.link == Link.SOFTMAX:
-            predictions = np.exp(scores - scores.max(axis=1, keepdims=True))
-            predictions /= predictions.sum(axis=1, keepdims=True)
-        else:
-            predictions = scores
-        return predictions
+            probabilities: Array = expit(self.link_scale * scores)
+            return probabilities
+        if self.link == Link.SOFTMAX:
+            return softmax(scores)
+        return np.exp(scores) if self.link == Link.EXP else scores
 
 
 def _check_option_names(options: Options) -> None:
@@ -244,11 +242,11 @@ class CompiledBoostingClassifier(Classifier, TreeModel):
     def predict(self, X: Any, **options: Any) -> Array:
         scores = self._raw_scores(X, options)
         if scores.ndim == 2:
-            class_numbers: Array = scores.argmax(axis=1)
+            class_indices: Array = scores.argmax(axis=1)
         else:
             is_second_class = scores > 0 if self.kind == Kind.HISTOGRAM else scores >= 0
-            class_numbers = is_second_class.astype(np.intp)
-        return self.classes_.take(class_numbers)
+            class_indices = is_second_class.astype(np.intp)
+        return self.classes_.take(class_indices)
 
     def decision_function(self, X: Any, **options: Any) -> Array:
         scores = self._raw_scores(X, options)
@@ -256,13 +254,7 @@ class CompiledBoostingClassifier(Classifier, TreeModel):
         return np.asfortranarray(scores) if self.kind == Kind.HISTOGRAM else scores
 
     def predict_proba(self, X: Any, **options: Any) -> Array:
-        predictions = self._through_link(self.decision_function(X, **options))
-        if predictions.ndim == 2:
-            return predictions
-        probabilities = np.empty((len(predictions), 2))
-        probabilities[:, 0] = 1 - predictions
-        probabilities[:, 1] = predictions
-        return probabilities
+        return per_class(self._through_link(self.decision_function(X, **options)))
 
     @if_original_has_it
     @in_default_float_mode
@@ -345,7 +337,7 @@ def _stand_in_class(estimator: Any, kind: Kind) -> type[TreeModel]:
 
 
 def _takes_nan(estimator: Any, kind: Kind) -> bool:
-    """In dense input. For a tree it depends on the release, the criterion and the constraints."""
+    """Return whether dense input may hold NaN. For a tree, release, criterion and constraints decide."""
     if kind in (Kind.TREE, Kind.FOREST):
         tree = estimator if kind is Kind.TREE else estimator.estimators_[0]
         return bool(tree._support_missing_values(np.empty((0, 0))))

@@ -1,9 +1,9 @@
 """`treecomp inspect`: what a model, a folder of models or an artifact holds."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import numpy as np
 import typer
@@ -14,19 +14,19 @@ from treecomp.artifact.stored_model import TargetCode
 from treecomp.building.sources import files_by_name
 from treecomp.cache.sizes import format_size
 from treecomp.calls.description import categories
-from treecomp.cli.opening import outdated_advice
+from treecomp.cli.options import ModelPath
+from treecomp.cli.printing import Facts, outdated_advice
+from treecomp.errors import listed
 from treecomp.forest import Forest
 from treecomp.importers import import_forest, read_source
 from treecomp.portable import members_of
 from treecomp.targets import Target, shortfall
 
-Facts = dict[str, Any]  # A part of the report, as --json prints it.
-
 _MOST_LISTED = 12
 
 
 def command(
-    model: Annotated[Path, typer.Argument(help="A model file, a folder of them, or an artifact.")],
+    model: ModelPath,
     as_json: Annotated[
         bool, typer.Option("--json", help="Print JSON, with every name, label and member.")
     ] = False,
@@ -104,7 +104,7 @@ def _describe_target(target: Target, all_code: list[TargetCode]) -> Facts:
 
 
 def _lines(report: Facts) -> Iterator[tuple[str, str]]:
-    """The label and text of each line of the report. An ensemble's members are summed up together."""
+    """Yield the label and text of each line of the report. An ensemble's members are summed up."""
     models = report.get("members", [report])
 
     def value_range(key: str) -> str:
@@ -116,12 +116,13 @@ def _lines(report: Facts) -> Iterator[tuple[str, str]]:
         return f"{sum(model[key] for model in models):,}"
 
     if "members" in report:
-        yield "members", f"{len(models):,}: {_listed([model['name'] for model in models])}"
+        member_names = [model["name"] for model in models]
+        yield "members", f"{len(models):,}: {listed(member_names, str, most=_MOST_LISTED)}"
     for key in ("library", "objective", "link", "precision"):
-        yield key, _listed(sorted({model[key] or "custom" for model in models}))
+        yield key, listed(sorted({model[key] or "custom" for model in models}), str)
     yield "outputs", value_range("outputs")
     for classes in dict.fromkeys(model["classes"] for model in models if model["classes"]):
-        yield "classes", _listed(classes)
+        yield "classes", listed(classes, str, most=_MOST_LISTED)
     yield "iterations", value_range("iterations")
     tree_sizes = f"at most {value_range('most_leaves')} leaves and depth {value_range('most_depth')}"
     if any(model["linear_leaves"] for model in models):
@@ -130,7 +131,7 @@ def _lines(report: Facts) -> Iterator[tuple[str, str]]:
     yield "splits", f"{total('splits')}, of which {total('categorical_splits')} categorical"
     yield "features", f"{value_range('features')}, of which {value_range('used_features')} used"
     names = list(dict.fromkeys(name for model in models for name in model["feature_names"] or ()))
-    yield "names", _listed(names) or "none: columns go by position"
+    yield "names", listed(names, str, most=_MOST_LISTED) or "none: columns go by position"
     for target in report.get("targets", []):
         yield "target", f"{target['name']}: {'; '.join(_target_clauses(target))}"
 
@@ -144,8 +145,3 @@ def _target_clauses(target: Facts) -> Iterator[str]:
         yield "compiled again when needed"
     if any(config["task"] == "explain" for config in configs):
         yield "explains"
-
-
-def _listed(names: Sequence[object]) -> str:
-    shown = ", ".join(map(str, names[:_MOST_LISTED]))
-    return f"{shown}, ..." if len(names) > _MOST_LISTED else shown

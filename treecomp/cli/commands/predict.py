@@ -15,15 +15,18 @@ import typer
 
 from treecomp.artifact.outputs import protect_inputs
 from treecomp.building.sources import files_by_name
+from treecomp.cli.options import ModelPath
 from treecomp.cli.scoring import Combine, Output, Scoring
+from treecomp.datafiles import ReadOptions
 from treecomp.ensemble import Ensemble
 from treecomp.errors import InputError, UnsupportedModelError
+from treecomp.loading import open_path
 from treecomp.model import Model
 from treecomp.portable import members_of
 from treecomp.runtime.ensemble.shap import WEIGHT_REMEDY
 
 if TYPE_CHECKING:
-    from treecomp.datafiles.parts import Part
+    from treecomp.datafiles.parts import DataPart
     from treecomp.datafiles.reading import Batch
     from treecomp.datafiles.writing import Results
 
@@ -32,7 +35,7 @@ _FIRST_CALL_ROWS = 64  # The first call is small, since it shows how wide the re
 _DROP_REMEDY = "Or leave it out, with `treecomp build --drop`."
 
 
-class Columns(StrEnum):
+class ColumnMatching(StrEnum):
     NAME = "name"
     POSITION = "position"
 
@@ -56,7 +59,7 @@ _file_option = partial(typer.Option, rich_help_panel="Where a CSV file is ambigu
 
 
 def command(
-    model: Annotated[Path, typer.Argument(help="A model file, a folder of them, or a .tcm artifact.")],
+    model: ModelPath,
     data: Annotated[
         list[str],
         typer.Argument(
@@ -91,7 +94,9 @@ def command(
         str | None,
         typer.Option(metavar="MEMBER", help="For --route: the member for unknown and missing keys, or nan."),
     ] = None,
-    columns: Annotated[Columns, typer.Option(help="How to match columns to features.")] = Columns.NAME,
+    columns: Annotated[
+        ColumnMatching, typer.Option(help="How to match columns to features.")
+    ] = ColumnMatching.NAME,
     unseen: Annotated[
         UnseenLabels | None,
         typer.Option(help="What a label that training did not see is. Default: as in the trainer."),
@@ -106,8 +111,6 @@ def command(
     empty_rows: Annotated[EmptyRows | None, _file_option(help="What a row with no values is.")] = None,
 ) -> None:
     """Score the rows of data files, in bounded memory."""
-    from treecomp.cli.opening import open_model
-    from treecomp.datafiles import ReadOptions
     from treecomp.datafiles.parts import find_parts
     from treecomp.datafiles.reading import read_parts
     from treecomp.datafiles.routes import RouteReader
@@ -116,24 +119,6 @@ def command(
 
     if out == Path("-"):
         out = None
-    scoring = Scoring(
-        output=output,
-        raw_score=raw_score,
-        combine=combine,
-        quantiles=quantile or (),
-        route=route,
-        default=default,
-        columns=columns.value,
-        unseen=unseen.value if unseen else None,
-        n_jobs=n_jobs,
-    )
-    parts = find_parts(data)
-    _check_output(out, model, data, parts)
-    keep_pandas_from_arrow()
-    opened = open_model(model)
-    scoring.check_model(opened)
-    members = members_of(opened)
-    routes = None if route is None else RouteReader(members.names or (), default, scoring.unseen)
     options = ReadOptions(
         columns=columns.value,
         keep=tuple(keep or ()),
@@ -144,9 +129,17 @@ def command(
         decimal=decimal.value if decimal else None,
         empty_rows=empty_rows.value if empty_rows else None,
         multiline=multiline,
-        unseen=scoring.unseen,
+        unseen=unseen.value if unseen else None,
         n_jobs=n_jobs,
     )
+    scoring = Scoring(output, raw_score, combine, quantile or (), default, options)
+    parts = find_parts(data)
+    _check_output(out, model, data, parts)
+    keep_pandas_from_arrow()
+    opened = open_path(model)
+    scoring.check_model(opened)
+    members = members_of(opened)
+    routes = None if route is None else RouteReader(members.names or (), default, options.unseen)
     batches = read_parts(parts, members.schemas, options, routes, members.hashing_forests())
     results_go_to_terminal = out is None and sys.stdout.isatty()
     if sys.stderr.isatty() and not results_go_to_terminal:
@@ -156,8 +149,8 @@ def command(
         write_results(results, out, types_can_vary=len(parts) > 1 and bool(keep or keep_all), n_jobs=n_jobs)
 
 
-def _check_output(out: Path | None, model: Path, data: list[str], parts: list[Part]) -> None:
-    """The output must not replace an input, or be taken for one by the next run."""
+def _check_output(out: Path | None, model: Path, data: list[str], parts: list[DataPart]) -> None:
+    """Refuse an output that would replace an input, or be taken for one by the next run."""
     from treecomp.datafiles.parts import STANDARD_INPUT, would_find
 
     inputs = list(files_by_name([model]).values())

@@ -8,12 +8,12 @@ import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from numbers import Integral
-from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, overload
+from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, cast, overload
 
 import numpy as np
 import ray
 
-from treecomp.calls.description import Categories, all_feature_names
+from treecomp.calls.description import all_feature_names
 from treecomp.calls.trainer_options import Options, check_names
 from treecomp.compiler import Task
 from treecomp.ensemble import Ensemble
@@ -22,30 +22,24 @@ from treecomp.model import Model
 from treecomp.portable import members_of
 from treecomp.process.cpus import thread_count
 from treecomp.ray.cluster.connection import connect
-from treecomp.ray.cluster.node_labels import Labels, checked_selector
+from treecomp.ray.cluster.node_labels import NodeLabels, checked_selector
 from treecomp.ray.cluster.nodes import Survey, check_timeout, usable
-from treecomp.ray.cluster.tasks import Future, cancel, finished_within, reraise_treecomp_error, start_on_node
+from treecomp.ray.cluster.tasks import cancel, finished_within, reraise_treecomp_error, start_on_node
 from treecomp.ray.deployment import worker
 from treecomp.ray.deployment.calls import open_call
 from treecomp.ray.deployment.dispatch import ShardDispatcher
 from treecomp.ray.deployment.parcel import Parcel
 from treecomp.ray.deployment.pool import NodePool
-from treecomp.ray.deployment.report import NodeReport, NodeTally, Report
+from treecomp.ray.deployment.report import NodeTally, Report
 from treecomp.ray.deployment.results import join
 from treecomp.ray.deployment.strategies import (
-    Compiled,
+    CompiledType,
     Strategy,
     check_strategy,
     choose_strategy,
     model_to_ship,
 )
-from treecomp.ray.methods import (
-    checked_values,
-    in_our_spelling,
-)
-
-# Release 0.1 defined the reports here, so users' code and pickles may look for them here.
-__all__ = ["Deployment", "EnsembleDeployment", "ModelDeployment", "NodeReport", "Report", "deploy"]
+from treecomp.ray.methods import checked_values, in_our_spelling
 
 Parameters = ParamSpec("Parameters")
 Result = TypeVar("Result")
@@ -53,10 +47,12 @@ Result = TypeVar("Result")
 _CLUSTER_NOTE = "On a deployment, the nodes score the rows, and `n_jobs` is the most CPUs to use at a time."
 
 
-class Deployment(Generic[Compiled]):
+class Deployment(Generic[CompiledType]):
     """From `deploy`. In its methods, `n_jobs` is the most CPUs of the cluster to use at a time."""
 
-    def __init__(self, model: Compiled, strategy: Strategy, pool: NodePool, shard_rows: int | None) -> None:
+    def __init__(
+        self, model: CompiledType, strategy: Strategy, pool: NodePool, shard_rows: int | None
+    ) -> None:
         self._model = model
         self._members = members_of(model)
         self._schemas = self._members.schemas
@@ -72,7 +68,7 @@ class Deployment(Generic[Compiled]):
 
     @property
     def feature_names(self) -> tuple[str, ...] | None:
-        """Those of the model or ensemble."""
+        """The columns that the model or the ensemble needs. None if it has no names for them."""
         return all_feature_names(self._schemas)
 
     def report(self) -> Report:
@@ -103,7 +99,7 @@ class Deployment(Generic[Compiled]):
             return self._score_shards(method, task, X, n_jobs, options)
         except InputError as error:
             fault = error
-        # An error about Python objects gives a row's number, which a worker counts from its shard's start.
+        # An error about Python objects gives a row's index, which a worker counts from its shard's start.
         # So the ensemble finds the fault again here. A model's were checked before they were sent.
         holds_objects = isinstance(X, Sequence | Mapping) or (isinstance(X, np.ndarray) and X.dtype == object)
         if isinstance(self._model, Ensemble) and holds_objects:
@@ -134,7 +130,7 @@ class Deployment(Generic[Compiled]):
     def _tallied(self, dispatcher: ShardDispatcher) -> Iterator[tuple[int, Any]]:
         """Yield each shard's first row and its values, and count its rows for `report`."""
         for rows, result in dispatcher.results():
-            self._tally.add(result.code, len(rows))
+            self._tally.add(result.node, len(rows))
             yield rows.start, result.values
 
     def _prepare_nodes(self, survey: Survey) -> None:
@@ -144,16 +140,13 @@ class Deployment(Generic[Compiled]):
         finished = finished_within(futures, self._pool.timeout)
         try:
             for future in finished:
-                self._record_prepared(future)
+                try:
+                    self._tally.add(ray.get(future), row_count=0)
+                except ray.exceptions.RayError as error:
+                    reraise_treecomp_error(error)  # Other trouble, such as a dead node, is left to the calls.
         except BaseException:
             cancel(futures)
             raise
-
-    def _record_prepared(self, future: Future) -> None:
-        try:
-            self._tally.add(ray.get(future), row_count=0)
-        except ray.exceptions.RayError as error:
-            reraise_treecomp_error(error)  # Any other trouble, such as a dead node, is left to the calls.
 
     def _ship(self, task: Task) -> Any:
         """Return a reference to the model with code for this task. It is put in the object store once."""
@@ -171,7 +164,7 @@ class Deployment(Generic[Compiled]):
 def _on_cluster(
     method: Callable[Concatenate[Any, Parameters], Result], task: Task = "scores"
 ) -> Callable[Concatenate[Deployment[Any], Parameters], Result]:
-    """Make a deployment's method from the model's own, with the same signature and documentation."""
+    """Make a deployment's method from that of the model, with the same signature and documentation."""
     signature = inspect.signature(method)
 
     @functools.wraps(method)
@@ -194,28 +187,19 @@ def _on_cluster(
     return call
 
 
+def _from_model(attribute: Callable[[Model], Result]) -> Result:
+    """Make a deployment's property from that of the model. To mypy, a class's property is its getter."""
+    original = cast(property, attribute)
+    return cast(Result, property(lambda self: original.__get__(self._model), doc=original.__doc__))
+
+
 class ModelDeployment(Deployment[Model]):
     """A `Model` on a cluster, from `deploy`."""
 
-    @property
-    def categories(self) -> Categories | None:
-        """Those of the model."""
-        return self._model.categories
-
-    @property
-    def n_features(self) -> int:
-        """That of the model."""
-        return self._model.n_features
-
-    @property
-    def n_outputs(self) -> int:
-        """That of the model."""
-        return self._model.n_outputs
-
-    @property
-    def n_iterations(self) -> int:
-        """That of the model."""
-        return self._model.n_iterations
+    categories = _from_model(Model.categories)
+    n_features = _from_model(Model.n_features)
+    n_outputs = _from_model(Model.n_outputs)
+    n_iterations = _from_model(Model.n_iterations)
 
     predict = _on_cluster(Model.predict)
     predict_leaves = _on_cluster(Model.predict_leaves, task="leaves")
@@ -238,7 +222,7 @@ class EnsembleDeployment(Deployment[Ensemble]):
 
 
 def _cpu_limit(n_jobs: int | None) -> int | None:
-    """None and -1 mean all the CPUs of the cluster, not all those of the driver."""
+    """Return the most CPUs to use, or None for all. -1 means all of the cluster's, not of the driver's."""
     if n_jobs is None:
         return None
     count = thread_count(n_jobs)  # Refuses what a model would.
@@ -250,7 +234,7 @@ def deploy(
     model: Model,
     *,
     strategy: Strategy = ...,
-    labels: Labels | None = ...,
+    labels: NodeLabels | None = ...,
     shard_rows: int | None = ...,
     timeout: float = ...,
 ) -> ModelDeployment: ...
@@ -259,7 +243,7 @@ def deploy(
     model: Ensemble,
     *,
     strategy: Strategy = ...,
-    labels: Labels | None = ...,
+    labels: NodeLabels | None = ...,
     shard_rows: int | None = ...,
     timeout: float = ...,
 ) -> EnsembleDeployment: ...
@@ -267,7 +251,7 @@ def deploy(
     model: Model | Ensemble,
     *,
     strategy: Strategy = "auto",
-    labels: Labels | None = None,
+    labels: NodeLabels | None = None,
     shard_rows: int | None = None,
     timeout: float = 60,
 ) -> ModelDeployment | EnsembleDeployment:
