@@ -11,7 +11,7 @@ import pytest
 import treecomp
 from tests.ray.models import assert_same, matrix, train_lightgbm
 from treecomp import ArtifactError, FileError, InputError
-from treecomp.artifact import container
+from treecomp.compiler.tables import aligned_empty
 
 ROWS = matrix(50)
 
@@ -55,7 +55,7 @@ def test_loading(booster, content, form):
 
 def test_memory_that_can_change_is_copied(booster, content):
     # It is aligned, and so could be used in place.
-    memory = container._allocate(len(content))
+    memory = aligned_empty(len(content))
     memory[:] = np.frombuffer(content, np.uint8)
     loaded = treecomp.load(memory.data.toreadonly())
     memory[:] = 0

@@ -35,6 +35,7 @@ def origin(booster, cache):
     return model.origin
 
 
+@pytest.mark.slow
 @posix_only
 def test_sixteen_processes_compile_once_and_recover_from_damage_to_every_entry(tmp_path):
     booster = train(0)

@@ -5,6 +5,8 @@ from dataclasses import fields, replace
 from functools import partial
 from typing import get_args
 
+import pytest
+
 from treecomp import Target
 from treecomp.compiler import KernelConfig, Task
 from treecomp.compiler.config import Lookup
@@ -76,6 +78,7 @@ def test_every_field_is_varied():
     assert list(VALUES) == [field.name for field in fields(KernelConfig)]
 
 
+@pytest.mark.slow
 def test_kernels_of_one_name_have_one_text():
     changes = [{name: value} for name, values in VALUES.items() for value in values]
     configs = {replace(base, **change) for base, change in itertools.product(BASES, changes)}

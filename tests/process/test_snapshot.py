@@ -26,9 +26,10 @@ def check(model):
 COMPILE = "print(check(treecomp.compile('model.txt')))\n"
 # A release whose tables are the same, and whose every score is one too high.
 UPGRADE = """
-for file in pathlib.Path("treecomp").rglob("*.py"):
-    file.write_text(file.read_text().replace("base_margin=np.zeros(outputs)", "base_margin=np.ones(outputs)"))
-emitter = next(pathlib.Path("treecomp").rglob("emit_route.py"))
+importer = pathlib.Path("treecomp/importers/lightgbm/model.py")
+assert "base_margin=np.zeros(" in importer.read_text()
+importer.write_text(importer.read_text().replace("base_margin=np.zeros(", "base_margin=np.ones("))
+emitter = next(pathlib.Path("treecomp").rglob("emit_traverse.py"))
 emitter.write_text("raise SystemExit('the new release was imported')")
 """
 
