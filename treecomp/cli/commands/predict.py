@@ -190,7 +190,8 @@ def _score(
             try:
                 values = scoring.score(model, batch.rows[rows], keys)
             except InputError as error:
-                raise InputError(f"{batch.file_name}: {error}") from None
+                has_place = f"{batch.file_name}, " in str(error)  # As a refused label has.
+                raise InputError(str(error) if has_place else f"{batch.file_name}: {error}") from None
             except UnsupportedModelError as error:  # The command has no weights to offer as a remedy.
                 raise UnsupportedModelError(str(error).replace(WEIGHT_REMEDY, _DROP_REMEDY)) from None
             if names is None:
