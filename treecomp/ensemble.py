@@ -15,9 +15,10 @@ from treecomp.model import Model
 from treecomp.portable import CompiledBase
 from treecomp.process.float_mode import in_default_float_mode
 from treecomp.process.forks import cached_property
+from treecomp.runtime.arguments import CallOptions
 from treecomp.runtime.ensemble import statistics
 from treecomp.runtime.ensemble.routing import Router
-from treecomp.runtime.ensemble.scorer import CallOptions, EnsembleScorer
+from treecomp.runtime.ensemble.scorer import EnsembleScorer
 from treecomp.runtime.ensemble.shap import explain_blend
 from treecomp.runtime.members import Members
 from treecomp.runtime.results import without_single_axis
@@ -68,15 +69,15 @@ class Ensemble(CompiledBase):
         """Return the member of that name, or for a list of names an ensemble of those, in that order."""
         if isinstance(names, str) or not isinstance(names, Iterable):
             return self.member(names)
-        return Ensemble(self._members.subset(self._members.by_name.distinct_numbers(names)))
+        return Ensemble(self._members.subset(self._members.by_name.distinct_indices(names)))
 
     def member(self, name: Name) -> Model:
         """Return one member as a model of its own."""
-        number = self._members.by_name.number(name)
+        index = self._members.by_name.index(name)
         # A model learns the layout of its input, so it is kept for the next call.
-        if number not in self._models:
-            self._models[number] = Model(self._members.single(number))
-        return self._models[number]
+        if index not in self._models:
+            self._models[index] = Model(self._members.single(index))
+        return self._models[index]
 
     def predict(
         self,
@@ -204,7 +205,8 @@ class Ensemble(CompiledBase):
         comes last. The result is sparse where that of every member is.
         """
         weights = self._members.by_name.mean_weights(weights)
-        return explain_blend(self._members, self.feature_names, X, weights, columns, unseen, n_jobs)
+        options = CallOptions(True, columns, unseen, n_jobs)
+        return explain_blend(self._members, self.feature_names, X, weights, options)
 
     def _options(
         self,
@@ -219,7 +221,7 @@ class Ensemble(CompiledBase):
             raw_score, columns, n_jobs = translate_for_ensemble(
                 trainer_options, self._members, X, raw_score, columns, n_jobs
             )
-        return bool(raw_score), columns, unseen, n_jobs
+        return CallOptions(bool(raw_score), columns, unseen, n_jobs)
 
     @in_default_float_mode
     def _weights_and_total(self, weights: Any) -> tuple[Array, float]:

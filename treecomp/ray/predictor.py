@@ -70,7 +70,7 @@ class Predictor:
         self._member_schemas = members.schemas
         self._weighted_schemas = list(dict.fromkeys(weighted_members(members, options).schemas))
         self._member_keys = MemberKeys(members.names or ())
-        self._default_number = self._member_keys.default_number(options.get("default"))
+        self._default_index = self._member_keys.default_index(options.get("default"))
 
     def __call__(self, batch: Any) -> Any:
         """Return a batch of the kind given: an Arrow table, a pandas frame or a dict of arrays."""
@@ -128,8 +128,8 @@ class Predictor:
             return self._weighted_schemas
         keys = batch[self._key_column]
         content, column = open_sequence(self._key_column, keys)
-        numbers = self._member_keys.numbers_in(
-            self._key_column, content, column, len(keys), self._default_number
+        numbers = self._member_keys.indices_in(
+            self._key_column, content, column, len(keys), self._default_index
         )
         member_count = len(self._member_schemas)  # It is also the number of a row that gets NaN.
         routed = np.unique(numbers[numbers < member_count]).tolist()

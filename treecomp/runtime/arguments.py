@@ -5,21 +5,29 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from numbers import Integral
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from treecomp.building.sources import Name
 from treecomp.compiler import Plan
-from treecomp.errors import InputError, UnknownMemberError
+from treecomp.errors import InputError, UnknownMemberError, listed
 from treecomp.forest import Array, Schema
+from treecomp.inputs import Matching, Unseen
 from treecomp.inputs.labels.rule import Codebook, LabelError, number_spelt_by
 
-_MOST_LISTED_NAMES = 5
+
+class CallOptions(NamedTuple):
+    """What every method of an ensemble takes."""
+
+    raw: bool
+    columns: Matching
+    unseen: Unseen
+    n_jobs: int | None
 
 
 def iteration_range(plan: Plan, schema: Schema, start: int, count: int | None) -> range:
-    """The iterations that `start_iteration` and `num_iteration` ask for."""
+    """Return the iterations that `start_iteration` and `num_iteration` ask for."""
     if type(start) is int and start == 0 and count is None:
         return range(plan.default_iteration_count)
     # The usual range, told apart for speed alone.
@@ -85,7 +93,7 @@ def merge_namesakes(names: Iterable[Name]) -> dict[Name, Name]:
 
 
 class MemberNames:
-    """Reads the options that name an ensemble's members. A member's number is its position."""
+    """Reads the options that name an ensemble's members."""
 
     def __init__(self, names: Sequence[Name]) -> None:
         self._names = names
@@ -95,35 +103,34 @@ class MemberNames:
         return self._find(name) is not None
 
     def _find(self, name: object) -> int | None:
-        """A name is found as a label is, so 5 and "5" are one member."""
+        """Find a name as a label is found, so 5 and "5" are one member."""
         try:
             return self._codebook.find(name)
         except LabelError as error:
             raise UnknownMemberError(f"A member is asked for by {error}") from None
 
-    def distinct_numbers(self, names: Iterable[Any]) -> list[int]:
-        """The numbers of at least one member, each named once."""
-        numbers = [self.number(name) for name in names]
-        if not numbers:
+    def distinct_indices(self, names: Iterable[Any]) -> list[int]:
+        """Return the indices of at least one member, each named once."""
+        indices = [self.index(name) for name in names]
+        if not indices:
             raise InputError("The list of members is empty. Name at least one.")
-        [(commonest, count)] = Counter(numbers).most_common(1)
+        [(commonest, count)] = Counter(indices).most_common(1)
         if count > 1:
             raise InputError(f"The member {self._names[commonest]!r} is listed twice. Name each one once.")
-        return numbers
+        return indices
 
-    def number(self, name: Any) -> int:
-        if (number := self._find(name)) is not None:
-            return number
-        listed = ", ".join(map(repr, self._names[:_MOST_LISTED_NAMES]))
-        if len(self._names) > _MOST_LISTED_NAMES:
-            listed += ", ..."
-        raise UnknownMemberError(f"No member is named {name!r}. Use one of the ensemble's `names`: {listed}.")
+    def index(self, name: Any) -> int:
+        if (index := self._find(name)) is not None:
+            return index
+        raise UnknownMemberError(
+            f"No member is named {name!r}. Use one of the ensemble's `names`: {listed(self._names)}."
+        )
 
     def name(self, spelling: Any) -> Name:
-        return self._names[self.number(spelling)]
+        return self._names[self.index(spelling)]
 
     def weights(self, weights: Any) -> Array:
-        """One finite float64 for each member, from None, a list, or a dict or Series by name."""
+        """Return one finite float64 for each member, from None, a list, or a dict or Series by name."""
         member_count = len(self._names)
         if weights is None:
             return np.ones(member_count)
@@ -143,15 +150,15 @@ class MemberNames:
         return array
 
     def mean_weights(self, weights: Any) -> Array:
-        """The same, where the result is divided by their sum."""
+        """Return the same, where the result is divided by their sum."""
         array = self.weights(weights)
         if array.sum() == 0:
             raise InputError("The weights add up to zero, so they give no mean. Use predict_sum.")
         return array
 
     def _in_member_order(self, weights: Any) -> list[Any]:
-        by_number = dict(zip(self.distinct_numbers(weights.keys()), dict(weights).values(), strict=True))
-        for number, name in enumerate(self._names):
-            if number not in by_number:
+        by_index = dict(zip(self.distinct_indices(weights.keys()), dict(weights).values(), strict=True))
+        for index, name in enumerate(self._names):
+            if index not in by_index:
                 raise InputError(f"weights has none for member {name!r}. Give one each; 0 leaves one out.")
-        return [by_number[number] for number in range(len(self._names))]
+        return [by_index[index] for index in range(len(self._names))]

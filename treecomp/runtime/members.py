@@ -79,8 +79,11 @@ class Members:
         return [selector.stored.schema for selector in self.selectors]
 
     @cached_property
-    def distinct_schemas(self) -> list[Schema]:
-        return list(dict.fromkeys(self.schemas))
+    def schemas_by_names(self) -> list[Schema]:
+        """One for each list of features' names. Opening a dict goes through all that it is given."""
+        return list(
+            {(each.feature_names, each.feature_count, each.library): each for each in self.schemas}.values()
+        )
 
     def hashing_forests(self) -> list[Forest]:
         """Return the forests of those that know their labels only by their hashes."""

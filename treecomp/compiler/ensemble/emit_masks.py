@@ -49,14 +49,14 @@ def emit_shared_masks(module: ir.Module, name: str, config: KernelConfig) -> Non
 
 
 def _load_offsets(offsets: Pointer, count: int) -> list[Value]:
-    """Two in each load, since loads are what limits the speed."""
+    """Load two at a time, since loads are what limits the speed."""
     pairs = [offsets.cast(U32)[pair].to(I64) for pair in range(count // 2)]
     loaded = [offset for pair in pairs for offset in (pair & 0xFFFF, pair >> 16)]
     return [*loaded, offsets[count - 1]] if count % 2 else loaded
 
 
 def _at_least(digits: list[Pointer]) -> Value:
-    """Each points to the mask of "this digit is at least the constant's", which "it is greater" follows."""
+    """Join the digits' masks of "at least the constant's". After each lies that of "greater"."""
     mask = digits[0][0]
     for masks in digits[1:]:
         mask = masks[1] | (masks[0] & mask)

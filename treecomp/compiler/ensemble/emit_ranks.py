@@ -37,7 +37,7 @@ def emit_shared_ranks(module: ir.Module, name: str, config: KernelConfig) -> Non
 def _search(
     f: Function, config: KernelConfig, channel: Record, values: Pointer, row_count: Value, ranks: Pointer
 ) -> None:
-    """All rows descend one level at a time, so that their cache misses overlap. NaN gets any rank."""
+    """Rank all rows, one level at a time so that their cache misses overlap. NaN gets any rank."""
     bounds = f.arguments.bounds + channel.first_bound
     nodes = ranks
     with f.range(0, config.block_rows, _ROWS_AT_ONCE) as row:
@@ -65,13 +65,13 @@ def _store_digit_masks(
         for bit, plane in enumerate(transpose([planes[index] for index in range(_VECTORS_PER_BLOCK)])):
             planes[bit] = plane
         bits = channel.field("digit_bits").cast(U8)[digit].to(I64)
-        own_masks = masks + mask_count.value
-        own_count = _store_at_least(f, planes, bits, own_masks)
-        with f.when(digit == channel.digit_count - 1), f.range(0, own_count) as least:
-            own_masks[own_count + least] = own_masks[least] | missing
-            own_masks[least] &= ~missing
+        digit_masks = masks + mask_count.value
+        digit_mask_count = _store_at_least(f, planes, bits, digit_masks)
+        with f.when(digit == channel.digit_count - 1), f.range(0, digit_mask_count) as least:
+            digit_masks[digit_mask_count + least] = digit_masks[least] | missing
+            digit_masks[least] &= ~missing
         lower_bits.value += bits
-        mask_count.value += own_count
+        mask_count.value += digit_mask_count
 
 
 def _store_at_least(f: Function, planes: Pointer, plane_count: Value, masks: Pointer) -> Value:
@@ -91,7 +91,7 @@ def _store_at_least(f: Function, planes: Pointer, plane_count: Value, masks: Poi
 def _missing_mask(
     f: Function, config: KernelConfig, channel: Record, values: Pointer, row_count: Value
 ) -> Value:
-    """`masks.py` says which bit a row has."""
+    """Return the mask of the missing values. `masks.py` says which bit a row has."""
     mask = f.stack(mask_type(config), 1)
     mask[0] = 0
     mask_bytes = mask.cast(U8)

@@ -35,7 +35,7 @@ class SharedRanks(NamedTuple):
     saved_cycles: Array  # By member, for each row.
 
 
-class _OwnTables(NamedTuple):
+class _MemberTables(NamedTuple):
     """Parts of a member's NumericTables."""
 
     channels: Array
@@ -44,25 +44,25 @@ class _OwnTables(NamedTuple):
 
 
 def search_cycles(channels: Array) -> float:
-    """What ranking a row costs in those shared channels."""
+    """Return what ranking a row costs in those shared channels."""
     return float(costs.RANKED_VALUE * len(channels) + costs.RANK_LEVEL * channels["levels"].sum())
 
 
 def plan_shared_ranks(
     plans: Sequence[Plan], first_columns: Array, column_indices: Array, block_rows: int
 ) -> SharedRanks | None:
-    """`column_indices` has each member's staged columns, from its entry of `first_columns` on.
+    """Return the shared ranks, or None if the members have too few columns in common.
 
-    None means that the members have too few columns in common.
+    `column_indices` has each member's staged columns, from its entry of `first_columns` on.
     """
     column_counts = np.diff(first_columns)
-    own = [
-        _own_tables(plan) if count and plan.config.block_rows == block_rows else _NO_TABLES
+    tables = [
+        _member_tables(plan) if count and plan.config.block_rows == block_rows else _NO_TABLES
         for plan, count in zip(plans, column_counts.tolist(), strict=True)
     ]
-    channels, bounds, conditions = map(_end_to_end, zip(*own, strict=True))
+    channels, bounds, conditions = map(_end_to_end, zip(*tables, strict=True))
     first_channels, first_bounds, first_conditions = (
-        starts(list(map(len, arrays))) for arrays in zip(*own, strict=True)
+        starts(list(map(len, arrays))) for arrays in zip(*tables, strict=True)
     )
     member = np.repeat(np.arange(len(plans)), np.diff(first_channels))
     column = column_indices[first_columns[member] + channels["column"]]
@@ -79,18 +79,18 @@ def plan_shared_ranks(
     by_shared_channel = np.argsort(shared_channel, kind="stable")
     for readers in np.split(by_shared_channel, starts(np.bincount(shared_channel))[1:-1]):
         counts = condition_counts[readers]
-        numbers = np.repeat(first_condition[readers], counts) + positions(counts)
-        rank, missing_goes_right = read_conditions(conditions[numbers], mask_bytes)
+        indices = np.repeat(first_condition[readers], counts) + positions(counts)
+        rank, missing_goes_right = read_conditions(conditions[indices], mask_bytes)
         has_bound = rank >= 0
-        bound_numbers = (np.repeat(first_bound[readers], counts) + rank)[has_bound]
-        union, rank_in_union = np.unique(bounds[bound_numbers], return_inverse=True)
+        bound_indices = (np.repeat(first_bound[readers], counts) + rank)[has_bound]
+        union, rank_in_union = np.unique(bounds[bound_indices], return_inverse=True)
         trees.append(_eytzinger_tree(union))
 
-        least_rank = np.zeros(len(numbers), np.int32)
+        least_rank = np.zeros(len(indices), np.int32)
         least_rank[has_bound] = rank_in_union + 1
-        own_offsets = _mask_numbers(least_rank, missing_goes_right, len(union).bit_length()) * mask_bytes
+        channel_offsets = _mask_indices(least_rank, missing_goes_right, len(union).bit_length()) * mask_bytes
         for reader, (first, end) in zip(readers.tolist(), pairwise(starts(counts).tolist()), strict=True):
-            offsets[reader] = own_offsets[first:end]
+            offsets[reader] = channel_offsets[first:end]
 
     shared, masks_per_block = _shared_channels(readings, trees)
     digit_counts = shared["digit_count"][shared_channel]
@@ -115,12 +115,12 @@ def plan_shared_ranks(
     )
 
 
-_NO_TABLES = _OwnTables(
+_NO_TABLES = _MemberTables(
     np.zeros(0, CHANNEL), np.zeros(0), np.zeros(0, NumericTables.array_elements()["conditions"])
 )
 
 
-def _own_tables(plan: Plan) -> _OwnTables:
+def _member_tables(plan: Plan) -> _MemberTables:
     if plan.config.walk or plan.config.refuses_missing:  # Those must stage their own columns.
         return _NO_TABLES
     group_count = divide_up(len(plan.features), COLUMNS_PER_GROUP)
@@ -129,7 +129,7 @@ def _own_tables(plan: Plan) -> _OwnTables:
         return _NO_TABLES
     channels = NumericTables.read_array(plan.tables, "channels", channel_count)
     last = channels[-1]
-    return _OwnTables(
+    return _MemberTables(
         channels,
         NumericTables.read_array(plan.tables, "bounds", int(last["first_bound"] + last["bound_count"])),
         NumericTables.read_array(plan.tables, "conditions", int(last["end_condition"])),
@@ -137,28 +137,28 @@ def _own_tables(plan: Plan) -> _OwnTables:
 
 
 def _end_to_end(arrays: Sequence[Array]) -> Array:
-    """As bytes, since NumPy would compare the fields of each pair of arrays."""
+    """Join them as bytes, since NumPy would compare the fields of each pair of arrays."""
     return np.concatenate([array.view(np.uint8) for array in arrays]).view(arrays[0].dtype)
 
 
 def _digit_bits(levels: int) -> list[int]:
-    """Lowest first. The highest is the narrowest, since it has its masks twice."""
+    """Return each digit's bits, lowest first. The highest is the narrowest, since it has its masks twice."""
     count = max(divide_up(levels, MOST_DIGIT_BITS), 1)
     assert count <= MOST_DIGITS  # Tables that large could not be held.
     return [(levels + spare) // count for spare in reversed(range(count))]
 
 
-def _mask_numbers(least_rank: Array, missing_goes_right: Array, levels: int) -> Array:
+def _mask_indices(least_rank: Array, missing_goes_right: Array, levels: int) -> Array:
     """Return [condition][digit]: the digit's mask among those of its channel."""
     digit_bits = _digit_bits(levels)
-    numbers = np.empty((len(least_rank), len(digit_bits)), np.uint16)
+    indices = np.empty((len(least_rank), len(digit_bits)), np.uint16)
     first_mask = 0
     for digit, bits in enumerate(digit_bits):
-        numbers[:, digit] = first_mask + (least_rank & ((1 << bits) - 1))
+        indices[:, digit] = first_mask + (least_rank & ((1 << bits) - 1))
         least_rank = least_rank >> bits
         first_mask += _mask_count(bits)
-    numbers[missing_goes_right, -1] += _mask_count(digit_bits[-1])
-    return numbers
+    indices[missing_goes_right, -1] += _mask_count(digit_bits[-1])
+    return indices
 
 
 def _mask_count(bits: int) -> int:
@@ -166,7 +166,7 @@ def _mask_count(bits: int) -> int:
 
 
 def _eytzinger_tree(bounds: Array) -> Array:
-    """Node k has the children 2k and 2k + 1. The tree is filled up with infinities."""
+    """Return the bounds as a tree, filled up with infinities. Node k has the children 2k and 2k + 1."""
     levels = len(bounds).bit_length()
     in_order = np.full(1 << levels, np.inf)
     in_order[1 : len(bounds) + 1] = bounds
@@ -175,7 +175,7 @@ def _eytzinger_tree(bounds: Array) -> Array:
 
 
 def _shared_channels(readings: Array, trees: Sequence[Array]) -> tuple[Array, int]:
-    """Also return their count of masks. A reading is twice a staged column, plus 1 if zero is missing."""
+    """Return them, and their count of masks. A reading is twice a column, plus 1 if zero is missing."""
     levels = [len(tree).bit_length() - 1 for tree in trees]
     digits = list(map(_digit_bits, levels))
     first_masks = starts([sum(map(_mask_count, [*bits, bits[-1]])) for bits in digits])

@@ -92,13 +92,13 @@ def scalars(array: Array) -> list[Any]:
 
 def factorize_numbers(numbers: Array, is_present: Array | None = None) -> Factorized:
     """Take plain numbers or booleans as labels."""
-    distinct, indices = _distinct_numbers(numbers)
+    distinct, indices = _distinct_indices(numbers)
     if is_present is not None:
         indices = np.where(is_present, indices, MISSING_INDEX)
     return Factorized(indices, Dictionary.of(scalars(distinct)))
 
 
-def _distinct_numbers(numbers: Array) -> tuple[Array, Array]:
+def _distinct_indices(numbers: Array) -> tuple[Array, Array]:
     """Return the distinct numbers, and each one's index among them. A short range needs no sort."""
     if numbers.dtype.kind == "f" and len(numbers) >= _FEWEST_COUNTED:
         return _distinct_floats(numbers)
@@ -119,7 +119,7 @@ def _distinct_floats(numbers: Array) -> tuple[Array, Array]:
         integers = np.where(is_missing, np.fmin.reduce(numbers), numbers).astype(np.int32)
     if not ((integers == numbers) | is_missing).all() or is_missing.all():
         return np.unique(numbers, return_inverse=True)
-    distinct, indices = _distinct_numbers(integers)
+    distinct, indices = _distinct_indices(integers)
     return distinct.astype(numbers.dtype), np.where(is_missing, MISSING_INDEX, indices)
 
 

@@ -20,7 +20,7 @@ def open_routed(X: Any, options: Options, members: Members) -> tuple[ShardableIn
     """A frame's column of keys travels with its rows. Other keys travel as the names that they find."""
     assert members.names is not None
     member_keys = MemberKeys(members.names)
-    default_number = member_keys.default_number(options["default"])
+    default_index = member_keys.default_index(options["default"])
     columns = options["columns"]
     X, keys = take_keys_from_dicts(X, options["keys"], columns)
 
@@ -28,14 +28,14 @@ def open_routed(X: Any, options: Options, members: Members) -> tuple[ShardableIn
         data = open_input(X, members.schemas, columns, key_column=keys)
         rows = data.rows
         if isinstance(rows, FrameRows) and rows.names.count(keys) == 1:  # If not, a worker says so.
-            member_keys.numbers_in(keys, *rows.column(rows.names.index(keys)), rows.count, default_number)
+            member_keys.indices_in(keys, *rows.column(rows.names.index(keys)), rows.count, default_index)
         return data, ShardOptions(options, {})
 
     if is_list_of_dicts(X) and columns == "name":
         data = open_unlike_dicts(X, members.schemas)
     else:
         data = open_input(X, members.schemas, columns)
-    numbers = member_keys.numbers(keys, data.rows.count, default_number)
+    numbers = member_keys.indices(keys, data.rows.count, default_index)
     return data, ShardOptions(options | {"keys": None}, {"keys": _names_of(numbers, member_keys)})
 
 

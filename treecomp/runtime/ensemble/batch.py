@@ -14,6 +14,7 @@ from treecomp.inputs import Rows
 from treecomp.inputs.kinds.sparse import CsrRows
 from treecomp.inputs.selection import Selection
 from treecomp.process.float_mode import in_default_float_mode
+from treecomp.runtime.arguments import CallOptions
 from treecomp.runtime.ensemble.layout import Layout
 from treecomp.runtime.linked_kernel import divide_rows
 from treecomp.runtime.threads import run_spans
@@ -30,17 +31,14 @@ Summarize = Callable[[Array], Array]
 class Batch:
     """Threads take spans of the rows, and native code cuts those into tiles."""
 
-    def __init__(
-        self, layout: Layout, selection: Selection, rows: Rows, raw: bool, n_jobs: int | None
-    ) -> None:
+    def __init__(self, layout: Layout, selection: Selection, rows: Rows, options: CallOptions) -> None:
         self._layout = layout
         self._selection = selection
         self._rows = rows
-        self._raw = raw
-        self._n_jobs = n_jobs
+        self._options = options
         plan = layout.linked.plan
         self._member_count = len(plan.members)
-        self._width = plan.raw_width if raw else plan.width
+        self._width = plan.raw_width if options.raw else plan.width
         if not isinstance(rows, CsrRows):
             layout.linked.count_rows(rows.count)
 
@@ -89,7 +87,9 @@ class Batch:
         plan = self._layout.linked.plan
         block_rows = plan.block_rows
         seconds = self._layout.row_seconds(weights) or self._layout.row_seconds()
-        threads, span_rows = divide_rows(self._rows.count, seconds, block_rows, self._n_jobs, SPAN_SECONDS)
+        threads, span_rows = divide_rows(
+            self._rows.count, seconds, block_rows, self._options.n_jobs, SPAN_SECONDS
+        )
         if held_results:
             span_rows = min(
                 span_rows, plan.tile_rows, rows_within(_HELD_RESULT_BYTES, held_results, block_rows)
@@ -113,7 +113,7 @@ class Batch:
             weights,
             is_sparse=isinstance(self._rows, CsrRows),
             row_count=stop - start,
-            raw=self._raw,
+            raw=self._options.raw,
             member_stride=member_stride,
             divisor=divisor,
         )

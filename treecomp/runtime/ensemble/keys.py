@@ -71,7 +71,7 @@ class MemberKeys(KnownCodes):
             raise InputError(f"The keys hold {error}") from None
         return index
 
-    def default_number(self, default: Any) -> int:
+    def default_index(self, default: Any) -> int:
         """Return what the option `default` gives a row with an unknown key; UNKNOWN if that is an error."""
         if default is None:
             return UNKNOWN
@@ -84,7 +84,7 @@ class MemberKeys(KnownCodes):
             )
         return index
 
-    def numbers(self, keys: Any, row_count: int, default_index: int) -> Array:
+    def indices(self, keys: Any, row_count: int, default_index: int) -> Array:
         """Return the index of each row's member. `keys` is any kind of sequence."""
         if isinstance(keys, np.ndarray) and keys.dtype == object and keys.ndim == 1:
             keys = keys.tolist()
@@ -95,7 +95,7 @@ class MemberKeys(KnownCodes):
                 "Give one key a row, or the name of their column."
             )
         if not isinstance(keys, list | tuple):
-            return self.numbers_in("keys", *open_sequence("keys", keys), row_count, default_index)
+            return self.indices_in("keys", *open_sequence("keys", keys), row_count, default_index)
         try:
             indices = np.fromiter(map(self.__getitem__, keys), np.int32, row_count)
         except TypeError as error:
@@ -109,7 +109,7 @@ class MemberKeys(KnownCodes):
             indices[is_unknown] = default_index
         return indices
 
-    def numbers_in(
+    def indices_in(
         self, name: str, content: Content, column: Column, row_count: int, default_index: int
     ) -> Array:
         """Do the same for an opened column of that name."""
@@ -140,15 +140,15 @@ def _without(row: Mapping[Any, Any], name: str) -> dict[Any, Any]:
 
 
 def _values_in_dicts(data: Mapping[Any, Any] | Sequence[Any], name: str) -> Any:
-    """The values under that key: of one row, of a dict of columns, or of a list of rows."""
+    """Return the values under that key: of one row, of a dict of columns, or of a list of rows."""
     rows = [data] if isinstance(data, Mapping) else data
     try:
         keys = [row[name] for row in rows]
     except (LookupError, TypeError):
-        number = next(
-            number for number, row in enumerate(rows) if not (isinstance(row, Mapping) and name in row)
+        index = next(
+            index for index, row in enumerate(rows) if not (isinstance(row, Mapping) and name in row)
         )
-        subject = "The data" if isinstance(data, Mapping) else f"Row {number}"
+        subject = "The data" if isinstance(data, Mapping) else f"Row {index}"
         raise InputError(
             f"{subject} lacks {name!r}, which holds the keys. Add it, or pass the keys."
         ) from None

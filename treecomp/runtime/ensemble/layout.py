@@ -10,12 +10,13 @@ import numpy as np
 from treecomp.compiler.ensemble.plan import StagedColumn, index_distinct, plan_ensemble
 from treecomp.errors import InputError
 from treecomp.forest import Array, starts
-from treecomp.inputs import Matching, Request, Rows, Unseen
+from treecomp.inputs import Matching, Request, Rows
 from treecomp.inputs.labels.coder import ColumnCoder
 from treecomp.inputs.labels.rule import Encoding
 from treecomp.inputs.selection import Selection
 from treecomp.inputs.shared_codes import check_shared_codes
 from treecomp.process.bounded_cache import BoundedCache
+from treecomp.runtime.arguments import CallOptions
 from treecomp.runtime.ensemble.linked import LinkedEnsemble, describe_members
 from treecomp.runtime.linked_kernel import row_seconds
 from treecomp.runtime.members import Members
@@ -34,12 +35,10 @@ class SharedParts:
 
 
 class Layout:
-    def __init__(
-        self, members: Members, rows: Rows, columns: Matching, unseen: Unseen, shared: SharedParts
-    ) -> None:
+    def __init__(self, members: Members, rows: Rows, options: CallOptions, shared: SharedParts) -> None:
         """`rows` stands for all input with its layout."""
         self._members = members
-        self._columns: Matching = columns
+        self._columns: Matching = options.columns
         kernels = [selector.kernel_for(rows, "scores") for selector in members.selectors]
         plans = [kernel.plan for kernel in kernels]
         self._row_seconds = np.array([row_seconds(plan, rows) for plan in plans])
@@ -49,14 +48,14 @@ class Layout:
         member_requests: list[tuple[Request, ...]] = []
         for index, (schema, plan) in enumerate(zip(members.schemas, plans, strict=True)):
             try:
-                member_requests.append(rows.select(schema, plan.features, columns, unseen))
+                member_requests.append(rows.select(schema, plan.features, options.columns, options.unseen))
             except InputError as error:
                 member_requests.append(())
                 self._misfits[index] = str(error)
         self._codes_conflict = False  # Between any members, though some may get the weight zero.
         try:
             fitting = [schema for index, schema in enumerate(members.schemas) if index not in self._misfits]
-            check_shared_codes(rows, fitting, columns)
+            check_shared_codes(rows, fitting, options.columns)
         except InputError:
             self._codes_conflict = True
 

@@ -12,13 +12,14 @@ from treecomp.compiler.ensemble.plan import StagedColumn, plan_ensemble
 from treecomp.compiler.ensemble.tables import MEMBER, ROUTED_TILE_ROWS
 from treecomp.errors import InputError
 from treecomp.forest import Array, Schema, starts
-from treecomp.inputs import Matching, Piece, Request, Rows, Unseen
+from treecomp.inputs import Piece, Request, Rows
 from treecomp.inputs.columns import locate
 from treecomp.inputs.frame import FrameRows
 from treecomp.inputs.kinds.sparse import CsrRows
 from treecomp.inputs.labels.coder import NO_ENCODING, ColumnCoder, RefusedRow
 from treecomp.inputs.labels.rule import Encoding
 from treecomp.inputs.rows import LOCATION_FIELDS, even_spans
+from treecomp.runtime.arguments import CallOptions
 from treecomp.runtime.ensemble.linked import LinkedEnsemble, describe_members
 from treecomp.runtime.linked_kernel import LinkedKernel, divide_rows, row_seconds
 from treecomp.runtime.members import Members, common_width
@@ -62,16 +63,12 @@ class _Call(NamedTuple):
 class RoutedLayout:
     """Threads share it without a lock: at worst, two prepare the same member."""
 
-    def __init__(
-        self, members: Members, raw: bool, columns: Matching, unseen: Unseen, key_position: int | None
-    ) -> None:
+    def __init__(self, members: Members, options: CallOptions, key_position: int | None) -> None:
         """`key_position` is that of the frame's column that holds the keys, if one does."""
         assert members.names is not None
         self._members = members
         self._names = members.names
-        self._raw = raw
-        self._columns: Matching = columns
-        self._unseen: Unseen = unseen
+        self._options = options
         self._key_position = key_position
         self._prepared: dict[int, _Member] = {}
         self._records = np.zeros(len(self._names), MEMBER)  # Of those, like the next.
@@ -105,7 +102,9 @@ class RoutedLayout:
             if piece is None:  # A sparse matrix is read by consecutive rows.
                 assert isinstance(rows, CsrRows)
                 piece = rows.take(start + span).piece(list(call.requests.values()), 0, len(span))
-            call.linked.score_routed(piece, out, member_of_row, span, is_sparse=is_sparse, raw=self._raw)
+            call.linked.score_routed(
+                piece, out, member_of_row, span, is_sparse=is_sparse, raw=self._options.raw
+            )
 
         threads, span_rows = divide_rows(len(order), call.row_seconds, 1, n_jobs)
         run_spans(score_span, even_spans(len(order), span_rows), threads)
@@ -154,7 +153,7 @@ class RoutedLayout:
     def _prepare(self, index: int, rows: Rows, width: int) -> _Member:
         selector = self._members.selectors[index]
         kernel = selector.kernel_for(rows, "scores")
-        common_width([self._names[0], self._names[index]], [width, kernel.plan.width(raw=self._raw)])
+        common_width([self._names[0], self._names[index]], [width, kernel.plan.width(raw=self._options.raw)])
         try:
             requests = self._select(rows, selector.stored.schema, kernel.plan.features)
         except InputError as error:
@@ -183,8 +182,9 @@ class RoutedLayout:
     def _select(self, rows: Rows, schema: Schema, features: tuple[int, ...]) -> Sequence[Request]:
         """Return a member's requests. By position, the column of the keys is not counted."""
         key_position = self._key_position
-        if key_position is None or (self._columns == "name" and schema.feature_names is not None):
-            return rows.select(schema, features, self._columns, self._unseen)
+        _, columns, unseen, _ = self._options
+        if key_position is None or (columns == "name" and schema.feature_names is not None):
+            return rows.select(schema, features, columns, unseen)
         assert isinstance(rows, FrameRows)
         if len(rows.names) == schema.feature_count:
             raise InputError(
@@ -192,5 +192,5 @@ class RoutedLayout:
                 f"{len(rows.names) - 1} besides the keys in {rows.names[key_position]!r}. "
                 "If that column is a feature too, pass its values as the keys."
             )
-        requests = rows.without(key_position).select(schema, features, self._columns, self._unseen)
+        requests = rows.without(key_position).select(schema, features, columns, unseen)
         return [Request(column + 1 if column >= key_position else column, how) for column, how in requests]

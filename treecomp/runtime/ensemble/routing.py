@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from treecomp.errors import InputError, listed
-from treecomp.forest import Array, Schema, starts
+from treecomp.forest import Array, starts
 from treecomp.inputs import Matching, Rows, Unseen, open_rows, rereadable
 from treecomp.inputs.frame import FrameRows
 from treecomp.inputs.kinds.dicts import is_list_of_dicts
@@ -19,6 +19,7 @@ from treecomp.inputs.rows import check_options
 from treecomp.process.bounded_cache import BoundedCache
 from treecomp.process.cpus import check_thread_count
 from treecomp.process.float_mode import in_default_float_mode
+from treecomp.runtime.arguments import CallOptions
 from treecomp.runtime.ensemble.keys import UNKNOWN, MemberKeys, take_keys_from_dicts
 from treecomp.runtime.ensemble.routed_layout import RoutedLayout
 from treecomp.runtime.members import Members, common_width
@@ -44,10 +45,7 @@ class Router:
         self._native_calls: tuple[dict[int, tuple[Callable[..., Any], ...]], ...] = {}, {}
         self._most_few_rows = _FEW_ROWS + _FEW_ROWS_EACH * len(self._names)
         self._all_give_float64 = True  # Of those members.
-        # Opening a dict goes through the models' names, so each list of those is given once.
-        by_names = {(each.feature_names, each.feature_count, each.library): each for each in members.schemas}
-        self._schemas: list[Schema] = list(by_names.values())
-        self._all_have_names = all(schema.feature_names for schema in self._schemas)
+        self._all_have_names = all(schema.feature_names for schema in members.schemas_by_names)
 
     def predict(
         self,
@@ -74,19 +72,20 @@ class Router:
         else:
             key = NOT_SINGLE
         if key is not NOT_SINGLE:
-            number = self._keys.index_of(key)
+            index = self._keys.index_of(key)
             if default is not None:
-                default_number = self._keys.default_number(default)
-                number = default_number if number == UNKNOWN else number
-            if 0 <= number < len(self._names):
-                scorer = self._scorers.get(number) or self._scorer(number)
+                default_index = self._keys.default_index(default)
+                index = default_index if index == UNKNOWN else index
+            if 0 <= index < len(self._names):
+                scorer = self._scorers.get(index) or self._scorer(index)
                 try:
                     scores = scorer.predict(X, raw, 0, None, columns, unseen, n_jobs)
                 except InputError as error:
-                    raise InputError(f"Member {self._names[number]!r}: {error}") from None
+                    raise InputError(f"Member {self._names[index]!r}: {error}") from None
                 if len(scores) == 1:
                     return scores if scores.dtype is _FLOAT64 else _widened([scores])
-        return without_single_axis(self._predict_rows(X, keys, default, bool(raw), columns, unseen, n_jobs))
+        options = CallOptions(bool(raw), columns, unseen, n_jobs)
+        return without_single_axis(self._predict_rows(X, keys, default, options))
 
     def _predict_few_dicts(
         self, rows: list[Any], keys: Any, default: Any, raw: bool, n_jobs: int | None
@@ -97,7 +96,7 @@ class Router:
         if n_jobs is not None:
             check_thread_count(n_jobs)
         calls = self._native_calls[bool(raw)]
-        default_index = self._keys.default_number(default)
+        default_index = self._keys.default_index(default)
         try:
             if type(keys) is str:
                 keys = [row[keys] for row in rows]
@@ -116,86 +115,75 @@ class Router:
         return joined
 
     @in_default_float_mode
-    def _predict_rows(
-        self,
-        X: Any,
-        keys: Any,
-        default: Any,
-        raw: bool,
-        columns: Matching,
-        unseen: Unseen,
-        n_jobs: int | None,
-    ) -> Array:
+    def _predict_rows(self, X: Any, keys: Any, default: Any, options: CallOptions) -> Array:
+        _, columns, unseen, n_jobs = options
         check_options(columns, unseen)
-        default_number = self._keys.default_number(default)
+        default_index = self._keys.default_index(default)
         X, keys = take_keys_from_dicts(rereadable(X), keys, columns)
         if is_list_of_dicts(X) and columns == "name":
-            member_of_row = self._keys.numbers(keys, len(X), default_number)
-            return self._predict_dicts(X, member_of_row, raw, unseen, n_jobs)
+            member_of_row = self._keys.indices(keys, len(X), default_index)
+            return self._predict_dicts(X, member_of_row, options)
 
-        rows = open_rows(X, self._schemas if columns == "name" else [])
+        rows = open_rows(X, self._members.schemas_by_names if columns == "name" else [])
         key_position = None
         if not isinstance(keys, str):
-            member_of_row = self._keys.numbers(keys, rows.count, default_number)
+            member_of_row = self._keys.indices(keys, rows.count, default_index)
         elif isinstance(X, list | tuple) and not X:
             member_of_row = np.zeros(0, np.int32)
         else:
             frame, key_position = _find_keys(rows, keys)
-            member_of_row = self._keys.numbers_in(
-                keys, *frame.column(key_position), rows.count, default_number
+            member_of_row = self._keys.indices_in(
+                keys, *frame.column(key_position), rows.count, default_index
             )
 
-        numbers, out = self._start(member_of_row, raw, n_jobs)
-        if len(numbers):
-            if isinstance(rows, SparseRows) and self._members.subset(numbers.tolist()).take_sparse_rows():
+        active, out = self._start(member_of_row, options)
+        if len(active):
+            if isinstance(rows, SparseRows) and self._members.subset(active.tolist()).take_sparse_rows():
                 rows = rows.as_stored(unseen)
-            key = type(rows), rows.layout, rows.keeps_tiny_values, raw, columns, unseen, key_position
+            key = type(rows), rows.layout, rows.keeps_tiny_values, options[:3], key_position
             layout = self._layouts.get(key)
             if layout is None:
-                layout = self._layouts.add(
-                    key, RoutedLayout(self._members, raw, columns, unseen, key_position)
-                )
-            layout.score(rows, member_of_row, numbers, out, n_jobs)
+                layout = self._layouts.add(key, RoutedLayout(self._members, options, key_position))
+            layout.score(rows, member_of_row, active, out, n_jobs)
         return out
 
-    def _start(self, member_of_row: Array, raw: bool, n_jobs: int | None) -> tuple[Array, Array]:
-        """Link the members that have rows. Return their numbers, and room for the results."""
+    def _start(self, member_of_row: Array, options: CallOptions) -> tuple[Array, Array]:
+        """Link the members that have rows. Return their indices, and room for the results."""
         row_counts = np.bincount(member_of_row, minlength=len(self._names) + 1)
-        numbers = np.flatnonzero(row_counts[:-1])
-        self._members.subset([0, *numbers.tolist()]).link("scores", n_jobs)
-        width = self._members.selectors[0].kernel().plan.width(raw=raw)
+        active = np.flatnonzero(row_counts[:-1])
+        self._members.subset([0, *active.tolist()]).link("scores", options.n_jobs)
+        width = self._members.selectors[0].kernel().plan.width(raw=options.raw)
         out = np.empty((len(member_of_row), width))
         if row_counts[-1]:
             out[member_of_row == len(self._names)] = np.nan
-        return numbers, out
+        return active, out
 
-    def _predict_dicts(
-        self, rows: Sequence[Any], member_of_row: Array, raw: bool, unseen: Unseen, n_jobs: int | None
-    ) -> Array:
-        """Each member gets a list of its own rows, which need only its own keys."""
-        numbers, out = self._start(member_of_row, raw, n_jobs)
+    def _predict_dicts(self, rows: Sequence[Any], member_of_row: Array, options: CallOptions) -> Array:
+        """Give each member a list of its own rows, which need only its own keys."""
+        raw, _, unseen, n_jobs = options
+        active, out = self._start(member_of_row, options)
         order = np.argsort(member_of_row, kind="stable")
         sorted_rows = list(map(rows.__getitem__, order.tolist()))
         first_rows = starts(np.bincount(member_of_row)).tolist()
-        for number in numbers.tolist():
-            own = slice(first_rows[number], first_rows[number + 1])
-            scorer = self._scorer(number)
+        for index in active.tolist():
+            span = slice(first_rows[index], first_rows[index + 1])
+            scorer = self._scorer(index)
             try:
-                scores = scorer.predict(sorted_rows[own], raw, 0, None, "name", unseen, n_jobs)
+                scores = scorer.predict(sorted_rows[span], raw, 0, None, "name", unseen, n_jobs)
             except InputError as error:
-                fault = _first_fault(scorer, rows, order[own], unseen) or f": {error}"
-                raise InputError(f"Member {self._names[number]!r}{fault}") from None
+                fault = _first_fault(scorer, rows, order[span], unseen) or f": {error}"
+                raise InputError(f"Member {self._names[index]!r}{fault}") from None
             scores = scores.reshape(len(scores), -1)
-            common_width([self._names[0], self._names[number]], [out.shape[1], scores.shape[1]])
-            out[order[own]] = scores
+            common_width([self._names[0], self._names[index]], [out.shape[1], scores.shape[1]])
+            out[order[span]] = scores
             self._all_give_float64 &= scores.dtype is _FLOAT64
-            self._native_calls[raw][number] = scorer.native_calls(raw=raw)
+            self._native_calls[raw][index] = scorer.native_calls(raw=raw)
         return out
 
-    def _scorer(self, number: int) -> Scorer:
-        if number not in self._scorers:
-            self._scorers[number] = Scorer(self._members.selectors[number])
-        return self._scorers[number]
+    def _scorer(self, index: int) -> Scorer:
+        if index not in self._scorers:
+            self._scorers[index] = Scorer(self._members.selectors[index])
+        return self._scorers[index]
 
 
 @in_default_float_mode
@@ -217,14 +205,14 @@ def _find_keys(rows: Rows, name: str) -> tuple[FrameRows, int]:
     return rows, rows.names.index(name)
 
 
-def _first_fault(scorer: Scorer, rows: Sequence[Any], row_numbers: Array, unseen: Unseen) -> str | None:
-    """A member counts only its own rows, so find the bad one again, by the caller's count."""
-    for number in row_numbers.tolist():
-        if not isinstance(rows[number], Mapping):
-            kind = type(rows[number]).__name__
-            return f": Row 0 is a dict, but row {number} is a {kind}. Make them all dicts."
+def _first_fault(scorer: Scorer, rows: Sequence[Any], row_indices: Array, unseen: Unseen) -> str | None:
+    """Find a member's bad row again, by the caller's count. The member counts only its own."""
+    for index in row_indices.tolist():
+        if not isinstance(rows[index], Mapping):
+            kind = type(rows[index]).__name__
+            return f": Row 0 is a dict, but row {index} is a {kind}. Make them all dicts."
         try:
-            scorer.predict(rows[number], False, 0, None, "name", unseen, 1)
+            scorer.predict(rows[index], False, 0, None, "name", unseen, 1)
         except InputError as error:
-            return f", row {number}: {error}"
+            return f", row {index}: {error}"
     return None

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from treecomp.forest import Array
-from treecomp.inputs import Matching, Request, Rows, Unseen, open_rows, rereadable
+from treecomp.inputs import Request, Rows, open_rows, rereadable
 from treecomp.inputs.frame import FrameRows
 from treecomp.inputs.kinds.array_labels import reads_categories
 from treecomp.inputs.kinds.dicts import DictRows
@@ -20,6 +20,7 @@ from treecomp.process.bounded_cache import BoundedCache
 from treecomp.process.cpus import check_thread_count
 from treecomp.process.float_mode import in_default_float_mode
 from treecomp.process.forks import cached_property
+from treecomp.runtime.arguments import CallOptions
 from treecomp.runtime.ensemble.batch import Batch, Summarize
 from treecomp.runtime.ensemble.layout import Layout, SharedParts
 from treecomp.runtime.ensemble.linked import EnsembleEntry
@@ -30,8 +31,6 @@ from treecomp.runtime.small_calls.readers import Field, Readers, fields_of, may_
 
 _MOST_LAYOUTS = 128
 _MOST_SHORTCUTS = 16
-
-CallOptions = tuple[bool, Matching, Unseen, int | None]  # `raw_score`, `columns`, `unseen` and `n_jobs`.
 
 
 class _Shortcut(NamedTuple):
@@ -58,7 +57,7 @@ class EnsembleScorer:
         outcome = self._start(X, None, None, options)
         if isinstance(outcome, Batch):
             return outcome.each()
-        return outcome.reshape(len(outcome), -1, self._widths[options[0]])
+        return outcome.reshape(len(outcome), -1, self._widths[options.raw])
 
     def summarized(self, X: Any, summarize: Summarize, count: int, options: CallOptions) -> Array:
         """Return (rows, statistics, width), for that count of statistics."""
@@ -66,24 +65,22 @@ class EnsembleScorer:
         outcome = self._start(X, None, None, options)
         if isinstance(outcome, Batch):
             return outcome.summarized(summarize, count)
-        results = outcome.reshape(len(outcome), -1, self._widths[options[0]])
+        results = outcome.reshape(len(outcome), -1, self._widths[options.raw])
         return summarize(results) if results.size else np.empty((0, count, results.shape[2]))
 
     def weighted_sum(self, X: Any, weights: Array | None, divisor: float, options: CallOptions) -> Array:
         """Return the sum over the divisor, with a last axis only for several outputs."""
         self._members.check_classes(weights)
         outcome = self._start(X, weights, divisor, options)
-        return (
-            without_single_axis(outcome.weighted_sum(weights, divisor))
-            if isinstance(outcome, Batch)
-            else outcome
-        )
+        if isinstance(outcome, Batch):
+            return without_single_axis(outcome.weighted_sum(weights, divisor))
+        return outcome
 
     def _start(
         self, X: Any, weights: Array | None, divisor: float | None, options: CallOptions
     ) -> Array | Batch:
         """Return the entry's result, or a batch that is still to be scored. This is one row's hot path."""
-        raw, columns, unseen, n_jobs = options
+        _, columns, unseen, n_jobs = options
         check_options(columns, unseen)
         if n_jobs is not None:
             check_thread_count(n_jobs)
@@ -97,7 +94,7 @@ class EnsembleScorer:
                     layout.linked.count_rows(len(matrix))
                 return scores
             if selection is not None:
-                return Batch(layout, selection, MatrixRows(matrix), raw, n_jobs)
+                return Batch(layout, selection, MatrixRows(matrix), options)
         return self._open(X, weights, options)
 
     @in_default_float_mode
@@ -105,7 +102,7 @@ class EnsembleScorer:
         raw, columns, unseen, n_jobs = options
         members = self._members
         X = rereadable(X)
-        rows = open_rows(X, members.distinct_schemas if columns == "name" else [])
+        rows = open_rows(X, members.schemas_by_names if columns == "name" else [])
         if raw not in self._widths:
             assert members.names is not None
             members.link("scores", n_jobs)
@@ -118,11 +115,11 @@ class EnsembleScorer:
         # Learning goes through all the members again, which a job with a single frame is spared.
         will_recur = layout is not None or isinstance(rows, DictRows)
         if layout is None:
-            layout = self._layouts.add(key, Layout(members, rows, columns, unseen, self._shared))
+            layout = self._layouts.add(key, Layout(members, rows, options, self._shared))
         layout.check(rows, weights)
         if will_recur and layout.fits_all_members and cpython.is_supported():
             self._learn(layout, X, rows, options)
-        return Batch(layout, layout.selection, rows, raw, n_jobs)
+        return Batch(layout, layout.selection, rows, options)
 
     @cached_property
     def _all_take_sparse_rows(self) -> bool:
@@ -138,7 +135,7 @@ class EnsembleScorer:
             shortcut.readers.learn(addresses, X, rows, layout.fields)
         elif isinstance(rows, MatrixRows) and (type(X), raw) not in layout.tried_shortcuts:
             layout.tried_shortcuts.add((type(X), raw))
-            schemas = self._members.distinct_schemas
+            schemas = self._members.schemas
             if not any(reads_categories(schema, unseen) for schema in schemas):
                 features = tuple(request.column for request in layout.requests)
                 shortcut = self._shortcut(layout, options, features, schemas[0].feature_count)
@@ -168,7 +165,7 @@ class EnsembleScorer:
             selection = None
             if features is None:
                 selection = Selection(len(positions), tuple(map(Request, positions.tolist())), positions)
-            entry = layout.linked.make_entry(positions, width, raw=options[0])
+            entry = layout.linked.make_entry(positions, width, raw=options.raw)
             shortcut = known.add(key, _Shortcut(Readers(), entry, layout, selection))
             self._shortcuts[options[:3]] = tuple(known.values())
         return shortcut

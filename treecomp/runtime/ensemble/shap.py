@@ -10,13 +10,14 @@ import numpy as np
 
 from treecomp.errors import InputError, UnsupportedModelError
 from treecomp.forest import Array, Schema
-from treecomp.inputs import Matching, Request, Rows, Unseen, open_rows, rereadable
+from treecomp.inputs import Matching, Request, Rows, open_rows, rereadable
 from treecomp.inputs.frame import FrameRows
 from treecomp.inputs.kinds.dicts import DictRows
 from treecomp.inputs.kinds.sparse import SparseRows
 from treecomp.inputs.names import is_numbered, match_columns
-from treecomp.inputs.rows import check_options
+from treecomp.inputs.rows import check_options, even_spans
 from treecomp.inputs.shared_codes import check_shared_codes
+from treecomp.runtime.arguments import CallOptions
 from treecomp.runtime.linked_kernel import LinkedKernel, divide_rows, row_seconds
 from treecomp.runtime.members import Members, common_width
 from treecomp.runtime.results import sparse_shap_values, wants_sparse_shap_values, without_single_axis
@@ -36,20 +37,15 @@ class _Part(NamedTuple):
 
 
 def explain_blend(
-    members: Members,
-    feature_names: Sequence[str] | None,
-    X: Any,
-    weights: Array,
-    columns: Matching,
-    unseen: Unseen,
-    n_jobs: int | None,
+    members: Members, feature_names: Sequence[str] | None, X: Any, weights: Array, options: CallOptions
 ) -> Any:
-    """`feature_names` are the ensemble's, and the weights' sum is not zero."""
+    """Return the weighted mean of the members' SHAP values. `feature_names` are the ensemble's."""
+    _, columns, unseen, n_jobs = options
     check_options(columns, unseen)
     members.check_classes(weights)
     active = members.subset(np.flatnonzero(weights).tolist())
     assert active.names is not None
-    rows = open_rows(rereadable(X), active.schemas if columns == "name" else [])
+    rows = open_rows(rereadable(X), active.schemas_by_names if columns == "name" else [])
     link_for_explaining(active, n_jobs)
     kernels = [selector.kernel_for(rows, "explain") for selector in active.selectors]
     output_count = common_width(active.names, [kernel.plan.output_count for kernel in kernels])
@@ -59,15 +55,15 @@ def explain_blend(
     for name, schema, kernel, weight in zip(
         active.names, active.schemas, kernels, weights[weights != 0], strict=True
     ):
-        own_rows = (
+        member_rows = (
             rows.as_stored(unseen) if kernel.plan.config.sparse and isinstance(rows, SparseRows) else rows
         )
         try:
-            requests = own_rows.select(schema, kernel.plan.features, columns, unseen)
-            own_columns = layout.columns_of(schema, kernel.plan.features)
+            requests = member_rows.select(schema, kernel.plan.features, columns, unseen)
+            result_columns = layout.columns_of(schema, kernel.plan.features)
         except InputError as error:
             raise InputError(f"Member {name!r}: {error}") from None
-        parts.append(_Part(kernel, own_rows, requests, own_columns, weight))
+        parts.append(_Part(kernel, member_rows, requests, result_columns, weight))
     check_shared_codes(rows, active.schemas, columns)
 
     used_columns = np.unique(np.concatenate([part.columns for part in parts]))
@@ -81,7 +77,7 @@ def explain_blend(
 
 
 def link_for_explaining(members: Members, n_jobs: int | None) -> None:
-    """A member that has no SHAP values is named."""
+    """Link the members' code for SHAP values. An error names the member that has none."""
     assert members.names is not None
     try:
         members.link("explain", n_jobs)
@@ -106,12 +102,12 @@ def _weighted_sum(
 
     def add_span(start: int, stop: int) -> None:
         try:
-            for part, own_indices in zip(parts, indices, strict=True):
+            for part, part_indices in zip(parts, indices, strict=True):
                 if abandoned.is_set():
                     return
                 values = part.kernel.run(part.rows, part.requests, span=range(start, stop))
-                shaped = values.reshape(stop - start, output_count, len(own_indices))
-                total[start:stop, :, own_indices] += np.multiply(shaped, part.weight, dtype=np.float64)
+                shaped = values.reshape(stop - start, output_count, len(part_indices))
+                total[start:stop, :, part_indices] += np.multiply(shaped, part.weight, dtype=np.float64)
         except BaseException:
             abandoned.set()
             raise
@@ -119,8 +115,7 @@ def _weighted_sum(
     seconds = sum(row_seconds(part.kernel.plan, part.rows) for part in parts)
     block_rows = max(part.kernel.plan.config.block_rows for part in parts)
     threads, span_rows = divide_rows(row_count, seconds, block_rows, n_jobs)
-    spans = ((start, min(start + span_rows, row_count)) for start in range(0, row_count, span_rows))
-    run_spans(add_span, spans, threads)
+    run_spans(add_span, even_spans(row_count, span_rows), threads)
     return total
 
 
@@ -153,5 +148,5 @@ class _ColumnLayout:
 
 
 def _goes_by_position(frame: FrameRows, feature_names: Sequence[str]) -> bool:
-    """As a frame does that was made from a bare array."""
+    """Return whether the frame was made from a bare array."""
     return is_numbered(frame.names) and set(feature_names).isdisjoint(frame.names)

@@ -14,7 +14,7 @@ _CACHED_VALUES = 1 << 15  # So many are transposed at a time, and stay in the ca
 
 
 def checked_quantiles(quantiles: Any) -> Array:
-    """One number or a list of them, as float64."""
+    """Return one number or a list of them, as float64."""
     remedy = "Give a number from 0 to 1 or a list of them, such as [0.1, 0.5, 0.9]."
     try:
         array = np.asarray(quantiles, np.float64)
@@ -26,7 +26,7 @@ def checked_quantiles(quantiles: Any) -> Array:
 
 
 def quantiles_of(results: Array, quantiles: Array) -> Array:
-    """`numpy.quantile` over the members. That partitions, which takes several times as long as sorting."""
+    """Return `numpy.quantile` over the members. NumPy partitions, which is much slower than sorting."""
     last = len(results) - 1
     position = last * quantiles
     below = np.floor(position).astype(np.intp)
@@ -45,12 +45,12 @@ def quantiles_of(results: Array, quantiles: Array) -> Array:
 
 
 def deviation_of(results: Array) -> Array:
-    """`numpy.std` over the members."""
+    """Return `numpy.std` over the members."""
     return _by_row(results, lambda by_row: by_row.std(axis=1, keepdims=True))
 
 
 def _by_row(results: Array, summarize: Callable[[Array], Array]) -> Array:
-    """From (members, rows, width) to (rows, statistics, width). `summarize` takes (values, members).
+    """Turn (members, rows, width) into (rows, statistics, width). `summarize` takes (values, members).
 
     Each value's members are contiguous, so NumPy sums them in one order, however many rows there are.
     """
