@@ -36,5 +36,5 @@ def content_of(dtype: np.dtype[Any]) -> Content:
 
 
 def rounds_twice(dtype: np.dtype[Any]) -> bool:
-    """Whether going to float32 through float64, as the kernels do, can differ from going straight there."""
+    """Return whether going to float32 through float64, as the kernels do, can change the result."""
     return dtype.itemsize > _FLOAT64_BYTES or (dtype.kind in "iu" and dtype.itemsize == _FLOAT64_BYTES)

@@ -47,7 +47,7 @@ class FrameRows(Rows):
         self._columns: dict[int, Column] = {}
 
     def to_matrix(self, schema: Schema) -> Values:
-        """A copy of all the model's columns, as its trainer takes an array: with codes, or with labels."""
+        """Copy all the model's columns, as its trainer takes an array: with codes, or with labels."""
         requests = self.select(schema, tuple(range(schema.feature_count)), "name")
         columns = self._opened(requests)
         values = [columns[position].read(0, self.count, reading) for position, reading in requests]
@@ -68,7 +68,7 @@ class FrameRows(Rows):
         return self._contents[position], self._opened([Request(position)])[position]
 
     def without(self, position: int) -> FrameRows:
-        """The other columns."""
+        """Return the other columns."""
         kept = [each for each in range(len(self.names)) if each != position]
         return FrameRows(
             self.count,
@@ -85,7 +85,7 @@ class FrameRows(Rows):
         }
 
     def match(self, schema: Schema, columns: Matching, unseen: Unseen) -> list[FeatureColumn]:
-        """How each of the model's features is read. Raises an InputError if the rows do not fit it."""
+        """Return how each of the model's features is read. Raises an InputError if the rows do not fit it."""
         positions = self._positions(schema, columns)
         names = [self.names[position] for position in positions]
         found = [self._contents[position] for position in positions]
@@ -174,14 +174,14 @@ class FrameRows(Rows):
         return Piece(np.array(flat_table, np.int64).reshape(-1, LOCATION_FIELDS), buffers)
 
     def _opened(self, requests: Sequence[Request]) -> dict[int, Column]:
-        """The columns by position, with at least these. Two threads may both open one, which does no harm."""
+        """Return the columns by position, with at least these. Two threads may both open one."""
         if unopened := sorted({position for position, _ in requests}.difference(self._columns)):
             self._columns.update(zip(unopened, self._open_columns(unopened), strict=True))
         return self._columns
 
 
 def features_to_read(matched: Sequence[FeatureColumn], used: Sequence[int], unseen: Unseen) -> list[int]:
-    """The used features. Whoever asks for errors wants them for every column, so those with labels follow."""
+    """Return the used features, and then, for whoever asks for errors, all others with labels."""
     if unseen != "error":
         return list(used)
     labelled = {feature for feature, column in enumerate(matched) if column.request.reading.encoding}

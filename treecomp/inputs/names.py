@@ -14,7 +14,7 @@ _GENERATED_PREFIXES = tuple(conventions.generated_name_prefix for conventions in
 
 
 def stored_name(name: str, schema: Schema) -> str:
-    """The name that the trainer stores for a column so called."""
+    """Return the name that the trainer stores for a column so called."""
     return name.replace(" ", schema.conventions.space_in_names)
 
 
@@ -78,7 +78,7 @@ def generated_names_in(names: Sequence[str], schema: Schema) -> tuple[str, ...] 
 
 
 def is_numbered(names: Sequence[str]) -> bool:
-    """A frame that was made from a bare array has the names 0, 1, 2 and so on."""
+    """Return whether they are 0, 1, 2 and so on, as those of a frame made from a bare array are."""
     return all(name == str(position) for position, name in enumerate(names))
 
 

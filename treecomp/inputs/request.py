@@ -39,11 +39,11 @@ class Reading(NamedTuple):
         return cls(to_float32 or missing is not None, missing, absent_is_missing, encoding)
 
     def of_codes(self) -> Reading:
-        """What is left to do once labels are codes and integers are floats."""
+        """Return what is left to do once labels are codes and integers are floats."""
         return Reading(self.missing_value is not None, self.missing_value)
 
     def convert(self, values: Values) -> Values:
-        """The values as native floats. `values` is never written to."""
+        """Return the values as native floats. `values` is never written to."""
         exact_in_float32 = np.can_cast(values.dtype, np.float32)
         float_type = np.float32 if self.to_float32 or exact_in_float32 else np.float64
         with np.errstate(over="ignore"):

@@ -46,7 +46,7 @@ class Rows(ABC):
     def select(
         self, schema: Schema, features: tuple[int, ...], columns: Matching, unseen: Unseen = None
     ) -> tuple[Request, ...]:
-        """One request per given feature, and then any that only check a column.
+        """Return one request per given feature, and then any that only check a column.
 
         Raises an InputError if the rows do not fit the model.
         """
@@ -54,7 +54,7 @@ class Rows(ABC):
         return self._select(schema, features, columns, unseen)
 
     def coded_columns(self, schema: Schema, columns: Matching) -> dict[Hashable, Labels] | None:
-        """The labels of each column that holds codes, by its name; None if all columns do."""
+        """Return the labels of each column that holds codes, by its name; None if all columns do."""
         return None
 
     def piece(self, requests: Sequence[Request], start: int, stop: int) -> Piece:
@@ -110,7 +110,7 @@ def check_options(columns: Matching, unseen: Unseen) -> None:
 
 
 def span_length(longest: int, converted_columns: int) -> int:
-    """How many rows a piece may have when that many of its columns are copies."""
+    """Return how many rows a piece may have when that many of its columns are copies."""
     if not converted_columns:
         return longest
     rows = _CONVERTED_CELLS // converted_columns
@@ -123,7 +123,7 @@ def even_spans(count: int, length: int) -> Iterable[tuple[int, int]]:
 
 
 def describe_columns(matrix: Values, columns: NDArray[np.intp]) -> NDArray[np.int64]:
-    """The Location of each of those columns of a matrix."""
+    """Return the Location of each of those columns of a matrix."""
     table = np.empty((len(columns), LOCATION_FIELDS), np.int64)
     table[:] = matrix.ctypes.data, matrix.strides[0], COLUMN_TYPES[matrix.dtype], 0
     table[:, 0] += columns * matrix.strides[1]  # The addresses.

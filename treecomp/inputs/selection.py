@@ -36,7 +36,7 @@ class Selection(NamedTuple):
     def of(
         cls, rows: Rows, requests: Sequence[Request], coder_for: Callable[[tuple[Encoding, ...]], ColumnCoder]
     ) -> Selection:
-        """`rows` stands for all input with its layout."""
+        """Group the requests by column. `rows` stands for all input with its layout."""
         encodings_by_column: dict[int, dict[int, Encoding]] = {}
         for index, request in enumerate(requests if isinstance(rows, FrameRows) else ()):
             if encoding := request.listing_encoding:

@@ -43,14 +43,14 @@ def check_shared_codes(rows: Rows, schemas: Iterable[Schema], columns: Matching)
 
 
 def _by_position(schema: Schema) -> dict[Hashable, Labels]:
-    """Each list of labels by its feature's position or, where that is unknown, by ("list", its index)."""
+    """Return each list of labels by its feature's position, or if that is unknown by ("list", index)."""
     if usual := usual_labels(schema):
         return dict(usual.items())
     return {("list", number): labels or () for number, labels in enumerate(schema.category_labels or ())}
 
 
 def _read_as_labels(rows: Rows, schema: Schema) -> list[int]:
-    """The features for which an array holds labels."""
+    """Return the features for which an array holds labels."""
     if not schema.takes_labels_in_arrays:
         return []
     if isinstance(rows, MatrixRows):

@@ -82,7 +82,7 @@ class LinkedKernel:
 
 
 def row_seconds(plan: Plan, rows: Rows) -> float:
-    """A rough cost in large batches."""
+    """Return a rough cost in large batches."""
     if isinstance(rows, CsrRows):
         return plan.sparse_row_seconds + rows.entries_per_row * costs.SPARSE_ENTRY / costs.CYCLES_PER_SECOND
     return plan.row_seconds

@@ -46,7 +46,7 @@ def staged_column(config: KernelConfig, staged_group: Pointer, column: Value) ->
 
 
 def emit_gather(module: ir.Module, name: str, config: KernelConfig) -> None:
-    """The last row is repeated up to a multiple of `mask_bytes` rows, which later kernels take at once."""
+    """Stage some columns' rows. The last is repeated up to a multiple of `mask_bytes` rows."""
     f = Function(module, name, GATHER)
     args = f.arguments
     padded_rows = args.row_count.rounded_up(config.mask_bytes)
@@ -107,7 +107,7 @@ def read_matrix_row(
     column_count: Value,
     values: Pointer,
 ) -> None:
-    """The same for those features of a matrix."""
+    """Copy those features of one row of a matrix to float64 `values`."""
     for case in f.switch(column_type, FLOAT_TYPES):
         cells = Pointer.from_address(row_address, Type.of(case.dtype))
         with f.range(0, column_count) as column:

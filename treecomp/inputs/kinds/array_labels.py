@@ -14,7 +14,7 @@ from treecomp.inputs.request import Reading, Request
 
 
 def column_name(position: int) -> str:
-    """For messages."""
+    """Return what messages call that column."""
     return str(position)
 
 

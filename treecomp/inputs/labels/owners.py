@@ -36,7 +36,7 @@ _ACCEPTED_CLAIMS = frozenset({_Claim.CLEAR, _Claim.DOUBTFUL})
 def encodings_by_feature(
     schema: Schema, names: Sequence[str], contents: Sequence[Content], unseen: Unseen
 ) -> dict[int, Encoding]:
-    """The encoding of each feature that has labels. Columns are given in the model's order."""
+    """Return the encoding of each feature that has labels. Columns are given in the model's order."""
     doubtful_owners: set[int] = set()
     if schema.conventions.labels_listed_by == "feature":
         _check_feature_types(schema, names, contents)
@@ -57,7 +57,7 @@ def encodings_by_feature(
 
 
 def _open_encodings(schema: Schema, contents: Sequence[Content], unseen: Unseen) -> dict[int, Encoding]:
-    """Those of the features that have labels but no list of them."""
+    """Return those of the features that have labels but no list of them."""
     if not schema.conventions.arrays_hold_labels:
         return {}
     if schema.hashed_features and unseen == "error":
@@ -72,7 +72,7 @@ def _open_encodings(schema: Schema, contents: Sequence[Content], unseen: Unseen)
 
 
 def usual_labels(schema: Schema) -> dict[int, Labels]:
-    """Each feature's labels if the lists have their usual owners; none if the counts rule that out."""
+    """Return each feature's labels if the lists have their usual owners; none if the counts rule that out."""
     lists = schema.category_labels or ()
     if schema.conventions.labels_listed_by == "feature":
         return {feature: labels for feature, labels in enumerate(lists) if labels}
@@ -82,7 +82,7 @@ def usual_labels(schema: Schema) -> dict[int, Labels]:
 
 
 def known_labels(schema: Schema) -> dict[int, Labels] | None:
-    """Each feature's labels; None if the model alone does not show whose they are."""
+    """Return each feature's labels; None if the model alone does not show whose they are."""
     usual = usual_labels(schema)
     if schema.conventions.labels_listed_by == "feature" or not schema.category_labels:
         return usual
@@ -129,18 +129,18 @@ def _find_owners(
 
 
 def _shows_owner(content: Content, labels: Labels) -> bool:
-    """Whether a column of this kind can only have been a category column in training."""
+    """Return whether a column of this kind can only have been a category column in training."""
     return content is Kind.CATEGORY or (content is Kind.TEXT and codebook_of(labels).has_text)
 
 
 def _owner_matters(content: Content, labels: Labels) -> bool:
-    """Whether numbers in the owner's column would be read differently from those in any other."""
+    """Return whether numbers in the owner's column would be read differently from those in any other."""
     codebook = codebook_of(labels)
     return not codebook.labels_are_codes and (codebook.takes_numbers or content is Kind.BOOLEAN)
 
 
 def _any_owner_matters(contents: Sequence[Content], labels: Labels) -> bool:
-    """Whether one of these columns of numbers and booleans could hold the labels."""
+    """Return whether one of these columns of numbers and booleans could hold the labels."""
     could_hold_truth_words = Kind.BOOLEAN in contents and codebook_of(labels).has_truth_words
     return could_hold_truth_words or _owner_matters(Kind.NUMBER, labels)
 
