@@ -31,6 +31,7 @@ VERSION = 1
 
 Bytes: TypeAlias = NDArray[np.uint8]
 Buffer: TypeAlias = bytes | bytearray | memoryview | NDArray[Any]
+Header: TypeAlias = dict[str, Any] | bytearray  # Or its JSON text.
 _Piece: TypeAlias = Any  # Bytes, or a flat array of them, which NumPy's stubs do not call a buffer.
 
 _PREAMBLE = struct.Struct("<4sII4xQQ32s")  # The fields of `_Preamble`.
@@ -60,22 +61,17 @@ class Container:
         return _unpickle, (self.data,)
 
 
-def pack(header: dict[str, Any], blobs: Sequence[Buffer], *, label: str = "") -> Container:
+def pack(header: Header, blobs: Sequence[Buffer], *, label: str = "") -> Container:
     """Make a container. Equal arguments give equal bytes. The header comes back in order, as JSON has it."""
-    pieces = _pieces(to_json(header), blobs, label)
+    pieces = _pieces(header, blobs, label)
     data = aligned_empty(sum(map(len, pieces)))
-    position = 0
-    for piece in pieces:
-        data.data[position : position + len(piece)] = piece
-        position += len(piece)
+    np.concatenate([np.frombuffer(piece, np.uint8) for piece in pieces], out=data)
     return unpack(data, name="A new container", verify=False)
 
 
-def write_unpacked(
-    path: str | os.PathLike[str], header_json: bytes | bytearray, blobs: Sequence[Buffer]
-) -> None:
+def write_unpacked(path: str | os.PathLike[str], header: Header, blobs: Sequence[Buffer]) -> None:
     """Write the bytes that `pack` would give, without a second copy of the blobs in memory."""
-    pieces = _pieces(header_json, blobs, label="")
+    pieces = _pieces(header, blobs, label="")
     with atomic_write(path) as file:
         file.writelines(pieces)
 
@@ -84,14 +80,13 @@ def to_json(value: object) -> bytes:
     return json.dumps(value, separators=(",", ":")).encode()
 
 
-def _pieces(header_json: bytes | bytearray, blobs: Sequence[Buffer], label: str) -> list[_Piece]:
+def _pieces(header: Header, blobs: Sequence[Buffer], label: str) -> list[_Piece]:
     """Return a container's bytes in order. The blobs among them are not copied."""
-    layout = _lay_out(blobs)
-    index_end = b',"label":%b,"blobs":%b}' % (to_json(label), to_json(layout.spans))
-    pieces: list[_Piece] = [b'{"header":', header_json, index_end]
+    spans, body = _lay_out(blobs)
+    index_end = b',"label":%b,"blobs":%b}' % (to_json(label), to_json(spans))
+    pieces: list[_Piece] = [b'{"header":', to_json(header) if isinstance(header, dict) else header, index_end]
     index_size = sum(map(len, pieces))
-    pieces.append(_padding(_PREAMBLE.size + index_size))
-    pieces += layout.pieces
+    pieces += [_padding(_PREAMBLE.size + index_size), *body]
 
     digest = hashlib.sha256()
     for piece in pieces:
@@ -105,15 +100,11 @@ def _pieces(header_json: bytes | bytearray, blobs: Sequence[Buffer], label: str)
     return [_PREAMBLE.pack(*preamble._replace(checksum=checksum)), *pieces]
 
 
-class _BodyLayout(NamedTuple):
-    """Where the blobs go. Offsets count from the start of the body, which follows the index."""
+def _lay_out(blobs: Sequence[Buffer]) -> tuple[list[tuple[int, int]], list[_Piece]]:
+    """Return each blob's aligned offset in the body and its size, and the pieces of the body.
 
-    spans: list[tuple[int, int]]  # The offset and size of each blob, in the order given.
-    pieces: list[_Piece]  # The body: each distinct blob, after its padding.
-
-
-def _lay_out(blobs: Sequence[Buffer]) -> _BodyLayout:
-    """Give each blob an aligned offset. Equal blobs are stored once."""
+    The body follows the index. It has each distinct blob once, after its padding.
+    """
     offset_by_digest: dict[bytes, int] = {}
     spans = []
     pieces: list[_Piece] = []
@@ -126,7 +117,7 @@ def _lay_out(blobs: Sequence[Buffer]) -> _BodyLayout:
             pieces += [_padding(end), blob]
             end = offset + blob.size
         spans.append((offset_by_digest[digest], blob.size))
-    return _BodyLayout(spans, pieces)
+    return spans, pieces
 
 
 def unpack(buffer: Buffer, *, name: str, verify: bool = True) -> Container:
@@ -137,7 +128,7 @@ def unpack(buffer: Buffer, *, name: str, verify: bool = True) -> Container:
     if data.ctypes.data % ALIGNMENT:
         data = aligned_copy(data)
     data.flags.writeable = False
-    if verify and _checksum(data) != preamble.checksum:
+    if verify and zlib.crc32(data[_CHECKSUM_FIELD.stop :].data) != preamble.checksum:
         raise ArtifactError(f"{name} is damaged: its checksum does not match. {_REMEDY}")
 
     body = data[round_up(_PREAMBLE.size + preamble.index_size, ALIGNMENT) :]
@@ -227,10 +218,6 @@ def _blob(body: Bytes, offset: int, size: int) -> Bytes:
     if offset % ALIGNMENT or not 0 <= offset <= offset + size <= body.size:
         raise ValueError(f"no blob of {size} bytes can be at {offset}")
     return body[offset : offset + size]
-
-
-def _checksum(data: Bytes) -> int:
-    return zlib.crc32(data[_CHECKSUM_FIELD.stop :].data)
 
 
 def _padding(offset: int) -> bytes:

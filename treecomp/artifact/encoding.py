@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any, NamedTuple, TypeVar, get_args
+from typing import Any, TypeVar, get_args
 
-from treecomp.artifact.container import Buffer, Container, aligned_copy, to_json
+from treecomp.artifact.container import Buffer, aligned_copy, to_json
 from treecomp.artifact.stored_model import Origin, OutdatedCode, StoredModel, TargetCode, unpack_forest
 from treecomp.compiler import ABI, Plan, Task
 from treecomp.compiler.objects import ObjectFile, Objects
@@ -25,26 +25,16 @@ _Value = TypeVar("_Value")
 _UNREADABLE = (KeyError, IndexError, TypeError, ValueError)
 
 
-class Encoded(NamedTuple):
-    """What goes into a container."""
-
-    header: Json
-    blobs: list[Any]
-
-
-def encode(models: Iterable[StoredModel], *, with_objects: bool = True, **header: Any) -> Encoded:
+def encode(
+    models: Iterable[StoredModel], *, with_objects: bool = True, **header: Any
+) -> tuple[bytearray, list[Buffer]]:
     """Return the models' header and blobs. Outdated code is left out.
 
+    The header is JSON text, which takes far less memory than dicts for thousands of models.
     Without objects, only their symbols are stored. That is for a reader who has the kernels elsewhere.
     """
     encoder = _Encoder(with_objects)
-    return Encoded(header | {"models": [encoder.model(model) for model in models]}, encoder.blobs)
-
-
-def encode_as_json(models: Iterable[StoredModel], names: object) -> tuple[bytearray, list[Buffer]]:
-    """Encode the models with the header as JSON text, which takes far less memory for thousands of them."""
-    encoder = _Encoder(with_objects=True)
-    text = bytearray(b'{"names":%b,"models":[' % to_json(names))
+    text = bytearray(to_json(header | {"models": []}).removesuffix(b"]}"))
     for index, model in enumerate(models):
         if index:
             text += b","
@@ -54,12 +44,12 @@ def encode_as_json(models: Iterable[StoredModel], names: object) -> tuple[bytear
 
 
 def decode(
-    container: Container | Encoded, origin: Origin, name: str = "A cache entry", *, with_objects: bool = True
+    header: Json, blobs: Sequence[Any], origin: Origin, name: str, *, with_objects: bool = True
 ) -> list[StoredModel]:
-    """Return the container's models. Errors call it `name`. Without objects, each has only its symbol."""
-    decoder = _Decoder(container, origin, with_objects)
+    """Return a container's models. Errors call it `name`. Without objects, each has only its symbol."""
+    decoder = _Decoder(blobs, origin, with_objects)
     try:
-        return [decoder.model(fields) for fields in container.header["models"]]
+        return [decoder.model(fields) for fields in header["models"]]
     except _UNREADABLE as error:
         raise ArtifactError(
             f"{name} holds no model that this release can read ({error!r}). Upgrade treecomp, or rebuild it."
@@ -70,9 +60,7 @@ class _Encoder:
     def __init__(self, with_objects: bool) -> None:
         self.blobs: list[Buffer] = []
         self._with_objects = with_objects
-        # Models share most of their objects, and whole lists of them.
-        self._object_blobs: dict[bytes, int] = {}
-        self._object_lists: dict[tuple[tuple[str, ObjectFile], ...], _ObjectList] = {}
+        self._object_blobs: dict[bytes, int] = {}  # Models share most of their objects.
 
     def model(self, model: StoredModel) -> Json:
         return {
@@ -90,31 +78,22 @@ class _Encoder:
             "abi": ABI,
             "target": code.target.to_json(),
             "plan": code.plan.to_json() | blobs,
-            "code": self._object_list(code.objects),
+            "code": [(stage, file.symbol, self._add_object(file)) for stage, file in code.objects.items()],
         }
-
-    def _object_list(self, objects: Objects) -> _ObjectList:
-        stages = tuple(objects.items())
-        if stages not in self._object_lists:
-            self._object_lists[stages] = tuple(
-                (stage, file.symbol, self._add_once(file.content) if self._with_objects else None)
-                for stage, file in stages
-            )
-        return self._object_lists[stages]
 
     def _add(self, blob: Buffer) -> int:
         self.blobs.append(blob)
         return len(self.blobs) - 1
 
-    def _add_once(self, content: bytes) -> int:
-        if content not in self._object_blobs:
-            self._object_blobs[content] = self._add(content)
-        return self._object_blobs[content]
+    def _add_object(self, file: ObjectFile) -> int | None:
+        if self._with_objects and file.content not in self._object_blobs:
+            self._object_blobs[file.content] = self._add(file.content)
+        return self._object_blobs.get(file.content)
 
 
 class _Decoder:
-    def __init__(self, container: Container | Encoded, origin: Origin, with_objects: bool) -> None:
-        self._blobs = container.blobs
+    def __init__(self, blobs: Sequence[Array], origin: Origin, with_objects: bool) -> None:
+        self._blobs = blobs
         self._origin = origin
         self._with_objects = with_objects
         self._objects_by_list: dict[_ObjectList, Objects] = {}

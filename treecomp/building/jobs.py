@@ -10,12 +10,11 @@ import hashlib
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 from treecomp.artifact.container import Buffer, Container
-from treecomp.artifact.encoding import decode, encode
+from treecomp.artifact.encoding import encode
 from treecomp.artifact.stored_model import Origin, StoredModel, TargetCode, pack_forest, unpack_forest
-from treecomp.building.kernels import compile_kernels, renew_kernels, with_kernels
+from treecomp.building.kernels import compile_kernels, decode_with_kernels, renew_kernels
 from treecomp.cache.disk import Cache
 from treecomp.cache.keys import Key, entry_key
 from treecomp.compiler import Task, choose_config, make_plan
@@ -100,7 +99,7 @@ def _look_up(content: Key, target: Target, task: Task, cache: Cache) -> StoredMo
 def _look_up_or_compile(
     content: Key, name: str, get_forest: Callable[[], Forest], target: Target, task: Task, cache: Cache
 ) -> StoredModel:
-    def make_entry() -> tuple[dict[str, Any], Sequence[Buffer]]:
+    def make_entry() -> tuple[bytearray, Sequence[Buffer]]:
         forest = get_forest()
         try:
             code = _compile(forest, target, task, cache)
@@ -115,7 +114,7 @@ def _look_up_or_compile(
 
 
 def _open_entry(entry: Container, origin: Origin, cache: Cache) -> StoredModel:
-    model = with_kernels(decode(entry, origin, with_objects=False)[0], cache)
+    model = decode_with_kernels(entry.header, entry.blobs, origin, cache)
     is_stored = origin == "cache" or not cache.renew([entry.label])
     if is_stored:
         renew_kernels(model.code[0], cache)

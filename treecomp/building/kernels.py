@@ -8,12 +8,13 @@ from __future__ import annotations
 import functools
 import gc
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from treecomp.artifact.container import Buffer
-from treecomp.artifact.stored_model import StoredModel, TargetCode
+from treecomp.artifact.encoding import Json, decode
+from treecomp.artifact.stored_model import Origin, StoredModel, TargetCode
 from treecomp.cache.disk import Cache, key_digest
 from treecomp.cache.keys import Key, entry_key
 from treecomp.compiler import KernelConfig
@@ -49,8 +50,9 @@ def compile_kernels(config: KernelConfig, target: Target, cache: Cache) -> Objec
     return {stage: _in_memory[kernel.name, target] for stage, kernel in kernels.items()}
 
 
-def with_kernels(model: StoredModel, cache: Cache) -> StoredModel:
-    """Complete a model that was decoded without its objects."""
+def decode_with_kernels(header: Json, blobs: Sequence[Buffer], origin: Origin, cache: Cache) -> StoredModel:
+    """Return the one model that was encoded without its objects, complete with those."""
+    model = decode(header, blobs, origin, "A cache entry", with_objects=False)[0]
     return replace(model, code=tuple(_with_kernels(code, cache) for code in model.code))
 
 
@@ -101,7 +103,7 @@ def _find(symbol: str, target: Target, cache: Cache) -> ObjectFile | None:
 
 
 def _compile(kernel: Kernel, target: Target, cache: Cache, is_first_model: bool) -> None:
-    def make_entry() -> tuple[dict[str, Any], list[Buffer]]:
+    def make_entry() -> tuple[Json, list[Buffer]]:
         file = ObjectFile(kernel.name, kernel.to_object(target))
         # llvmlite's IR is cyclic garbage. The first model needs every kernel, and would pile up 12 MB of it.
         if is_first_model:
@@ -112,7 +114,7 @@ def _compile(kernel: Kernel, target: Target, cache: Cache, is_first_model: bool)
     _in_memory.setdefault((kernel.name, target), ObjectFile(kernel.name, entry.blobs[0].tobytes()))
 
 
-def _entry(file: ObjectFile, target: Target) -> tuple[dict[str, Any], list[Buffer]]:
+def _entry(file: ObjectFile, target: Target) -> tuple[Json, list[Buffer]]:
     return {"about": {"kind": "kernel", "name": file.symbol, "target": target.name}}, [file.content]
 
 

@@ -5,6 +5,7 @@ loky starts them: multiprocessing would run the user's script again, or fork a p
 
 from __future__ import annotations
 
+import json
 import os
 import signal
 import sys
@@ -15,10 +16,10 @@ from contextlib import contextmanager, suppress
 from itertools import chain
 from typing import Any, NamedTuple
 
-from treecomp.artifact.encoding import Encoded, decode, encode
+from treecomp.artifact.encoding import encode
 from treecomp.artifact.stored_model import StoredModel
 from treecomp.building.jobs import ForestJob, SourceJob
-from treecomp.building.kernels import KernelFiles, adopt_kernels, kernels_of, with_kernels
+from treecomp.building.kernels import KernelFiles, adopt_kernels, decode_with_kernels, kernels_of
 from treecomp.cache.disk import Cache
 from treecomp.cache.keys import compiler_version
 from treecomp.errors import TreecompError
@@ -39,7 +40,8 @@ Outcome = StoredModel | TreecompError
 class _Compiled(NamedTuple):
     """What a process sends back for a job."""
 
-    model: Encoded  # Without its objects.
+    header: bytearray  # Of the model without its objects, like the next.
+    blobs: list[Any]
     new_kernels: KernelFiles  # A process sends each once, and its answers are read in order.
 
 
@@ -104,7 +106,7 @@ def _outcome(job: Job, answer: _Answer) -> Outcome:
     if isinstance(answer, TreecompError):
         return answer
     adopt_kernels(answer.new_kernels)
-    return with_kernels(decode(answer.model, "compiled", with_objects=False)[0], job.cache)
+    return decode_with_kernels(json.loads(answer.header), answer.blobs, "compiled", job.cache)
 
 
 @contextmanager
@@ -164,7 +166,7 @@ def _answer(job: Job) -> _Answer:
         return outcome
     new_kernels = {name: file for name, file in kernels_of(outcome.code).items() if name not in _sent_kernels}
     _sent_kernels.update(new_kernels)
-    return _Compiled(encode([outcome], with_objects=False), new_kernels)
+    return _Compiled(*encode([outcome], with_objects=False), new_kernels)
 
 
 @contextmanager

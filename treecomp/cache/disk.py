@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from treecomp.artifact.atomic import atomic_write
-from treecomp.artifact.container import Buffer, Container, pack
+from treecomp.artifact.container import Buffer, Container, Header, pack
 from treecomp.cache import folder as files
 from treecomp.cache.sizes import parse_size
 from treecomp.errors import ArtifactError, InputError, TreecompWarning
@@ -23,7 +23,7 @@ from treecomp.process.snapshot import source_digest
 
 DEFAULT_MAX_SIZE = 2 * 1024**3
 
-MakeEntry = Callable[[], tuple[dict[str, Any], Sequence[Buffer]]]  # Returns the header and the blobs.
+MakeEntry = Callable[[], tuple[Header, Sequence[Buffer]]]
 
 _PRIVATE_FOLDER_MODE = 0o700
 _READ_WRITE_BITS = 0o666

@@ -8,14 +8,14 @@ from itertools import pairwise
 from typing import NamedTuple, get_args
 
 from treecomp.artifact import container
-from treecomp.artifact.container import Container
-from treecomp.artifact.encoding import decode, encode, encode_as_json
+from treecomp.artifact.container import Buffer, Container
+from treecomp.artifact.encoding import decode, encode
 from treecomp.artifact.stored_model import Origin, StoredModel, TargetCode, costliest
 from treecomp.building.sources import Name
 from treecomp.building.workers import run_jobs
 from treecomp.cache.disk import Cache
 from treecomp.compiler import Task
-from treecomp.errors import InputError, ModelError, TreecompError, UnsupportedModelError, listed
+from treecomp.errors import InputError, ModelError, UnsupportedModelError, listed
 from treecomp.forest import Array, Forest, Schema
 from treecomp.inputs.labels.rule import same_coding
 from treecomp.process.forks import cached_property
@@ -23,6 +23,8 @@ from treecomp.runtime.arguments import MemberNames
 from treecomp.runtime.executable import executable_copies
 from treecomp.runtime.selector import CodeSelector
 from treecomp.targets import Target
+
+_Found = list[tuple[CodeSelector, TargetCode]]
 
 
 class Members:
@@ -46,16 +48,15 @@ class Members:
     @classmethod
     def unpack(cls, packed: Container, name: str, cache: Cache, *, jit: bool) -> Members:
         """`name` is what errors call the container."""
-        selectors = [
-            CodeSelector(model, cache, jit=jit, name=name) for model in decode(packed, "artifact", name)
-        ]
+        models = decode(packed.header, packed.blobs, "artifact", name)
+        selectors = [CodeSelector(model, cache, jit=jit, name=name) for model in models]
         return cls(selectors, packed.header.get("names"), packed)
 
     def pack(self, *, keep: bool = False) -> Container:
         """Return them as an artifact. `keep` holds on to it, for those who will ask again."""
         if self._packed is not None:
             return self._packed
-        packed = container.pack(*encode(self._up_to_date(), names=self.names))
+        packed = container.pack(*self._encode())
         if keep:
             self._packed = packed
         return packed
@@ -65,10 +66,11 @@ class Members:
         if self._packed is not None:
             container.write(path, self._packed)
         else:
-            container.write_unpacked(path, *encode_as_json(self._up_to_date(), self.names))
+            container.write_unpacked(path, *self._encode())
 
-    def _up_to_date(self) -> list[StoredModel]:
-        return (self.retargeted(self.targets) if self.is_outdated else self).stored
+    def _encode(self) -> tuple[bytearray, list[Buffer]]:
+        up_to_date = self.retargeted(self.targets) if self.is_outdated else self
+        return encode(up_to_date.stored, names=self.names)
 
     @property
     def stored(self) -> list[StoredModel]:
@@ -144,9 +146,9 @@ class Members:
         """Make all of them ready for a task. Those without code for it are compiled side by side."""
         unlinked = [selector for selector in self.selectors if not selector.is_linked(task)]
         needs = [_Need(selector, selector.choose_target(task), task) for selector in unlinked]
-        all_code = _find_or_compile(needs, n_jobs)
-        all_tree_code = executable_copies(code.plan.tree_code() for code in all_code)
-        for selector, code, tree_code in zip(unlinked, all_code, all_tree_code, strict=True):
+        found = _find_or_compile(needs, n_jobs)
+        all_tree_code = executable_copies(code.plan.tree_code() for _, code in found)
+        for (selector, code), tree_code in zip(found, all_tree_code, strict=True):
             selector.link(code, tree_code)
 
     def take_sparse_rows(self) -> bool:
@@ -169,10 +171,7 @@ class Members:
             for target in targets
             for task in tasks or dict.fromkeys(["scores", *selector.stored.tasks()])
         ]
-        new_code: dict[CodeSelector, list[TargetCode]] = {selector: [] for selector in self.selectors}
-        for need, code in zip(needs, _find_or_compile(needs), strict=True):
-            new_code[need.selector].append(code)
-        return Members([old.with_code(new_code[old]) for old in self.selectors], self.names)
+        return self._with_code(self.selectors, _find_or_compile(needs))
 
     def made_alike(self, targets: Sequence[Target], tasks: Sequence[Task], n_jobs: int | None) -> Members:
         """The same models with code for exactly these targets and tasks. Those that have it stay linked.
@@ -180,18 +179,20 @@ class Members:
         A model that has no SHAP values goes without that code, and says why when it is asked for them.
         """
         wanted = [(target, task) for target in targets for task in tasks]
-        new_code: dict[CodeSelector, list[TargetCode]] = {
-            selector: []
-            for selector in self.selectors
+        unlike = [
+            selector
+            for selector in dict.fromkeys(self.selectors)
             if selector.stored.outdated
             or [(code.target, code.task) for code in selector.stored.code] != wanted
-        }
-        needs = [_Need(selector, target, task) for selector in new_code for target, task in wanted]
-        for need, outcome in zip(needs, _outcomes(needs, n_jobs), strict=True):
-            if isinstance(outcome, TargetCode):
-                new_code[need.selector].append(outcome)
-            elif not (need.task == "explain" and isinstance(outcome, UnsupportedModelError)):
-                raise outcome
+        ]
+        needs = [_Need(selector, target, task) for selector in unlike for target, task in wanted]
+        return self._with_code(unlike, _find_or_compile(needs, n_jobs, shap_is_optional=True))
+
+    def _with_code(self, changed: Sequence[CodeSelector], found: _Found) -> Members:
+        """The same models, of which the changed ones have only the code that was found for them."""
+        new_code: dict[CodeSelector, list[TargetCode]] = {selector: [] for selector in changed}
+        for selector, code in found:
+            new_code[selector].append(code)
         selectors = [old.with_code(new_code[old]) if old in new_code else old for old in self.selectors]
         return Members(selectors, self.names)
 
@@ -217,20 +218,18 @@ class _Need(NamedTuple):
     task: Task
 
 
-def _find_or_compile(needs: Sequence[_Need], n_jobs: int | None = None) -> list[TargetCode]:
-    all_code = []
-    for outcome in _outcomes(needs, n_jobs):
-        if isinstance(outcome, TreecompError):
-            raise outcome
-        all_code.append(outcome)
-    return all_code
-
-
-def _outcomes(needs: Sequence[_Need], n_jobs: int | None) -> list[TargetCode | TreecompError]:
+def _find_or_compile(needs: list[_Need], n_jobs: int | None = None, shap_is_optional: bool = False) -> _Found:
     """Take each piece of code from its stored model, or else compile it from the forest."""
-    found = [need.selector.stored.find(need.target, need.task) for need in needs]
-    absent = [need for need, code in zip(needs, found, strict=True) if code is None]
+    stored_code = [need.selector.stored.find(need.target, need.task) for need in needs]
+    absent = [need for need, code in zip(needs, stored_code, strict=True) if code is None]
     jobs = [need.selector.job(need.target, need.task) for need in absent]
-    outcomes = run_jobs(jobs, n_jobs) if jobs else []
-    compiled = (each.code[0] if isinstance(each, StoredModel) else each for each in outcomes)
-    return [code or next(compiled) for code in found]
+    outcomes = iter(run_jobs(jobs, n_jobs) if jobs else [])
+    found = []
+    for need, code in zip(needs, stored_code, strict=True):
+        if code is not None:
+            found.append((need.selector, code))
+        elif isinstance(outcome := next(outcomes), StoredModel):
+            found.append((need.selector, outcome.code[0]))
+        elif not (shap_is_optional and need.task == "explain" and isinstance(outcome, UnsupportedModelError)):
+            raise outcome
+    return found
