@@ -17,7 +17,7 @@ from treecomp.forest import Forest, Link, Schema, SplitKind
 from treecomp.forest.conventions import CONVENTIONS
 from treecomp.importers import family_table, import_forest, read_source
 from treecomp.importers.columns import numbers
-from treecomp.importers.family import DocumentFormat, Family, FileFormat
+from treecomp.importers.family import DocumentFormat, Family, FileFormat, Oracle
 from treecomp.importers.refusals import not_a_model
 
 ROWS = np.array([[0.0], [0.5], [0.5 + 1e-12], [1.0], [np.nan]])
@@ -41,7 +41,7 @@ class Search:
     pass
 
 
-class StumpOracle:
+class StumpOracle(Oracle):
     caveat = "It is made up."
 
     def __init__(self, library, data, forest):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import importlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,6 @@ import numpy as np
 from treecomp.errors import MissingDependencyError, UnsupportedModelError
 from treecomp.forest import Array, Forest, Schema
 from treecomp.importers import Source, family_table
-from treecomp.importers.family import Assisted
 from treecomp.importers.formats import unpack
 from treecomp.inputs import open_rows
 from treecomp.inputs.frame import FrameRows
@@ -41,22 +40,12 @@ class Trainer:
         except Exception as error:  # LightGBM's own error has no narrower base.
             cause = str(error).partition("\n")[0].rstrip(".")
             raise UnsupportedModelError(f"{self.name} cannot load {source.name}: {cause}.") from None
-
-    @property
-    def assistance(self) -> list[str]:
-        """Return sentences on what treecomp did for the trainer. A report of agreement must have them."""
-        return self._oracle.assistance if isinstance(self._oracle, Assisted) else []
-
-    @property
-    def caveat(self) -> str:
-        """Return a line to add to a report that the answers differ, or ""."""
-        return f"\n  {self._oracle.caveat}" if self._oracle.caveat else ""
+        self.assistance = self._oracle.assistance  # A report of agreement must have these sentences.
+        self.caveat = f"\n  {self._oracle.caveat}" if self._oracle.caveat else ""  # For one of a difference.
+        self.fastest_call = self._oracle.fastest_call
 
     def predict(self, rows: Array, *, raw_score: bool) -> Array:
         return self._oracle.predict(with_text_labels(rows, self._schema), raw_score=raw_score)
-
-    def fastest_call(self, threads: int) -> Callable[[Array], object]:
-        return self._oracle.fastest_call(threads)
 
 
 def print_assistance(trainers: Iterable[Trainer]) -> None:

@@ -6,9 +6,9 @@ Its classes are therefore named by strings, and recognised only once the user ha
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, Protocol, runtime_checkable
+from typing import Any, NamedTuple, Protocol
 
 from treecomp.forest import Array, Forest, Schema
 from treecomp.importers.fields import Fields
@@ -38,20 +38,15 @@ class DocumentFormat(NamedTuple):
 class Oracle(Protocol):
     """A model in the installed library. `treecomp verify` and `treecomp bench` compare with it."""
 
-    caveat: str  # What to tell the user if the answers differ. It may be empty.
+    caveat: str = ""  # What to tell the user if the answers differ.
+    # A sentence for each thing that treecomp did to help the library, and that is therefore not checked.
+    assistance: Sequence[str] = ()
 
     def predict(self, rows: Array, *, raw_score: bool) -> Array:
         """Return the answers that a compiled model must give. A wide model's rows are a CSR matrix."""
 
     def fastest_call(self, threads: int) -> Callable[[Array], object]:
         """Return the library's quickest way to predict, so that a race with it is fair."""
-
-
-@runtime_checkable
-class Assisted(Protocol):
-    """An oracle whose library may need treecomp's help to answer for a file."""
-
-    assistance: list[str]  # A sentence for each thing that treecomp did, and that is therefore not checked.
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from treecomp.forest import Array, Forest, Link
+from treecomp.importers.family import Oracle
 from treecomp.process.libraries import is_sparse
 
 _PREDICTION_TYPES = {
@@ -20,9 +21,7 @@ _PREDICTION_TYPES = {
 }
 
 
-class CatboostOracle:
-    caveat = ""
-
+class CatboostOracle(Oracle):
     def __init__(self, catboost: Any, data: bytes, forest: Forest) -> None:
         self._model = catboost.CatBoost().load_model(blob=data)
         self._prediction_type = _PREDICTION_TYPES[forest.link]

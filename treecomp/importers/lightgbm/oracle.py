@@ -10,13 +10,12 @@ from typing import Any
 import numpy as np
 
 from treecomp.forest import Array, Forest, Link
+from treecomp.importers.family import Oracle
 from treecomp.importers.lightgbm.text import SIGNATURE
 from treecomp.importers.wrappers import installed_release
 
 
-class LightgbmOracle:
-    caveat = ""
-
+class LightgbmOracle(Oracle):
     def __init__(self, lightgbm: Any, data: bytes, forest: Forest) -> None:
         if not re.match(SIGNATURE, data):
             raise ValueError("it does not read its own JSON dumps. Name the model's text file with --source")

@@ -21,6 +21,7 @@ import numpy as np
 
 from treecomp.forest import Array, Forest, Link
 from treecomp.importers import documents, ubjson
+from treecomp.importers.family import Oracle
 from treecomp.importers.fields import Fields
 from treecomp.importers.wrappers import installed_release
 from treecomp.importers.xgboost import legacy, model, objectives, rewriting
@@ -43,7 +44,7 @@ _MARGIN_ADDED = (
 _NOT_SORTED = "The release that saved the file did not sort quantiles, so its predictions are the raw scores."
 
 
-class XgboostOracle:
+class XgboostOracle(Oracle):
     caveat = "If another release of XGBoost saved this file, verify with that: they differ."
 
     def __init__(self, xgboost: Any, data: bytes, forest: Forest) -> None:
@@ -59,13 +60,14 @@ class XgboostOracle:
             )
 
         document = _document(data)
-        if self._installed < (1, 0) <= tuple(document["version"]):  # It would misread the file, or crash.
+        saved_by = tuple(document["version"])
+        if self._installed < (1, 0) <= saved_by:  # It would misread the file, or crash.
             raise ValueError("a later release saved it. Verify with that")
         learner = document["learner"]
-        self._check_categories(tuple(document["version"]))
-        self._in_place = self._needs_in_place(learner, tuple(document["version"]))
+        self._check_categories(saved_by)
+        self._in_place = self._needs_in_place(learner, saved_by)
         self._adds_margin = self._order_differs(learner)
-        self._gives_margin = self._adds_margin or self._margin_differs(document)
+        self._gives_margin = self._adds_margin or self._margin_differs(learner, saved_by)
         installed_link = objectives.link_of(forest.objective, self._installed)
         self._skips_sort = installed_link is Link.SORT and forest.link is not Link.SORT
         self.assistance: list[str] = []
@@ -139,12 +141,12 @@ class XgboostOracle:
             raise ValueError("a later release saved it, which adds the margin first. Verify with that")
         return True
 
-    def _margin_differs(self, document: Fields) -> bool:
+    def _margin_differs(self, learner: Fields, saved_by: Version) -> bool:
         objective = self._forest.objective
-        saved_link = objectives.margin_link_of(objective, tuple(document["version"]))
+        saved_link = objectives.margin_link_of(objective, saved_by)
         if saved_link is not objectives.margin_link_of(objective, self._installed):
             return True
-        base_score = document["learner"]["learner_model_param"]["base_score"]
+        base_score = learner["learner_model_param"]["base_score"]
         margin = objectives.base_margin(objective, base_score, self._forest.output_count, self._installed)
         return not np.array_equal(margin, self._forest.base_margin, equal_nan=True)
 
