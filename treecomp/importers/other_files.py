@@ -7,22 +7,21 @@ from __future__ import annotations
 
 import re
 
-from treecomp.errors import ModelError
+from treecomp.errors import ModelError, UnsupportedModelError
 from treecomp.importers.families import family_table
 from treecomp.importers.refusals import (
-    NOT_A_MODEL,
     PICKLE_ADVICE,
     SPARK_ADVICE,
-    Refusal,
+    Refusals,
     conversion,
-    first_match,
     not_a_model,
     other_library,
-    unsupported,
 )
 
 ARTIFACT_MAGIC = b"\x89TCM"
 ARTIFACT_ADVICE = "This is a compiled treecomp artifact, not a trainer's model. Open it with treecomp.load."
+# How bzip2, xz, Zstandard, LZ4 and zlib start.
+_COMPRESSED = rb"BZh\d|\xfd7zXZ|\x28\xb5\x2f\xfd|\x04\x22\x4d\x18|\x78[\x01\x9c\xda]|\x78\x5e[^ -~]"
 
 # In each table, the first pattern that matches the start of the data decides.
 # These can start as a model's JSON does.
@@ -31,7 +30,7 @@ _OTHER_JSON = {
     rb'\{"[^{\n]*\}\r?\n\{"': not_a_model("data in JSON Lines"),
 }
 _SIGNATURES = {
-    re.escape(ARTIFACT_MAGIC): Refusal(ModelError, ARTIFACT_ADVICE),
+    re.escape(ARTIFACT_MAGIC): ModelError(ARTIFACT_ADVICE),
     # Other libraries' models. The first is a pickle too, so it comes before those.
     rb"\x80\x02\x8a\x0a\x6c\xfc\x9c\x46": other_library("a PyTorch file"),
     rb"\x89HDF": other_library("an HDF5 file, such as Keras writes"),
@@ -44,34 +43,34 @@ _SIGNATURES = {
     rb"\x7fELF|\xcf\xfa\xed\xfe": conversion("compiled code, such as TL2cgen or lleaves writes"),
     rb"#include\b": conversion("C or C++ source code"),
     # Containers, which may hold a model.
-    rb"\x80[\x02-\x05](\x95|[c}\](])|\(?c[\w.]+\n\w+\n[pq]|\([dl]p0\n": unsupported(
+    rb"\x80[\x02-\x05](\x95|[c}\](])|\(?c[\w.]+\n\w+\n[pq]|\([dl]p0\n": UnsupportedModelError(
         f"This is a pickle. {PICKLE_ADVICE}"
     ),
-    rb"(RD[XAB]\d\n)?([XB]\n\x00{0,3}[\x02\x03]|A\n[23]\n)": unsupported(
+    rb"(RD[XAB]\d\n)?([XB]\n\x00{0,3}[\x02\x03]|A\n[23]\n)": UnsupportedModelError(
         "This is an R data file, from saveRDS or save. Load it in R, and write the model out with "
         "lgb.save(model, 'model.txt') or xgb.save(model, 'model.json')."
     ),
-    rb"\xac\xed\x00\x05": unsupported(f"This is a serialized Java object. {SPARK_ADVICE}"),
-    rb"PK\x03\x04|7z\xbc\xaf|Rar!|.{257}ustar": unsupported(
+    rb"\xac\xed\x00\x05": UnsupportedModelError(f"This is a serialized Java object. {SPARK_ADVICE}"),
+    rb"PK\x03\x04|7z\xbc\xaf|Rar!|.{257}ustar": UnsupportedModelError(
         "This is an archive whose contents cannot be listed. Unpack it, and give the model file inside. "
         "If that fails, copy the archive again."
     ),
-    rb"BZh\d|\xfd7zXZ|\x28\xb5\x2f\xfd|\x04\x22\x4d\x18|\x78[\x01\x9c\xda]|\x78\x5e[^ -~]": unsupported(
+    _COMPRESSED: UnsupportedModelError(
         "This is compressed, and not with gzip. Unpack it first. "
         f"If joblib wrote it, it holds a pickle: {PICKLE_ADVICE}"
     ),
-    rb"\x1f\x8b": unsupported("This is compressed with gzip twice. Unpack it first."),
+    rb"\x1f\x8b": UnsupportedModelError("This is compressed with gzip twice. Unpack it first."),
     # Text that stands for a model.
-    rb"version https://git-lfs": Refusal(
-        ModelError, "This is a Git LFS pointer, not the model itself. Run 'git lfs pull'."
+    rb"version https://git-lfs": ModelError(
+        "This is a Git LFS pointer, not the model itself. Run 'git lfs pull'."
     ),
-    rb"outs:\s+- md5:": Refusal(ModelError, "This is a DVC pointer, not the model itself. Run 'dvc pull'."),
-    rb"(.*\n)?flavors:\s*\n": unsupported(
+    rb"outs:\s+- md5:": ModelError("This is a DVC pointer, not the model itself. Run 'dvc pull'."),
+    rb"(.*\n)?flavors:\s*\n": UnsupportedModelError(
         "This is MLflow's MLmodel file, which only describes a model. Give the model file beside it, "
         "which its 'data' entry names, such as model.lgb or model.ubj."
     ),
-    rb"(?i)\s*<(!doctype html|html)": Refusal(
-        ModelError, "This is a web page, not the model itself. Download the raw file."
+    rb"(?i)\s*<(!doctype html|html)": ModelError(
+        "This is a web page, not the model itself. Download the raw file."
     ),
 }
 # Configuration and data. Some of these patterns are loose, so they come last.
@@ -88,17 +87,22 @@ _NOT_MODELS = {
     rb"([^\x00\n,;\t]*[,;\t][^\x00\n]*\n){2}|[ \t]*[-+.\d][-+.\deE ,;\t]*[\r\n]": not_a_model(
         "a table of data, such as CSV"
     ),
-    rb"\s*\Z": Refusal(ModelError, "It is empty. Save the model again, or rewind the file if it is open."),
+    rb"\s*\Z": ModelError("It is empty. Save the model again, or rewind the file if it is open."),
 }
 
 
 def refuse_other_json(head: bytes) -> None:
-    tables = [*(family.other_json for family in family_table().values()), _OTHER_JSON]
-    if error := first_match(tables, head):
-        raise error
+    _refuse_first_match([*(family.other_json for family in family_table().values()), _OTHER_JSON], head)
 
 
-def other_file_error(head: bytes) -> ModelError:
+def refuse_other_file(head: bytes) -> None:
     # A pickle or an archive may hold a library's file, so the signatures come before the families' patterns.
     tables = [_SIGNATURES, *(family.other_files for family in family_table().values()), _NOT_MODELS]
-    return first_match(tables, head) or ModelError(NOT_A_MODEL)
+    _refuse_first_match(tables, head)
+
+
+def _refuse_first_match(tables: list[Refusals], head: bytes) -> None:
+    for refusals in tables:
+        for pattern, error in refusals.items():
+            if re.match(pattern, head, re.DOTALL):
+                raise type(error)(*error.args)  # The table's own would keep the traceback, and so the file.

@@ -5,6 +5,7 @@ from __future__ import annotations
 import io
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
@@ -24,10 +25,10 @@ _TAR_START = re.compile(rb".{257}ustar|BZh|\xfd7zXZ", re.DOTALL)  # Plain, or un
 # A file that marks each kind of package, and what to tell the user. The first that is present decides.
 _MARKERS = {
     r"metadata/part-0.*": f"This is a model saved by Spark ML. {SPARK_ADVICE}",
-    r"model\.ini": conversion("an H2O MOJO").message,
-    r"(saved_model|keras_metadata)\.pb": other_library("a TensorFlow SavedModel").message,
-    r"data_spec\.pb": other_library("a YDF model").message,
-    r"model\.weights\.h5": other_library("a Keras model").message,
+    r"model\.ini": str(conversion("an H2O MOJO")),
+    r"(saved_model|keras_metadata)\.pb": str(other_library("a TensorFlow SavedModel")),
+    r"data_spec\.pb": str(other_library("a YDF model")),
+    r"model\.weights\.h5": str(other_library("a Keras model")),
 }
 _SKOPS_ADVICE = "If you trust the file, load it yourself with skops.io.load and compile the object."
 
@@ -51,14 +52,14 @@ def refuse_archive(data: bytes) -> None:
 def _describe_zip_format(names: Sequence[str]) -> str | None:
     """Describe a file whose own format is a zip archive, which nobody is meant to unpack."""
     if "xl/workbook.xml" in names:
-        return not_a_model("an Excel workbook").message
+        return str(not_a_model("an Excel workbook"))
     if _matching(r"data\.pkl", names) and _matching("version", names):
-        return other_library("a PyTorch file").message
+        return str(other_library("a PyTorch file"))
     besides_arrays = [name for name in names if not name.endswith((".npy", ".npz", ".bin"))]
     if besides_arrays == ["schema.json"]:
         return f"This is a skops file. {_SKOPS_ADVICE}"
     if all(name.endswith(".npy") for name in names):
-        return not_a_model("a file of NumPy arrays").message
+        return str(not_a_model("a file of NumPy arrays"))
     return None
 
 
@@ -73,11 +74,10 @@ def _describe_archive(kind: str, names: Sequence[str]) -> str:
 def _zip_names(data: bytes) -> list[str]:
     import zipfile  # Like tarfile, it is slow to import, and only an error message needs it.
 
-    try:
-        with zipfile.ZipFile(io.BytesIO(data)) as archive:
-            return [member.filename for member in archive.infolist() if not member.is_dir()]
-    except Exception:  # For a damaged archive, zipfile raises errors of many unrelated classes.
-        return []
+    # For a damaged archive, zipfile raises errors of many unrelated classes.
+    with suppress(Exception), zipfile.ZipFile(io.BytesIO(data)) as archive:
+        return [member.filename for member in archive.infolist() if not member.is_dir()]
+    return []
 
 
 def _tar_names(data: bytes) -> list[str]:
@@ -85,12 +85,10 @@ def _tar_names(data: bytes) -> list[str]:
         return []
     import tarfile
 
-    try:
-        with tarfile.open(fileobj=io.BytesIO(data)) as archive:
-            members = islice(archive, _MAX_TAR_MEMBERS)
-            return [member.name.removeprefix("./") for member in members if member.isfile()]
-    except Exception:  # So do tarfile and the decompressors under it.
-        return []
+    with suppress(Exception), tarfile.open(fileobj=io.BytesIO(data)) as archive:  # As with zipfile.
+        members = islice(archive, _MAX_TAR_MEMBERS)
+        return [member.name.removeprefix("./") for member in members if member.isfile()]
+    return []
 
 
 def _describe_model_inside(names: Sequence[str]) -> str | None:

@@ -9,7 +9,7 @@ from treecomp.importers.families import document_formats, format_of_document
 from treecomp.importers.fields import Fields
 from treecomp.importers.formats import HEAD_SIZE, format_of_file, unpack
 from treecomp.importers.missing import same_marker
-from treecomp.importers.other_files import other_file_error, refuse_other_json
+from treecomp.importers.other_files import refuse_other_file, refuse_other_json
 from treecomp.importers.packages import refuse_archive
 from treecomp.importers.refusals import NOT_A_MODEL
 from treecomp.importers.source import Source
@@ -49,7 +49,8 @@ def _parse(data: bytes, options: Fields) -> Forest:
         return _parse_document(documents.read_object(data, array_keys), options)
 
     refuse_archive(data)
-    raise other_file_error(head)
+    refuse_other_file(head)
+    raise ModelError(NOT_A_MODEL)
 
 
 def _parse_document(document: Fields, options: Fields) -> Forest:

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Mapping
-from typing import NamedTuple
 
 from treecomp.errors import ModelError, UnsupportedModelError
 from treecomp.forest.conventions import CONVENTIONS
@@ -26,42 +24,24 @@ SPARK_ADVICE = (
 )
 
 
-class Refusal(NamedTuple):
-    error_class: type[ModelError]
-    message: str
-
-
 # By a regular expression for the start of a file, in which "." matches any byte.
-Refusals = Mapping[bytes, Refusal]
+Refusals = Mapping[bytes, ModelError]
 
 
-def first_match(tables: list[Refusals], head: bytes) -> ModelError | None:
-    """Return the error for the first pattern that matches the start of a file."""
-    for refusals in tables:
-        for pattern, refusal in refusals.items():
-            if re.match(pattern, head, re.DOTALL):
-                return refusal.error_class(refusal.message)
-    return None
-
-
-def unsupported(message: str) -> Refusal:
-    return Refusal(UnsupportedModelError, message)
-
-
-def other_library(description: str) -> Refusal:
-    return unsupported(
+def other_library(description: str) -> ModelError:
+    return UnsupportedModelError(
         f"This is {description}, not a {ANY_LIBRARY} model, and treecomp compiles only those. "
         "Predict with the library that wrote it, or train the model with one of those."
     )
 
 
-def conversion(description: str) -> Refusal:
+def conversion(description: str) -> ModelError:
     """Return the refusal of a format that models are converted to."""
-    return unsupported(
+    return UnsupportedModelError(
         f"This is {description}, not a {ANY_LIBRARY} model file. If it was made from such a model, "
         "give the original, as the trainer's save_model writes it."
     )
 
 
-def not_a_model(description: str) -> Refusal:
-    return Refusal(ModelError, f"This is {description}, not a {ANY_LIBRARY} model. {_GIVE_A_MODEL}")
+def not_a_model(description: str) -> ModelError:
+    return ModelError(f"This is {description}, not a {ANY_LIBRARY} model. {_GIVE_A_MODEL}")

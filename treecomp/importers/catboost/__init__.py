@@ -6,12 +6,13 @@
 
 from __future__ import annotations
 
+from treecomp.errors import UnsupportedModelError
 from treecomp.importers.catboost import model
 from treecomp.importers.catboost.container import SIGNATURE
 from treecomp.importers.catboost.live import LATER_RELEASES, check_and_save
 from treecomp.importers.catboost.oracle import CatboostOracle
 from treecomp.importers.family import Family, FileFormat
-from treecomp.importers.refusals import not_a_model, unsupported
+from treecomp.importers.refusals import not_a_model
 
 FAMILY = Family(
     library="catboost",
@@ -24,7 +25,7 @@ FAMILY = Family(
     },
     load_oracle=CatboostOracle,
     other_json={
-        rb'\s*\{\s*"(ctr_data|features_info|model_info|oblivious_trees)"': unsupported(
+        rb'\s*\{\s*"(ctr_data|features_info|model_info|oblivious_trees)"': UnsupportedModelError(
             "This is CatBoost's JSON export, which can lose the tables of categorical features. "
             "Save the original model as .cbm, with save_model('model.cbm')."
         ),

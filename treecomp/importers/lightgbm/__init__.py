@@ -13,7 +13,7 @@ from treecomp.importers.lightgbm.booster import save_booster
 from treecomp.importers.lightgbm.codes import upgrade_schema
 from treecomp.importers.lightgbm.oracle import LightgbmOracle
 from treecomp.importers.lightgbm.wrappers import LATER_RELEASES, WRAPPERS
-from treecomp.importers.refusals import Refusal, not_a_model
+from treecomp.importers.refusals import not_a_model
 
 FAMILY = Family(
     library="lightgbm",
@@ -36,17 +36,15 @@ FAMILY = Family(
             "LightGBM's binary Dataset, which holds training data"
         ),
         # The text's repr(), or the text with something before it.
-        rb"""b?["']tree\\[rn]|.*\nTree=\d+\s*\n""": Refusal(
-            ModelError,
+        rb"""b?["']tree\\[rn]|.*\nTree=\d+\s*\n""": ModelError(
             "This holds LightGBM's trees, but does not start with the line 'tree'. "
-            "Give the text just as save_model writes it.",
+            "Give the text just as save_model writes it."
         ),
     },
     other_json={
-        rb'\s*\{\s*"boosters"\s*:': Refusal(
-            ModelError,
+        rb'\s*\{\s*"boosters"\s*:': ModelError(
             "This is a saved CVBooster, which holds a model for each fold. "
-            "Open it with lightgbm.CVBooster(model_file=...), and give that to treecomp.compile_many.",
+            "Open it with lightgbm.CVBooster(model_file=...), and give that to treecomp.compile_many."
         ),
     },
     load_oracle=LightgbmOracle,
