@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterable, Mapping, Set
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from typing import Any, TypeVar
 
@@ -32,9 +32,10 @@ def quoted(value: object) -> str:
     return repr(value)[:60]
 
 
-def refuse_unknown(keys: Iterable[str], known: Set[str]) -> None:
-    if unknown_keys := set(keys) - known:
-        raise unknown(f"the field {quoted(min(unknown_keys))}")
+def refuse_unknown(names: Iterable[Any], known: Iterable[Any], noun: str = "field") -> None:
+    """Raise if any of the names is not known. `noun` says what they name."""
+    if unknown_names := set(names).difference(known):
+        raise unknown(f"the {noun} {quoted(min(unknown_names))}")
 
 
 def get(fields: Fields, key: str, expected_type: type[T], default: T | None = None) -> T:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from treecomp.errors import UnsupportedModelError, require
 from treecomp.importers.catboost.flatbuffers import Table
-from treecomp.importers.fields import ByteReader, quoted, unknown
+from treecomp.importers.fields import ByteReader, refuse_unknown, unknown
 
 SIGNATURE = b"CBM1"
 _FORMAT = "FlabuffersModel_v1"  # So spelt.
@@ -58,8 +58,7 @@ def read_container(data: bytes) -> ModelFile:
     core = _read_table(reader)
     version = core.text(_Core.FORMAT)
     require(version.startswith("Fla"), "it does not name its format")
-    if version != _FORMAT:
-        raise unknown(f"the format {quoted(version)}")
+    refuse_unknown([version], [_FORMAT], "format")
     body = core.table(_Core.BODY)
     _refuse_other_features(body)
     if unknown_fields := core.fields_from(len(_Core)) + body.fields_from(len(Body)):
@@ -67,8 +66,7 @@ def read_container(data: bytes) -> ModelFile:
 
     ctr_tables: list[Table] = []
     for name in core.texts(_Core.PART_NAMES):
-        if name != _CTR_PART:
-            raise unknown(f"the part {quoted(name)}")
+        refuse_unknown([name], [_CTR_PART], "part")
         ctr_tables += [_read_table(reader) for _ in range(_read_size(reader))]
     metadata = {pair.text(0): pair.text(1) for pair in core.tables(_Core.METADATA)}
     return ModelFile(body, metadata, ctr_tables)

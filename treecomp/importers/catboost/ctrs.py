@@ -14,7 +14,7 @@ import numpy as np
 from treecomp.errors import UnsupportedModelError, require
 from treecomp.forest import Array
 from treecomp.importers.catboost.flatbuffers import Table
-from treecomp.importers.fields import unknown
+from treecomp.importers.fields import refuse_unknown
 
 _SLOT = np.dtype([("key", "<u8"), ("row", "<u4")])
 _EMPTY_SLOT = (1 << 64) - 1
@@ -111,8 +111,7 @@ def _read_base(table: Table) -> _Base:
     require(projection.categories, "a CTR has no categorical feature")
     require(not any(np.isnan(border) for _, border in projection.float_tests), "a border is not a number")
     type_number = table.number(1, "B")
-    if type_number >= len(_Type):
-        raise unknown(f"the CTR type {type_number}")
+    refuse_unknown([type_number], range(len(_Type)), "CTR type")
     return _Base(projection, _Type(type_number), table.number(2, "i"))
 
 

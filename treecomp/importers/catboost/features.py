@@ -9,7 +9,6 @@ import numpy as np
 
 from treecomp.errors import require
 from treecomp.forest import Array, Schema
-from treecomp.forest.limits import FEATURE_LIMIT
 from treecomp.importers.catboost.container import Body
 from treecomp.importers.catboost.flatbuffers import Table
 
@@ -91,5 +90,4 @@ def read_features(body: Table) -> Features:
         feature_names=tuple(name_of_column.values()) if has_names else None,
         categorical_features=tuple(sorted(categories.values())),
     )
-    FEATURE_LIMIT.check(schema.feature_count)
     return Features(schema, floats, categories)

@@ -12,7 +12,7 @@ from treecomp.forest import Array, Forest, Label, Schema, SplitKind, Summation, 
 from treecomp.forest.limits import OUTPUT_LIMIT
 from treecomp.importers.classes import get_classes
 from treecomp.importers.columns import column, counts
-from treecomp.importers.fields import Fields, get, get_count, quoted, unknown
+from treecomp.importers.fields import Fields, get, get_count, refuse_unknown
 from treecomp.importers.lightgbm.codes import ValueRanges, highest_codes
 from treecomp.importers.lightgbm.leaves import cover_arrays, linear_leaf_arrays
 from treecomp.importers.lightgbm.objectives import read_objective
@@ -39,8 +39,7 @@ class LightgbmModel:
 def to_forest(model: LightgbmModel, options: Fields) -> Forest:
     header = model.header
     trees = model.trees
-    if (version := get(header, "version", str)) not in _FORMAT_VERSIONS:
-        raise unknown(f"the format version {quoted(version)}")
+    refuse_unknown([get(header, "version", str)], _FORMAT_VERSIONS, "format version")
     output_count = _output_count(header, len(trees))
 
     leaf_counts = counts(trees, "num_leaves")
@@ -52,9 +51,7 @@ def to_forest(model: LightgbmModel, options: Fields) -> Forest:
     objective_line = get(header, "objective", str, "custom")
     objective = read_objective(objective_line, output_count, options, is_before_3_3=model.is_before_3_3)
 
-    best_iteration_count = options.get("best_iteration_count")
-    if best_iteration_count is not None:
-        best_iteration_count = min(best_iteration_count, len(trees) // output_count)
+    best = options.get("best_iteration_count")
     return Forest(
         schema=schema,
         objective=objective.name,
@@ -67,7 +64,7 @@ def to_forest(model: LightgbmModel, options: Fields) -> Forest:
         averaged=bool(header.get("average_output")),
         flushes_zeros=True,
         least_category=_LEAST_CATEGORY,
-        best_iteration_count=best_iteration_count,
+        best_iteration_count=None if best is None else min(best, len(trees) // output_count),
         base_margin=np.zeros(output_count),  # LightGBM adds its starting score to the first trees' leaves.
         iteration_start=np.arange(0, len(trees) + 1, output_count),
         tree_start=starts(split_counts),

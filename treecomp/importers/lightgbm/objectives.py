@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from treecomp.errors import damaged, require
 from treecomp.forest import Link
-from treecomp.importers.fields import Fields, get, get_count, quoted, unknown
+from treecomp.importers.fields import Fields, get, get_count, quoted, refuse_unknown
 
 # With reg_sqrt these train on the label's square root, so their predictions are squared.
 _TAKE_SQRT = ("regression", "regression_l1", "fair", "quantile", "mape")
@@ -30,8 +30,7 @@ class Objective(NamedTuple):
 
 def read_objective(line: str, output_count: int, options: Fields, *, is_before_3_3: bool) -> Objective:
     name, *words = line.split() or ["custom"]
-    if name not in _LINKS:
-        raise unknown(f"the objective {quoted(name)}")
+    refuse_unknown([name], _LINKS, "objective")
     settings = {}
     for word in words:
         key, _, value = word.partition(":")
@@ -52,8 +51,7 @@ def read_objective(line: str, output_count: int, options: Fields, *, is_before_3
     class_count = get_count(settings, "num_class") if name.startswith("multiclass") else 1
     outputs_agree = name == "custom" or class_count == output_count
     require(outputs_agree, f"its objective is for {class_count} outputs, not {output_count}")
-    if unknown_settings := settings.keys() - known_settings:
-        raise unknown(f"the objective setting {quoted(min(unknown_settings))}")
+    refuse_unknown(settings, known_settings, "objective setting")
     return Objective(name, link, link_scale)
 
 

@@ -49,10 +49,6 @@ _TRAILER_HEADING = re.compile(rb"\n(feature[ _]importances|parameters|pandas_cat
 
 
 def parse(data: bytes, options: Fields) -> Forest:
-    return to_forest(_read(data), options)
-
-
-def _read(data: bytes) -> LightgbmModel:
     if b"\n" not in data:  # Its lines end with a lone CR.
         data = data.replace(b"\r", b"\n")
     has_end_marker = _END_MARKER in data
@@ -79,7 +75,7 @@ def _read(data: bytes) -> LightgbmModel:
         # Only Python writes the labels, but every writer puts the rest of the trailer before them.
         is_whole = "end of parameters\n" in trailer.replace("\r", "") if has_end_marker else trailer.strip()
         require(is_whole, "it is cut short after the trees, where its category labels would be")
-    return LightgbmModel(
+    model = LightgbmModel(
         header=header,
         trees=trees,
         # Only a space separates names: they may hold any other blank.
@@ -89,6 +85,7 @@ def _read(data: bytes) -> LightgbmModel:
         pandas_categorical=labels,
         is_before_3_3=header.get("version") in ("v2", "v3") and _PARAMETER_FROM_3_3 not in trailer,
     )
+    return to_forest(model, options)
 
 
 def _refuse_earliest_format(data: bytes) -> None:

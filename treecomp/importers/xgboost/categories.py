@@ -14,7 +14,7 @@ from treecomp.errors import require
 from treecomp.forest import Array, positions, starts
 from treecomp.forest.limits import CATEGORY_LIMIT, SET_LIMIT
 from treecomp.importers.columns import column
-from treecomp.importers.fields import unknown
+from treecomp.importers.fields import refuse_unknown
 from treecomp.importers.xgboost.nodes import Nodes, Trees, column_and_sizes
 
 _CATEGORY_END = 1 << 24  # XGBoost takes no category that float32 cannot count up to.
@@ -30,9 +30,7 @@ def is_categorical_node(trees: Trees, nodes: Nodes) -> Array:
     typed_counts = np.where(has_types, nodes.counts, 0)
     split_type[np.repeat(has_types, nodes.counts)] = column(trees, "split_type", typed_counts)
     is_categorical: Array = split_type == _CATEGORICAL_SPLIT
-    unknown_types = split_type[~is_categorical & (split_type != _NUMERIC_SPLIT)]
-    if len(unknown_types):
-        raise unknown(f"the split_type {unknown_types[0]}")
+    refuse_unknown(split_type[split_type != _NUMERIC_SPLIT].tolist(), [_CATEGORICAL_SPLIT], "split_type")
     return is_categorical
 
 

@@ -8,7 +8,7 @@ from treecomp.errors import ModelError, UnsupportedModelError, require
 from treecomp.forest import Array, Forest, SplitKind
 from treecomp.forest.limits import OUTPUT_LIMIT
 from treecomp.importers.columns import numbers
-from treecomp.importers.fields import Fields, get, get_count, get_list, quoted, refuse_unknown, unknown
+from treecomp.importers.fields import Fields, get, get_count, get_list, refuse_unknown, unknown
 from treecomp.importers.xgboost import objectives
 from treecomp.importers.xgboost.releases import rounds_dart_in_place, summation_of
 from treecomp.importers.xgboost.schema import read_schema
@@ -57,9 +57,7 @@ def parse(document: Fields, options: Fields) -> Forest:
         with np.errstate(all="ignore"):
             arrays["leaf_value"] = arrays["leaf_value"] * _for_each_leaf(dart_weights, arrays["tree_start"])
 
-    best_iteration_count = options.get("best_iteration_count")
-    if best_iteration_count is not None:
-        best_iteration_count = min(best_iteration_count, len(iteration_start) - 1)
+    best = options.get("best_iteration_count")
     features_split_by_category = arrays["feature"][arrays["kind"] == SplitKind.CATEGORICAL]
     return Forest(
         schema=read_schema(learner, model, features_split_by_category, saved_by, options),
@@ -73,7 +71,7 @@ def parse(document: Fields, options: Fields) -> Forest:
         averaged=False,  # XGBoost scales the leaves of a random forest as it trains.
         flushes_zeros=False,
         least_category=0.0,
-        best_iteration_count=best_iteration_count,
+        best_iteration_count=None if best is None else min(best, len(iteration_start) - 1),
         base_margin=base_margin,
         iteration_start=iteration_start,
         **arrays,
@@ -97,8 +95,7 @@ def check_booster(name: str) -> None:
             "This XGBoost model uses the gblinear booster, which has no trees. Train it with "
             "booster='gbtree', or predict with its coefficients as one matrix product."
         )
-    if name not in ("gbtree", "dart"):
-        raise unknown(f"the booster {quoted(name)}")
+    refuse_unknown([name], ("gbtree", "dart"), "booster")
 
 
 def _model_and_dart_weights(learner: Fields) -> tuple[Fields, Array | None]:

@@ -7,15 +7,16 @@ trees lie end to end, so a node's index is its index in its tree plus the nodes 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from itertools import chain
+from typing import NamedTuple
 
 import numpy as np
 
 from treecomp.errors import require
 from treecomp.forest import Array, starts
 from treecomp.forest.limits import DEPTH_LIMIT
-from treecomp.importers.columns import column
-from treecomp.importers.fields import Fields, get, get_count, refuse_unknown
+from treecomp.importers import columns
+from treecomp.importers.fields import Fields, get, refuse_unknown
 
 # fmt: off
 ARRAY_KEYS = (
@@ -44,32 +45,25 @@ class Nodes(NamedTuple):
 
 
 def read_nodes(trees: Trees, output_count: int) -> Nodes:
-    counts, leaf_widths = _node_counts_and_leaf_widths(trees, output_count)
+    parameters = [get(tree, "tree_param", dict) for tree in trees]
+    refuse_unknown(chain.from_iterable(trees), _TREE_KEYS)
+    refuse_unknown(chain.from_iterable(parameters), _PARAMETER_KEYS)
+    require(np.array_equal(columns.counts(trees, "id"), np.arange(len(trees))), "its trees are out of order")
+    leaf_widths = columns.counts(parameters, "size_leaf_vector", 1).clip(min=1)  # Older releases write 0.
+    are_as_wide = np.isin(leaf_widths, (1, output_count)).all()
+    require(are_as_wide, "a tree's leaves are not as wide as the model's output")
+    counts = columns.counts(parameters, "num_nodes")
+    require(counts.all(), "a tree has no nodes")
+
     start = starts(counts)
-    left = column(trees, "left_children", counts)
-    right = column(trees, "right_children", counts)
+    left = columns.column(trees, "left_children", counts)
+    right = columns.column(trees, "right_children", counts)
     tree = np.repeat(np.arange(len(trees)), counts)
     reachable = _reachable_nodes(left, right, tree, start)
     is_leaf = left[reachable] == NO_CHILD
     return Nodes(
         counts, leaf_widths, start, tree, left, right, splits=reachable[~is_leaf], leaves=reachable[is_leaf]
     )
-
-
-def _node_counts_and_leaf_widths(trees: Trees, output_count: int) -> tuple[Array, Array]:
-    node_counts = []
-    leaf_widths = []
-    for index, tree in enumerate(trees):
-        parameters = get(tree, "tree_param", dict)
-        refuse_unknown(tree, _TREE_KEYS)
-        refuse_unknown(parameters, _PARAMETER_KEYS)
-        require(get_count(tree, "id") == index, "its trees are out of order")
-        leaf_width = max(1, get_count(parameters, "size_leaf_vector", 1))  # Older releases write 0.
-        require(leaf_width in (1, output_count), "a tree's leaves are not as wide as the model's output")
-        leaf_widths.append(leaf_width)
-        node_counts.append(get_count(parameters, "num_nodes"))
-    require(all(node_counts), "a tree has no nodes")
-    return np.array(node_counts, np.int64), np.array(leaf_widths, np.int64)
 
 
 def _reachable_nodes(left: Array, right: Array, node_tree: Array, node_start: Array) -> Array:
@@ -98,21 +92,17 @@ def _reachable_nodes(left: Array, right: Array, node_tree: Array, node_start: Ar
     return by_tree
 
 
-def unparsed_array(tree: Fields, key: str) -> Any:
-    """Return one of the tree's arrays as the decoder left it. An absent one is empty."""
-    array = tree.get(key, b"")
-    require(isinstance(array, bytes | memoryview | list | np.ndarray), f"{key} is not a list of numbers")
-    return array
-
-
 def column_and_sizes(trees: Trees, key: str, dtype: type[np.generic] = np.int64) -> tuple[Array, Array]:
     """Return a field whose length no other field states, and its length in each tree."""
-    sizes = np.array([_length(unparsed_array(tree, key)) for tree in trees])
-    return column(trees, key, sizes, dtype), sizes
+    sizes = np.array([length_of(tree, key) for tree in trees])
+    return columns.column(trees, key, sizes, dtype), sizes
 
 
-def _length(array: Any) -> int:
-    if not isinstance(array, bytes | memoryview):
-        return len(array)
-    text = bytes(array).strip()
-    return text.count(b",") + 1 if text else 0
+def length_of(tree: Fields, key: str) -> int:
+    """Count the numbers in one of the tree's arrays, without parsing them. An absent one has none."""
+    array = tree.get(key, b"")
+    if isinstance(array, bytes | memoryview):
+        text = bytes(array).strip()
+        return text.count(b",") + 1 if text else 0
+    require(isinstance(array, list | np.ndarray), f"{key} is not a list of numbers")
+    return len(array)

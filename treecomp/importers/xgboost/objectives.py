@@ -12,7 +12,7 @@ import numpy as np
 from treecomp.errors import require
 from treecomp.forest import Array, Link
 from treecomp.importers.columns import numbers
-from treecomp.importers.fields import quoted, unknown
+from treecomp.importers.fields import refuse_unknown
 from treecomp.importers.xgboost.sections import Version
 
 _LOSSES = ("linear", "squarederror", "squaredlogerror", "pseudohubererror", "absoluteerror")
@@ -32,8 +32,7 @@ _EPSILON = np.float32(1e-6)  # XGBoost's kRtEps.
 
 
 def link_of(objective: str, saved_by: Version) -> Link:
-    if objective not in _LINKS:
-        raise unknown(f"the objective {quoted(objective)}")
+    refuse_unknown([objective], _LINKS, "objective")
     link = _LINKS[objective]
     if link is Link.SORT and saved_by < (3, 4):  # Earlier releases let quantiles cross.
         return Link.IDENTITY

@@ -32,5 +32,5 @@ _KNOWN_KEYS = {
 
 def get_section(parent: Fields, key: str, default: dict[str, Any] | None = None) -> Fields:
     section = get(parent, key, dict, default)
-    refuse_unknown(section, set(_KNOWN_KEYS[key].split()))
+    refuse_unknown(section, _KNOWN_KEYS[key].split())
     return section

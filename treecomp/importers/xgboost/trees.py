@@ -8,14 +8,7 @@ from treecomp.errors import require
 from treecomp.forest import Array, SplitKind, positions, starts
 from treecomp.importers.columns import column
 from treecomp.importers.xgboost import categories
-from treecomp.importers.xgboost.nodes import (
-    NO_CHILD,
-    Nodes,
-    Trees,
-    column_and_sizes,
-    read_nodes,
-    unparsed_array,
-)
+from treecomp.importers.xgboost.nodes import NO_CHILD, Nodes, Trees, column_and_sizes, length_of, read_nodes
 from treecomp.importers.xgboost.releases import takes_large_categories_as_missing
 from treecomp.importers.xgboost.sections import Version
 
@@ -37,7 +30,7 @@ def tree_arrays(trees: Trees, tree_output: Array, output_count: int, saved_by: V
         arrays["tree_output"] = tree_output
 
     # XGBoost's SHAP values weigh each node by its sum of hessians.
-    if all(len(unparsed_array(tree, "sum_hessian")) for tree in trees):
+    if all(length_of(tree, "sum_hessian") for tree in trees):
         cover = column(trees, "sum_hessian", nodes.counts, np.float32)
         arrays["split_cover"] = cover[nodes.splits]
         arrays["leaf_cover"] = cover[nodes.leaves]

@@ -19,6 +19,7 @@ from treecomp.forest import Forest, Schema
 from treecomp.importers.later_releases import LaterReleases
 from treecomp.importers.wrappers import InputSettings, Saved, WrapperRules, installed_release
 from treecomp.importers.xgboost.booster import save_booster
+from treecomp.importers.xgboost.releases import rounds_dart_in_place
 from treecomp.process.libraries import class_among, is_instance
 
 # Besides lists, tuples and arrays.
@@ -80,9 +81,8 @@ class XgboostWrappers(WrapperRules):
 
     def fallback_options(self, wrapper: Any) -> dict[str, Any] | None:
         """Return the options for DART before 3.3, which rounds differently through a DMatrix."""
-        if getattr(wrapper, "booster", None) == "dart" and installed_release("xgboost") < (3, 3):
-            return {"in_place": False}
-        return None
+        is_dart = getattr(wrapper, "booster", None) == "dart"
+        return {"in_place": False} if is_dart and rounds_dart_in_place(installed_release("xgboost")) else None
 
     def takes_fallback(self, X: object) -> bool:
         if class_among(X, _CLASSES_READ_IN_PLACE):
