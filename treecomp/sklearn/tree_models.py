@@ -298,20 +298,20 @@ class TreeModelMaker(StandInMaker):
     def make(self, estimator: Any, sources: Sequence[Source], models: Sequence[Model]) -> StandIn:
         saved = from_bytes(sources[0].data)
         head = saved.head
-        kind = head.kind
-        link_scale = head.link_scale
+        kind = Kind(head["kind"])
+        link_scale = head["link_scale"]
         if kind is Kind.ISOLATION:
             link_scale *= len(estimator.estimators_)
         takes_nan = _takes_nan(estimator, kind)
         stand_in = _stand_in_class(estimator, kind)(
             models[0],
             kind=kind.value,
-            link=head.link.value,
+            link=head["link"],
             link_scale=link_scale,
             allows_nan=takes_nan,
             allows_infinity=takes_nan and kind in (Kind.HISTOGRAM, Kind.ISOLATION),
         )
-        labels = [label for labels in head.labels or () for label in labels]
+        labels = [label for labels in head["labels"] or () for label in labels]
         stand_in._has_labels = bool(labels)
         stand_in._has_fractional_labels = any(isinstance(each, float) and each % 1 for each in labels)
         thresholds = np.abs(saved.nodes.threshold)

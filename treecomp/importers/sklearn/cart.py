@@ -12,7 +12,7 @@ from treecomp.forest import Array, Link
 from treecomp.importers.sklearn.attributes import head_of, link_of, name_of
 from treecomp.importers.sklearn.cart_nodes import read_trees
 from treecomp.importers.sklearn.categories import Categories, read_categories
-from treecomp.importers.sklearn.saved import Kind, Tree, to_bytes
+from treecomp.importers.sklearn.saved import Kind, to_bytes
 from treecomp.importers.wrappers import installed_release, is_overridden
 from treecomp.process.libraries import is_instance
 
@@ -32,7 +32,7 @@ def _save_mean(estimator: Any, kind: Kind, members: list[Any], start: float) -> 
     class_counts = np.atleast_1d(getattr(estimator, "n_classes_", ())).tolist()
     categories = read_categories(estimator, "categorical")
     trees = [
-        _with_nodes(tree, leaf_value=_side_by_side(tree.nodes.leaf_value, class_counts))
+        tree._replace(leaf_value=_side_by_side(tree.leaf_value, class_counts))
         for tree in read_trees(estimator, members, categories)
     ]
     head = head_of(
@@ -44,11 +44,7 @@ def _save_mean(estimator: Any, kind: Kind, members: list[Any], start: float) -> 
         refuses_missing_values=not members[0]._support_missing_values(np.empty((0, 0))),
         **categories._asdict(),
     )
-    return to_bytes(head, np.full(trees[0].nodes.leaf_value.shape[1], start), trees)
-
-
-def _with_nodes(tree: Tree, **arrays: Array) -> Tree:
-    return tree._replace(nodes=tree.nodes._replace(**arrays))
+    return to_bytes(head, np.full(trees[0].leaf_value.shape[1], start), trees)
 
 
 def _side_by_side(values: Array, class_counts: list[int]) -> Array:
@@ -70,7 +66,7 @@ def save_boosting(booster: Any) -> bytes:
         refuses_missing_values=True,
     )
     trees = [
-        _with_nodes(tree, leaf_value=float(booster.learning_rate) * tree.nodes.leaf_value[:, 0])
+        tree._replace(leaf_value=float(booster.learning_rate) * tree.leaf_value[:, 0])
         for tree in read_trees(booster, booster.estimators_.ravel(), Categories())
     ]
     return to_bytes(head, _starting_scores(booster), trees)
@@ -104,10 +100,10 @@ def save_isolation_forest(forest: Any) -> bytes:
     for index, tree in enumerate(read_trees(forest, forest.estimators_, Categories())):
         nodes_on_path = forest._decision_path_lengths[index]
         path_length = nodes_on_path + forest._average_path_length_per_tree[index] - 1.0
-        feature = tree.nodes.feature
+        feature = tree.feature
         if picks_features:
             feature = forest.estimators_features_[index][feature]
-        trees.append(_with_nodes(tree, feature=feature, leaf_value=path_length[tree.nodes.left < 0, None]))
+        trees.append(tree._replace(feature=feature, leaf_value=path_length[tree.left < 0, None]))
     head = head_of(
         forest,
         kind=Kind.ISOLATION,

@@ -13,9 +13,9 @@ import numpy as np
 from treecomp.errors import UnsupportedModelError
 from treecomp.forest import Array
 from treecomp.forest.limits import SET_LIMIT
-from treecomp.importers.fields import refuse_unknown, unknown
+from treecomp.importers.fields import refuse_unknown
 from treecomp.importers.sklearn.categories import Categories, with_nulls_as_missing
-from treecomp.importers.sklearn.saved import Nodes, Tree
+from treecomp.importers.sklearn.saved import Nodes
 
 _STATE_KEYS = {"max_depth", "node_count", "nodes", "values"}
 # fmt: off
@@ -30,7 +30,7 @@ _BITSET = 1
 _HASH = 2
 
 
-def read_trees(estimator: Any, members: list[Any], categories: Categories) -> list[Tree]:
+def read_trees(estimator: Any, members: list[Any], categories: Categories) -> list[Nodes]:
     """Copy the trees of these members of the estimator.
 
     `leaf_value` keeps scikit-learn's shape: (leaves, targets, the most classes that a target has).
@@ -58,19 +58,18 @@ def _split_kinds(nodes: Array) -> Array:
     if "split_kind" not in (nodes.dtype.names or ()):
         return np.full(len(nodes), _NUMERIC)
     kinds = np.where(nodes["left_child"] >= 0, nodes["split_kind"], _NUMERIC)
-    if unknown_kinds := set(np.unique(kinds).tolist()) - {_NUMERIC, _BITSET, _HASH}:
-        raise unknown(f"the split_kind {min(unknown_kinds)}")
+    refuse_unknown(np.unique(kinds).tolist(), (_NUMERIC, _BITSET, _HASH), "split_kind")
     return kinds
 
 
-def _tree(state: dict[str, Any], kinds: Array, code_counts: Array) -> Tree:
+def _tree(state: dict[str, Any], kinds: Array, code_counts: Array) -> Nodes:
     records = state["nodes"]
     # What a leaf has in the fields of a split is cleared, since it may be unset.
     is_split = records["left_child"] >= 0
     is_categorical = kinds != _NUMERIC
     threshold = np.where(is_split, records["threshold"], 0.0)
     threshold[is_categorical] = np.arange(is_categorical.sum())
-    nodes = Nodes(
+    return Nodes(
         left=records["left_child"],
         right=records["right_child"],
         feature=np.where(is_split, records["feature"], 0),
@@ -79,8 +78,8 @@ def _tree(state: dict[str, Any], kinds: Array, code_counts: Array) -> Tree:
         missing_goes_left=is_split & (records["missing_go_to_left"] != 0),
         cover=records["weighted_n_node_samples"],
         leaf_value=state["values"][~is_split],
+        sets=_sets(records[is_categorical], code_counts),
     )
-    return Tree(nodes, _sets(records[is_categorical], code_counts))
 
 
 def _sets(splits: Array, code_counts: Array) -> Array:

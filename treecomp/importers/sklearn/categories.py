@@ -19,7 +19,7 @@ from treecomp.errors import UnsupportedModelError
 from treecomp.forest import Array, Label
 from treecomp.importers.classes import as_python
 from treecomp.importers.sklearn.attributes import feature_names
-from treecomp.importers.sklearn.saved import Tree
+from treecomp.importers.sklearn.saved import Nodes
 
 
 class Categories(NamedTuple):
@@ -73,13 +73,12 @@ def _fault(categories: list[Any]) -> str | None:
     return None
 
 
-def with_nulls_as_missing(tree: Tree, categories: Categories) -> Tree:
+def with_nulls_as_missing(nodes: Nodes, categories: Categories) -> Nodes:
     """Exchange the sides of the null category and of missing values, at each split that has both."""
     if not (categories.labels and categories.features_with_null_category):
-        return tree
-    nodes = tree.nodes
+        return nodes
     missing_goes_left = nodes.missing_goes_left.copy()
-    is_member = np.unpackbits(tree.sets, axis=1, bitorder="little")
+    is_member = np.unpackbits(nodes.sets, axis=1, bitorder="little")
     for feature in categories.features_with_null_category:
         splits = np.flatnonzero(nodes.is_categorical & (nodes.feature == feature))
         null_code = len(categories.labels[feature])
@@ -87,4 +86,4 @@ def with_nulls_as_missing(tree: Tree, categories: Categories) -> Tree:
         missing_goes_left[splits] = is_member[null_bits]
         is_member[null_bits] = nodes.missing_goes_left[splits]
     sets = np.packbits(is_member, axis=1, bitorder="little")
-    return Tree(nodes._replace(missing_goes_left=missing_goes_left), sets)
+    return nodes._replace(missing_goes_left=missing_goes_left, sets=sets)

@@ -10,7 +10,7 @@ from treecomp.forest import Array
 from treecomp.importers.fields import refuse_unknown
 from treecomp.importers.sklearn.attributes import head_of, link_of, name_of
 from treecomp.importers.sklearn.categories import read_categories, with_nulls_as_missing
-from treecomp.importers.sklearn.saved import Kind, Nodes, Tree, to_bytes
+from treecomp.importers.sklearn.saved import Kind, Nodes, to_bytes
 
 # fmt: off
 _NODE_FIELDS = {
@@ -50,13 +50,13 @@ def _columns(booster: Any) -> Array:
     return np.append(np.flatnonzero(booster.is_categorical_), np.flatnonzero(~booster.is_categorical_))
 
 
-def _tree(predictor: Any, columns: Array) -> Tree:
+def _tree(predictor: Any, columns: Array) -> Nodes:
     refuse_unknown(vars(predictor), _PREDICTOR_ATTRIBUTES)
     records = predictor.nodes
     refuse_unknown(records.dtype.names, _NODE_FIELDS)
     is_split = records["is_leaf"] == 0
     is_categorical = is_split & (records["is_categorical"] != 0)
-    nodes = Nodes(
+    return Nodes(
         left=np.where(is_split, records["left"].astype(np.int64), -1),
         right=np.where(is_split, records["right"].astype(np.int64), -1),
         feature=columns[records["feature_idx"]],
@@ -65,5 +65,5 @@ def _tree(predictor: Any, columns: Array) -> Tree:
         missing_goes_left=records["missing_go_to_left"] != 0,
         cover=records["count"],
         leaf_value=records["value"][~is_split, None],
+        sets=predictor.raw_left_cat_bitsets.astype("<u4").view(np.uint8),
     )
-    return Tree(nodes, predictor.raw_left_cat_bitsets.astype("<u4").view(np.uint8))

@@ -16,18 +16,7 @@ import numpy as np
 
 from treecomp.errors import require
 from treecomp.forest import Array, Classes, Label, Link, starts
-from treecomp.importers.classes import get_classes
-from treecomp.importers.fields import (
-    ByteReader,
-    Fields,
-    get,
-    get_count,
-    get_list,
-    json_object,
-    quoted,
-    refuse_unknown,
-    unknown,
-)
+from treecomp.importers.fields import ByteReader, Fields, get_count, json_object, refuse_unknown
 
 SIGNATURE = b"treecomp: a scikit-learn model\n"
 _USUAL_SET_BYTES = 32  # A bit for each of 256 codes.
@@ -71,19 +60,14 @@ class Nodes(NamedTuple):
     missing_goes_left: Array
     cover: Array
     leaf_value: Array  # (leaves, width), in the order of the nodes.
-
-
-class Tree(NamedTuple):
-    nodes: Nodes  # They index its own sets from 0.
     sets: Array  # (sets, bytes): a bit for each code, set if it goes left. All trees' are equally wide.
 
 
 class SavedModel(NamedTuple):
-    head: Head
+    head: Fields  # Those of `Head`, not checked yet.
     base_margin: Array
     node_counts: Array  # Per tree.
     nodes: Nodes
-    sets: Array  # Those of all trees, which the nodes index together.
 
 
 _NODE_TYPES = {
@@ -95,38 +79,34 @@ _NODE_TYPES = {
     "missing_goes_left": "u1",
     "cover": "<f8",
     "leaf_value": "<f8",
+    "sets": "u1",
 }
 _COUNTS = ("output_count", "tree_count", "node_count", "leaf_count", "leaf_width", "set_count")
-_LINKS = (Link.IDENTITY, Link.EXP, Link.SIGMOID, Link.SOFTMAX, Link.ISOLATION)
 
 
-def to_bytes(head: Head, base_margin: Array, trees: list[Tree]) -> bytes:
-    sets = np.concatenate([tree.sets for tree in trees])
-    first_sets = starts([len(tree.sets) for tree in trees])
-    all_nodes = list(map(_with_sets_from, first_sets, trees))
-    node_counts = [len(nodes.left) for nodes in all_nodes]
+def to_bytes(head: Head, base_margin: Array, trees: list[Nodes]) -> bytes:
+    set_start = starts([len(tree.sets) for tree in trees])
+    trees = list(map(_with_sets_from, set_start, trees))
+    node_counts = [len(tree.left) for tree in trees]
     counts = {
         "output_count": len(base_margin),
         "tree_count": len(trees),
         "node_count": sum(node_counts),
-        "leaf_count": sum(len(nodes.leaf_value) for nodes in all_nodes),
-        "leaf_width": all_nodes[0].leaf_value.shape[1],
-        "set_count": len(sets),
-        "set_bytes": sets.shape[1],
+        "leaf_count": sum(len(tree.leaf_value) for tree in trees),
+        "leaf_width": trees[0].leaf_value.shape[1],
+        "set_count": int(set_start[-1]),
+        "set_bytes": trees[0].sets.shape[1],
     }
     line = json.dumps(asdict(head) | counts, sort_keys=True).encode() + b"\n"
     arrays = [np.ascontiguousarray(base_margin, "<f8"), np.array(node_counts, "<i4")]
     for name, dtype in _NODE_TYPES.items():
-        arrays += [np.ascontiguousarray(getattr(nodes, name), dtype) for nodes in all_nodes]
-    return b"".join([SIGNATURE, line, *(array.data for array in arrays), sets.tobytes()])
+        arrays += [np.ascontiguousarray(getattr(tree, name), dtype) for tree in trees]
+    return b"".join([SIGNATURE, line, *(array.data for array in arrays)])
 
 
-def _with_sets_from(first_set: int, tree: Tree) -> Nodes:
-    """Return the tree's nodes, with its sets indexed from that one."""
-    nodes = tree.nodes
-    return nodes._replace(
-        threshold=np.where(nodes.is_categorical, first_set + nodes.threshold, nodes.threshold)
-    )
+def _with_sets_from(first_set: int, tree: Nodes) -> Nodes:
+    """Return the tree, with its sets indexed from that one."""
+    return tree._replace(threshold=np.where(tree.is_categorical, first_set + tree.threshold, tree.threshold))
 
 
 def from_bytes(data: bytes) -> SavedModel:
@@ -139,14 +119,14 @@ def from_bytes(data: bytes) -> SavedModel:
 
     node_shapes: dict[str, tuple[int, ...]] = dict.fromkeys(_NODE_TYPES, (counts["node_count"],))
     node_shapes["leaf_value"] = (counts["leaf_count"], counts["leaf_width"])
+    node_shapes["sets"] = (counts["set_count"], get_count(document, "set_bytes", _USUAL_SET_BYTES))
     layout = [
         ("<f8", (counts["output_count"],)),
         ("<i4", (counts["tree_count"],)),
         *((dtype, node_shapes[name]) for name, dtype in _NODE_TYPES.items()),
-        ("u1", (counts["set_count"], get_count(document, "set_bytes", _USUAL_SET_BYTES))),
     ]
-    base_margin, node_counts, *node_arrays, sets = _arrays(data, end_of_line + 1, layout)
-    return SavedModel(_head(document), base_margin, node_counts, Nodes(*node_arrays), sets)
+    base_margin, node_counts, *node_arrays = _arrays(data, end_of_line + 1, layout)
+    return SavedModel(document, base_margin, node_counts, Nodes(*node_arrays))
 
 
 def _arrays(data: bytes, offset: int, layout: list[tuple[str, tuple[int, ...]]]) -> list[Array]:
@@ -154,37 +134,3 @@ def _arrays(data: bytes, offset: int, layout: list[tuple[str, tuple[int, ...]]])
     require(len(data) == size, f"it has {len(data):,} bytes, and its counts call for {size:,}")
     reader = ByteReader(memoryview(data)[offset:])
     return [reader.array(np.dtype(dtype), math.prod(shape), "it").reshape(shape) for dtype, shape in layout]
-
-
-def _head(document: Fields) -> Head:
-    kind = get(document, "kind", str)
-    if kind not in tuple(Kind):
-        raise unknown(f"the kind {quoted(kind)}")
-    link = get(document, "link", str)
-    if link not in _LINKS:
-        raise unknown(f"the link {quoted(link)}")
-    link_scale = get(document, "link_scale", float)
-    require(0 <= link_scale < math.inf, f"the scale of its link is {link_scale}")
-    has_names = document.get("feature_names") is not None
-    has_labels = document.get("labels") is not None
-    return Head(
-        kind=Kind(kind),
-        objective=get(document, "objective", str),
-        link=Link(link),
-        link_scale=link_scale,
-        feature_count=get_count(document, "feature_count"),
-        feature_names=get_list(document, "feature_names", str) if has_names else None,
-        labels=_labels(document) if has_labels else None,
-        leaves_hold_two_classes=get(document, "leaves_hold_two_classes", bool),
-        features_with_null_category=tuple(get_list(document, "features_with_null_category", int, [])),
-        refuses_missing_values=get(document, "refuses_missing_values", bool, False),
-        classes=get_classes(document),
-    )
-
-
-def _labels(document: Fields) -> list[list[Label]]:
-    lists = get_list(document, "labels", list)
-    for labels in lists:
-        require(all(isinstance(label, Label) for label in labels), "a label is neither text nor a number")
-        require(len(set(labels)) == len(labels), "a feature has the same label twice")
-    return lists
