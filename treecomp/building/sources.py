@@ -11,7 +11,7 @@ from typing import Any
 
 from treecomp.artifact.container import is_artifact
 from treecomp.errors import FileError, InputError, ModelError
-from treecomp.importers.families import is_live_model, models_in
+from treecomp.importers.families import family_of, models_in
 from treecomp.importers.packages import refuse_packaged_folder
 
 Name = str | int  # Of a member of an ensemble.
@@ -29,7 +29,7 @@ def sources_by_name(sources: Any) -> dict[Name, Any]:
             f"compile_many takes a list of models, a dict of them or a folder, not {sources!r:.80}."
         )
     # A forest of scikit-learn's would pass for a list of its trees. Plain containers need no importer loaded.
-    if not isinstance(sources, list | tuple | Mapping) and is_live_model(sources):
+    if not isinstance(sources, list | tuple | Mapping) and family_of(sources):
         raise InputError(
             f"compile_many was given one {type(sources).__name__}. Put it in a list, or in a dict by name."
         )

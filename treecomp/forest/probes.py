@@ -100,10 +100,7 @@ def _all_probes(forest: Forest) -> _Probes:
         *_category_probes(forest),
         _edge_value_probes(forest),
     ]
-    return _Probes(
-        splits=np.concatenate([group.splits for group in groups]),
-        values=np.concatenate([group.values for group in groups]),
-    )
+    return _Probes(*map(np.concatenate, zip(*groups, strict=True)))
 
 
 def _threshold_probes(forest: Forest, splits: Array) -> Iterator[_Probes]:

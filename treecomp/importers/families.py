@@ -28,9 +28,7 @@ def family_table() -> dict[str, Family]:
 
 
 def document_formats() -> list[DocumentFormat]:
-    return [
-        document_format for family in family_table().values() for document_format in family.document_formats
-    ]
+    return [each for family in family_table().values() for each in family.document_formats]
 
 
 def format_of_document(document: Fields) -> DocumentFormat | None:
@@ -38,29 +36,28 @@ def format_of_document(document: Fields) -> DocumentFormat | None:
     return next((candidate for candidate in document_formats() if candidate.matches(document)), None)
 
 
-def wrapper_rules_for(value: object) -> WrapperRules | None:
-    """Return the rules for a family's scikit-learn wrapper, or None for any other value."""
+def family_of(value: object) -> Family | None:
+    """Return the family of a live model or of its scikit-learn wrapper, or None for any other value."""
     for family in family_table().values():
-        if family.wrappers is not None and family.wrappers.is_wrapper(value):
-            return family.wrappers
+        is_wrapper = family.wrappers is not None and family.wrappers.is_wrapper(value)
+        if is_wrapper or class_among(value, family.model_classes):
+            return family
     return None
 
 
-def is_live_model(value: object) -> bool:
-    """Tell whether the value is of one of a family's `model_classes`."""
-    return any(class_among(value, family.model_classes) for family in family_table().values())
+def wrapper_rules_for(value: object) -> WrapperRules | None:
+    """Return the rules for a family's scikit-learn wrapper, or None for any other value."""
+    all_rules = (family.wrappers for family in family_table().values())
+    return next((rules for rules in all_rules if rules and rules.is_wrapper(value)), None)
 
 
 def untested_family_of(value: object) -> Family | None:
     """Return a live model's or wrapper's family, if its library is newer than the tested releases."""
-    if isinstance(value, str | bytes | os.PathLike):  # A cached file needs no family loaded.
+    is_file = isinstance(value, str | bytes | os.PathLike)  # A cached one needs no family loaded.
+    family = None if is_file else family_of(value)
+    if family is None or family.later_releases is None:
         return None
-    for family in family_table().values():
-        is_wrapper = family.wrappers is not None and family.wrappers.is_wrapper(value)
-        if is_wrapper or class_among(value, family.model_classes):
-            later = family.later_releases
-            return family if later and installed_release(family.library) > later.newest_tested else None
-    return None
+    return family if installed_release(family.library) > family.later_releases.newest_tested else None
 
 
 def is_training_data(value: object) -> bool:

@@ -80,7 +80,7 @@ def _read(source: Any) -> Source:
     if isinstance(source, Source):
         return source
     if isinstance(source, str) and _is_model_text(source):
-        return Source(_encoded(source), "model text")
+        return Source(source.encode(errors="replace"), "model text")
     if isinstance(source, str | os.PathLike):
         return _from_path(os.fsdecode(source))
     if isinstance(source, bytes | bytearray | memoryview):
@@ -126,10 +126,6 @@ def _is_model_text(text: str) -> bool:
     return bool(has_several_lines or re.match(r'\ufeff?\s*[{\[][{\s]*"', text))
 
 
-def _encoded(text: str) -> bytes:
-    return text.encode(errors="replace")
-
-
 def _from_path(location: str) -> Source:
     path = Path(location)
     try:
@@ -166,7 +162,7 @@ def _from_file(file: Any) -> Source:
     except (OSError, ValueError, EOFError) as error:
         cause = str(error).rstrip(".")
         raise FileError(f"Cannot read {name}: {cause}. Open it again as 'rb', or give its path.") from None
-    return Source(_encoded(content) if isinstance(content, str) else bytes(content), name)
+    return Source(content.encode(errors="replace") if isinstance(content, str) else bytes(content), name)
 
 
 def _from_dictionary(document: dict[str, Any]) -> Source:

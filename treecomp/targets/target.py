@@ -67,12 +67,7 @@ class Target:
 
     def runs_on(self, host: str | Target) -> bool:
         """Tell whether code built for this target can run on `host`."""
-        host = Target.parse(host)
-        return (
-            self.architecture == host.architecture
-            and self.object_format == host.object_format
-            and self.features <= host.features
-        )
+        return not shortfall(self, Target.parse(host))
 
     @property
     def fingerprint(self) -> str:
