@@ -2,16 +2,11 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from treecomp.compiler.tables import Section, TableGroup, array, number
 from treecomp.forest import Array
 
 
-@dataclass(frozen=True, kw_only=True)
-class ModelTables(TableGroup):
-    SECTION = Section.MODEL
-
+class ModelTables(TableGroup, section=Section.MODEL):
     column_count: int = number()  # Kernels see only the features that the trees use, and call them columns.
     output_count: int = number()
     iteration_count: int = number()

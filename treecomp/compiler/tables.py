@@ -2,8 +2,7 @@
 
 A group is a dataclass whose fields are single numbers and arrays:
 
-    class ExampleTables(TableGroup):
-        SECTION = Section.MODEL
+    class ExampleTables(TableGroup, section=Section.MODEL):
         tree_count: int = number()
         bounds: Array = array("<f8")
 
@@ -16,9 +15,9 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Iterable
-from dataclasses import dataclass, field, fields
+from dataclasses import MISSING, dataclass, field, fields
 from enum import IntEnum
-from typing import Any, ClassVar
+from typing import Any, ClassVar, dataclass_transform
 
 import numpy as np
 
@@ -47,9 +46,9 @@ class Section(IntEnum):
     COMBINATIONS = 11
 
 
-def number(dtype: str = "<i8") -> Any:
+def number(dtype: str = "<i8", *, default: Any = MISSING) -> Any:
     """Declare a field of a group that is one number."""
-    return field(metadata={"number": np.dtype(dtype)})
+    return field(default=default, metadata={"number": np.dtype(dtype)})
 
 
 def array(element: str | np.dtype[Any]) -> Any:
@@ -57,14 +56,24 @@ def array(element: str | np.dtype[Any]) -> Any:
     return field(metadata={"element": np.dtype(element)})
 
 
+def optional_array(element: str | np.dtype[Any]) -> Any:
+    """Declare an array that is empty unless it is given."""
+    return field(default_factory=list, metadata={"element": np.dtype(element)})
+
+
 def record(**field_types: Any) -> np.dtype[Any]:
     """Return the dtype of a structure, padded as in C."""
     return np.dtype(list(field_types.items()), align=True)
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass_transform(kw_only_default=True, frozen_default=True, field_specifiers=(number, array))
 class TableGroup:
     SECTION: ClassVar[Section]
+    __dataclass_fields__: ClassVar[dict[str, Any]]
+
+    def __init_subclass__(cls, section: Section) -> None:
+        cls.SECTION = section
+        dataclass(frozen=True, kw_only=True)(cls)
 
     @classmethod
     @functools.cache

@@ -5,7 +5,6 @@ Mask 0 is empty. The numeric conditions' masks follow, then the sets', and then 
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from enum import IntEnum
 from typing import NamedTuple
 
@@ -85,10 +84,7 @@ def read_conditions(conditions: Array, mask_bytes: int) -> tuple[Array, Array]:
     return 16 * high_nibble + low_nibble, missing_goes_right
 
 
-@dataclass(frozen=True, kw_only=True)
-class NumericTables(TableGroup):
-    SECTION = Section.NUMERIC
-
+class NumericTables(TableGroup, section=Section.NUMERIC):
     rounds_input: bool = number()  # To float32. The bounds allow for it, so only ties need to know.
     first_channels: Array = array("<u4")  # By group of columns, and one more.
     channels: Array = array(CHANNEL)
@@ -119,10 +115,7 @@ CATEGORY_CHANNEL = record(
 )
 
 
-@dataclass(frozen=True, kw_only=True)
-class CategoricalTables(TableGroup):
-    SECTION = Section.CATEGORICAL
-
+class CategoricalTables(TableGroup, section=Section.CATEGORICAL):
     rounds_input: bool = number()  # To float32.
     least_category: float = number("<f8")
     channel_count: int = number()

@@ -58,7 +58,6 @@ def plan_block(
         leaf_count=leaf_count,
         trees=trees[tree_order],
         chunk_offsets=code.starts[tree_code.chunk_starts],
-        bit_masks=np.zeros(0),
         tail_roots=tail_roots,
         tail_nodes=tail_nodes,
         leaves=arrange_leaves(leaves, config),
@@ -76,10 +75,7 @@ def _plan_symmetric(
         tree_count=forest.tree_count,
         leaf_count=len(leaves),
         trees=records(TREE, forest.tree_count, first_leaf=first_leaf)[tree_order],
-        chunk_offsets=np.zeros(0),
         bit_masks=by_tree_and_bit(forest, mask_offset, padding=0)[tree_order],  # Mask 0 is empty.
-        tail_roots=np.zeros(0),
-        tail_nodes=np.zeros(0, TAIL_NODE),
         leaves=arrange_leaves(leaves, config),
     )
 

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
-from treecomp.compiler.tables import Section, TableGroup, array, number, record
+from treecomp.compiler.tables import Section, TableGroup, array, number, optional_array, record
 from treecomp.forest import Array
 
 TREE = record(
@@ -16,15 +14,12 @@ TREE = record(
 TAIL_NODE = record(mask="<u4", left="<i4", right="<i4")
 
 
-@dataclass(frozen=True, kw_only=True)
-class BlockTables(TableGroup):
-    SECTION = Section.BLOCK
-
+class BlockTables(TableGroup, section=Section.BLOCK):
     tree_count: int = number()
     leaf_count: int = number()  # With any padding.
     trees: Array = array(TREE)
-    chunk_offsets: Array = array("<u4")  # By chunk of trees: the offset of its function in the tree code.
-    bit_masks: Array = array("<u4")  # [symmetric tree][bit of a leaf's number]: the offset of that mask.
-    tail_roots: Array = array("<i4")  # By leaf: for an open one, the first node of its tail.
-    tail_nodes: Array = array(TAIL_NODE)
+    chunk_offsets: Array = optional_array("<u4")  # By chunk of trees: its function's, in the tree code.
+    bit_masks: Array = optional_array("<u4")  # [symmetric tree][bit of a leaf's number]: its mask's offset.
+    tail_roots: Array = optional_array("<i4")  # By leaf: for an open one, the first node of its tail.
+    tail_nodes: Array = optional_array(TAIL_NODE)
     leaves: Array = array("u1")  # Values, leaf numbers or indices of linear leaves. See `plan_leaves.py`.

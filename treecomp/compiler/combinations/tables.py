@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from treecomp.compiler.tables import Section, TableGroup, array, number, record
 from treecomp.forest import Array
 
@@ -27,10 +25,7 @@ COMBINATION = record(
 PART = record(weight="<u8", zero="<u8", least="<f8", most="<f8", column="<u4", combination="<u4")
 
 
-@dataclass(frozen=True, kw_only=True)
-class CombinationTables(TableGroup):
-    SECTION = Section.COMBINATIONS
-
+class CombinationTables(TableGroup, section=Section.COMBINATIONS):
     count: int = number()
     first_mask: int = number()  # Each combination has one for each bit of its answers.
     combinations: Array = array(COMBINATION)

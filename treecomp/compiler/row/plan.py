@@ -84,8 +84,6 @@ def plan_row(
         node_count=node_count,
         has_tails=len(tail) > 0,
         nodes=nodes,
-        first_leaves=np.zeros(0),
-        bit_tests=np.zeros(0),
         leaves=in_lanes(leaves, config.leaf_lanes).ravel().view(np.uint8),
     )
     return RowPlan(

@@ -11,7 +11,7 @@ from treecomp.compiler.nodes import by_tree_and_bit, in_lanes
 from treecomp.compiler.row.plan import RowPlan, key_cycles
 from treecomp.compiler.row.plan_bins import plan_row_bins
 from treecomp.compiler.row.plan_simd_top import SimdTopPlanner
-from treecomp.compiler.row.tables import MAX_ROW_NODES, ROW_NODE, STEPS_PER_GROUP, TREES_PER_VECTOR, RowTables
+from treecomp.compiler.row.tables import MAX_ROW_NODES, STEPS_PER_GROUP, TREES_PER_VECTOR, RowTables
 from treecomp.compiler.tables import TableGroup
 from treecomp.forest import Array, Forest, positions
 
@@ -41,10 +41,7 @@ def plan_symmetric_row(
 
     tables = RowTables(
         tree_count=forest.tree_count,
-        slot_count=0,
         node_count=forest.leaf_count,
-        has_tails=False,
-        nodes=np.zeros(0, ROW_NODE),
         first_leaves=np.pad(forest.leaf_start[tree_order], (0, -forest.tree_count % TREES_PER_VECTOR)),
         bit_tests=bit_tests,
         leaves=in_lanes(leaf_contents, config.leaf_lanes).ravel().view(np.uint8),

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
-from treecomp.compiler.tables import Section, TableGroup, array, number, record
+from treecomp.compiler.tables import Section, TableGroup, array, number, optional_array, record
 from treecomp.forest import Array
 
 KEYS_PER_GROUP = 8  # Made together, one in each lane.
@@ -30,11 +28,8 @@ KEY_GROUP = record(
 )
 
 
-@dataclass(frozen=True, kw_only=True)
-class RowBinTables(TableGroup):
+class RowBinTables(TableGroup, section=Section.ROW_BINS):
     """After the numeric keys, each set and each answer of a combination has one: 1 to go right, or 0."""
-
-    SECTION = Section.ROW_BINS
 
     key_count: int = number()
     set_key_offset: int = number()  # Added to the index of a set's mask, it gives that of its key.
@@ -49,10 +44,7 @@ FIRST_KEY_PLANE = 2  # Then one for each page of keys: the key's index in that p
 NOT_IN_PAGE = 0xFF
 
 
-@dataclass(frozen=True, kw_only=True)
-class SimdTopTables(TableGroup):
-    SECTION = Section.SIMD_TOP
-
+class SimdTopTables(TableGroup, section=Section.SIMD_TOP):
     tree_group_count: int = number()
     step_group_count: int = number()  # Of each tree group.
     key_chunk_count: int = number()  # A chunk is what one lookup chooses from: see `lookups.py`.
@@ -74,16 +66,13 @@ SPARE_LEAF = 0  # What pads a group of trees that descend together.
 FIRST_TOP_NODE = 1  # Each tree then has a node for each slot, and the tails' nodes follow.
 
 
-@dataclass(frozen=True, kw_only=True)
-class RowTables(TableGroup):
-    SECTION = Section.ROW
-
+class RowTables(TableGroup, section=Section.ROW):
     tree_count: int = number()
-    slot_count: int = number()  # Of each tree.
+    slot_count: int = number(default=0)  # Of each tree.
     node_count: int = number()
-    has_tails: bool = number()
-    nodes: Array = array(ROW_NODE)  # Empty without tails.
-    first_leaves: Array = array("<u4")  # By symmetric tree, padded to a tree group: the node of its leaf 0.
+    has_tails: bool = number(default=False)
+    nodes: Array = optional_array(ROW_NODE)  # Empty without tails.
+    first_leaves: Array = optional_array("<u4")  # By symmetric tree, padded to a tree group: leaf 0's node.
     # [symmetric tree][bit of a leaf's number]: (key << 8) | rank. Empty where the SIMD top has these.
-    bit_tests: Array = array("<u4")
+    bit_tests: Array = optional_array("<u4")
     leaves: Array = array("u1")  # By node: a value, or the index of a linear leaf. See `in_lanes`.

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from treecomp.compiler.tables import Section, TableGroup, array, number, record
 from treecomp.forest import Array
 
@@ -12,10 +10,7 @@ LINEAR_LEAF = record(constant="<f8", fallback="<f8", first_term="<u4", end_term=
 TERM = record(coefficient="<f8", column="<u4")
 
 
-@dataclass(frozen=True, kw_only=True)
-class LinearTables(TableGroup):
-    SECTION = Section.LINEAR
-
+class LinearTables(TableGroup, section=Section.LINEAR):
     zero_band: float = number("<f8")  # Terms read a value of at most this size as zero. Negative for none.
     leaves: Array = array(LINEAR_LEAF)
     terms: Array = array(TERM)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from enum import IntEnum
 
 from treecomp.compiler.tables import Section, TableGroup, array, number, record
@@ -47,10 +46,7 @@ SHAP_TREE = record(
 )
 
 
-@dataclass(frozen=True, kw_only=True)
-class ShapTables(TableGroup):
-    SECTION = Section.SHAP
-
+class ShapTables(TableGroup, section=Section.SHAP):
     most_splits: int = number()  # Of one tree, like the next two.
     most_points: int = number()
     most_slots: int = number()

@@ -54,7 +54,6 @@ def plan_sparse(forest: Forest, binning: Binning, key_groups: Array | None) -> S
     feature_words = _feature_words(forest.used_features)
     return SparseTables(
         absent_value=absent_value,
-        row_kernel_below=0,
         word_count=len(feature_words),
         dense_group_count=len(dense_groups),
         condition_count=len(conditions),

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from treecomp.compiler.tables import Section, TableGroup, array, number, record
 from treecomp.forest import Array
 
@@ -31,12 +29,9 @@ SPARSE_KEY = record(
 )
 
 
-@dataclass(frozen=True, kw_only=True)
-class SparseTables(TableGroup):
-    SECTION = Section.SPARSE
-
+class SparseTables(TableGroup, section=Section.SPARSE):
     absent_value: float = number("<f8")
-    row_kernel_below: int = number()  # As in `ModelTables`, for sparse rows.
+    row_kernel_below: int = number(default=0)  # As in `ModelTables`, for sparse rows.
     word_count: int = number()
     dense_group_count: int = number()
     condition_count: int = number()

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -31,10 +30,7 @@ def node_record(precision: Precision) -> np.dtype[Any]:
     return record(bound=key_dtype(precision), link="<u4")
 
 
-@dataclass(frozen=True, kw_only=True)
-class WalkTables(TableGroup):
-    SECTION = Section.WALK
-
+class WalkTables(TableGroup, section=Section.WALK):
     tile_rows: int = number()
     reading_count: int = number()
     distance_bits: int = number()  # Of a link.
