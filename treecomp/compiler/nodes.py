@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from treecomp.forest import Array, Forest, positions
+from treecomp.forest import Array, Forest, positions, starts
 
 
 def reach_probabilities(forest: Forest) -> Array:
@@ -37,6 +37,25 @@ def ranks_by_reach(forest: Forest, reach_probability: Array) -> Array:
     return ranks
 
 
+def subtree_sums(forest: Forest, levels: list[Array], per_split: Array) -> Array:
+    """Return, for each node, the sum over it and those below it. Only the splits in `levels` count."""
+    sums = np.zeros(forest.node_count, np.int64)
+    for splits in reversed(levels):
+        left, right = forest.children.take(splits, axis=0).T
+        sums[splits] = per_split[splits] + sums[left] + sums[right]
+    return sums
+
+
+def depth_first_starts(forest: Forest, first: Array, second: Array, subtree_sizes: Array) -> Array:
+    """Return each split's index in a list where it is followed by its children's subtrees, in that order."""
+    start = np.zeros(forest.node_count, np.int64)
+    start[forest.roots] = starts(subtree_sizes[forest.roots])[:-1]
+    for splits in forest.levels:
+        start[first[splits]] = start[splits] + 1
+        start[second[splits]] = start[splits] + 1 + subtree_sizes[first[splits]]
+    return start[: forest.split_count]
+
+
 def depth_first_order(forest: Forest, reach_probability: Array, is_chosen: Array) -> Array:
     """Order the chosen splits depth first, the likelier child first, so that a row meets few cache lines."""
     if not is_chosen.any():
@@ -45,19 +64,9 @@ def depth_first_order(forest: Forest, reach_probability: Array, is_chosen: Array
     node_probability[: forest.split_count] = reach_probability
     left, right = forest.children.T
     first, second = np.where(node_probability[left] >= node_probability[right], (left, right), (right, left))
-
-    subtree_splits = np.zeros(forest.node_count, np.int64)
-    for splits in reversed(forest.levels):
-        subtree_splits[splits] = 1 + subtree_splits[first[splits]] + subtree_splits[second[splits]]
-
-    position = np.zeros(forest.node_count, np.int64)
-    position[forest.roots] = forest.tree_start[:-1]
-    for splits in forest.levels:
-        position[first[splits]] = position[splits] + 1
-        position[second[splits]] = position[splits] + 1 + subtree_splits[first[splits]]
-
+    subtree_splits = subtree_sums(forest, forest.levels, np.ones(forest.split_count, bool))
     order = np.empty(forest.split_count, np.int64)
-    order[position[: forest.split_count]] = np.arange(forest.split_count)
+    order[depth_first_starts(forest, first, second, subtree_splits)] = np.arange(forest.split_count)
     return order[is_chosen[order]]
 
 

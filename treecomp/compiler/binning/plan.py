@@ -24,30 +24,21 @@ from treecomp.forest.combinations import ANSWER_BITS
 class Binning(NamedTuple):
     numeric: NumericTables
     categorical: CategoricalTables
-    splits: SplitConditions  # For every split of the forest.
+    splits: SplitConditions
     first_set_mask: int
     first_combination_mask: int
     mask_count: int
 
 
 def plan_binning(forest: Forest, config: KernelConfig) -> Binning:
-    is_categorical = forest.kind == SplitKind.CATEGORICAL
-    is_numeric = forest.is_numeric
     column = np.searchsorted(forest.used_features, forest.feature)
-    numeric, numeric_conditions = plan_numeric(forest, config, np.flatnonzero(is_numeric), column)
+    splits = SplitConditions(column, *np.zeros((3, forest.split_count), np.int64))
+    numeric = plan_numeric(forest, config, splits)
     first_set_mask = FIRST_CONDITION_MASK + len(numeric.conditions)
-    categorical, set_conditions = plan_categorical(
-        forest, np.flatnonzero(is_categorical), column, first_set_mask
-    )
+    categorical = plan_categorical(forest, splits, first_set_mask)
     first_combination_mask = first_set_mask + SETS_PER_WORD * int(categorical.channels["word_count"].sum())
     mask_count = first_combination_mask + ANSWER_BITS * forest.combination_count
     require_room(mask_count * config.mask_bytes)
-
-    merged = np.zeros((len(SplitConditions._fields), forest.split_count), np.int64)
-    for field, numeric_values, set_values in zip(merged, numeric_conditions, set_conditions, strict=True):
-        field[is_numeric] = numeric_values
-        field[is_categorical] = set_values
-    splits = SplitConditions(*merged)
     is_combination = forest.kind == SplitKind.COMBINATION
     splits.mask[is_combination] = first_combination_mask + forest.threshold[is_combination]
     return Binning(numeric, categorical, splits, first_set_mask, first_combination_mask, mask_count)

@@ -24,7 +24,7 @@ from treecomp.compiler.binning.tables import (
     SplitConditions,
 )
 from treecomp.compiler.tables import divide_up, records, require_room
-from treecomp.forest import Array, Forest
+from treecomp.forest import Array, Forest, SplitKind
 
 # A table with every key is quicker than a search. It is made if it is small, or is not mostly gaps.
 DENSE_KEYS = 4096
@@ -39,22 +39,20 @@ class _Sets(NamedTuple):
     set_of_split: Array
 
 
-def plan_categorical(
-    forest: Forest, splits: Array, column: Array, first_mask: int
-) -> tuple[CategoricalTables, SplitConditions]:
-    """Return the tables for these splits, and their conditions. `column` has one for every split."""
-    column = column[splits]
-    channel_columns, channel_of_split = np.unique(column, return_inverse=True)
-    mask = np.zeros_like(column)
+def plan_categorical(forest: Forest, conditions: SplitConditions, first_mask: int) -> CategoricalTables:
+    """Return the tables for the categorical splits, and fill in those splits' `conditions`."""
+    splits = np.flatnonzero(forest.kind == SplitKind.CATEGORICAL)
+    channel_columns, channel_of_split = np.unique(conditions.column[splits], return_inverse=True)
+    conditions.channel[splits] = channel_of_split
     channels = np.zeros(len(channel_columns), CATEGORY_CHANNEL)
     code_tables = [np.zeros(0, np.uint32)]
     word_tables = [np.zeros(0, np.uint64)]
     first_code = 0
     first_word = 0
     for channel, channel_column in enumerate(channel_columns):
-        in_channel = channel_of_split == channel
-        sets = _distinct_sets(forest, splits[in_channel])
-        mask[in_channel] = first_mask + sets.set_of_split
+        in_channel = splits[channel_of_split == channel]
+        sets = _distinct_sets(forest, in_channel)
+        conditions.mask[in_channel] = first_mask + sets.set_of_split
 
         categories = np.unique(np.concatenate(sets.members))
         code_table, search_steps = _code_table(categories)
@@ -79,7 +77,7 @@ def plan_categorical(
         code_tables.append(code_table)
         word_tables.append(_set_words(sets, categories, word_count, code_count))
 
-    tables = CategoricalTables(
+    return CategoricalTables(
         rounds_input=forest.input_precision == "float32",
         least_category=forest.least_category,
         channel_count=len(channels),
@@ -88,7 +86,6 @@ def plan_categorical(
         codes=np.concatenate(code_tables),
         set_words=np.concatenate(word_tables),
     )
-    return tables, SplitConditions(column, mask, channel_of_split, rank=np.zeros_like(column))
 
 
 def _distinct_sets(forest: Forest, splits: Array) -> _Sets:

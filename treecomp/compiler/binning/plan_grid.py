@@ -6,12 +6,9 @@ With bounds 2.5 and 6.5 and cells 4 wide, 7 is in the second cell, above one bou
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
-
 import numpy as np
 
 from treecomp.compiler.binning.plan_scales import Candidates, bit_lengths
-from treecomp.compiler.binning.tables import SPARE_STEPS
 from treecomp.forest import Array, starts
 
 MAX_CELLS = 4096  # A finer grid costs more in cache misses than the search step that it saves.
@@ -19,45 +16,26 @@ _MOST_SHIFT = 23  # A cell is then an octave wide, so infinite bounds still have
 _MOST_STEPS = 8
 
 
-class Grids(NamedTuple):
-    cells: list[Array]  # By channel, like the next.
-    padded_bounds: list[Array]
-    channel_fields: dict[str, Any]  # Of `CHANNEL`, but for where those two start.
-
-
 @np.errstate(over="ignore")
-def plan_grids(channel_bounds: list[Array], candidates: Candidates) -> Grids:
+def plan_grids(narrow_bounds: Array, candidates: Candidates, channels: Array) -> list[Array]:
+    """Return each channel's cells, and fill in its grid in `channels`, but for where those start."""
     positions = _positions(candidates.magnitude, candidates.offset_bits)
     candidate, shift = _coarsest_with_fewest_steps(candidates, positions)
     scales = candidates.chosen(candidate)
     lowest = (positions[candidate, candidates.first] >> shift) - 1
     highest = (positions[candidate, candidates.last] >> shift) + 1
 
-    sizes = [len(bounds) for bounds in channel_bounds]
-    channel = np.repeat(np.arange(len(sizes)), sizes)
-    narrow_bounds = np.concatenate(channel_bounds).astype(np.float32)
+    channel = np.repeat(np.arange(len(channels)), channels["bound_count"])
     cell = _positions(*scales.take(channel).apply(narrow_bounds)) >> shift[channel]
     first_cell = starts(highest - lowest + 1)
     cell_index = cell.clip(lowest[channel], highest[channel]) + (first_cell[:-1] - lowest)[channel]
     bounds_in_cell = np.bincount(cell_index, minlength=first_cell[-1])
-    steps = bit_lengths(np.maximum.reduceat(bounds_in_cell, first_cell[:-1])).clip(min=1)
-
-    farthest_probes = (1 << steps.clip(min=SPARE_STEPS)) - 1
-    return Grids(
-        cells=[np.cumsum(counts) - counts for counts in np.split(bounds_in_cell, first_cell[1:-1])],
-        padded_bounds=[
-            np.append(bounds, np.full(farthest_probe, np.inf))
-            for bounds, farthest_probe in zip(channel_bounds, farthest_probes, strict=True)
-        ],
-        channel_fields={
-            **scales._asdict(),
-            "shift": shift,
-            "lowest": lowest,
-            "highest": highest,
-            "search_steps": steps,
-            "bound_count": sizes,
-        },
-    )
+    channels["origin"], channels["knee"] = scales
+    channels["shift"] = shift
+    channels["lowest"] = lowest
+    channels["highest"] = highest
+    channels["search_steps"] = bit_lengths(np.maximum.reduceat(bounds_in_cell, first_cell[:-1])).clip(min=1)
+    return [np.cumsum(counts) - counts for counts in np.split(bounds_in_cell, first_cell[1:-1])]
 
 
 def _positions(magnitude: Array, offset_bits: Array) -> Array:

@@ -40,11 +40,9 @@ class _Splits(NamedTuple):
     missing_goes_right: Array
 
 
-def plan_numeric(
-    forest: Forest, config: KernelConfig, split_indices: Array, column: Array
-) -> tuple[NumericTables, SplitConditions]:
-    """Return the tables for these splits, and their conditions. `column` has one for every split."""
-    splits, order = _sorted_splits(forest, split_indices, column)
+def plan_numeric(forest: Forest, config: KernelConfig, conditions: SplitConditions) -> NumericTables:
+    """Return the tables for the numeric splits, and fill in those splits' `conditions`."""
+    splits, split_indices = _sorted_splits(forest, conditions.column)
 
     # A column is read twice if only some of its splits take zero for a missing value.
     starts_reading = _starts_run(splits.column) | _starts_run(splits.zero_is_missing)
@@ -61,7 +59,9 @@ def plan_numeric(
     channel_in_reading = np.maximum(rank_in_reading, 0) // BOUNDS_PER_CHANNEL
     rank = rank_in_reading - channel_in_reading * BOUNDS_PER_CHANNEL
     starts_channel = starts_reading | _starts_run(channel_in_reading)
-    channel = np.cumsum(starts_channel) - 1
+    conditions.mask[split_indices] = FIRST_CONDITION_MASK + condition
+    conditions.channel[split_indices] = np.cumsum(starts_channel) - 1
+    conditions.rank[split_indices] = rank
 
     channel_bounds = np.split(splits.bound[is_distinct_bound], bounds_before[starts_channel])[1:]
     rounds_input = forest.input_precision == "float32"
@@ -72,22 +72,14 @@ def plan_numeric(
     channels["zero_is_missing"] = splits.zero_is_missing[starts_channel]
     channels["first_condition"] = first_conditions[:-1]
     channels["end_condition"] = first_conditions[1:]
-    tables = NumericTables(
+    return NumericTables(
         rounds_input=rounds_input,
         first_channels=first_channels_by_group(forest, channels["column"]),
-        channels=channels,
-        cells=searches.cells,
-        bounds=searches.bounds,
-        pivots=searches.pivots,
+        **searches._asdict(),
         conditions=make_conditions(
             rank[starts_condition], splits.missing_goes_right[starts_condition], config.mask_bytes
         ),
     )
-
-    unsort = np.empty_like(order)
-    unsort[order] = np.arange(len(order))
-    mask = FIRST_CONDITION_MASK + condition
-    return tables, SplitConditions(column[split_indices], mask[unsort], channel[unsort], rank[unsort])
 
 
 def first_channels_by_group(forest: Forest, channel_columns: Array) -> Array:
@@ -96,8 +88,9 @@ def first_channels_by_group(forest: Forest, channel_columns: Array) -> Array:
     return np.searchsorted(channel_columns, first_columns)
 
 
-def _sorted_splits(forest: Forest, split_indices: Array, column: Array) -> tuple[_Splits, Array]:
-    """Return the splits in sorted order, and the order that sorted them."""
+def _sorted_splits(forest: Forest, column: Array) -> tuple[_Splits, Array]:
+    """Return the numeric splits in sorted order, and their indices in the forest."""
+    split_indices = np.flatnonzero(forest.is_numeric)
     bound = exact_bounds(forest, split_indices)
     has_bound = ~np.isnan(bound)
     unsorted = _Splits(
@@ -108,7 +101,7 @@ def _sorted_splits(forest: Forest, split_indices: Array, column: Array) -> tuple
         missing_goes_right=~forest.default_left[split_indices],
     )
     order = np.lexsort(unsorted[::-1])  # It takes the most significant key last.
-    return _Splits(*(values[order] for values in unsorted)), order
+    return _Splits(*(values[order] for values in unsorted)), split_indices[order]
 
 
 def _starts_run(values: Array) -> Array:

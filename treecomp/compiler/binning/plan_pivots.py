@@ -13,7 +13,6 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
-from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -26,20 +25,15 @@ _ZEROS_IN_A_COLUMN = 0.1  # A guess at the fraction of its rows.
 _INFINITE_MAGNITUDE = np.float32(np.inf).view(np.int32)
 
 
-class Pivots(NamedTuple):
-    pivots: list[Array]  # Bytes, by channel.
-    channel_fields: dict[str, Any]  # Of `CHANNEL`.
-
-
 @np.errstate(over="ignore")
-def plan_pivots(channel_bounds: list[Array], candidates: Candidates, lookup: Lookup) -> Pivots:
+def plan_pivots(narrow: Array, candidates: Candidates, channels: Array, lookup: Lookup) -> list[Array]:
+    """Return each channel's pivots as bytes, and fill in its levels and its keys' scale in `channels`."""
     if lookup is Lookup.LOADS:
-        return Pivots([np.zeros(0, np.uint8)] * len(channel_bounds), {})
-    narrow = np.concatenate(channel_bounds).astype(np.float32)
-    sizes = np.array([len(bounds) for bounds in channel_bounds])
-    fields = {"pivot_levels": bit_lengths(sizes)}
+        return [np.zeros(0, np.uint8)] * len(channels)
+    sizes = channels["bound_count"].astype(np.int64)
+    channels["pivot_levels"] = bit_lengths(sizes)
     if lookup is Lookup.VPERMI2:
-        return Pivots(_by_depth(narrow, sizes, _by_word, np.inf), fields)
+        return _by_depth(narrow, sizes, _by_word, np.inf)
 
     candidate, shift = _with_fewest_ties(candidates)
     scales = candidates.chosen(candidate)
@@ -50,10 +44,9 @@ def plan_pivots(channel_bounds: list[Array], candidates: Candidates, lookup: Loo
     # No value's key is as great as an infinite bound's. The kernel searches for infinite values by grid.
     is_infinite = magnitude + bound_scales.knee.view(np.int32) == _INFINITE_MAGNITUDE
     keys = (keys + np.sign(keys) * is_infinite).astype("<i2")
-    return Pivots(
-        _by_depth(keys, sizes, functools.partial(_by_byte, lookup=lookup), GREATEST_SHORT_KEY + 1),
-        fields | {"key_origin": scales.origin, "key_knee": scales.knee, "key_shift": shift},
-    )
+    channels["key_origin"], channels["key_knee"] = scales
+    channels["key_shift"] = shift
+    return _by_depth(keys, sizes, functools.partial(_by_byte, lookup=lookup), GREATEST_SHORT_KEY + 1)
 
 
 def _by_depth(

@@ -9,7 +9,7 @@ import numpy as np
 from treecomp.compiler.binning.plan_grid import plan_grids
 from treecomp.compiler.binning.plan_pivots import plan_pivots
 from treecomp.compiler.binning.plan_scales import candidate_scales
-from treecomp.compiler.binning.tables import CHANNEL, Search
+from treecomp.compiler.binning.tables import CHANNEL, SPARE_STEPS, Search
 from treecomp.compiler.config import Lookup
 from treecomp.compiler.tables import records
 from treecomp.forest import Array, starts
@@ -28,21 +28,22 @@ class Searches(NamedTuple):
 
 def plan_searches(channel_bounds: list[Array], lookup: Lookup, *, rounds_input: bool) -> Searches:
     """Plan each channel's search. All get a grid, for the row kernel and as the others' fallback."""
-    parts = [np.zeros(0, CHANNEL)]
+    channels = records(CHANNEL, len(channel_bounds), bound_count=[len(bounds) for bounds in channel_bounds])
     cells = []
-    padded_bounds = []
     trees = []
-    for first in range(0, len(channel_bounds), _CHANNELS_AT_ONCE):
-        bounds = channel_bounds[first : first + _CHANNELS_AT_ONCE]
-        candidates = candidate_scales(bounds)
-        grids = plan_grids(bounds, candidates)
-        pivots = plan_pivots(bounds, candidates, lookup)
-        parts.append(records(CHANNEL, len(bounds), **grids.channel_fields, **pivots.channel_fields))
-        cells += grids.cells
-        padded_bounds += grids.padded_bounds
-        trees += pivots.pivots
+    for first in range(0, len(channels), _CHANNELS_AT_ONCE):
+        part = slice(first, first + _CHANNELS_AT_ONCE)
+        with np.errstate(over="ignore"):
+            narrow_bounds = np.concatenate(channel_bounds[part]).astype(np.float32)
+        candidates = candidate_scales(channel_bounds[part])
+        cells += plan_grids(narrow_bounds, candidates, channels[part])
+        trees += plan_pivots(narrow_bounds, candidates, channels[part], lookup)
 
-    channels = np.concatenate(parts)
+    farthest_probes = (1 << channels["search_steps"].clip(min=SPARE_STEPS)) - 1
+    padded_bounds = [
+        np.append(bounds, np.full(farthest_probe, np.inf))
+        for bounds, farthest_probe in zip(channel_bounds, farthest_probes, strict=True)
+    ]
     channels["cell_zero"] = _first_indices(cells) - channels["lowest"]
     channels["first_bound"] = _first_indices(padded_bounds)
     channels["first_pivot"] = _first_indices(trees)

@@ -127,7 +127,7 @@ class CategoricalTables(TableGroup, section=Section.CATEGORICAL):
 
 
 class SplitConditions(NamedTuple):
-    """For each of some splits, how the kernels tell that a row goes right. The other planners read this."""
+    """For each split, how the kernels tell that a row goes right. The other planners read this."""
 
     column: Array
     mask: Array  # The index of the mask that holds those rows of a block.

@@ -2,9 +2,6 @@
 
 from __future__ import annotations
 
-from itertools import pairwise
-from typing import NamedTuple
-
 import numpy as np
 
 from treecomp.compiler import costs
@@ -22,71 +19,48 @@ from treecomp.forest import Array, Forest, starts
 NO_TREE_CODE = np.zeros(0, np.uint8)
 
 
-class BlockPlan(NamedTuple):
-    tables: BlockTables
-    tree_code: Array  # Machine code.
-
-
 def plan_block(
     forest: Forest, config: KernelConfig, mask: Array, in_top: Array, leaf_contents: Array, tree_order: Array
-) -> BlockPlan:
+) -> tuple[BlockTables, Array]:
     """Return the tables and the tree code. `mask` is per split, and `leaf_contents` is [leaf][output].
 
     `tree_order` lists the trees as the kernels take them.
     """
     mask_offset = mask * config.mask_bytes
-    if config.symmetric:
-        return BlockPlan(
-            _plan_symmetric(forest, config, mask_offset, leaf_contents, tree_order), NO_TREE_CODE
+    leaf_room = np.diff(forest.leaf_start).clip(min=config.leaf_table_size)
+    first_leaf = starts(leaf_room[tree_order])[np.argsort(tree_order)]
+    leaves = np.zeros((leaf_room.sum(), leaf_contents.shape[1]), leaf_contents.dtype)
+    trees = records(TREE, forest.tree_count, first_leaf=first_leaf)
+
+    def tables(**of_this_kind: Array) -> BlockTables:
+        return BlockTables(
+            tree_count=forest.tree_count,
+            leaf_count=len(leaves),
+            trees=trees[tree_order],
+            leaves=arrange_leaves(leaves, config),
+            **of_this_kind,
         )
+
+    if config.symmetric:
+        by_tree = np.split(leaf_contents, forest.leaf_start[1:-1])
+        for first, tree_leaves in zip(first_leaf, by_tree, strict=True):
+            leaves[first : first + len(tree_leaves)] = tree_leaves
+        bit_masks = by_tree_and_bit(forest, mask_offset, padding=0)  # Mask 0 is empty.
+        return tables(bit_masks=bit_masks[tree_order]), NO_TREE_CODE
+
     tops = plan_tops(forest, in_top)
     tree_code = plan_tree_code(forest, config, tops, mask_offset, tree_order)
     code = assemble(tree_code.operations, config.instruction_set)
     require_room(code.content.size)
+    chunk_offsets = code.starts[tree_code.chunk_starts]
 
-    first_leaf, leaves = _room_for_leaves(forest, config, leaf_contents, tree_order)
-    leaf_count = len(leaves)
     leaf_index = first_leaf[forest.node_tree] + tops.leaf_number
     leaves[leaf_index[forest.split_count :]] = leaf_contents
-
     tail_nodes, as_child = _plan_tails(forest, tops, np.flatnonzero(~in_top), mask_offset)
-    tail_roots = np.zeros(leaf_count if config.has_tail else 0, np.int64)
+    tail_roots = np.zeros(len(leaves) if config.has_tail else 0, np.int64)
     tail_roots[leaf_index[tops.open_leaves]] = as_child[tops.open_leaves]
-    trees = records(TREE, forest.tree_count, first_leaf=first_leaf, open_inversion=-1 * tops.starts_open)
-    tables = BlockTables(
-        tree_count=forest.tree_count,
-        leaf_count=leaf_count,
-        trees=trees[tree_order],
-        chunk_offsets=code.starts[tree_code.chunk_starts],
-        tail_roots=tail_roots,
-        tail_nodes=tail_nodes,
-        leaves=arrange_leaves(leaves, config),
-    )
-    return BlockPlan(tables, code.content)
-
-
-def _plan_symmetric(
-    forest: Forest, config: KernelConfig, mask_offset: Array, leaf_contents: Array, tree_order: Array
-) -> BlockTables:
-    first_leaf, leaves = _room_for_leaves(forest, config, leaf_contents, tree_order)
-    for start, (first, end) in zip(first_leaf.tolist(), pairwise(forest.leaf_start.tolist()), strict=True):
-        leaves[start : start + end - first] = leaf_contents[first:end]
-    return BlockTables(
-        tree_count=forest.tree_count,
-        leaf_count=len(leaves),
-        trees=records(TREE, forest.tree_count, first_leaf=first_leaf)[tree_order],
-        bit_masks=by_tree_and_bit(forest, mask_offset, padding=0)[tree_order],  # Mask 0 is empty.
-        leaves=arrange_leaves(leaves, config),
-    )
-
-
-def _room_for_leaves(
-    forest: Forest, config: KernelConfig, leaf_contents: Array, tree_order: Array
-) -> tuple[Array, Array]:
-    """Return the index of each tree's leaf 0, and a table of zeros for the leaves of all."""
-    leaf_room = np.diff(forest.leaf_start).clip(min=config.leaf_table_size)
-    first_leaf = starts(leaf_room[tree_order])[np.argsort(tree_order)]
-    return first_leaf, np.zeros((leaf_room.sum(), leaf_contents.shape[1]), leaf_contents.dtype)
+    trees["open_inversion"][tops.starts_open] = -1
+    return tables(chunk_offsets=chunk_offsets, tail_roots=tail_roots, tail_nodes=tail_nodes), code.content
 
 
 def block_cycles(

@@ -15,7 +15,7 @@ import numpy as np
 
 from treecomp.compiler import costs
 from treecomp.compiler.config import KernelConfig
-from treecomp.compiler.nodes import ranks_by_reach
+from treecomp.compiler.nodes import ranks_by_reach, subtree_sums
 from treecomp.forest import Array, Forest, positions, starts
 
 
@@ -55,10 +55,7 @@ def tail_pays(forest: Forest, reach_probability: Array, in_top: Array, block_row
 
 def plan_tops(forest: Forest, in_top: Array) -> Tops:
     levels = [traversed for splits in forest.levels if len(traversed := splits[in_top[splits]])]
-    subtree_splits = np.zeros(forest.node_count, np.int64)
-    for splits in reversed(levels):
-        left, right = forest.children[splits].T
-        subtree_splits[splits] = 1 + subtree_splits[left] + subtree_splits[right]
+    subtree_splits = subtree_sums(forest, levels, in_top)
     split_counts = subtree_splits[forest.roots]
     leaf_number = _number_leaves(forest, in_top, subtree_splits, split_counts)
 

@@ -33,7 +33,7 @@ from treecomp.forest import Array, Forest
 
 class RowPlan(NamedTuple):
     bins: RowBinTables
-    trees: tuple[TableGroup, ...]
+    trees: list[TableGroup]
     key_cycles: float  # For one dense row, like the next.
     tree_cycles: float  # From its keys to its sums.
 
@@ -50,7 +50,7 @@ def plan_row(
     keys = plan_row_bins(forest, binning)
     step = ranks_by_reach(forest, reach_probability)
     tree_position = np.argsort(tree_order)[forest.node_tree]
-    top = SimdTopPlanner(forest, config, binning, keys, tree_position[: forest.split_count], step)
+    top = SimdTopPlanner(forest, config, binning, keys, tree_order, step)
     step_group_count, traversal_cycles = top.choose_step_groups(reach_probability)
     in_top = step < STEPS_PER_GROUP * step_group_count
     tail = depth_first_order(forest, reach_probability, ~in_top)
@@ -86,14 +86,12 @@ def plan_row(
         nodes=nodes,
         leaves=in_lanes(leaves, config.leaf_lanes).ravel().view(np.uint8),
     )
-    return RowPlan(
-        bins=keys.tables,
-        trees=(top.tables(step_group_count, slot, tail_roots), row_tables),
-        key_cycles=key_cycles(forest, keys),
-        tree_cycles=traversal_cycles + costs.ROW_TREE * forest.tree_count,
-    )
+    top_tables = top.tables(step_group_count, slot, tail_roots)
+    return row_plan(forest, keys, [top_tables, row_tables], traversal_cycles)
 
 
-def key_cycles(forest: Forest, keys: RowKeys) -> float:
+def row_plan(forest: Forest, keys: RowKeys, trees: list[TableGroup], traversal_cycles: float) -> RowPlan:
+    """Complete a plan with the costs that every kind of tree has."""
     numeric_cycles = costs.ROW_KEY * keys.tables.group_count * KEYS_PER_GROUP
-    return numeric_cycles + costs.ROW_COMBINATION * forest.combination_count
+    key_cycles = numeric_cycles + costs.ROW_COMBINATION * forest.combination_count
+    return RowPlan(keys.tables, trees, key_cycles, traversal_cycles + costs.ROW_TREE * forest.tree_count)

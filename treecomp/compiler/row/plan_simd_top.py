@@ -38,13 +38,14 @@ class SimdTopPlanner:
     config: KernelConfig
     binning: Binning
     keys: RowKeys
-    tree_position: Array  # Per split, like the next: that of its tree.
-    step: Array  # The step that the split has, if the top is long enough.
+    tree_order: Array
+    step: Array  # The step that each split has, if the top is long enough.
 
     def __post_init__(self) -> None:
         self._tree_group_count = divide_up(self.forest.tree_count, TREES_PER_VECTOR)
         self._is_numeric = self.forest.is_numeric
-        self._tree_group, self._lane = np.divmod(self.tree_position, TREES_PER_VECTOR)
+        tree_position = np.argsort(self.tree_order)[self.forest.split_tree]
+        self._tree_group, self._lane = np.divmod(tree_position, TREES_PER_VECTOR)
         self._step_group, self._step_in_group = np.divmod(self.step, STEPS_PER_GROUP)
         self._needed_chunks = self._count_needed_chunks()
 

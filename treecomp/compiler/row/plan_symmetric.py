@@ -8,7 +8,7 @@ from treecomp.compiler import costs
 from treecomp.compiler.binning.plan import Binning
 from treecomp.compiler.config import KernelConfig
 from treecomp.compiler.nodes import by_tree_and_bit, in_lanes
-from treecomp.compiler.row.plan import RowPlan, key_cycles
+from treecomp.compiler.row.plan import RowPlan, row_plan
 from treecomp.compiler.row.plan_bins import plan_row_bins
 from treecomp.compiler.row.plan_simd_top import SimdTopPlanner
 from treecomp.compiler.row.tables import MAX_ROW_NODES, STEPS_PER_GROUP, TREES_PER_VECTOR, RowTables
@@ -25,17 +25,14 @@ def plan_symmetric_row(
     keys = plan_row_bins(forest, binning)
     if max(forest.leaf_count, keys.tables.key_count) > MAX_ROW_NODES:
         return None
-    top_tables: tuple[TableGroup, ...] = ()
+    top_tables: list[TableGroup] = []
     bit_tests = by_tree_and_bit(forest, (keys.key << 8) | keys.rank, padding=_NEVER)[tree_order]
     split_cycles = costs.ROW_SYMMETRIC_SPLIT * bit_tests.size
     if config.key_chunk_size and forest.depth <= STEPS_PER_GROUP and forest.is_numeric.all():
-        tree_position = np.argsort(tree_order)[forest.split_tree]
-        top = SimdTopPlanner(
-            forest, config, binning, keys, tree_position, positions(np.diff(forest.tree_start))
-        )
+        top = SimdTopPlanner(forest, config, binning, keys, tree_order, positions(np.diff(forest.tree_start)))
         if (top_cycles := top.step_group_cycles()[0]) < split_cycles:
             no_slots = np.zeros(forest.split_count, np.int64)
-            top_tables = (top.tables(1, slot=no_slots, tail_roots=no_slots[:0]),)
+            top_tables = [top.tables(1, slot=no_slots, tail_roots=no_slots[:0])]
             bit_tests = bit_tests[:0]
             split_cycles = top_cycles
 
@@ -46,5 +43,4 @@ def plan_symmetric_row(
         bit_tests=bit_tests,
         leaves=in_lanes(leaf_contents, config.leaf_lanes).ravel().view(np.uint8),
     )
-    tree_cycles = split_cycles + costs.ROW_TREE * forest.tree_count
-    return RowPlan(keys.tables, (*top_tables, tables), key_cycles(forest, keys), tree_cycles)
+    return row_plan(forest, keys, [*top_tables, tables], split_cycles)

@@ -18,6 +18,7 @@ import numpy as np
 from treecomp.compiler import costs
 from treecomp.compiler.binning.tables import SplitConditions
 from treecomp.compiler.config import KernelConfig
+from treecomp.compiler.nodes import depth_first_starts, subtree_sums
 from treecomp.compiler.shap.plan_players import plan_players
 from treecomp.compiler.shap.tables import (
     POINTS_AT_ONCE,
@@ -176,26 +177,17 @@ def _quadrature_rules(point_counts: Array) -> tuple[Array, Array, Array]:
 def _visits(forest: Forest, children: Array) -> tuple[Array, Array]:
     """Return the visits of all trees, depth first, and where each tree's start."""
     child_splits = np.count_nonzero(children < forest.split_count, axis=1)
-    split_visits = np.where(child_splits == 0, 1, 2)
-    subtree_visits = np.zeros(forest.node_count, np.int64)
-    for level in reversed(forest.levels):
-        subtree_visits[level] = split_visits[level] + subtree_visits[children[level]].sum(axis=1)
+    subtree_visits = subtree_sums(forest, forest.levels, np.where(child_splits == 0, 1, 2))
     visit_starts = starts(subtree_visits[forest.roots])
-
-    first_visit = np.zeros(forest.node_count, np.int64)
-    first_visit[forest.roots] = visit_starts[:-1]
-    for level in forest.levels:
-        first, second = children[level].T
-        first_visit[first] = first_visit[level] + 1
-        first_visit[second] = first_visit[first] + subtree_visits[first]
-    last_visit = first_visit + subtree_visits - 1
+    first_visit = depth_first_starts(forest, children[:, 0], children[:, 1], subtree_visits)
+    last_visit = first_visit + subtree_visits[: forest.split_count] - 1
 
     split_bits = (np.arange(forest.split_count) - forest.tree_start[forest.split_tree]) << VISIT_KIND_BITS
     entering = np.array([Visit.TWO_LEAVES, Visit.ENTER_ONE_LEAF, Visit.ENTER_NO_LEAF])
     leaving = np.array([Visit.TWO_LEAVES, Visit.LEAVE_ONE_LEAF, Visit.LEAVE_NO_LEAF])
     visits = np.empty(visit_starts[-1], np.uint32)
-    visits[first_visit[: forest.split_count]] = split_bits | entering[child_splits]
-    visits[last_visit[: forest.split_count]] = split_bits | leaving[child_splits]
+    visits[first_visit] = split_bits | entering[child_splits]
+    visits[last_visit] = split_bits | leaving[child_splits]
     return visits, visit_starts
 
 
