@@ -10,7 +10,8 @@ matrix of bits, and its transpose has a word for each set, with a bit for each r
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 
 from llvmlite import ir
 
@@ -35,6 +36,7 @@ from treecomp.compiler.table_view import TableView
 CATEGORICAL = Signature(tables=POINTER, column_group=I64, staged=PointerTo(F64), row_count=I64, masks=POINTER)
 
 _ROWS_AT_ONCE = 4
+_CodeFinder = Callable[[Iterable[Value]], Iterable[Value]]
 
 
 def emit_categorical(module: ir.Module, name: str, config: KernelConfig) -> None:
@@ -49,7 +51,12 @@ def emit_categorical(module: ir.Module, name: str, config: KernelConfig) -> None
     first_channels = categorical.first_channels + args.column_group
     with f.each(categorical.channels, first_channels[0], first_channels[1]) as channel:
         values = staged_column(config, args.staged, channel.column)
-        _store_codes(f, categorical, channel, values, padded_rows, codes)
+        find_keys = key_finder(categorical, channel)
+        for find_codes in code_finders(f, categorical, channel):
+            with f.range(0, padded_rows, _ROWS_AT_ONCE) as row:
+                keys = find_keys(values.load_vector(row, _ROWS_AT_ONCE))
+                for lane, code in enumerate(find_codes(map(keys.lane, range(_ROWS_AT_ONCE)))):
+                    codes[row + lane] = code
         with f.range(0, channel.word_count) as word:
             word_of_code = categorical.set_words + channel.first_word + word * channel.code_count
             masks = args.masks.cast(mask_type(config)) + channel.first_mask + word * SETS_PER_WORD
@@ -74,8 +81,17 @@ def key_finder(categorical: TableView, channel: Record) -> Callable[[Value], Val
     return find_key
 
 
-def search_codes(f: Function, sorted_keys: Pointer, steps: Value, keys: Sequence[Value]) -> list[Value]:
+def code_finders(f: Function, categorical: TableView, channel: Record) -> Iterator[_CodeFinder]:
+    """Yield each way from keys to codes to a `for`, whose body runs for the one that the channel needs."""
+    steps = channel.search_steps
+    table = categorical.codes + channel.first_code
+    searching = partial(_search_codes, f, table, steps)
+    return f.either(steps == 0, lambda keys: (table[key] for key in keys), searching)
+
+
+def _search_codes(f: Function, sorted_keys: Pointer, steps: Value, keys: Iterable[Value]) -> list[Value]:
     """Find the position of each key by binary search, without branches. An absent key gets OTHER_KEY."""
+    keys = list(keys)
     positions = [f.variable(f.constant(0, U32)) for _ in keys]
     with f.range(1, steps + 1) as step:
         distance = (steps.like(1) << (steps - step)).to(U32)
@@ -87,24 +103,6 @@ def search_codes(f: Function, sorted_keys: Pointer, steps: Value, keys: Sequence
     ]
 
 
-def _store_codes(
-    f: Function, categorical: TableView, channel: Record, values: Pointer, row_count: Value, codes: Pointer
-) -> None:
-    find_keys = key_finder(categorical, channel)
-    steps = channel.search_steps
-    code_table = categorical.codes + channel.first_code
-    with f.if_else(steps == 0) as (indexing, searching):
-        with indexing, f.range(0, row_count, _ROWS_AT_ONCE) as row:
-            keys = find_keys(values.load_vector(row, _ROWS_AT_ONCE))
-            for lane in range(_ROWS_AT_ONCE):
-                codes[row + lane] = code_table[keys.lane(lane)]
-        with searching, f.range(0, row_count, _ROWS_AT_ONCE) as row:
-            keys = find_keys(values.load_vector(row, _ROWS_AT_ONCE))
-            found = search_codes(f, code_table, steps, [keys.lane(lane) for lane in range(_ROWS_AT_ONCE)])
-            for lane, code in enumerate(found):
-                codes[row + lane] = code
-
-
 def _store_masks(
     f: Function, config: KernelConfig, word_of_code: Pointer, codes: Pointer, masks: Pointer
 ) -> None:
@@ -113,15 +111,9 @@ def _store_masks(
     half_transposed = f.stack(mask, SETS_PER_WORD)
     with f.range(0, 8) as byte:
         # The rows that have this byte of each lane of a mask, bit by bit.
-        words = [
-            vector(
-                [
-                    word_of_code[(codes + byte)[bit * config.mask_bytes + 8 * lane]]
-                    for lane in range(mask.lanes)
-                ]
-            )
-            for bit in range(8)
-        ]
+        first_rows = range(0, config.block_rows, config.mask_bytes)
+        rows_by_bit = [range(first, first + config.mask_bytes, 8) for first in first_rows]
+        words = [vector([word_of_code[(codes + byte)[row]] for row in rows]) for rows in rows_by_bit]
         for bit, part in enumerate(transpose(words)):
             half_transposed[byte + 8 * bit] = part
     with f.range(0, 8) as set_in_byte:

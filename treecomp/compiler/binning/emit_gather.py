@@ -10,7 +10,7 @@ A block is staged eight columns at a time, so that a row-major matrix is read on
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable
 from functools import partial
 
 from llvmlite import ir
@@ -58,13 +58,13 @@ def emit_gather(module: ir.Module, name: str, config: KernelConfig) -> None:
     for column in group[1:]:
         is_row_major &= (column.stride == stride) & (column.type == group[0].type)
     with f.when(is_row_major):
-        for column_type in _each_type(f, group[0], FLOAT_TYPES):
-            type = Type.of(column_type.dtype)
-            sources = [
-                Pointer.from_address(column.address + args.first_row * stride, type) for column in group
-            ]
-            _copy_row_by_row(f, config, sources, stride, padded_rows)
-            f.finish()
+        group_type = group[0].type
+        for case in FLOAT_TYPES:
+            with f.when(group_type == case):
+                addresses = (column.address + args.first_row * stride for column in group)
+                sources = [Pointer.from_address(address, Type.of(case.dtype)) for address in addresses]
+                _copy_row_by_row(f, config, sources, stride, padded_rows)
+                f.finish()
 
     with f.range(0, args.column_count) as index:
         column = args.columns.at(index)
@@ -96,30 +96,6 @@ def read_listed_rows(f: Function, column: Record, rows: Pointer, row_count: Valu
             values[index] = _widened(cells.plus_bytes(rows[index] * stride)[0], case)
     with f.when(column.validity != 0), f.range(0, row_count) as index:
         values[index] = _is_set(column.validity + rows[index]).select(values[index], math.nan)
-
-
-def read_matrix_row(
-    f: Function,
-    row_address: Value,
-    column_stride: Value,
-    column_type: Value,
-    features: Pointer,
-    column_count: Value,
-    values: Pointer,
-) -> None:
-    """The same for those features of a matrix."""
-    for case in f.switch(column_type, FLOAT_TYPES):
-        cells = Pointer.from_address(row_address, Type.of(case.dtype))
-        with f.range(0, column_count) as column:
-            values[column] = cells.plus_bytes(features[column].to(I64) * column_stride)[0].to(F64)
-
-
-def _each_type(f: Function, column: Record, types: Iterable[ColumnType]) -> Iterator[ColumnType]:
-    """Use it in a `for`, whose body is emitted once for each type, under a test for it."""
-    column_type = column.type
-    for type in types:
-        with f.when(column_type == type):
-            yield type
 
 
 def _widened(value: Value, column_type: ColumnType) -> Value:
@@ -164,11 +140,9 @@ def _copy_row_by_row(
     are_neighbours = _are_neighbours(sources)
     with f.when(are_neighbours):
         copy(lambda offsets: _load_pairs([sources[0].plus_bytes(offset) for offset in offsets]))
-    with f.when(~are_neighbours), f.if_else(args.column_count <= _SQUARE) as (half_a_group, more):
-        with half_a_group:
-            copy(partial(one_by_one, sources[:_SQUARE]))
-        with more:
-            copy(partial(one_by_one, sources))
+    with f.when(~are_neighbours):
+        for used_sources in f.either(args.column_count <= _SQUARE, sources[:_SQUARE], sources):
+            copy(partial(one_by_one, used_sources))
 
     last_row = args.row_count - 1
     with f.when(square_rows < padded_rows):

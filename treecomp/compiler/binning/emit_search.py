@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import NamedTuple
 
 from treecomp.compiler.binning.emit_prefetch import Ahead
 from treecomp.compiler.config import KernelConfig
@@ -45,16 +44,11 @@ class BinSearch:
         self.missing.value |= is_missing & bit
 
 
-class Scaled(NamedTuple):
-    magnitude: Value  # Not yet shifted. Like the next, it is an I32 for each value.
-    offset_bits: Value
-
-
-def scaled(narrow: Value, origin: Value, knee: Value) -> Scaled:
-    """Put float32 values on a scale. `plan_scales.py` explains it."""
+def scaled(narrow: Value, origin: Value, knee: Value) -> tuple[Value, Value]:
+    """Return float32 values' unshifted magnitudes and the bits of their offsets. See `plan_scales.py`."""
     bits = I32 * narrow.type.lanes
     offset = narrow - origin
-    return Scaled((abs(offset) + knee).view(bits) - narrow.like(knee).view(bits), offset.view(bits))
+    return (abs(offset) + knee).view(bits) - narrow.like(knee).view(bits), offset.view(bits)
 
 
 def search_step(bounds: Pointer, found: Value, value: Value, power: Index) -> Value:

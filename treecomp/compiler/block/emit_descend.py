@@ -2,18 +2,30 @@
 
 No value is compared here either: a row's way at a split is its bit in that split's mask. With masks of 32
 bytes, row 70 is bit 70 // 32 = 2 of byte 70 % 32 = 6.
+
+The *walkers*, each one row in one tree, go down a level a pass. A pass first moves every listed walker, and
+then drops those that have arrived:
+
+    list    (0, split 4)  (1, split 4)  (5, split 9)
+    moved   (0, split 6)  (1, leaf 2)   (5, split 3)
+    list    (0, split 6)  (5, split 3)                     reached[1] = 2
+
+In one loop, each store's address would wait for a walker's cache misses, and hold up the walkers after it.
 """
 
 from __future__ import annotations
 
-from treecomp.compiler.block.emit_passes import descend
 from treecomp.compiler.config import KernelConfig
 from treecomp.compiler.llvm.function import Function
 from treecomp.compiler.llvm.pointers import Pointer
-from treecomp.compiler.llvm.types import I16, I64, U8, U32, U64, Type
+from treecomp.compiler.llvm.types import I16, I32, I64, U8, U32, U64, Type
 from treecomp.compiler.llvm.values import Value, union
 from treecomp.compiler.masks import append_set_bits, mask_type
 from treecomp.compiler.table_view import TableView
+from treecomp.compiler.tables import record
+
+LISTED_WALKER = record(child="<i4", walker="<u4")  # A child is as in a TAIL_NODE.
+SPARE_WALKERS = 8  # The list has room for this many more, since they are dropped this many at a time.
 
 
 class TailDescent:
@@ -61,15 +73,30 @@ class TailDescent:
             root = tail_roots[first_leaf + reached[walker].to(I64)]
             args.descending.at(entry).store(child=root, walker=walker.to(U32))
 
-        def step(walker: Value, index: Value) -> Value:
-            node = nodes.at(index)
-            row_byte = args.masks.plus_bytes(node.mask)[walker & (mask_bytes - 1)]
-            goes_right = (row_byte.to(U64) >> ((walker / mask_bytes) & 7)) & 1
-            child: Value = node.field("left")[goes_right]
-            return child
+        with f.loop() as passes:
+            passes.break_unless(self._count.value > 0)
+            with f.each(args.descending, 0, self._count.value) as listed:
+                walker = listed.load("walker").to(U64)
+                node = nodes.at(listed.load("child").to(U32))
+                row_byte = args.masks.plus_bytes(node.mask)[walker & (mask_bytes - 1)]
+                goes_right = (row_byte.to(U64) >> ((walker / mask_bytes) & 7)) & 1
+                listed.store(child=node.field("left")[goes_right])
+            self._drop_arrivals(reached)
 
-        spare_walker = self._config.chunk_trees * block_rows
-        descend(f, args.descending, self._count.value, step, reached=reached, spare_walker=spare_walker)
+    def _drop_arrivals(self, reached: Pointer) -> None:
+        """Keep only the walkers that are still at a split, and store the others' leaves in `reached`."""
+        f = self._f
+        whole_entries = f.arguments.descending.cast(U64)
+        spare_walker = self._config.chunk_trees * self._config.block_rows
+        whole_entries.fill(self._count.value, SPARE_WALKERS, spare_walker << 32 | 0xFFFFFFFF)
+        kept_count = f.variable(0)
+        with f.range(0, self._count.value, SPARE_WALKERS) as first:
+            for whole_entry in [(whole_entries + first)[index] for index in range(SPARE_WALKERS)]:
+                leaf = ~whole_entry.to(I32)
+                reached[whole_entry >> 32] = leaf.to(reached.element)
+                whole_entries[kept_count.value] = whole_entry
+                kept_count.value += (leaf < 0).to(I64)
+        self._count.value = kept_count.value
 
 
 def _first_rows_mask(f: Function, config: KernelConfig, row_count: Value) -> Value:

@@ -16,7 +16,7 @@ import numpy as np
 from llvmlite import ir
 
 from treecomp.compiler.binning.emit_gather import staged_stride
-from treecomp.compiler.block.emit_leaf_shuffles import leaf_shuffles
+from treecomp.compiler.block.emit_leaf_shuffles import look_up_leaves, row_order
 from treecomp.compiler.block.emit_prefetch import CodeAhead, CodePrefetcher, leaves_ahead
 from treecomp.compiler.block.emit_traverse import leaf_number_type
 from treecomp.compiler.block.tables import TREE, BlockTables
@@ -73,9 +73,8 @@ class _ChunkSummer:
         self.args = f.arguments
         self.sum_type = Type.of(config.precision)
         self.sums = self.args.sums.cast(self.sum_type)
-        self.leaves = TableView(self.args.tables, BlockTables).leaves.cast(
-            I64 if config.linear else self.sum_type
-        )
+        self.block = TableView(self.args.tables, BlockTables)
+        self.leaves = self.block.leaves.cast(I64 if config.linear else self.sum_type)
 
     def sum_linear_leaves(self) -> None:
         f = self.f
@@ -99,7 +98,7 @@ class _ChunkSummer:
         f = self.f
         lanes = self.config.leaf_lanes
         stride = sums_stride(self.config)
-        leaf_count = TableView(self.args.tables, BlockTables).leaf_count
+        leaf_count = self.block.leaf_count
         output_count = TableView(self.args.tables, ModelTables).output_count
         code_prefetcher = self._prefetcher(_ROWS_AT_ONCE)
         with f.range(0, output_count, lanes) as output:
@@ -125,14 +124,14 @@ class _ChunkSummer:
     def sum_by_shuffles(self) -> None:
         """Add leaves that shuffles look up. The sums are shuffled to match their rows' order, and back."""
         f = self.f
-        shuffles = leaf_shuffles(self.config)
-        row_count = sum(map(len, shuffles.row_order))
+        order = row_order(self.config)
+        row_count = sum(map(len, order))
         is_short_of_registers = self.config.leaf_lookup is Lookup.PSHUFB256
-        register_count = _AVX2_SUM_REGISTERS if is_short_of_registers else len(shuffles.row_order)
+        register_count = _AVX2_SUM_REGISTERS if is_short_of_registers else len(order)
         prefetcher = self._prefetcher(row_count)
         with f.range(0, self.args.row_count, row_count) as row:
             sums = (self.sums + row).as_vectors(row_count)
-            first_sums = [sums[0].shuffle(rows) for rows in shuffles.row_order]
+            first_sums = [sums[0].shuffle(rows) for rows in order]
             in_registers = [f.variable(vector) for vector in first_sums[:register_count]]
             in_memory = sums.cast(first_sums[0].type)
             for index in range(register_count, len(first_sums)):
@@ -140,7 +139,7 @@ class _ChunkSummer:
 
             with f.range(0, self.args.tree_count) as tree:
                 prefetcher.step()
-                found = shuffles.look_up(self._leaves_of(tree), self._reached(tree, row))
+                found = look_up_leaves(self.config, self._leaves_of(tree), self._reached(tree, row))
                 for total, values in zip(in_registers, found, strict=False):
                     total.value += values
                 for index in range(register_count, len(found)):
@@ -148,7 +147,7 @@ class _ChunkSummer:
 
             totals = [total.value for total in in_registers]
             totals += [in_memory[index] for index in range(register_count, len(first_sums))]
-            sums[0] = concatenate(totals).shuffle(np.argsort(shuffles.row_order, axis=None).tolist())
+            sums[0] = concatenate(totals).shuffle(np.argsort(order, axis=None).tolist())
 
     def _prefetcher(self, rows_at_once: int) -> CodePrefetcher:
         ahead = CodeAhead(self.args.ahead_address, self.args.ahead_bytes_per_tree)

@@ -16,8 +16,7 @@ from operator import xor
 
 from llvmlite import ir
 
-from treecomp.compiler.block.emit_descend import TailDescent
-from treecomp.compiler.block.emit_passes import LISTED_WALKER, SPARE_WALKERS
+from treecomp.compiler.block.emit_descend import LISTED_WALKER, SPARE_WALKERS, TailDescent
 from treecomp.compiler.block.tables import BlockTables
 from treecomp.compiler.config import KernelConfig
 from treecomp.compiler.llvm.function import Function
@@ -68,6 +67,7 @@ def emit_traverse(module: ir.Module, name: str, config: KernelConfig) -> None:
             f.call_as_on_unix(chunk_code.address(), args.masks + offset, args.planes + offset)
 
     first_tree = args.chunk * config.chunk_trees
+    planes = args.planes.cast(mask_type(config))
     reached = args.reached.cast(leaf_number_type(config))
     tree_count = (block.tree_count - first_tree).at_most(config.chunk_trees)
 
@@ -76,27 +76,20 @@ def emit_traverse(module: ir.Module, name: str, config: KernelConfig) -> None:
         if config.symmetric:
             offsets = block.bit_masks + (first_tree + tree) * config.top_bits
             return [(args.masks + offsets[bit]).cast(mask_type(config))[0] for bit in bits]
-        gray_code = args.planes.cast(mask_type(config)) + tree * config.planes_per_tree
+        gray_code = planes + tree * config.planes_per_tree
         return list(accumulate((gray_code[bit] for bit in reversed(bits)), xor))[::-1]
 
-    def take_planes(vector_count: int) -> None:
+    # LLVM drops the part of the transpose whose results a short block does not store.
+    is_short = args.row_count <= _SHORT_BLOCK_VECTORS * config.mask_bytes
+    for vector_count in f.either(is_short, _SHORT_BLOCK_VECTORS, config.block_rows // config.mask_bytes):
         with f.range(0, tree_count) as tree:
             numbers = _leaf_numbers(config, planes_of(tree))
             for index in range(vector_count):
                 (reached + tree * config.block_rows).store_vector(index * config.mask_bytes, numbers[index])
-
-    # LLVM drops the part of the transpose whose results a short block does not store.
-    with f.if_else(args.row_count <= _SHORT_BLOCK_VECTORS * config.mask_bytes) as (short, long):
-        with short:
-            take_planes(_SHORT_BLOCK_VECTORS)
-        with long:
-            take_planes(config.block_rows // config.mask_bytes)
     if config.has_tail:
         tails = TailDescent(f, config, block, block.trees + first_tree)
         with f.range(0, tree_count) as tree:
-            tails.collect(
-                tree, args.planes.cast(mask_type(config))[tree * config.planes_per_tree + config.top_bits]
-            )
+            tails.collect(tree, planes[tree * config.planes_per_tree + config.top_bits])
         tails.descend(reached)
     f.finish()
 

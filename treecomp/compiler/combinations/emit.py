@@ -40,22 +40,19 @@ def emit_combination_masks(module: ir.Module, name: str, config: KernelConfig) -
     masks = args.masks.cast(mask_type(config)) + tables.first_mask
     hashes = tables.hashes
     tests = tables.tests
+    staged: Pointer = args.staged
+
+    def values_of(part: Record, row: Value) -> Value:
+        return staged.load_vector(part.column * staged_stride(config) + row, _ROWS_AT_ONCE)
 
     with f.range(0, tables.count) as index:
         combination = tables.combinations.at(index)
         with f.range(0, args.row_count, _ROWS_AT_ONCE) as row:
-
-            def values_of(part: Record) -> Value:
-                values: Value = args.staged.load_vector(
-                    part.column * staged_stride(config) + row, _ROWS_AT_ONCE
-                )
-                return values
-
             mixed = f.variable(f.constant(0, U64 * _ROWS_AT_ONCE) + combination.load("start"))
             with f.each(hashes, combination.first_hash, combination.end_hash) as part:
-                mixed.value += _hash_term(part, values_of(part))
+                mixed.value += _hash_term(part, values_of(part, row))
             with f.each(tests, combination.first_test, combination.end_test) as part:
-                mixed.value += _test_term(part, values_of(part))
+                mixed.value += _test_term(part, values_of(part, row))
             mixed_keys.store_vector(row, mixed.value)
 
         table = _Table(tables.entries, combination)

@@ -13,12 +13,7 @@ from llvmlite import ir
 from treecomp.compiler.config import KernelConfig
 from treecomp.compiler.driver.emit_blocks import explain_blocks, find_leaf_numbers, score_blocks
 from treecomp.compiler.driver.emit_call import DriverCall
-from treecomp.compiler.driver.emit_rows import (
-    COLUMN_ROWS,
-    emit_column_rows,
-    emit_matrix_rows,
-    emit_sparse_rows,
-)
+from treecomp.compiler.driver.emit_rows import COLUMN_ROWS, emit_row_loops
 from treecomp.compiler.driver.emit_tiles import walk_tiles
 from treecomp.compiler.interface import COLUMN, DRIVER, MATRIX_DRIVER
 from treecomp.compiler.llvm.function import Function
@@ -33,10 +28,7 @@ _SHARED_BLOCK_GAIN = 4  # A short block with shared masks pays from this many ti
 def emit_driver(module: ir.Module, name: str, config: KernelConfig, callees: Mapping[str, str]) -> None:
     """Emit `name`, a DRIVER, and `name`_matrix, a MATRIX_DRIVER."""
     if config.has_row_kernel:
-        emit_column_rows(module, f"{name}_column_rows", config, callees)
-        emit_matrix_rows(module, f"{name}_matrix_rows", config, callees)
-        if config.sparse:
-            emit_sparse_rows(module, f"{name}_sparse_rows", config, callees)
+        emit_row_loops(module, name, config, callees)
     call = DriverCall(Function(module, name, DRIVER), config, callees)
     if config.refuses_missing and config.sparse:
         call.check_sparse_rows()
@@ -62,11 +54,10 @@ def _score(call: DriverCall) -> None:
     with f.when(rows_in_blocks > 0):
         score_blocks(call, rows_in_blocks)
     with f.when((rows_in_blocks < row_count) & (call.status.value == 0)):
-        arguments = {**vars(call.args), "first_row": rows_in_blocks}
         if call.config.sparse:
             with f.when(call.has_sparse_rows):
-                f.finish(f.call(f"{f.name}_sparse_rows", COLUMN_ROWS, **arguments))
-        f.finish(f.call(f"{f.name}_column_rows", COLUMN_ROWS, **arguments))
+                f.finish(f.forward(f"{f.name}_sparse_rows", COLUMN_ROWS, first_row=rows_in_blocks))
+        f.finish(f.forward(f"{f.name}_column_rows", COLUMN_ROWS, first_row=rows_in_blocks))
 
 
 def _emit_matrix_driver(module: ir.Module, driver: str, config: KernelConfig) -> None:
@@ -78,7 +69,7 @@ def _emit_matrix_driver(module: ir.Module, driver: str, config: KernelConfig) ->
     if config.has_row_kernel:
         # For a wide row, describing its columns would take longer than reading them.
         with f.when(args.row_count < model.row_kernel_below):
-            f.finish(f.call(f"{driver}_matrix_rows", MATRIX_DRIVER, **vars(args)))
+            f.finish(f.forward(f"{driver}_matrix_rows", MATRIX_DRIVER))
 
     with scratch(f, {"columns": (COLUMN, column_count)}) as memory:
         with f.range(0, column_count) as column:
@@ -86,18 +77,5 @@ def _emit_matrix_driver(module: ir.Module, driver: str, config: KernelConfig) ->
             memory.columns.at(column).store(
                 address=address, stride=args.row_stride, type=args.column_type, validity=0
             )
-        status = f.call(
-            driver,
-            DRIVER,
-            tables=args.tables,
-            tree_code=args.tree_code,
-            first_iteration=args.first_iteration,
-            end_iteration=args.end_iteration,
-            columns=memory.columns,
-            row_count=args.row_count,
-            margins=f.null(),
-            mask_maker=f.null(),
-            out=args.out,
-            raw=args.raw,
-        )
+        status = f.forward(driver, DRIVER, columns=memory.columns, margins=f.null(), mask_maker=f.null())
     f.finish(status)

@@ -23,6 +23,7 @@ from treecomp.compiler.table_view import Iterations, TableView, base_margin
 from treecomp.forest import Link, Summation
 
 _CHECKED_AT_ONCE = 8
+_SAME_THROUGHOUT = {"tables", "tree_code", "first_iteration", "end_iteration", "margins", "raw"}
 
 
 class DriverCall:
@@ -52,9 +53,9 @@ class DriverCall:
         return TableView(self.args.tables, SparseTables)
 
     def run(self, stage: str, signature: Signature, **arguments: Argument) -> Any:
-        """Call a kernel. Those that take the tables get them without being told."""
-        if "tables" in signature.parameters:
-            arguments["tables"] = self.args.tables
+        """Call a kernel. One that takes any of _SAME_THROUGHOUT gets the driver's without being told."""
+        for name in _SAME_THROUGHOUT.intersection(signature.parameters):
+            arguments.setdefault(name, getattr(self.args, name))
         return self.f.call(self.callees[stage], signature, **arguments)
 
     def gather(self, first_column: Value, first_row: Value, row_count: Value, staged: Pointer) -> None:
@@ -152,6 +153,5 @@ class DriverCall:
             output_stride=output_stride,
             row_count=row_count,
             out=self.args.out.cast(self.sum_type) + first_row * width,
-            raw=self.args.raw,
             iteration_count=self.iterations.end - self.iterations.first,
         )

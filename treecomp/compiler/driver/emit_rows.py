@@ -11,16 +11,16 @@ from types import SimpleNamespace
 
 from llvmlite import ir
 
-from treecomp.compiler.binning.emit_gather import read_matrix_row, read_row
+from treecomp.compiler.binning.emit_gather import read_row
 from treecomp.compiler.combinations.emit import COMBINATION_KEYS
 from treecomp.compiler.config import KernelConfig
 from treecomp.compiler.driver.emit_call import DriverCall
-from treecomp.compiler.interface import DRIVER, MATRIX_DRIVER
+from treecomp.compiler.interface import DRIVER, FLOAT_TYPES, MATRIX_DRIVER
 from treecomp.compiler.llvm.function import Function
-from treecomp.compiler.llvm.pointers import Index
+from treecomp.compiler.llvm.pointers import Index, Pointer
 from treecomp.compiler.llvm.scratch import scratch
 from treecomp.compiler.llvm.signature import Signature
-from treecomp.compiler.llvm.types import I64
+from treecomp.compiler.llvm.types import F64, I64, Type
 from treecomp.compiler.llvm.values import Value
 from treecomp.compiler.row.emit import SCORE_ROW, row_scratch
 from treecomp.compiler.sparse.emit_keys import SPARSE_KEYS
@@ -30,52 +30,50 @@ COLUMN_ROWS = Signature(I64, **DRIVER.parameters, first_row=I64)
 _STACK_BYTES = 8192  # For a single row, `malloc` would be a noticeable part of the time.
 
 
-def emit_column_rows(module: ir.Module, name: str, config: KernelConfig, callees: Mapping[str, str]) -> None:
-    call = DriverCall(_private_function(module, name, COLUMN_ROWS), config, callees)
+def emit_row_loops(module: ir.Module, driver: str, config: KernelConfig, callees: Mapping[str, str]) -> None:
+    """Emit `driver`_column_rows, `driver`_matrix_rows, and for sparse rows `driver`_sparse_rows."""
+
+    def start(suffix: str, signature: Signature) -> DriverCall:
+        f = Function(module, f"{driver}_{suffix}", signature)
+        f.make_internal()
+        f.never_inline()
+        return DriverCall(f, config, callees)
+
+    _column_rows(start("column_rows", COLUMN_ROWS))
+    _matrix_rows(start("matrix_rows", MATRIX_DRIVER))
+    if config.sparse:
+        _sparse_rows(start("sparse_rows", COLUMN_ROWS))
+
+
+def _column_rows(call: DriverCall) -> None:
     with _rows(call, call.args.first_row) as (row, memory):
         read_row(call.f, call.args.columns, call.model.column_count, row, memory.values)
-    call.f.finish(call.status.value)
 
 
-def emit_sparse_rows(module: ir.Module, name: str, config: KernelConfig, callees: Mapping[str, str]) -> None:
-    call = DriverCall(_private_function(module, name, COLUMN_ROWS), config, callees)
+def _sparse_rows(call: DriverCall) -> None:
+    columns = call.args.columns
     with _rows(call, call.args.first_row, has_keys=True) as (row, memory):
-        call.run(
-            "sparse_keys",
-            SPARSE_KEYS,
-            columns=call.args.columns,
-            row=row,
-            values=memory.values,
-            keys=memory.keys,
-        )
-    call.f.finish(call.status.value)
+        call.run("sparse_keys", SPARSE_KEYS, columns=columns, row=row, values=memory.values, keys=memory.keys)
 
 
-def emit_matrix_rows(module: ir.Module, name: str, config: KernelConfig, callees: Mapping[str, str]) -> None:
-    call = DriverCall(_private_function(module, name, MATRIX_DRIVER), config, callees)
+def _matrix_rows(call: DriverCall) -> None:
     args = call.args
     features = call.model.features
     column_count = call.model.column_count
     with _rows(call, 0) as (row, memory):
         row_address = args.address + row * args.row_stride
-        read_matrix_row(
-            call.f, row_address, args.column_stride, args.column_type, features, column_count, memory.values
-        )
-    call.f.finish(call.status.value)
-
-
-def _private_function(module: ir.Module, name: str, signature: Signature) -> Function:
-    f = Function(module, name, signature)
-    f.make_internal()
-    f.never_inline()
-    return f
+        for case in call.f.switch(args.column_type, FLOAT_TYPES):
+            cells = Pointer.from_address(row_address, Type.of(case.dtype))
+            with call.f.range(0, column_count) as column:
+                cell = cells.plus_bytes(features[column].to(I64) * args.column_stride)
+                memory.values[column] = cell[0].to(F64)
 
 
 @contextmanager
 def _rows(
     call: DriverCall, first_row: Index, *, has_keys: bool = False
 ) -> Iterator[tuple[Value, SimpleNamespace]]:
-    """Loop over the rows from `first_row` on. The body stores a row's values or keys, for scoring."""
+    """Score the rows from `first_row` on, and return the status. The body stores a row's values or keys."""
     f = call.f
     arrays = {"sums": (call.sum_type, call.sum_count), **row_scratch(call.args.tables)}
     with (
@@ -88,12 +86,6 @@ def _rows(
         if call.config.combinations:
             call.run("combination_keys", COMBINATION_KEYS, values=memory.values, keys=memory.keys)
         call.start_sums(memory.sums, output_stride=1, first_row=row, row_count=1)
-        call.run(
-            "row",
-            SCORE_ROW,
-            first_iteration=call.iterations.first,
-            end_iteration=call.iterations.end,
-            has_keys=has_keys,
-            **vars(memory),
-        )
+        call.run("row", SCORE_ROW, has_keys=has_keys, **vars(memory))
         call.store_results(memory.sums, output_stride=1, first_row=row, row_count=1)
+    f.finish(call.status.value)

@@ -29,7 +29,7 @@ def ensure_default_float_mode(f: Function) -> None:
         differs = callers_mode != default_mode
     with f.when(differs):
         _write_mode(f, default_mode)
-        result = f.call(f.name, f.signature, **vars(f.arguments))
+        result = f.forward(f.name, f.signature)
         _write_mode(f, callers_mode)
         f.finish(result)
 

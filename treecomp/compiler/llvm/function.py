@@ -32,6 +32,7 @@ from treecomp.compiler.llvm.values import (
 Argument = Value | Pointer | int
 Callee = str | Value  # A function's name, or its address.
 Case = TypeVar("Case", bound=int)
+Choice = TypeVar("Choice")
 
 UNIX_X86_CONVENTION = "x86_64_sysvcc"
 
@@ -102,6 +103,11 @@ class Function:
             in_order.append(argument)
         return self.call_external(callee, signature.returns, *in_order)
 
+    def forward(self, callee: Callee, signature: Signature, /, **arguments: Argument) -> Any:
+        """Call as `call` does. A parameter that is left out gets this function's argument of that name."""
+        own = {name: value for name, value in vars(self.arguments).items() if name in signature.parameters}
+        return self.call(callee, signature, **(own | arguments))
+
     def call_external(self, callee: Callee, returns: Type | None, *arguments: Argument) -> Any:
         """Call a function of the C library, CPython or LLVM. A Python int is passed as an I64."""
         raw_arguments = [(self.constant(each) if isinstance(each, int) else each).raw for each in arguments]
@@ -145,6 +151,13 @@ class Function:
         """Yield two context managers: for when the condition holds, and for when it does not."""
         with self.builder.if_else(condition.raw) as branches:
             yield branches
+
+    def either(self, condition: Value, then: Choice, otherwise: Choice) -> Iterator[Choice]:
+        """Yield both to a `for`, whose body is emitted for each and runs for the one that is chosen."""
+        with self.if_else(condition) as branches:
+            for branch, choice in zip(branches, (then, otherwise), strict=True):
+                with branch:
+                    yield choice
 
     def switch(self, value: Value, cases: Iterable[Case]) -> Iterator[Case]:
         """Yield each case to a `for`, whose body is emitted for it and runs when `value` equals it."""

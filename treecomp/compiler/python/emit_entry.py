@@ -244,23 +244,22 @@ class _Entry:
 def _emit_with_missing_value(f: Function) -> None:
     """XGBoost compares with the missing value in float32."""
     f.make_internal()
-    arguments = dict(vars(f.arguments))
-    context = arguments.pop("context").at(0)
     args = f.arguments
+    context = args.context.at(0)
     width = context.feature_count
     with scratch(f, {"copy": (F32, args.row_count * width)}, stack_bytes=_STACK_BYTES) as memory:
         for case in f.switch(args.column_type, FLOAT_TYPES):
             with f.range(0, args.row_count) as row, f.range(0, width) as feature:
                 address = args.address + row * args.row_stride + feature * args.column_stride
                 value = Pointer.from_address(address, Type.of(case.dtype))[0].to(F32)
-                memory.copy[row * width + feature] = (value != context.missing_value).select(
-                    value, float("nan")
-                )
-        arguments |= {
-            "address": memory.copy.address(),
-            "row_stride": width * F32.itemsize,
-            "column_stride": F32.itemsize,
-            "column_type": ColumnType.FLOAT32,
-        }
-        status = f.call(context.matrix_driver, MATRIX_DRIVER, **arguments)
+                is_present = value != context.missing_value
+                memory.copy[row * width + feature] = is_present.select(value, float("nan"))
+        status = f.forward(
+            context.matrix_driver,
+            MATRIX_DRIVER,
+            address=memory.copy.address(),
+            row_stride=width * F32.itemsize,
+            column_stride=F32.itemsize,
+            column_type=ColumnType.FLOAT32,
+        )
     f.finish(status)

@@ -124,7 +124,7 @@ def _traverse_tops(f: Function, config: KernelConfig, iterations: Iterations) ->
             waiting_count.value += has_tails.select(trees_in_group, 0)
         return waiting_count.value
 
-    top = SimdTop(f, config, args.tables, args.keys, args.codes, args.key_chunks)
+    top = SimdTop(f, config)
     slot_count = row.slot_count.to(U32)
     roots_of_first_group = lane * slot_count + FIRST_TOP_NODE
     with f.range(first_group, end_group) as group:

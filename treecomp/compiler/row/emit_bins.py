@@ -7,7 +7,7 @@ It is the block kernel's search by grid, turned on its side: a lane holds anothe
 
 from __future__ import annotations
 
-from treecomp.compiler.binning.emit_categorical import key_finder, search_codes
+from treecomp.compiler.binning.emit_categorical import code_finders, key_finder
 from treecomp.compiler.binning.emit_grid import grid_cell, load_grid
 from treecomp.compiler.binning.emit_search import search_step
 from treecomp.compiler.binning.tables import SETS_PER_WORD, SPARE_STEPS, CategoricalTables, NumericTables
@@ -47,12 +47,8 @@ def store_category_codes(f: Function, tables: Pointer, values: Pointer, codes: P
     with f.range(0, categorical.channel_count) as index:
         channel = categorical.channels.at(index)
         category_key = key_finder(categorical, channel)(values[channel.column])
-        code_table = categorical.codes + channel.first_code
-        with f.if_else(channel.search_steps == 0) as (indexing, searching):
-            with indexing:
-                codes[index] = code_table[category_key]
-            with searching:
-                (codes[index],) = search_codes(f, code_table, channel.search_steps, [category_key])
+        for find_codes in code_finders(f, categorical, channel):
+            (codes[index],) = find_codes([category_key])
 
 
 def store_set_keys(f: Function, tables: Pointer, codes: Pointer, keys: Pointer) -> None:

@@ -32,24 +32,16 @@ _SIGN_BIT = -128
 
 
 class SimdTop:
-    def __init__(
-        self,
-        f: Function,
-        config: KernelConfig,
-        tables: Pointer,
-        keys: Pointer,
-        codes: Pointer,
-        chunks: Pointer,
-    ) -> None:
-        """Prepare a row's keys in `chunks`, which is working memory of twice the numeric keys' size."""
+    def __init__(self, f: Function, config: KernelConfig) -> None:
+        """Prepare a row's keys in `key_chunks`, in a function with the parameters of SCORE_ROW."""
+        args = f.arguments
         self._f = f
         self._config = config
-        self._top = TableView(tables, SimdTopTables)
-        self._row = TableView(tables, RowTables)
-        self._categorical = TableView(tables, CategoricalTables)
-        self._codes = codes
-        self._chunks = chunks.cast(I8 * config.key_chunk_size)
-        self._prepare_chunks(keys.cast(self._chunks.element))
+        self._top = TableView(args.tables, SimdTopTables)
+        self._row = TableView(args.tables, RowTables)
+        self._categorical = TableView(args.tables, CategoricalTables)
+        self._chunks = args.key_chunks.cast(I8 * config.key_chunk_size)
+        self._prepare_chunks(args.keys.cast(self._chunks.element))
 
     def traverse(self, tree_group: Value) -> tuple[Value, Value]:
         """Return, for each tree, the slot that the row ends in, and whether a tail starts there."""
@@ -134,7 +126,7 @@ class SimdTop:
         answers = f.variable(f.constant(0, _BYTE_PER_TREE))
         first_code = f.variable(0)
         with f.range(0, self._categorical.channel_count) as channel:
-            code = first_code.value + self._codes[channel].to(I64)
+            code = first_code.value + f.arguments.codes[channel].to(I64)
             set_answers: Pointer = self._top.set_answers.cast(_BYTE_PER_TREE)
             answers.value |= set_answers[code * vectors_per_code + step_group]
             first_code.value += self._categorical.channels.at(channel).code_count

@@ -28,7 +28,7 @@ def number_leaves(f: Function, config: KernelConfig, first_tree: Value, end_tree
 
 def _many_trees_at_once(f: Function, config: KernelConfig, first_tree: Value, end_tree: Value) -> None:
     args = f.arguments
-    top = SimdTop(f, config, args.tables, args.keys, args.codes, args.key_chunks)
+    top = SimdTop(f, config)
     first_leaves = TableView(args.tables, RowTables).first_leaves
     with f.range(first_tree & -TREES_PER_VECTOR, end_tree, TREES_PER_VECTOR) as tree:
         numbers = top.leaf_numbers(tree / TREES_PER_VECTOR)

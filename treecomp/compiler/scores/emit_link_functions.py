@@ -59,7 +59,8 @@ def emit_link(module: ir.Module, name: str, config: KernelConfig) -> None:
     keeps_sums = (model.is_averaged == 0) if config.link is Link.IDENTITY else f.constant(0, BOOL)
     with f.when((args.raw != 0) | keeps_sums):
         with f.when(output_count == 1):
-            _copy(f, sums, out, args.row_count)
+            for row, scores in _each_vector_of_rows(f, sums):
+                (out + row).cast(scores.element)[0] = scores[0]
             f.finish()
         store_each(lambda score: score)
         f.finish()
@@ -85,14 +86,6 @@ def emit_link(module: ir.Module, name: str, config: KernelConfig) -> None:
     f.finish()
 
 
-def _copy(f: Function, source: Pointer, out: Pointer, count: Value) -> None:
-    vector_count = count & -_ROWS_AT_ONCE
-    with f.range(0, vector_count, _ROWS_AT_ONCE) as index:
-        out.store_vector(index, source.load_vector(index, _ROWS_AT_ONCE))
-    with f.range(vector_count, count) as index:
-        out[index] = source[index]
-
-
 def _libm(f: Function, name: str, argument: Value) -> Value:
     result: Value = f.call_external(f"{name}f" if argument.type == F32 else name, argument.type, argument)
     return result
@@ -106,9 +99,7 @@ def _link_one_score(f: Function, link: Link, score: Value, scale: Value) -> Valu
         case Link.SIGMOID:
             exponent = -scale * score
             if score.type == F32:
-                exponent = (exponent > _MAX_FLOAT32_EXPONENT).select(
-                    score.like(_MAX_FLOAT32_EXPONENT), exponent
-                )
+                exponent = score.like(_MAX_FLOAT32_EXPONENT).at_most(exponent)  # NaN stays NaN.
             return score.like(1) / (_libm(f, "exp", exponent) + 1)
         case Link.EXP:
             return _libm(f, "exp", score)
@@ -145,7 +136,7 @@ def _softmax(f: Function, sums: Pointer, output_count: Value) -> None:
         with f.range(0, output_count) as output:
             yield scores.plus_bytes(output * args.output_stride * sums.element.itemsize)
 
-    for scores in _each_vector_of_rows(f, sums):
+    for _, scores in _each_vector_of_rows(f, sums):
         maximum = f.variable(scores[0])
         for score in each_output(scores):
             maximum.value = score[0].at_least(maximum.value)
@@ -154,7 +145,7 @@ def _softmax(f: Function, sums: Pointer, output_count: Value) -> None:
     for scores in each_output(sums):
         with f.range(0, args.row_count) as row:
             scores[row] = _libm(f, "exp", scores[row])
-    for powers in _each_vector_of_rows(f, sums):
+    for _, powers in _each_vector_of_rows(f, sums):
         total = f.variable(powers[0].to(F64).like(0))
         for power in each_output(powers):
             total.value += power[0].to(F64)
@@ -162,13 +153,13 @@ def _softmax(f: Function, sums: Pointer, output_count: Value) -> None:
             power[0] /= total.value.to(power[0].type.scalar)
 
 
-def _each_vector_of_rows(f: Function, sums: Pointer) -> Iterator[Pointer]:
-    """Yield the first output's sums to a `for`: of several rows, and then of single ones."""
+def _each_vector_of_rows(f: Function, sums: Pointer) -> Iterator[tuple[Value, Pointer]]:
+    """Yield a row and the first output's sums from it on to a `for`: of several rows, then of single ones."""
     vector_rows = f.arguments.row_count & -_ROWS_AT_ONCE
     with f.range(0, vector_rows, _ROWS_AT_ONCE) as row:
-        yield (sums + row).as_vectors(_ROWS_AT_ONCE)
+        yield row, (sums + row).as_vectors(_ROWS_AT_ONCE)
     with f.range(vector_rows, f.arguments.row_count) as row:
-        yield sums + row
+        yield row, sums + row
 
 
 def _sort(f: Function, scores: Pointer, count: Value) -> None:

@@ -42,9 +42,7 @@ def emit_explain(module: ir.Module, name: str, config: KernelConfig) -> None:
     args = f.arguments
     model = TableView(args.tables, ModelTables)
     sum_type = Type.of(config.precision)
-    explainer = TreeExplainer(
-        f, config, args.tables, args.masks, args.row_count, args.workspace.cast(sum_type)
-    )
+    explainer = TreeExplainer(f, config)
     column_count = model.column_count
     output_count = model.output_count
     shap = TableView(args.tables, ShapTables)
@@ -78,9 +76,8 @@ def emit_explain(module: ir.Module, name: str, config: KernelConfig) -> None:
                 results[column] = 0
             results[column_count] = (margin + mean.value).to(sum_type)
             with f.when(args.margins.address() != 0):
-                results[column_count] = args.margins.cast(sum_type)[score_index(row)] + mean.value.to(
-                    sum_type
-                )
+                given_margin = args.margins.cast(sum_type)[score_index(row)]
+                results[column_count] = given_margin + mean.value.to(sum_type)
 
         next_tree = f.variable(first_tree)
         with f.loop() as batches:

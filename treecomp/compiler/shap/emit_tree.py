@@ -65,29 +65,23 @@ def workspace_size(config: KernelConfig, tables: Pointer) -> Value:
 
 
 class TreeExplainer:
-    def __init__(
-        self,
-        f: Function,
-        config: KernelConfig,
-        tables: Pointer,
-        masks: Pointer,
-        row_count: Value,
-        workspace: Pointer,
-    ) -> None:
+    def __init__(self, f: Function, config: KernelConfig) -> None:
+        """Emit into a function with the parameters of EXPLAIN."""
+        args = f.arguments
         self._f = f
         self._config = config
-        self._shap = TableView(tables, ShapTables)
-        self._masks = masks.cast(mask_type(config))
-        self._row_count = row_count
+        self._shap = TableView(args.tables, ShapTables)
+        self._masks = args.masks.cast(mask_type(config))
+        self._row_count = args.row_count
         self._sum_type = Type.of(config.precision)
         self._lanes = _lanes(config)
         self._strip_rows = _STRIP_VECTORS * self._lanes
 
-        sizes = _sizes(config, tables)
-        self._gains = workspace
-        self._slots = (workspace + sizes.gains).as_vectors(self._lanes)
-        self._edge_masks = (workspace + sizes.gains + sizes.slots).cast(mask_type(config))
-        self._rates = workspace + sizes.gains + sizes.slots + sizes.edge_masks
+        sizes = _sizes(config, args.tables)
+        self._gains: Pointer = args.workspace.cast(self._sum_type)
+        self._slots = (self._gains + sizes.gains).as_vectors(self._lanes)
+        self._edge_masks = (self._gains + sizes.gains + sizes.slots).cast(mask_type(config))
+        self._rates = self._gains + sizes.gains + sizes.slots + sizes.edge_masks
         self._edge_masks[0] = -1  # All rows agree with no edge at all.
 
     def gains_of(self, player: Value) -> Pointer:

@@ -69,9 +69,6 @@ class _Numbers:
 
     def load(self, index: Value) -> Value:
         number = self._f.variable(self._f.constant(0, self._type))
-        with self._f.if_else(self._is_wide) as (wide, narrow):
-            with wide:
-                number.value = self._wide[index]
-            with narrow:
-                number.value = self._narrow[index].to(self._type)
+        for numbers in self._f.either(self._is_wide, self._wide, self._narrow):
+            number.value = numbers[index].to(self._type)
         return number.value
