@@ -12,6 +12,7 @@ from treecomp.artifact.stored_model import StoredModel
 from treecomp.compiler import Plan, make_plan
 from treecomp.compiler.listing import list_tree_code
 from treecomp.compiler.llvm import backend
+from treecomp.compiler.llvm.types import ALIGNMENT
 from treecomp.compiler.plan import pack_tree_code
 from treecomp.errors import InputError, UnsupportedModelError
 from treecomp.forest import Schema
@@ -19,7 +20,7 @@ from treecomp.process.float_mode import in_default_float_mode
 from treecomp.runtime.members import Members
 from treecomp.targets import ObjectFormat, Target
 
-_PLACEHOLDER = "the tree code"
+_PLACEHOLDER = "the tree code".ljust(ALIGNMENT)  # So long that no padding follows it.
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,14 +39,14 @@ class Module:
         return object_file_name(self.name, self.target)
 
     def to_llvm(self) -> str:
-        from treecomp.exporting.standalone import render_standalone  # It loads the IR builder.
+        from treecomp.exporting.standalone import Standalone  # It loads the IR builder.
 
-        return render_standalone(self.name, self.plan, self.schema, self.target)
+        return Standalone(self.name, self.plan, self.schema, self.target).to_llvm()
 
     def to_object(self) -> bytearray:
-        from treecomp.exporting.standalone import standalone_object
+        from treecomp.exporting.standalone import Standalone
 
-        return standalone_object(self.name, self.plan, self.schema, self.target)
+        return Standalone(self.name, self.plan, self.schema, self.target).to_object()
 
     @in_default_float_mode
     def to_assembly(self) -> str:
@@ -55,9 +56,8 @@ class Module:
         plan = make_plan(self.model.forest, self.plan.config)  # The listing and the tables must agree.
         placeholder = pack_tree_code(np.frombuffer(_PLACEHOLDER.encode(), np.uint8))
         marked = replace(self, plan=replace(plan, packed_tree_code=placeholder))
-        before, after = backend.to_assembly(marked.to_llvm(), self.target).split(
-            f'\t.ascii\t"{_PLACEHOLDER}"'
-        )
+        assembly = backend.to_assembly(marked.to_llvm(), self.target)
+        before, after = assembly.split(f'\t.ascii\t"{_PLACEHOLDER}"')
         return before + list_tree_code(self.model.forest, plan.config) + after
 
 

@@ -6,7 +6,6 @@ The C functions use only the architecture's baseline, so any CPU can call them a
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import dataclass
 
 from llvmlite import ir
 
@@ -14,14 +13,14 @@ from treecomp.compiler import Plan
 from treecomp.compiler.interface import MATRIX_DRIVER, ColumnType
 from treecomp.compiler.kernels import Kernel, model_kernels
 from treecomp.compiler.llvm.attachments import Attachment, to_object_with
-from treecomp.compiler.llvm.embedded import embed_code, embed_data, emit_x86_function
+from treecomp.compiler.llvm.embedded import emit_x86_function
 from treecomp.compiler.llvm.float_mode import ensure_default_float_mode
 from treecomp.compiler.llvm.function import Function, add_string_attribute
 from treecomp.compiler.llvm.module import Emitter, defined_functions, render
 from treecomp.compiler.llvm.pointers import Pointer
 from treecomp.compiler.llvm.scratch import scratch
 from treecomp.compiler.llvm.signature import Signature
-from treecomp.compiler.llvm.types import F32, F64, I32, I64, U8, Type
+from treecomp.compiler.llvm.types import F32, F64, I32, I64, Type
 from treecomp.compiler.llvm.values import Value
 from treecomp.exporting.cpu_check import emit_cpu_check
 from treecomp.exporting.interface import ROW_TYPES, SUPPORTED, UNSUPPORTED_CPU, predict_signature
@@ -41,34 +40,6 @@ _STACK_PROBE_CODE = {
     "cmp r10, r11": "4d 39 da",
     "ja next": "77 f1",
 }
-
-
-def render_standalone(name: str, plan: Plan, schema: Schema, target: Target) -> str:
-    """Return the IR of a module whose only visible symbols start with `name`."""
-
-    def emit_entries(module: ir.Module) -> None:
-        tables = embed_data(module, TABLES, plan.tables.tobytes())
-        tree_code = embed_code(module, TREE_CODE, plan.tree_code())
-        _Predictors(name, plan, schema, tables, tree_code).emit(module)
-
-    return render_with_kernels(name, model_kernels(plan.config).values(), [emit_entries], target)
-
-
-def standalone_object(
-    name: str, plan: Plan, schema: Schema, target: Target, *, hidden: bool = False
-) -> bytearray:
-    """Return that module as an object. With `hidden`, a shared library does not export its symbols."""
-    tables = Attachment(TABLES)
-    tree_code = Attachment(TREE_CODE, is_code=True)
-    tables.add(plan.tables)
-    tree_code.add(plan.tree_code())
-
-    def emit_entries(module: ir.Module) -> None:
-        _Predictors(name, plan, schema, tables.symbol, tree_code.symbol).emit(module)
-
-    emitters = [emit_entries, tables.emit, tree_code.emit]
-    text = render_with_kernels(name, model_kernels(plan.config).values(), emitters, target, hidden=hidden)
-    return to_object_with(text, target, [tables, tree_code])
 
 
 def render_with_kernels(
@@ -92,24 +63,38 @@ def render_with_kernels(
             elif hidden and not function.linkage:
                 function.linkage = "hidden"
             # On every function, so that the IR gives the same code under another LLVM tool.
-            add_string_attribute(
-                function, "target-features", ",".join(f"+{each}" for each in sorted(features))
-            )
+            enabled = ",".join(f"+{each}" for each in sorted(features))
+            add_string_attribute(function, "target-features", enabled)
 
     return render([*(kernel.emit for kernel in kernels), emit_c_functions], target)
 
 
-@dataclass(frozen=True, slots=True)
-class _Predictors:
-    """Emits a model's C functions that predict. `tables` and `tree_code` are the symbols of those."""
+class Standalone:
+    """A model's module, whose only visible symbols start with `name`."""
 
-    name: str
-    plan: Plan
-    schema: Schema
-    tables: ir.Value
-    tree_code: ir.Value
+    def __init__(self, name: str, plan: Plan, schema: Schema, target: Target) -> None:
+        self.name = name
+        self.plan = plan
+        self.schema = schema
+        self.target = target
+        self._kernels = model_kernels(plan.config)
+        self._tables = Attachment(TABLES)
+        self._tree_code = Attachment(TREE_CODE, is_code=True)
+        self._tables.add(plan.tables)
+        self._tree_code.add(plan.tree_code())
 
-    def emit(self, module: ir.Module) -> None:
+    def to_llvm(self) -> str:
+        return self._tables.spelled_out(self._tree_code.spelled_out(self._render(hidden=False)))
+
+    def to_object(self, *, hidden: bool = False) -> bytearray:
+        """Return an object. With `hidden`, a shared library does not export its symbols."""
+        return to_object_with(self._render(hidden=hidden), self.target, [self._tables, self._tree_code])
+
+    def _render(self, *, hidden: bool) -> str:
+        emitters = [self._emit_predictors, self._tables.emit, self._tree_code.emit]
+        return render_with_kernels(self.name, self._kernels.values(), emitters, self.target, hidden=hidden)
+
+    def _emit_predictors(self, module: ir.Module) -> None:
         for suffix, row_type in ROW_TYPES.items():
             self._emit(Function(module, f"{self.name}_{suffix}", predict_signature(row_type)), row_type)
 
@@ -137,10 +122,10 @@ class _Predictors:
         self, f: Function, rows: Pointer, row_type: ColumnType, row_count: Value, raw: Value, out: Pointer
     ) -> Value:
         status: Value = f.call(
-            f"{model_kernels(self.plan.config)['driver'].name}_matrix",
+            f"{self._kernels['driver'].name}_matrix",
             MATRIX_DRIVER,
-            tables=Pointer(f.builder, self.tables, U8),
-            tree_code=Pointer(f.builder, self.tree_code, U8),
+            tables=self._tables.start(f),
+            tree_code=self._tree_code.start(f),
             first_iteration=0,
             end_iteration=self.plan.default_iteration_count,
             address=rows.address(),

@@ -14,7 +14,7 @@ from llvmlite import ir
 from numpy.typing import NDArray
 
 from treecomp.compiler.llvm import backend
-from treecomp.compiler.llvm.embedded import Definition, byte_string, code_definition
+from treecomp.compiler.llvm.embedded import byte_string
 from treecomp.compiler.llvm.function import Function
 from treecomp.compiler.llvm.pointers import LLVM_POINTER, Pointer
 from treecomp.compiler.llvm.types import ALIGNMENT, U8, Type, as_bytes
@@ -48,23 +48,33 @@ class Attachment:
         element = array.dtype if array.dtype.fields else Type.of(array.dtype)
         return (self.start(f) + self.add(array)).cast(element)
 
+    @property
+    def placeholder(self) -> str:
+        zeros = f"[{self._size} x i8]"
+        marker = byte_string(self.marker)
+        return f"<{{ [{len(self.marker)} x i8], {zeros} }}> <{{ {marker}, {zeros} zeroinitializer }}>"
+
     def emit(self, module: ir.Module) -> None:
         """Emit the placeholder. Do so last: its size is then known, and no AArch64 call has to cross it."""
-        marker = byte_string(self.marker)
-        zeros = f"[{self._size} x i8]"
-        placeholder = f"<{{ [{len(self.marker)} x i8], {zeros} }}> <{{ {marker}, {zeros} zeroinitializer }}>"
         symbol = self.symbol.get_reference()
-        if self._is_code:
-            text = code_definition(self._name, placeholder, f" align {ALIGNMENT}")
+        if self._is_code:  # A function that is just a constant: LLVM copies its *prologue data* to its start.
+            head = f"define internal void {symbol}() naked nounwind align {ALIGNMENT}"
+            text = f"{head} prologue {self.placeholder} {{\n  unreachable\n}}"
         else:  # Unless it is initialized externally, LLVM replaces loads by the zeros.
-            text = f"{symbol} = internal externally_initialized constant {placeholder}, align {ALIGNMENT}"
-        Definition(module, self._name, text)
+            head = f"{symbol} = internal externally_initialized constant"
+            text = f"{head} {self.placeholder}, align {ALIGNMENT}"
+        _Definition(module, self._name, text)
 
-    def copy_to(self, room: memoryview) -> None:
-        room[: len(self.marker)] = bytes(len(self.marker))
+    def copy_to(self, zeros: memoryview) -> None:
         for offset, part in self._parts.values():
             content = as_bytes(part)
-            room[offset : offset + content.size] = content.data
+            zeros[offset : offset + content.size] = content.data
+
+    def spelled_out(self, text: str) -> str:
+        """Return a module's text with the content in place of the placeholder."""
+        content = bytearray(self._size)
+        self.copy_to(memoryview(content))
+        return text.replace(self.placeholder, byte_string(content))
 
 
 def to_object_with(text: str, target: Target, attachments: Sequence[Attachment]) -> bytearray:
@@ -72,5 +82,17 @@ def to_object_with(text: str, target: Target, attachments: Sequence[Attachment])
     content = bytearray(backend.to_object(text, target))
     offsets = [content.index(attachment.marker) for attachment in attachments]
     for attachment, offset in zip(attachments, offsets, strict=True):
+        content[offset : offset + len(attachment.marker)] = bytes(len(attachment.marker))
         attachment.copy_to(memoryview(content)[offset:])
     return content
+
+
+class _Definition(ir.GlobalVariable):  # type: ignore[misc]
+    """A global with the text of its IR, for those that llvmlite has no way to write."""
+
+    def __init__(self, module: ir.Module, name: str, text: str) -> None:
+        super().__init__(module, LLVM_POINTER, name)
+        self._text = text
+
+    def __str__(self) -> str:
+        return self._text

@@ -14,7 +14,7 @@ from treecomp.exporting.library.emit_description import emit_description
 from treecomp.exporting.library.emit_ensemble import EnsembleEmitter
 from treecomp.exporting.library.emit_entries import emit_entries
 from treecomp.exporting.module import object_file_name
-from treecomp.exporting.standalone import render_with_kernels, standalone_object
+from treecomp.exporting.standalone import Standalone, render_with_kernels
 from treecomp.targets import Target
 
 MOST_BYTES = 2_000_000_000  # Code reaches its tables by signed 32-bit offsets.
@@ -49,7 +49,7 @@ def _exported_functions(library: Library) -> bytearray:
 
 def _model_object(library: Library, target: Target) -> bytearray:
     [plan] = library.plans(target)
-    return standalone_object(library.prefix(target), plan, library.models[0].schema, target, hidden=True)
+    return Standalone(library.prefix(target), plan, library.models[0].schema, target).to_object(hidden=True)
 
 
 def _ensemble_object(library: Library, target: Target) -> bytearray:
