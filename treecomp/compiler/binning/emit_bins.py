@@ -7,8 +7,6 @@ Plane k is the mask of the rows whose bin has bit k. One more mask holds the row
 
 from __future__ import annotations
 
-from llvmlite import ir
-
 from treecomp.compiler.binning.emit_gather import staged_column
 from treecomp.compiler.binning.emit_grid import by_grid
 from treecomp.compiler.binning.emit_permutes import by_permutes
@@ -17,7 +15,7 @@ from treecomp.compiler.binning.emit_search import BinSearch, by_counting
 from treecomp.compiler.binning.emit_shuffles import by_shuffles
 from treecomp.compiler.binning.tables import BIN_BITS, CHANNEL, NumericTables, Search
 from treecomp.compiler.config import KernelConfig, Lookup
-from treecomp.compiler.llvm.function import Function
+from treecomp.compiler.llvm.function import Function, defines
 from treecomp.compiler.llvm.pointers import Pointer, Record
 from treecomp.compiler.llvm.signature import Signature
 from treecomp.compiler.llvm.types import F64, I64, POINTER, U8, PointerTo
@@ -37,8 +35,8 @@ BINS = Signature(
 )
 
 
-def emit_bins(module: ir.Module, name: str, config: KernelConfig) -> None:
-    f = Function(module, name, BINS)
+@defines(BINS)
+def emit_bins(f: Function, config: KernelConfig) -> None:
     args = f.arguments
     channel = args.channel.at(0)
     padded_rows = args.row_count.rounded_up(config.mask_bytes)
@@ -53,7 +51,6 @@ def emit_bins(module: ir.Module, name: str, config: KernelConfig) -> None:
     for bit, plane in enumerate(transpose([planes[index] for index in range(BIN_BITS)])):
         planes[bit] = plane & ~missing
     planes[BIN_BITS] = missing
-    f.finish()
 
 
 def _search(search: BinSearch) -> None:

@@ -13,8 +13,6 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 
-from llvmlite import ir
-
 from treecomp.compiler.binning.emit_gather import staged_column
 from treecomp.compiler.binning.tables import (
     FIRST_KEY,
@@ -24,7 +22,7 @@ from treecomp.compiler.binning.tables import (
     CategoricalTables,
 )
 from treecomp.compiler.config import KernelConfig
-from treecomp.compiler.llvm.function import Function
+from treecomp.compiler.llvm.function import Function, defines
 from treecomp.compiler.llvm.pointers import Pointer, Record
 from treecomp.compiler.llvm.signature import Signature
 from treecomp.compiler.llvm.types import F32, F64, I32, I64, POINTER, U32, PointerTo
@@ -39,8 +37,8 @@ _ROWS_AT_ONCE = 4
 _CodeFinder = Callable[[Iterable[Value]], Iterable[Value]]
 
 
-def emit_categorical(module: ir.Module, name: str, config: KernelConfig) -> None:
-    f = Function(module, name, CATEGORICAL)
+@defines(CATEGORICAL)
+def emit_categorical(f: Function, config: KernelConfig) -> None:
     args = f.arguments
     categorical = TableView(args.tables, CategoricalTables)
     padded_rows = args.row_count.rounded_up(config.mask_bytes)
@@ -61,7 +59,6 @@ def emit_categorical(module: ir.Module, name: str, config: KernelConfig) -> None
             word_of_code = categorical.set_words + channel.first_word + word * channel.code_count
             masks = args.masks.cast(mask_type(config)) + channel.first_mask + word * SETS_PER_WORD
             _store_masks(f, config, word_of_code, codes, masks)
-    f.finish()
 
 
 def key_finder(categorical: TableView, channel: Record) -> Callable[[Value], Value]:

@@ -13,12 +13,10 @@ import math
 from collections.abc import Callable
 from functools import partial
 
-from llvmlite import ir
-
 from treecomp.compiler.binning.tables import COLUMNS_PER_GROUP
 from treecomp.compiler.config import KernelConfig
 from treecomp.compiler.interface import COLUMN, FLOAT_TYPES, ColumnType
-from treecomp.compiler.llvm.function import Function
+from treecomp.compiler.llvm.function import Function, defines
 from treecomp.compiler.llvm.pointers import Pointer, Record
 from treecomp.compiler.llvm.signature import Signature
 from treecomp.compiler.llvm.types import ALIGNMENT, BOOL, F32, F64, I64, U8, PointerTo, Type
@@ -45,9 +43,9 @@ def staged_column(config: KernelConfig, staged_group: Pointer, column: Value) ->
     return staged_group + (column & (COLUMNS_PER_GROUP - 1)) * staged_stride(config)
 
 
-def emit_gather(module: ir.Module, name: str, config: KernelConfig) -> None:
+@defines(GATHER)
+def emit_gather(f: Function, config: KernelConfig) -> None:
     """The last row is repeated up to a multiple of `mask_bytes` rows, which later kernels take at once."""
-    f = Function(module, name, GATHER)
     args = f.arguments
     padded_rows = args.row_count.rounded_up(config.mask_bytes)
 
@@ -72,7 +70,6 @@ def emit_gather(module: ir.Module, name: str, config: KernelConfig) -> None:
         _copy_column(f, config, column, out, padded_rows)
         with f.when(column.validity != 0):
             _mark_missing(f, column.validity + args.first_row, out)
-    f.finish()
 
 
 def read_row(f: Function, columns: Pointer, column_count: Value, row: Value, values: Pointer) -> None:

@@ -8,8 +8,6 @@ A few operations on planes give, for each nibble (half byte) of the bins, the ma
 
 from __future__ import annotations
 
-from llvmlite import ir
-
 from treecomp.compiler.binning.tables import (
     BIN_BITS,
     CHANNEL,
@@ -19,7 +17,7 @@ from treecomp.compiler.binning.tables import (
     NumericTables,
 )
 from treecomp.compiler.config import KernelConfig
-from treecomp.compiler.llvm.function import Function
+from treecomp.compiler.llvm.function import Function, defines
 from treecomp.compiler.llvm.signature import Signature
 from treecomp.compiler.llvm.types import POINTER, U8, U32, PointerTo
 from treecomp.compiler.masks import at_least_masks, mask_type
@@ -35,8 +33,8 @@ MASKS = Signature(
 _CONDITIONS_AT_ONCE = 4
 
 
-def emit_masks(module: ir.Module, name: str, config: KernelConfig) -> None:
-    f = Function(module, name, MASKS)
+@defines(MASKS)
+def emit_masks(f: Function, config: KernelConfig) -> None:
     args = f.arguments
     planes = [args.planes.cast(mask_type(config))[bit] for bit in range(BIN_BITS + 1)]
     missing = planes.pop()
@@ -58,4 +56,3 @@ def emit_masks(module: ir.Module, name: str, config: KernelConfig) -> None:
         condition = conditions[index]
         high = nibble_masks.plus_bytes(condition & 0xFFFF)
         masks[index] = high[1] | (high[0] & nibble_masks.plus_bytes(condition >> 16)[0])
-    f.finish()

@@ -5,12 +5,10 @@ trainer's numbers  4 0 7      reached  0 2 1 0 2      one column of the result  
 
 from __future__ import annotations
 
-from llvmlite import ir
-
 from treecomp.compiler.block.emit_traverse import leaf_number_type
 from treecomp.compiler.block.tables import TREE, BlockTables
 from treecomp.compiler.config import KernelConfig
-from treecomp.compiler.llvm.function import Function
+from treecomp.compiler.llvm.function import Function, defines
 from treecomp.compiler.llvm.signature import Signature
 from treecomp.compiler.llvm.types import I64, POINTER, U32, PointerTo
 from treecomp.compiler.table_view import TableView
@@ -26,8 +24,8 @@ LEAF_NUMBERS = Signature(
 )
 
 
-def emit_leaf_numbers(module: ir.Module, name: str, config: KernelConfig) -> None:
-    f = Function(module, name, LEAF_NUMBERS)
+@defines(LEAF_NUMBERS)
+def emit_leaf_numbers(f: Function, config: KernelConfig) -> None:
     args = f.arguments
     reached = args.reached.cast(leaf_number_type(config))
     trainers_numbers = TableView(args.tables, BlockTables).leaves.cast(U32)
@@ -36,4 +34,3 @@ def emit_leaf_numbers(module: ir.Module, name: str, config: KernelConfig) -> Non
         with f.range(0, args.tree_count) as tree:
             first_leaf = args.trees.at(tree).first_leaf
             row_out[tree] = (trainers_numbers + first_leaf)[reached[tree * config.block_rows + row]]
-    f.finish()

@@ -13,7 +13,6 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 import numpy as np
-from llvmlite import ir
 
 from treecomp.compiler.binning.emit_gather import staged_stride
 from treecomp.compiler.block.emit_leaf_shuffles import look_up_leaves, row_order
@@ -21,7 +20,7 @@ from treecomp.compiler.block.emit_prefetch import CodeAhead, CodePrefetcher, lea
 from treecomp.compiler.block.emit_traverse import leaf_number_type
 from treecomp.compiler.block.tables import TREE, BlockTables
 from treecomp.compiler.config import KernelConfig, Lookup
-from treecomp.compiler.llvm.function import Function, Variable
+from treecomp.compiler.llvm.function import Function, Variable, defines
 from treecomp.compiler.llvm.pointers import Pointer
 from treecomp.compiler.llvm.signature import Signature
 from treecomp.compiler.llvm.types import F64, I64, POINTER, U32, PointerTo, Type
@@ -52,8 +51,8 @@ def sums_stride(config: KernelConfig) -> int:
     return config.block_rows + SUMS_AT_ONCE
 
 
-def emit_sum(module: ir.Module, name: str, config: KernelConfig) -> None:
-    f = Function(module, name, SUM)
+@defines(SUM)
+def emit_sum(f: Function, config: KernelConfig) -> None:
     summer = _ChunkSummer(f, config)
     if config.linear:
         summer.sum_linear_leaves()
@@ -63,7 +62,6 @@ def emit_sum(module: ir.Module, name: str, config: KernelConfig) -> None:
         summer.sum_by_loads()
     else:
         summer.sum_by_shuffles()
-    f.finish()
 
 
 class _ChunkSummer:

@@ -14,12 +14,10 @@ from __future__ import annotations
 from itertools import accumulate
 from operator import xor
 
-from llvmlite import ir
-
 from treecomp.compiler.block.emit_descend import LISTED_WALKER, SPARE_WALKERS, TailDescent
 from treecomp.compiler.block.tables import BlockTables
 from treecomp.compiler.config import KernelConfig
-from treecomp.compiler.llvm.function import Function
+from treecomp.compiler.llvm.function import Function, defines
 from treecomp.compiler.llvm.scratch import Arrays
 from treecomp.compiler.llvm.signature import Signature
 from treecomp.compiler.llvm.types import I64, POINTER, U8, U16, PointerTo, Type
@@ -57,8 +55,8 @@ def traversal_scratch(config: KernelConfig) -> Arrays:
     }
 
 
-def emit_traverse(module: ir.Module, name: str, config: KernelConfig) -> None:
-    f = Function(module, name, TRAVERSE)
+@defines(TRAVERSE)
+def emit_traverse(f: Function, config: KernelConfig) -> None:
     args = f.arguments
     block = TableView(args.tables, BlockTables)
     if not config.symmetric:
@@ -91,7 +89,6 @@ def emit_traverse(module: ir.Module, name: str, config: KernelConfig) -> None:
         with f.range(0, tree_count) as tree:
             tails.collect(tree, planes[tree * config.planes_per_tree + config.top_bits])
         tails.descend(reached)
-    f.finish()
 
 
 def _leaf_numbers(config: KernelConfig, planes: list[Value]) -> list[Value]:

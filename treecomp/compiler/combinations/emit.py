@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-from llvmlite import ir
-
 from treecomp.compiler.binning.emit_gather import staged_stride
 from treecomp.compiler.combinations.tables import HALF_ROTATION, CombinationTables
 from treecomp.compiler.config import KernelConfig
-from treecomp.compiler.llvm.function import Function
+from treecomp.compiler.llvm.function import Function, defines
 from treecomp.compiler.llvm.pointers import Pointer, Record
 from treecomp.compiler.llvm.signature import Signature
 from treecomp.compiler.llvm.types import BOOL, F64, I64, POINTER, U8, U64, PointerTo
@@ -30,8 +28,8 @@ _LOOKUPS_AT_ONCE = 8
 _INTEGER_IN_LOW_BITS = 2.0**52  # Added to a smaller whole number, it leaves that in the low bits of the sum.
 
 
-def emit_combination_masks(module: ir.Module, name: str, config: KernelConfig) -> None:
-    f = Function(module, name, COMBINATION_MASKS)
+@defines(COMBINATION_MASKS)
+def emit_combination_masks(f: Function, config: KernelConfig) -> None:
     args = f.arguments
     tables = TableView(args.tables, CombinationTables)
     mixed_keys = f.stack(U64, config.block_rows)
@@ -61,12 +59,11 @@ def emit_combination_masks(module: ir.Module, name: str, config: KernelConfig) -
         vectors = answers.cast(mask_type(config))
         for bit, mask in enumerate(transpose([vectors[each] for each in range(ANSWER_BITS)])):
             masks[index * ANSWER_BITS + bit] = mask
-    f.finish()
 
 
-def emit_combination_keys(module: ir.Module, name: str, config: KernelConfig) -> None:
+@defines(COMBINATION_KEYS)
+def emit_combination_keys(f: Function, config: KernelConfig) -> None:
     """Emit one row's lookups. Each loop takes all combinations, as short, uneven loops are mispredicted."""
-    f = Function(module, name, COMBINATION_KEYS)
     args = f.arguments
     tables = TableView(args.tables, CombinationTables)
     combinations = tables.combinations
@@ -85,7 +82,6 @@ def emit_combination_keys(module: ir.Module, name: str, config: KernelConfig) ->
     with f.range(0, tables.count) as index:
         answers = _Table(entries, combinations.at(index)).answers(mixed_keys[index])
         keys[index] = answers.view(BOOL * ANSWER_BITS).to(U8)
-    f.finish()
 
 
 def _hash_term(part: Record, value: Value) -> Value:

@@ -9,7 +9,8 @@ f.finish(total.value)
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+import functools
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from types import SimpleNamespace
 from typing import Any, TypeVar
@@ -207,6 +208,21 @@ class Function:
         """Loop like Python's `for record in records[start:stop]`."""
         with self.range(start, stop) as index:
             yield records.at(index)
+
+
+def defines(signature: Signature) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """Turn `emit(f, ...)`, which emits all but a function's return, into `emit(module, name, ...)`."""
+
+    def decorate(emit_body: Callable[..., None]) -> Callable[..., None]:
+        @functools.wraps(emit_body)
+        def emit(module: ir.Module, name: str, **options: object) -> None:
+            f = Function(module, name, signature)
+            emit_body(f, **options)
+            f.finish()
+
+        return emit
+
+    return decorate
 
 
 class Variable:

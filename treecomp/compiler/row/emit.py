@@ -8,11 +8,9 @@
 
 from __future__ import annotations
 
-from llvmlite import ir
-
 from treecomp.compiler.binning.tables import CategoricalTables
 from treecomp.compiler.config import KernelConfig
-from treecomp.compiler.llvm.function import Function
+from treecomp.compiler.llvm.function import Function, defines
 from treecomp.compiler.llvm.pointers import Pointer
 from treecomp.compiler.llvm.scratch import Arrays
 from treecomp.compiler.llvm.signature import Signature
@@ -67,8 +65,8 @@ def row_scratch(tables: Pointer) -> Arrays:
     }
 
 
-def emit_row(module: ir.Module, name: str, config: KernelConfig) -> None:
-    f = Function(module, name, SCORE_ROW)
+@defines(SCORE_ROW)
+def emit_row(f: Function, config: KernelConfig) -> None:
     args = f.arguments
     iterations = Iterations(args.first_iteration, args.end_iteration)
     with f.when(args.has_keys == 0):
@@ -87,7 +85,6 @@ def emit_row(module: ir.Module, name: str, config: KernelConfig) -> None:
                 store_set_keys(f, args.tables, args.codes, args.keys)
             _descend_tails(f, waiting_count, _leaves(f, config))
     _add_leaves(f, config, iterations, _leaves(f, config))
-    f.finish()
 
 
 def _leaves(f: Function, config: KernelConfig) -> Pointer:

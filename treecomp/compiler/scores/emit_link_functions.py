@@ -11,10 +11,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 
-from llvmlite import ir
-
 from treecomp.compiler.config import KernelConfig
-from treecomp.compiler.llvm.function import Function
+from treecomp.compiler.llvm.function import Function, defines
 from treecomp.compiler.llvm.pointers import Index, Pointer
 from treecomp.compiler.llvm.signature import Signature
 from treecomp.compiler.llvm.types import BOOL, F32, F64, I64, POINTER, Type
@@ -39,8 +37,8 @@ _MAX_FLOAT32_EXPONENT = 88.7  # XGBoost's sigmoid stops here, short of float32's
 _LEAST_EXPECTILE_GAP = 1e-6
 
 
-def emit_link(module: ir.Module, name: str, config: KernelConfig) -> None:
-    f = Function(module, name, LINK)
+@defines(LINK)
+def emit_link(f: Function, config: KernelConfig) -> None:
     args = f.arguments
     model = TableView(args.tables, ModelTables)
     sum_type = Type.of(config.precision)
@@ -83,7 +81,6 @@ def emit_link(module: ir.Module, name: str, config: KernelConfig) -> None:
     if link_whole_row := _WHOLE_ROW_LINKS.get(config.link):
         with f.range(0, args.row_count) as row:
             link_whole_row(f, out + row * output_count, output_count)
-    f.finish()
 
 
 def _libm(f: Function, name: str, argument: Value) -> Value:

@@ -6,10 +6,8 @@ the row gets [7.5, 13.5], which add up to its raw score of 21.
 
 from __future__ import annotations
 
-from llvmlite import ir
-
 from treecomp.compiler.config import KernelConfig
-from treecomp.compiler.llvm.function import Function
+from treecomp.compiler.llvm.function import Function, defines
 from treecomp.compiler.llvm.pointers import Pointer
 from treecomp.compiler.llvm.signature import Signature
 from treecomp.compiler.llvm.types import F64, I64, POINTER, Type
@@ -37,8 +35,8 @@ EXPLAIN = Signature(
 _BATCH_SPLITS = 128
 
 
-def emit_explain(module: ir.Module, name: str, config: KernelConfig) -> None:
-    f = Function(module, name, EXPLAIN)
+@defines(EXPLAIN)
+def emit_explain(f: Function, config: KernelConfig) -> None:
     args = f.arguments
     model = TableView(args.tables, ModelTables)
     sum_type = Type.of(config.precision)
@@ -95,4 +93,3 @@ def emit_explain(module: ir.Module, name: str, config: KernelConfig) -> None:
                 with f.each(shap.shares, 0, shap.share_count) as share:
                     factor = (share.fraction * scale).to(sum_type)
                     results[share.column] += explainer.gains_of(share.player)[row] * factor
-    f.finish()

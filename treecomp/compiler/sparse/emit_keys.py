@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-from llvmlite import ir
-
 from treecomp.compiler.binning.tables import CategoricalTables, NumericTables
 from treecomp.compiler.config import KernelConfig
 from treecomp.compiler.interface import COLUMN
-from treecomp.compiler.llvm.function import Function
+from treecomp.compiler.llvm.function import Function, defines
 from treecomp.compiler.llvm.pointers import Pointer
 from treecomp.compiler.llvm.signature import Signature
 from treecomp.compiler.llvm.types import F64, I64, POINTER, U8, PointerTo
@@ -21,8 +19,8 @@ SPARSE_KEYS = Signature(
 )
 
 
-def emit_sparse_keys(module: ir.Module, name: str, config: KernelConfig) -> None:
-    f = Function(module, name, SPARSE_KEYS)
+@defines(SPARSE_KEYS)
+def emit_sparse_keys(f: Function, config: KernelConfig) -> None:
     args = f.arguments
     sparse = TableView(args.tables, SparseTables)
     categorical = TableView(args.tables, CategoricalTables)
@@ -40,7 +38,6 @@ def emit_sparse_keys(module: ir.Module, name: str, config: KernelConfig) -> None
             bin = _count_exceeded(f, bounds + key.first_bound, key.end_bound - key.first_bound, entry.value)
             is_missing = entry.is_missing(key.zero_is_missing)
             args.keys[key.index] = is_missing.select(key.missing, bin | key.floor).to(U8)
-    f.finish()
 
 
 def _count_exceeded(f: Function, bounds: Pointer, bound_count: Value, value: Value) -> Value:

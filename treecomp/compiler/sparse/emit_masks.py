@@ -4,14 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from llvmlite import ir
-
 from treecomp.compiler.binning.emit_gather import staged_stride
 from treecomp.compiler.binning.emit_group import make_group_masks
 from treecomp.compiler.binning.tables import COLUMNS_PER_GROUP, FIRST_CONDITION_MASK
 from treecomp.compiler.config import KernelConfig
 from treecomp.compiler.interface import COLUMN
-from treecomp.compiler.llvm.function import Function
+from treecomp.compiler.llvm.function import Function, defines
 from treecomp.compiler.llvm.signature import Signature
 from treecomp.compiler.llvm.types import F64, I8, I64, POINTER, U8, U64, PointerTo
 from treecomp.compiler.sparse.emit_entries import SparseInput
@@ -30,8 +28,8 @@ SPARSE_MASKS = Signature(
 _VALUES_AT_ONCE = 8
 
 
-def emit_sparse_masks(module: ir.Module, name: str, config: KernelConfig, callees: Mapping[str, str]) -> None:
-    f = Function(module, name, SPARSE_MASKS)
+@defines(SPARSE_MASKS)
+def emit_sparse_masks(f: Function, config: KernelConfig, callees: Mapping[str, str]) -> None:
     args = f.arguments
     sparse = TableView(args.tables, SparseTables)
     _start_with_absent_entries(f, config, sparse)
@@ -46,7 +44,6 @@ def emit_sparse_masks(module: ir.Module, name: str, config: KernelConfig, callee
             row_count=args.row_count,
             masks=args.masks,
         )
-    f.finish()
 
 
 def _start_with_absent_entries(f: Function, config: KernelConfig, sparse: TableView) -> None:

@@ -9,10 +9,8 @@ depends on a row, and few steps are wasted. The stragglers of a *batch* of rows 
 
 from __future__ import annotations
 
-from llvmlite import ir
-
 from treecomp.compiler.config import KernelConfig
-from treecomp.compiler.llvm.function import Function, Variable
+from treecomp.compiler.llvm.function import Function, Variable, defines
 from treecomp.compiler.llvm.pointers import Pointer
 from treecomp.compiler.llvm.signature import Signature
 from treecomp.compiler.llvm.types import ALIGNMENT, I64, POINTER, U8, U32, Type
@@ -39,8 +37,8 @@ _MOST_FETCHED_LINES_PER_ROW = 20
 _STRAGGLER = record(node="<u4", row="<u4", first_key="<u4")  # The last two count from the batch's first.
 
 
-def emit_walk(module: ir.Module, name: str, config: KernelConfig) -> None:
-    f = Function(module, name, WALK)
+@defines(WALK)
+def emit_walk(f: Function, config: KernelConfig) -> None:
     args = f.arguments
     walk = _Walk(f, config)
     with f.if_else(args.row_count < LANES) as (few_rows, many_rows):
@@ -57,7 +55,6 @@ def emit_walk(module: ir.Module, name: str, config: KernelConfig) -> None:
             with f.range(0, args.row_count, _BATCH_ROWS) as first_row:
                 row_count = (args.row_count - first_row).at_most(_BATCH_ROWS)
                 walk.deliver(tree, first_row, row_count, walk.descend_batch(tree, first_row, row_count))
-    f.finish()
 
 
 class _Walk:

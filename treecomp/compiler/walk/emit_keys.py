@@ -8,11 +8,9 @@ Positive floats are in the order of their bits, and get the top bit. Negative on
 
 from __future__ import annotations
 
-from llvmlite import ir
-
 from treecomp.compiler.binning.emit_gather import staged_column
 from treecomp.compiler.config import KernelConfig
-from treecomp.compiler.llvm.function import Function
+from treecomp.compiler.llvm.function import Function, defines
 from treecomp.compiler.llvm.signature import Signature
 from treecomp.compiler.llvm.types import F64, I64, POINTER, PointerTo, Type
 from treecomp.compiler.table_view import TableView
@@ -28,9 +26,9 @@ def key_type(config: KernelConfig) -> Type:
     return Type.of(key_dtype(config.walk))
 
 
-def emit_walk_keys(module: ir.Module, name: str, config: KernelConfig) -> None:
+@defines(WALK_KEYS)
+def emit_walk_keys(f: Function, config: KernelConfig) -> None:
     assert config.walk
-    f = Function(module, name, WALK_KEYS)
     args = f.arguments
     walk = TableView(args.tables, WalkTables)
     key = key_type(config)
@@ -48,4 +46,3 @@ def emit_walk_keys(module: ir.Module, name: str, config: KernelConfig) -> None:
             bits = rounded.view(key * LANES)
             in_order = (rounded < 0).select(~bits, bits ^ (1 << (key.bits - 1)))
             keys.store_vector(row * reading_count, (abs(values) > missing_band).select(in_order, missing_key))
-    f.finish()
