@@ -14,28 +14,19 @@ from treecomp.compiler.config import KernelConfig, Lookup
 from treecomp.compiler.nodes import in_lanes
 from treecomp.forest import Array
 
+_PARTS = {Lookup.VPERMI2: "<u4", Lookup.NEON_TBL: "u1", Lookup.PSHUFB256: "u1"}  # What each lane picks.
 _PSHUFB_CHUNK = 16
 
 
 def arrange_leaves(leaves: Array, config: KernelConfig) -> Array:
     """Return bytes. For a lookup in registers, each tree has `config.leaf_table_size` values."""
     leaves = in_lanes(leaves, config.leaf_lanes).ravel()
-    match config.leaf_lookup:
-        case Lookup.VPERMI2:
-            leaves = _by_part(leaves, "<u4", config.leaf_table_size)
-        case Lookup.NEON_TBL:
-            leaves = _by_part(leaves, "u1", config.leaf_table_size)
-        case Lookup.PSHUFB256:
-            chunks_per_table = config.leaf_table_size // _PSHUFB_CHUNK
-            chunks = _by_part(leaves, "u1", config.leaf_table_size).reshape(
-                -1, chunks_per_table, _PSHUFB_CHUNK
-            )
-            leaves = chunks.copy()
-            leaves[:, 1:] ^= chunks[:, :-1]
+    if config.leaf_lookup in _PARTS:
+        part = np.dtype(_PARTS[config.leaf_lookup])
+        by_leaf = leaves.view(part).reshape(-1, config.leaf_table_size, leaves.itemsize // part.itemsize)
+        leaves = by_leaf.transpose(0, 2, 1)  # [tree][part of a value][leaf]
+    if config.leaf_lookup is Lookup.PSHUFB256:
+        chunks = leaves.reshape(-1, config.leaf_table_size // _PSHUFB_CHUNK, _PSHUFB_CHUNK)
+        leaves = chunks.copy()
+        leaves[:, 1:] ^= chunks[:, :-1]
     return leaves.ravel().view(np.uint8)
-
-
-def _by_part(leaves: Array, part: str, table_size: int) -> Array:
-    """Return [tree][part of a value][leaf]."""
-    parts_per_value = leaves.itemsize // np.dtype(part).itemsize
-    return leaves.view(part).reshape(-1, table_size, parts_per_value).transpose(0, 2, 1)

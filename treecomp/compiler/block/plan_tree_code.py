@@ -34,14 +34,6 @@ class TreeCode(NamedTuple):
     split_starts: Array  # Per split of `Tops.splits`: its first operation.
 
 
-class _Registers(NamedTuple):
-    """Per split of the tops, the registers that hold the rows past it and past its two ancestors."""
-
-    past: Array
-    low: Array
-    high: Array
-
-
 class _Timed(NamedTuple):
     """Operations, and when to run each. Those of one time keep the order in which they are listed."""
 
@@ -59,14 +51,14 @@ def plan_tree_code(
     tree_starts = starts(tops.split_counts[tree_order] + 1)
     end_time = tree_starts[1:] - 1
     split_position = tree_position[forest.split_tree[tops.splits]]
-    visit, registers = _visit_splits(forest, tops)
+    visit, finding_rows = _visit_splits(forest, tops, mask_offset)
     split_time = tree_starts[split_position] + visit
 
     chunk_firsts = np.arange(0, forest.tree_count, config.chunk_trees)
     chunk_lasts = np.minimum(chunk_firsts + config.chunk_trees, forest.tree_count) - 1
     parts = [
-        _Timed(_find_rows_past(registers, mask_offset[tops.splits]), split_time),
-        *_build_planes(config, tops, registers.past, split_position, split_time, end_time),
+        _Timed(finding_rows, split_time),
+        *_build_planes(config, tops, finding_rows["target"], split_position, split_time, end_time),
         _Timed(records(OPERATION, len(chunk_lasts), kind=Kind.RETURN), end_time[chunk_lasts]),
     ]
     time = np.concatenate([part.time for part in parts])
@@ -80,8 +72,8 @@ def plan_tree_code(
     )
 
 
-def _visit_splits(forest: Forest, tops: Tops) -> tuple[Array, _Registers]:
-    """Return each split's place in its tree's order of visits, and its registers.
+def _visit_splits(forest: Forest, tops: Tops, mask_offset: Array) -> tuple[Array, Array]:
+    """Return each split's place in its tree's order of visits, and the operation that finds its `past`.
 
     The order is depth first. A subtree that waits *pins* the two registers that it will start from. The
     smaller one goes first, so at most log2(leaves) wait at a time.
@@ -113,11 +105,12 @@ def _visit_splits(forest: Forest, tops: Tops) -> tuple[Array, _Registers]:
         pinned[first] = split_pinned | 1 << split_past | np.where(left_is_first, high_bit, low_bit)
         pinned[second] = split_pinned
     assert past.max(initial=0) < REGISTER_COUNT
-    return visit[tops.splits], _Registers(past[tops.splits], low[tops.splits], high[tops.splits])
+    splits = tops.splits
+    return visit[splits], _find_rows_past(past[splits], low[splits], high[splits], mask_offset[splits])
 
 
-def _find_rows_past(registers: _Registers, mask_offset: Array) -> Array:
-    past, low, high = registers
+def _find_rows_past(past: Array, low: Array, high: Array, mask_offset: Array) -> Array:
+    """Return each split's operation, given the registers of the rows past it and past its two ancestors."""
     has_low = low != _EDGE
     has_high = high != _EDGE
     return records(
@@ -147,7 +140,7 @@ def _build_planes(
     update_counts = np.bincount(updated, minlength=len(end_time) * plane_count)
     every_plane = np.arange(len(update_counts))
     offset = every_plane % (config.chunk_trees * plane_count) * config.mask_bytes
-    register = _plane_registers(config, first_free=past.max(initial=0) + 1)[every_plane % plane_count]
+    register = _plane_registers(config, first_free=int(past.max(initial=0)) + 1)[every_plane % plane_count]
     register[update_counts == 1] = _IN_MEMORY
     is_empty = update_counts == 0
     register[is_empty] = 0  # No split needs it at a tree's end.

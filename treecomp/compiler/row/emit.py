@@ -74,12 +74,15 @@ def emit_row(f: Function, config: KernelConfig) -> None:
     if config.categorical:
         store_category_codes(f, args.tables, args.values, args.codes)
 
+    # The trees of all outputs in those iterations are in this range.
+    first_tree, _ = tree_range(args.tables, 0, iterations)
+    _, end_tree = tree_range(args.tables, TableView(args.tables, ModelTables).run_count - 1, iterations)
     if config.symmetric_depth:
         if config.categorical:
             store_set_keys(f, args.tables, args.codes, args.keys)
-        number_leaves(f, config, *_all_trees(f, iterations))
+        number_leaves(f, config, first_tree, end_tree)
     else:
-        waiting_count = _traverse_tops(f, config, iterations)
+        waiting_count = _traverse_tops(f, config, first_tree, end_tree)
         with f.when(waiting_count > 0):
             if config.categorical:
                 store_set_keys(f, args.tables, args.codes, args.keys)
@@ -92,19 +95,10 @@ def _leaves(f: Function, config: KernelConfig) -> Pointer:
     return leaves.cast(I64 if config.linear else _sum_type(config))
 
 
-def _all_trees(f: Function, iterations: Iterations) -> tuple[Value, Value]:
-    """Return the first and the end of a range that has the trees of all outputs in those iterations."""
-    tables = f.arguments.tables
-    first_tree, _ = tree_range(tables, 0, iterations)
-    _, end_tree = tree_range(tables, TableView(tables, ModelTables).run_count - 1, iterations)
-    return first_tree, end_tree
-
-
-def _traverse_tops(f: Function, config: KernelConfig, iterations: Iterations) -> Value:
+def _traverse_tops(f: Function, config: KernelConfig, first_tree: Value, end_tree: Value) -> Value:
     """Fill `node_of_tree` and `waiting`, and return how many trees wait."""
     args = f.arguments
     row = TableView(args.tables, RowTables)
-    first_tree, end_tree = _all_trees(f, iterations)
     first_group = first_tree.to(U32) / TREES_PER_VECTOR
     end_group = (end_tree.to(U32) + (TREES_PER_VECTOR - 1)) / TREES_PER_VECTOR
     lane = f.constant(range(TREES_PER_VECTOR), U32 * TREES_PER_VECTOR)
@@ -175,13 +169,12 @@ def _add_leaves(f: Function, config: KernelConfig, iterations: Iterations, leave
     entries_per_run = model.iteration_count + 1
     node_count = TableView(args.tables, RowTables).node_count
     has_vectors = config.leaf_lanes > 1
+    leaves_at_once = 1 if config.linear else _LEAVES_AT_ONCE
     with f.range(0, model.output_count.rounded_up(config.leaf_lanes) / config.leaf_lanes) as group:
         total = f.variable(sums[group])
         run = first_trees if has_vectors else first_trees + group * entries_per_run
         group_leaves = leaves + group * node_count if has_vectors else leaves
-        for tree in f.unrolled(
-            run[iterations.first], run[iterations.end], 1 if config.linear else _LEAVES_AT_ONCE
-        ):
+        for tree in f.unrolled(run[iterations.first], run[iterations.end], leaves_at_once):
             leaf = group_leaves[args.node_of_tree[tree]]
             total.value += linear_value(f, args.tables, leaf, args.values, 1) if config.linear else leaf
         sums[group] = total.value

@@ -55,8 +55,7 @@ class SimdTop:
         with f.range(tree_group * group_count, (tree_group + 1) * group_count) as step_group:
             planes = steps + step_group * vectors_per_group
             set_answers = self._set_answers(step_group) if self._config.categorical else None
-            key_indices = planes + FIRST_KEY_PLANE * STEPS_PER_GROUP
-            for step, key in enumerate(self._look_up_keys(key_indices, self._top.needed_chunks[step_group])):
+            for step, key in enumerate(self._look_up_keys(planes, step_group)):
                 goes_right = key > planes[RANK_PLANE * STEPS_PER_GROUP + step]
                 if set_answers is not None:
                     goes_right |= set_answers < 0
@@ -71,13 +70,11 @@ class SimdTop:
         """Return the leaf numbers in symmetric trees, which have one step group, with a step for each bit."""
         vectors_per_group = (self._top.key_page_count + FIRST_KEY_PLANE) * STEPS_PER_GROUP
         planes = self._top.steps.cast(_BYTE_PER_TREE) + tree_group * vectors_per_group
-        key_indices = planes + FIRST_KEY_PLANE * STEPS_PER_GROUP
-        keys = self._look_up_keys(key_indices, self._top.needed_chunks[tree_group])
+        keys = self._look_up_keys(planes, tree_group)
         numbers = self._f.constant(0, U8 * TREES_PER_VECTOR)
         for bit in range(self._config.symmetric_depth):
-            numbers |= (keys[bit] > planes[RANK_PLANE * STEPS_PER_GROUP + bit]).select(
-                numbers.like(1 << bit), 0
-            )
+            goes_right = keys[bit] > planes[RANK_PLANE * STEPS_PER_GROUP + bit]
+            numbers |= goes_right.select(numbers.like(1 << bit), 0)
         return numbers.to(U32)
 
     def _moves(self, slot: Value, slot_of_split: Value, goes_right: Value) -> Value:
@@ -101,10 +98,12 @@ class SimdTop:
             if self._config.lookup.xors_chunks:
                 previous.value = keys[chunk]
 
-    def _look_up_keys(self, key_indices: Pointer, chunk_count: Value) -> list[Value]:
+    def _look_up_keys(self, planes: Pointer, step_group: Value) -> list[Value]:
         """Return a vector of keys for each step of a group."""
         f = self._f
         lookup = self._config.lookup
+        key_indices = planes + FIRST_KEY_PLANE * STEPS_PER_GROUP
+        chunk_count = self._top.needed_chunks[step_group]
         first_chunk = self._chunks[0]
         found = [
             f.variable(lookups.look_up_chunk(lookup, first_chunk, key_indices[step]))

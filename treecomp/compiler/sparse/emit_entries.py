@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
@@ -34,18 +34,18 @@ class SparseInput:
         self._first_row = columns.at(0).stride
         matrix = Pointer.from_address(columns.at(0).address, CSR_MATRIX).at(0)
         self._entry_count = matrix.entry_count
-        self._values = _Numbers(f, matrix.values, matrix.value_type, F64)
-        self._features = _Numbers(f, matrix.features, matrix.index_type, I64)
-        self._row_starts = _Numbers(f, matrix.row_starts, matrix.index_type, I64)
+        self._load_value = _numbers(f, matrix.values, matrix.value_type, F64)
+        self._load_feature = _numbers(f, matrix.features, matrix.index_type, I64)
+        self._load_row_start = _numbers(f, matrix.row_starts, matrix.index_type, I64)
 
     @contextmanager
     def used_entries(self, row: Value) -> Iterator[StoredEntry]:
         """Loop over a row's used entries. Whatever its indices, it reads only the matrix and the tables."""
         f = self._f
-        start = self._row_starts.load(self._first_row + row).at_least(0)
-        stop = self._row_starts.load(self._first_row + row + 1).at_most(self._entry_count)
+        start = self._load_row_start(self._first_row + row).at_least(0)
+        stop = self._load_row_start(self._first_row + row + 1).at_most(self._entry_count)
         with f.range(start, stop) as index:
-            feature = self._features.load(index).to(U64)
+            feature = self._load_feature(index).to(U64)
             word_index = feature / FEATURES_PER_WORD
             with f.when(word_index < self._word_count):
                 word = self._feature_words.at(word_index)
@@ -53,22 +53,19 @@ class SparseInput:
                 bit = feature.like(1) << (feature & (FEATURES_PER_WORD - 1))
                 with f.when((used & bit) != 0):
                     used_before = (used & (bit - 1)).intrinsic("ctpop").to(I64)
-                    yield StoredEntry(word.first_column + used_before, self._values.load(index))
+                    yield StoredEntry(word.first_column + used_before, self._load_value(index))
 
 
-class _Numbers:
-    """An array of 64-bit numbers, or of their 32-bit kind."""
+def _numbers(f: Function, address: Value, column_type: Value, wide: Type) -> Callable[[Value], Value]:
+    """Return an emitter that loads from an array of 64-bit numbers, or of their 32-bit kind, by index."""
+    narrow, wide_type = (F32, ColumnType.FLOAT64) if wide == F64 else (I32, ColumnType.INT64)
+    is_wide = column_type == wide_type
+    numbers = Pointer.from_address(address)
 
-    def __init__(self, f: Function, address: Value, column_type: Value, wide: Type) -> None:
-        narrow, wide_type = (F32, ColumnType.FLOAT64) if wide == F64 else (I32, ColumnType.INT64)
-        self._f = f
-        self._is_wide = column_type == wide_type
-        self._wide = Pointer.from_address(address, wide)
-        self._narrow = Pointer.from_address(address, narrow)
-        self._type = wide
-
-    def load(self, index: Value) -> Value:
-        number = self._f.variable(self._f.constant(0, self._type))
-        for numbers in self._f.either(self._is_wide, self._wide, self._narrow):
-            number.value = numbers[index].to(self._type)
+    def load(index: Value) -> Value:
+        number = f.variable(f.constant(0, wide))
+        for type in f.either(is_wide, wide, narrow):
+            number.value = numbers.cast(type)[index].to(wide)
         return number.value
+
+    return load
