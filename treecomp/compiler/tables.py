@@ -72,6 +72,7 @@ class TableGroup:
     __dataclass_fields__: ClassVar[dict[str, Any]]
 
     def __init_subclass__(cls, section: Section) -> None:
+        """Make the group a frozen dataclass that takes keywords."""
         cls.SECTION = section
         dataclass(frozen=True, kw_only=True)(cls)
 
