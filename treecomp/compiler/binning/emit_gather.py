@@ -45,7 +45,7 @@ def staged_column(config: KernelConfig, staged_group: Pointer, column: Value) ->
 
 @defines(GATHER)
 def emit_gather(f: Function, config: KernelConfig) -> None:
-    """The last row is repeated up to a multiple of `mask_bytes` rows, which later kernels take at once."""
+    """Stage some columns' rows. The last is repeated up to a multiple of `mask_bytes` rows."""
     args = f.arguments
     padded_rows = args.row_count.rounded_up(config.mask_bytes)
 
