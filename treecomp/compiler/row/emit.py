@@ -8,11 +8,9 @@
 
 from __future__ import annotations
 
-from llvmlite import ir
-
 from treecomp.compiler.binning.tables import CategoricalTables
 from treecomp.compiler.config import KernelConfig
-from treecomp.compiler.llvm.function import Function
+from treecomp.compiler.llvm.function import Function, defines
 from treecomp.compiler.llvm.pointers import Pointer
 from treecomp.compiler.llvm.scratch import Arrays
 from treecomp.compiler.llvm.signature import Signature
@@ -67,8 +65,8 @@ def row_scratch(tables: Pointer) -> Arrays:
     }
 
 
-def emit_row(module: ir.Module, name: str, config: KernelConfig) -> None:
-    f = Function(module, name, SCORE_ROW)
+@defines(SCORE_ROW)
+def emit_row(f: Function, config: KernelConfig) -> None:
     args = f.arguments
     iterations = Iterations(args.first_iteration, args.end_iteration)
     with f.when(args.has_keys == 0):
@@ -76,18 +74,20 @@ def emit_row(module: ir.Module, name: str, config: KernelConfig) -> None:
     if config.categorical:
         store_category_codes(f, args.tables, args.values, args.codes)
 
+    # The trees of all outputs in those iterations are in this range.
+    first_tree, _ = tree_range(args.tables, 0, iterations)
+    _, end_tree = tree_range(args.tables, TableView(args.tables, ModelTables).run_count - 1, iterations)
     if config.symmetric_depth:
         if config.categorical:
             store_set_keys(f, args.tables, args.codes, args.keys)
-        number_leaves(f, config, *_all_trees(f, iterations))
+        number_leaves(f, config, first_tree, end_tree)
     else:
-        waiting_count = _traverse_tops(f, config, iterations)
+        waiting_count = _traverse_tops(f, config, first_tree, end_tree)
         with f.when(waiting_count > 0):
             if config.categorical:
                 store_set_keys(f, args.tables, args.codes, args.keys)
             _descend_tails(f, waiting_count, _leaves(f, config))
     _add_leaves(f, config, iterations, _leaves(f, config))
-    f.finish()
 
 
 def _leaves(f: Function, config: KernelConfig) -> Pointer:
@@ -95,19 +95,10 @@ def _leaves(f: Function, config: KernelConfig) -> Pointer:
     return leaves.cast(I64 if config.linear else _sum_type(config))
 
 
-def _all_trees(f: Function, iterations: Iterations) -> tuple[Value, Value]:
-    """Return the first and the end of a range that has the trees of all outputs in those iterations."""
-    tables = f.arguments.tables
-    first_tree, _ = tree_range(tables, 0, iterations)
-    _, end_tree = tree_range(tables, TableView(tables, ModelTables).run_count - 1, iterations)
-    return first_tree, end_tree
-
-
-def _traverse_tops(f: Function, config: KernelConfig, iterations: Iterations) -> Value:
+def _traverse_tops(f: Function, config: KernelConfig, first_tree: Value, end_tree: Value) -> Value:
     """Fill `node_of_tree` and `waiting`, and return how many trees wait."""
     args = f.arguments
     row = TableView(args.tables, RowTables)
-    first_tree, end_tree = _all_trees(f, iterations)
     first_group = first_tree.to(U32) / TREES_PER_VECTOR
     end_group = (end_tree.to(U32) + (TREES_PER_VECTOR - 1)) / TREES_PER_VECTOR
     lane = f.constant(range(TREES_PER_VECTOR), U32 * TREES_PER_VECTOR)
@@ -124,7 +115,7 @@ def _traverse_tops(f: Function, config: KernelConfig, iterations: Iterations) ->
             waiting_count.value += has_tails.select(trees_in_group, 0)
         return waiting_count.value
 
-    top = SimdTop(f, config, args.tables, args.keys, args.codes, args.key_chunks)
+    top = SimdTop(f, config)
     slot_count = row.slot_count.to(U32)
     roots_of_first_group = lane * slot_count + FIRST_TOP_NODE
     with f.range(first_group, end_group) as group:
@@ -178,13 +169,12 @@ def _add_leaves(f: Function, config: KernelConfig, iterations: Iterations, leave
     entries_per_run = model.iteration_count + 1
     node_count = TableView(args.tables, RowTables).node_count
     has_vectors = config.leaf_lanes > 1
+    leaves_at_once = 1 if config.linear else _LEAVES_AT_ONCE
     with f.range(0, model.output_count.rounded_up(config.leaf_lanes) / config.leaf_lanes) as group:
         total = f.variable(sums[group])
         run = first_trees if has_vectors else first_trees + group * entries_per_run
         group_leaves = leaves + group * node_count if has_vectors else leaves
-        for tree in f.unrolled(
-            run[iterations.first], run[iterations.end], 1 if config.linear else _LEAVES_AT_ONCE
-        ):
+        for tree in f.unrolled(run[iterations.first], run[iterations.end], leaves_at_once):
             leaf = group_leaves[args.node_of_tree[tree]]
             total.value += linear_value(f, args.tables, leaf, args.values, 1) if config.linear else leaf
         sums[group] = total.value

@@ -32,24 +32,16 @@ _SIGN_BIT = -128
 
 
 class SimdTop:
-    def __init__(
-        self,
-        f: Function,
-        config: KernelConfig,
-        tables: Pointer,
-        keys: Pointer,
-        codes: Pointer,
-        chunks: Pointer,
-    ) -> None:
-        """Prepare a row's keys in `chunks`, which is working memory of twice the numeric keys' size."""
+    def __init__(self, f: Function, config: KernelConfig) -> None:
+        """Prepare a row's keys in `key_chunks`, in a function with the parameters of SCORE_ROW."""
+        args = f.arguments
         self._f = f
         self._config = config
-        self._top = TableView(tables, SimdTopTables)
-        self._row = TableView(tables, RowTables)
-        self._categorical = TableView(tables, CategoricalTables)
-        self._codes = codes
-        self._chunks = chunks.cast(I8 * config.key_chunk_size)
-        self._prepare_chunks(keys.cast(self._chunks.element))
+        self._top = TableView(args.tables, SimdTopTables)
+        self._row = TableView(args.tables, RowTables)
+        self._categorical = TableView(args.tables, CategoricalTables)
+        self._chunks = args.key_chunks.cast(I8 * config.key_chunk_size)
+        self._prepare_chunks(args.keys.cast(self._chunks.element))
 
     def traverse(self, tree_group: Value) -> tuple[Value, Value]:
         """Return, for each tree, the slot that the row ends in, and whether a tail starts there."""
@@ -63,8 +55,7 @@ class SimdTop:
         with f.range(tree_group * group_count, (tree_group + 1) * group_count) as step_group:
             planes = steps + step_group * vectors_per_group
             set_answers = self._set_answers(step_group) if self._config.categorical else None
-            key_indices = planes + FIRST_KEY_PLANE * STEPS_PER_GROUP
-            for step, key in enumerate(self._look_up_keys(key_indices, self._top.needed_chunks[step_group])):
+            for step, key in enumerate(self._look_up_keys(planes, step_group)):
                 goes_right = key > planes[RANK_PLANE * STEPS_PER_GROUP + step]
                 if set_answers is not None:
                     goes_right |= set_answers < 0
@@ -79,13 +70,11 @@ class SimdTop:
         """Return the leaf numbers in symmetric trees, which have one step group, with a step for each bit."""
         vectors_per_group = (self._top.key_page_count + FIRST_KEY_PLANE) * STEPS_PER_GROUP
         planes = self._top.steps.cast(_BYTE_PER_TREE) + tree_group * vectors_per_group
-        key_indices = planes + FIRST_KEY_PLANE * STEPS_PER_GROUP
-        keys = self._look_up_keys(key_indices, self._top.needed_chunks[tree_group])
+        keys = self._look_up_keys(planes, tree_group)
         numbers = self._f.constant(0, U8 * TREES_PER_VECTOR)
         for bit in range(self._config.symmetric_depth):
-            numbers |= (keys[bit] > planes[RANK_PLANE * STEPS_PER_GROUP + bit]).select(
-                numbers.like(1 << bit), 0
-            )
+            goes_right = keys[bit] > planes[RANK_PLANE * STEPS_PER_GROUP + bit]
+            numbers |= goes_right.select(numbers.like(1 << bit), 0)
         return numbers.to(U32)
 
     def _moves(self, slot: Value, slot_of_split: Value, goes_right: Value) -> Value:
@@ -109,10 +98,12 @@ class SimdTop:
             if self._config.lookup.xors_chunks:
                 previous.value = keys[chunk]
 
-    def _look_up_keys(self, key_indices: Pointer, chunk_count: Value) -> list[Value]:
+    def _look_up_keys(self, planes: Pointer, step_group: Value) -> list[Value]:
         """Return a vector of keys for each step of a group."""
         f = self._f
         lookup = self._config.lookup
+        key_indices = planes + FIRST_KEY_PLANE * STEPS_PER_GROUP
+        chunk_count = self._top.needed_chunks[step_group]
         first_chunk = self._chunks[0]
         found = [
             f.variable(lookups.look_up_chunk(lookup, first_chunk, key_indices[step]))
@@ -134,7 +125,7 @@ class SimdTop:
         answers = f.variable(f.constant(0, _BYTE_PER_TREE))
         first_code = f.variable(0)
         with f.range(0, self._categorical.channel_count) as channel:
-            code = first_code.value + self._codes[channel].to(I64)
+            code = first_code.value + f.arguments.codes[channel].to(I64)
             set_answers: Pointer = self._top.set_answers.cast(_BYTE_PER_TREE)
             answers.value |= set_answers[code * vectors_per_code + step_group]
             first_code.value += self._categorical.channels.at(channel).code_count

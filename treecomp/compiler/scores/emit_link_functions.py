@@ -11,10 +11,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 
-from llvmlite import ir
-
 from treecomp.compiler.config import KernelConfig
-from treecomp.compiler.llvm.function import Function
+from treecomp.compiler.llvm.function import Function, defines
 from treecomp.compiler.llvm.pointers import Index, Pointer
 from treecomp.compiler.llvm.signature import Signature
 from treecomp.compiler.llvm.types import BOOL, F32, F64, I64, POINTER, Type
@@ -39,8 +37,8 @@ _MAX_FLOAT32_EXPONENT = 88.7  # XGBoost's sigmoid stops here, short of float32's
 _LEAST_EXPECTILE_GAP = 1e-6
 
 
-def emit_link(module: ir.Module, name: str, config: KernelConfig) -> None:
-    f = Function(module, name, LINK)
+@defines(LINK)
+def emit_link(f: Function, config: KernelConfig) -> None:
     args = f.arguments
     model = TableView(args.tables, ModelTables)
     sum_type = Type.of(config.precision)
@@ -59,7 +57,8 @@ def emit_link(module: ir.Module, name: str, config: KernelConfig) -> None:
     keeps_sums = (model.is_averaged == 0) if config.link is Link.IDENTITY else f.constant(0, BOOL)
     with f.when((args.raw != 0) | keeps_sums):
         with f.when(output_count == 1):
-            _copy(f, sums, out, args.row_count)
+            for row, scores in _each_vector_of_rows(f, sums):
+                (out + row).cast(scores.element)[0] = scores[0]
             f.finish()
         store_each(lambda score: score)
         f.finish()
@@ -82,15 +81,6 @@ def emit_link(module: ir.Module, name: str, config: KernelConfig) -> None:
     if link_whole_row := _WHOLE_ROW_LINKS.get(config.link):
         with f.range(0, args.row_count) as row:
             link_whole_row(f, out + row * output_count, output_count)
-    f.finish()
-
-
-def _copy(f: Function, source: Pointer, out: Pointer, count: Value) -> None:
-    vector_count = count & -_ROWS_AT_ONCE
-    with f.range(0, vector_count, _ROWS_AT_ONCE) as index:
-        out.store_vector(index, source.load_vector(index, _ROWS_AT_ONCE))
-    with f.range(vector_count, count) as index:
-        out[index] = source[index]
 
 
 def _libm(f: Function, name: str, argument: Value) -> Value:
@@ -106,9 +96,7 @@ def _link_one_score(f: Function, link: Link, score: Value, scale: Value) -> Valu
         case Link.SIGMOID:
             exponent = -scale * score
             if score.type == F32:
-                exponent = (exponent > _MAX_FLOAT32_EXPONENT).select(
-                    score.like(_MAX_FLOAT32_EXPONENT), exponent
-                )
+                exponent = score.like(_MAX_FLOAT32_EXPONENT).at_most(exponent)  # NaN stays NaN.
             return score.like(1) / (_libm(f, "exp", exponent) + 1)
         case Link.EXP:
             return _libm(f, "exp", score)
@@ -145,7 +133,7 @@ def _softmax(f: Function, sums: Pointer, output_count: Value) -> None:
         with f.range(0, output_count) as output:
             yield scores.plus_bytes(output * args.output_stride * sums.element.itemsize)
 
-    for scores in _each_vector_of_rows(f, sums):
+    for _, scores in _each_vector_of_rows(f, sums):
         maximum = f.variable(scores[0])
         for score in each_output(scores):
             maximum.value = score[0].at_least(maximum.value)
@@ -154,7 +142,7 @@ def _softmax(f: Function, sums: Pointer, output_count: Value) -> None:
     for scores in each_output(sums):
         with f.range(0, args.row_count) as row:
             scores[row] = _libm(f, "exp", scores[row])
-    for powers in _each_vector_of_rows(f, sums):
+    for _, powers in _each_vector_of_rows(f, sums):
         total = f.variable(powers[0].to(F64).like(0))
         for power in each_output(powers):
             total.value += power[0].to(F64)
@@ -162,13 +150,13 @@ def _softmax(f: Function, sums: Pointer, output_count: Value) -> None:
             power[0] /= total.value.to(power[0].type.scalar)
 
 
-def _each_vector_of_rows(f: Function, sums: Pointer) -> Iterator[Pointer]:
-    """Yield the first output's sums to a `for`: of several rows, and then of single ones."""
+def _each_vector_of_rows(f: Function, sums: Pointer) -> Iterator[tuple[Value, Pointer]]:
+    """Yield a row and the first output's sums from it on to a `for`: of several rows, then of single ones."""
     vector_rows = f.arguments.row_count & -_ROWS_AT_ONCE
     with f.range(0, vector_rows, _ROWS_AT_ONCE) as row:
-        yield (sums + row).as_vectors(_ROWS_AT_ONCE)
+        yield row, (sums + row).as_vectors(_ROWS_AT_ONCE)
     with f.range(vector_rows, f.arguments.row_count) as row:
-        yield sums + row
+        yield row, sums + row
 
 
 def _sort(f: Function, scores: Pointer, count: Value) -> None:

@@ -6,10 +6,8 @@ the row gets [7.5, 13.5], which add up to its raw score of 21.
 
 from __future__ import annotations
 
-from llvmlite import ir
-
 from treecomp.compiler.config import KernelConfig
-from treecomp.compiler.llvm.function import Function
+from treecomp.compiler.llvm.function import Function, defines
 from treecomp.compiler.llvm.pointers import Pointer
 from treecomp.compiler.llvm.signature import Signature
 from treecomp.compiler.llvm.types import F64, I64, POINTER, Type
@@ -37,14 +35,12 @@ EXPLAIN = Signature(
 _BATCH_SPLITS = 128
 
 
-def emit_explain(module: ir.Module, name: str, config: KernelConfig) -> None:
-    f = Function(module, name, EXPLAIN)
+@defines(EXPLAIN)
+def emit_explain(f: Function, config: KernelConfig) -> None:
     args = f.arguments
     model = TableView(args.tables, ModelTables)
     sum_type = Type.of(config.precision)
-    explainer = TreeExplainer(
-        f, config, args.tables, args.masks, args.row_count, args.workspace.cast(sum_type)
-    )
+    explainer = TreeExplainer(f, config)
     column_count = model.column_count
     output_count = model.output_count
     shap = TableView(args.tables, ShapTables)
@@ -78,9 +74,8 @@ def emit_explain(module: ir.Module, name: str, config: KernelConfig) -> None:
                 results[column] = 0
             results[column_count] = (margin + mean.value).to(sum_type)
             with f.when(args.margins.address() != 0):
-                results[column_count] = args.margins.cast(sum_type)[score_index(row)] + mean.value.to(
-                    sum_type
-                )
+                given_margin = args.margins.cast(sum_type)[score_index(row)]
+                results[column_count] = given_margin + mean.value.to(sum_type)
 
         next_tree = f.variable(first_tree)
         with f.loop() as batches:
@@ -98,4 +93,3 @@ def emit_explain(module: ir.Module, name: str, config: KernelConfig) -> None:
                 with f.each(shap.shares, 0, shap.share_count) as share:
                     factor = (share.fraction * scale).to(sum_type)
                     results[share.column] += explainer.gains_of(share.player)[row] * factor
-    f.finish()
