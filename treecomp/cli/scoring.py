@@ -5,8 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from enum import StrEnum
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -21,18 +20,8 @@ from treecomp.portable import members_of
 
 _USUAL_QUANTILES = (0.1, 0.5, 0.9)
 
-
-class Output(StrEnum):
-    PREDICTIONS = "predictions"
-    LEAVES = "leaves"
-    SHAP = "shap"
-
-
-class Combine(StrEnum):
-    MEAN = "mean"
-    SUM = "sum"
-    STD = "std"
-    QUANTILES = "quantiles"
+Output = Literal["predictions", "leaves", "shap"]
+Combine = Literal["mean", "sum", "std", "quantiles"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,18 +37,18 @@ class Scoring:
 
     def __post_init__(self) -> None:
         remedy = "Leave one of them out."
-        if self.output is not Output.PREDICTIONS:
+        if self.output != "predictions":
             if self.raw_score:
                 raise InputError(f"--raw-score does not apply to --output {self.output}. {remedy}")
             if self.reading.route is not None:
                 raise InputError(f"--route does not apply to --output {self.output}. {remedy}")
-        if self.output is Output.SHAP and self.combine not in (None, Combine.MEAN):
+        if self.output == "shap" and self.combine not in (None, "mean"):
             raise InputError(f"--output shap explains the mean, and not --combine {self.combine}. {remedy}")
         if self.reading.route is not None and self.combine:
             raise InputError(f"--route gives each row to one member, and --combine to all. {remedy}")
         if self.default is not None and self.reading.route is None:
             raise InputError("--default is for the unknown keys of --route. Add --route COLUMN.")
-        if self.quantiles and self.combine is not Combine.QUANTILES:
+        if self.quantiles and self.combine != "quantiles":
             raise InputError("--quantile is for --combine quantiles. Give that too, or leave it out.")
         for quantile in self.quantiles:
             if not 0 <= quantile <= 1:
@@ -69,7 +58,7 @@ class Scoring:
 
     def check_model(self, model: Model | Ensemble) -> None:
         if isinstance(model, Ensemble):
-            if self.output is Output.LEAVES:
+            if self.output == "leaves":
                 raise InputError(
                     "--output leaves is for one model, and this is an ensemble. Give one member's file."
                 )
@@ -93,10 +82,10 @@ class Scoring:
         """Return the name of the method that scores the rows, and its options."""
         reading = self.reading
         options: Options = {"columns": reading.columns, "unseen": reading.unseen, "n_jobs": reading.n_jobs}
-        if self.output is not Output.PREDICTIONS:
-            return "explain" if self.output is Output.SHAP else "predict_leaves", options
+        if self.output != "predictions":
+            return "explain" if self.output == "shap" else "predict_leaves", options
         options["raw_score"] = self.raw_score
-        if self.combine is Combine.QUANTILES:
+        if self.combine == "quantiles":
             options["quantiles"] = self.quantiles or _USUAL_QUANTILES
         if self.combine:
             return f"predict_{self.combine}", options

@@ -6,6 +6,9 @@ from typing import Literal
 
 from treecomp.inputs import Matching, Unseen
 
+DecimalMark = Literal[".", ","]
+EmptyRows = Literal["skip", "score"]
+
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class ReadOptions:
@@ -17,8 +20,8 @@ class ReadOptions:
     route: str | None = None  # The column that names each row's member.
     header: bool | None = None
     encoding: str | None = None
-    decimal: Literal[".", ","] | None = None
-    empty_rows: Literal["skip", "score"] | None = None
+    decimal: DecimalMark | None = None
+    empty_rows: EmptyRows | None = None
     multiline: bool = False
     unseen: Unseen = None  # None: do as the model's trainer does.
     n_jobs: int | None = None  # As for `predict`.

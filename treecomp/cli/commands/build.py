@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Sequence
-from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
@@ -22,15 +21,10 @@ from treecomp.exporting.module import Module, modules_of
 from treecomp.runtime.members import Members
 from treecomp.targets import Target
 
-
-class Emit(StrEnum):
-    LLVM = "llvm"
-    ASM = "asm"
-    OBJECT = "object"
-
+Emit = Literal["llvm", "asm", "object"]
 
 _ARTIFACT_SUFFIX = ".tcm"
-_SUFFIXES = {Emit.LLVM: ".ll", Emit.ASM: ".s", Emit.OBJECT: ".o"}
+_SUFFIXES = {"llvm": ".ll", "asm": ".s", "object": ".o"}
 _STANDARD_OUTPUT = Path("-")
 
 
@@ -181,13 +175,10 @@ def _check_module_path(file: Path, suffix: str) -> None:
 
 
 def _render(module: Module, emit: Emit) -> bytes | bytearray:
-    match emit:
-        case Emit.LLVM:
-            return module.to_llvm().encode()
-        case Emit.ASM:
-            return module.to_assembly().encode()
-        case Emit.OBJECT:
-            return module.to_object()
+    if emit == "object":
+        return module.to_object()
+    text = module.to_llvm() if emit == "llvm" else module.to_assembly()
+    return text.encode()
 
 
 def _report_written(path: Path, description: str, changes: Sequence[str] = ()) -> None:

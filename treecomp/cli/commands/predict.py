@@ -6,7 +6,6 @@ import os
 import sys
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import closing
-from enum import StrEnum
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -17,9 +16,10 @@ from treecomp.artifact.outputs import protect_inputs
 from treecomp.building.sources import files_by_name
 from treecomp.cli.options import ModelPath
 from treecomp.cli.scoring import Combine, Output, Scoring
-from treecomp.datafiles import ReadOptions
+from treecomp.datafiles.options import DecimalMark, EmptyRows, ReadOptions
 from treecomp.ensemble import Ensemble
 from treecomp.errors import InputError, UnsupportedModelError
+from treecomp.inputs import Matching, Unseen
 from treecomp.loading import open_path
 from treecomp.model import Model
 from treecomp.portable import members_of
@@ -33,27 +33,6 @@ if TYPE_CHECKING:
 _RESULT_CELLS = 1 << 20  # A thousand members, or SHAP values, make results far wider than the data.
 _FIRST_CALL_ROWS = 64  # The first call is small, since it shows how wide the results are.
 _DROP_REMEDY = "Or leave it out, with `treecomp build --drop`."
-
-
-class ColumnMatching(StrEnum):
-    NAME = "name"
-    POSITION = "position"
-
-
-class UnseenLabels(StrEnum):
-    MISSING = "missing"
-    ERROR = "error"
-
-
-class Decimal(StrEnum):
-    POINT = "."
-    COMMA = ","
-
-
-class EmptyRows(StrEnum):
-    SKIP = "skip"
-    SCORE = "score"
-
 
 _file_option = partial(typer.Option, rich_help_panel="Where a CSV file is ambiguous", show_default=False)
 
@@ -77,7 +56,7 @@ def command(
     ] = None,
     keep_all: Annotated[bool, typer.Option("--keep-all", help="Copy every column to the output.")] = False,
     prefix: Annotated[str, typer.Option(help="Put this before the name of each result column.")] = "",
-    output: Annotated[Output, typer.Option(help="What to write for each row.")] = Output.PREDICTIONS,
+    output: Annotated[Output, typer.Option(help="What to write for each row.")] = "predictions",
     raw_score: Annotated[bool, typer.Option("--raw-score", help="Scores before the link function.")] = False,
     combine: Annotated[
         Combine | None, typer.Option(help="Combine an ensemble's members, in place of a result for each.")
@@ -94,17 +73,14 @@ def command(
         str | None,
         typer.Option(metavar="MEMBER", help="For --route: the member for unknown and missing keys, or nan."),
     ] = None,
-    columns: Annotated[
-        ColumnMatching, typer.Option(help="How to match columns to features.")
-    ] = ColumnMatching.NAME,
+    columns: Annotated[Matching, typer.Option(help="How to match columns to features.")] = "name",
     unseen: Annotated[
-        UnseenLabels | None,
-        typer.Option(help="What a label that training did not see is. Default: as in the trainer."),
+        Unseen, typer.Option(help="What a label that training did not see is. Default: as in the trainer.")
     ] = None,
     n_jobs: Annotated[int | None, typer.Option(help="Threads to use. Default: all that are allowed.")] = None,
     header: Annotated[bool | None, _file_option(help="Whether a line names the columns.")] = None,
     encoding: Annotated[str | None, _file_option(help="The text encoding, such as cp1251.")] = None,
-    decimal: Annotated[Decimal | None, _file_option(help="The decimal mark.")] = None,
+    decimal: Annotated[DecimalMark | None, _file_option(help="The decimal mark.")] = None,
     multiline: Annotated[
         bool, _file_option("--multiline", help="Lines in quotes are one cell, even if they look like rows.")
     ] = False,
@@ -120,16 +96,16 @@ def command(
     if out == Path("-"):
         out = None
     options = ReadOptions(
-        columns=columns.value,
+        columns=columns,
         keep=tuple(keep or ()),
         keep_all=keep_all,
         route=route,
         header=header,
         encoding=encoding,
-        decimal=decimal.value if decimal else None,
-        empty_rows=empty_rows.value if empty_rows else None,
+        decimal=decimal,
+        empty_rows=empty_rows,
         multiline=multiline,
-        unseen=unseen.value if unseen else None,
+        unseen=unseen,
         n_jobs=n_jobs,
     )
     scoring = Scoring(output, raw_score, combine, quantile or (), default, options)
