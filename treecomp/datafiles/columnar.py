@@ -1,23 +1,38 @@
 """Parquet and Arrow IPC, a few megabytes at a time."""
 
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
 
 import numpy as np
 import pyarrow as pa
 
 from treecomp.datafiles.selection import Cells, ColumnSelection, ColumnSelector
-from treecomp.datafiles.source import DataFile, EmptyFileError
+from treecomp.datafiles.source import DataFile, EmptyFileError, Format
 from treecomp.errors import InputError, TreecompError
 
 BATCH_CELLS = 1 << 20
 
 
-def read_parquet(file: DataFile, selector: ColumnSelector) -> Iterator[Cells]:
+def read_columnar(file: DataFile, selector: ColumnSelector) -> Iterator[Cells]:
     """Yield the selected columns in batches. There is always at least one, as in the other readers."""
+    readers = {
+        Format.PARQUET: _read_parquet,
+        Format.ARROW_FILE: _read_file,
+        Format.ARROW_STREAM: _read_stream,
+    }
+    try:
+        yield from readers[file.format](file, selector)
+    except TreecompError:
+        raise
+    except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
+        raise InputError(
+            f"{file.name} is a cut or damaged {file.format.value} file ({error}). Write it again."
+        ) from error
+
+
+def _read_parquet(file: DataFile, selector: ColumnSelector) -> Iterator[Cells]:
     import pyarrow.parquet
 
-    with _explaining_damage(file), file.path.open("rb") as stream:
+    with file.path.open("rb") as stream:
         parquet = pyarrow.parquet.ParquetFile(stream, buffer_size=1 << 16, pre_buffer=False)
         header = parquet.schema_arrow.names
         selection = _select(file, header, selector)
@@ -34,24 +49,23 @@ def read_parquet(file: DataFile, selector: ColumnSelector) -> Iterator[Cells]:
             yield Cells(selection, arrays, row_numbers, done / max(total, 1))
 
 
-def read_arrow_file(file: DataFile, selector: ColumnSelector) -> Iterator[Cells]:
+def _read_file(file: DataFile, selector: ColumnSelector) -> Iterator[Cells]:
     # Not mapped into memory, since the pages that were read would stay resident.
-    with _explaining_damage(file), file.path.open("rb") as stream:
+    with file.path.open("rb") as stream:
         reader = pa.ipc.open_file(stream, options=pa.ipc.IpcReadOptions(use_threads=False))
         count = reader.num_record_batches
         batches = ((reader.get_batch(index), (index + 1) / count) for index in range(count))
         yield from _read_record_batches(file, reader.schema, batches, selector)
 
 
-def read_arrow_stream(file: DataFile, selector: ColumnSelector) -> Iterator[Cells]:
-    with _explaining_damage(file):
-        reader = pa.ipc.open_stream(file.stream, options=pa.ipc.IpcReadOptions(use_threads=False))
-        batches = ((batch, file.progress()) for batch in reader)
-        yield from _read_record_batches(file, reader.schema, batches, selector)
-        if file.stream.peek():
-            raise InputError(
-                f"{file.name} goes on after the end of its Arrow stream. Give each stream as its own file."
-            )
+def _read_stream(file: DataFile, selector: ColumnSelector) -> Iterator[Cells]:
+    reader = pa.ipc.open_stream(file.stream, options=pa.ipc.IpcReadOptions(use_threads=False))
+    batches = ((batch, file.progress()) for batch in reader)
+    yield from _read_record_batches(file, reader.schema, batches, selector)
+    if file.stream.peek():
+        raise InputError(
+            f"{file.name} goes on after the end of its Arrow stream. Give each stream as its own file."
+        )
 
 
 def _read_record_batches(
@@ -90,7 +104,7 @@ def _without_views(array: pa.Array) -> pa.Array:
 def _select(file: DataFile, header: list[str], selector: ColumnSelector) -> ColumnSelection:
     if not header:
         raise EmptyFileError(f"{file.name} has no columns. Give a file with rows.")
-    return selector.select(file.name, header, len(header), file.partitions)
+    return selector.select(file, header, len(header))
 
 
 def _batch_rows(column_count: int) -> int:
@@ -99,15 +113,3 @@ def _batch_rows(column_count: int) -> int:
 
 def _no_rows(schema: pa.Schema) -> pa.RecordBatch:
     return pa.RecordBatch.from_arrays([pa.nulls(0, field.type) for field in schema], schema.names)
-
-
-@contextmanager
-def _explaining_damage(file: DataFile) -> Iterator[None]:
-    try:
-        yield
-    except TreecompError:
-        raise
-    except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
-        raise InputError(
-            f"{file.name} is a cut or damaged {file.format.value} file ({error}). Write it again."
-        ) from error

@@ -7,16 +7,16 @@ import pyarrow as pa
 
 from treecomp.errors import InputError
 
+TypesByName = dict[str, "pa.DataType | None"]
+
 
 def with_common_types(tables: Iterable[pa.Table], scratch: IO[bytes]) -> Iterator[pa.Table]:
     """Yield the tables, cast to common types. They wait in the empty file `scratch` for the last one."""
-    types: dict[str, pa.DataType] = {}
+    types: TypesByName = {}
     count = 0
     for table in tables:
         for field in table.schema:
-            known = types.setdefault(field.name, field.type)
-            if known != field.type:
-                types[field.name] = wider_type(known, field.type, otherwise=pa.string())
+            widen(types, field.name, field.type, otherwise=pa.string())
         options = pa.ipc.IpcWriteOptions(compression="lz4", use_threads=False)
         with pa.ipc.new_stream(scratch, table.schema, options=options) as writer:
             writer.write_table(table)
@@ -28,14 +28,21 @@ def with_common_types(tables: Iterable[pa.Table], scratch: IO[bytes]) -> Iterato
         yield pa.table({name: _cast(name, table[name], common) for name, common in types.items()})
 
 
-def wider_type(first: pa.DataType, second: pa.DataType, otherwise: pa.DataType | None) -> pa.DataType | None:
-    """Return the type that holds the values of both, such as float64 for int32 and float64."""
-    plain_types = [each.value_type if pa.types.is_dictionary(each) else each for each in (first, second)]
-    schemas = [pa.schema({"column": each}) for each in plain_types]
-    try:
-        return pa.unify_schemas(schemas, promote_options="permissive").field(0).type
-    except pa.ArrowException:
-        return otherwise
+def widen(types: TypesByName, name: str, found: pa.DataType | None, otherwise: pa.DataType | None) -> None:
+    """Make a column's type hold values of the type that was found too, as float64 holds those of int32.
+
+    If no type does, or if either is None, it becomes `otherwise`.
+    """
+    known = types.setdefault(name, found)
+    if known is None or found is None:
+        types[name] = otherwise
+    elif known != found:
+        plain_types = [each.value_type if pa.types.is_dictionary(each) else each for each in (known, found)]
+        schemas = [pa.schema({name: each}) for each in plain_types]
+        try:
+            types[name] = pa.unify_schemas(schemas, promote_options="permissive").field(0).type
+        except pa.ArrowException:
+            types[name] = otherwise
 
 
 def _cast(name: str, column: pa.ChunkedArray, common: pa.DataType) -> pa.ChunkedArray:

@@ -35,9 +35,8 @@ class FeatureReader:
         self._text_holds_codes: dict[str, bool] = {}
         self._shared_readers: dict[tuple[str, tuple[Encoding, ...], bool], LabelReader] = {}
 
-    def start_file(self, name: str, first: Cells) -> None:
+    def start_file(self, first: Cells) -> None:
         """Settle how each column of a file is read, from its first batch."""
-        self._file_name = name
         self.misfits = dict(first.selection.misfits)  # And the members that cannot read the columns' types.
         self._numbers = NumberReader(self._options.decimal, expects_point=first.delimiter != ";")
         self._number_columns: set[int] = set()  # Those that some model takes for plain numbers.
@@ -72,7 +71,7 @@ class FeatureReader:
         labels = {}
         for name, column in selection.inputs.items():
             array = arrays[column]
-            where = self.where(cells, column)
+            where = cells.where(column)
             numbers = self.number_reader(cells, column)
             if column in self._label_readers:
                 is_doubtful = cells.null_may_be_text and column not in selection.partitions
@@ -101,12 +100,6 @@ class FeatureReader:
         earlier = self._dictionaries.get(name, categories)
         self._dictionaries[name] = max(earlier, categories, key=len)
         return bool(earlier[: len(categories)].equals(categories[: len(earlier)]))
-
-    def where(self, cells: Cells, column: int) -> Callable[[int], str]:
-        """Return what gives the place of a row's cell, even once a later file is being read."""
-        file_name = self._file_name
-        unit, row_numbers, selection = cells.row_unit, cells.row_numbers, cells.selection
-        return lambda row: f"{file_name}, {unit} {row_numbers[row]}, {selection.describe(column)}"
 
     def _find_label_columns(self, cells: Cells) -> dict[int, LabelReader]:
         header = cells.selection.header

@@ -10,7 +10,6 @@ is *retyped*: Python reads it, and gives each value as the text that the file ha
 import json
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -19,7 +18,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from treecomp.datafiles.common_types import wider_type
+from treecomp.datafiles.common_types import TypesByName, widen
 from treecomp.datafiles.decoding import read_chunks
 from treecomp.datafiles.parts import DataPart
 from treecomp.datafiles.selection import Cells, ColumnSelection, ColumnSelector, folded
@@ -36,24 +35,16 @@ _LONG_INTEGER = re.compile(rb":\s*-?\d{16,}\s*[,}]")
 class _Lines(NamedTuple):
     """The lines of a chunk that are not blank."""
 
+    file_name: str
     texts: list[bytes]
     numbers: NDArray[np.int64]
 
 
-@dataclass
-class _FieldTypes:
+class _FieldTypes(NamedTuple):
     """Those of one file, in the order in which they first appear."""
 
-    types: dict[str, pa.DataType | None] = field(default_factory=dict)  # None for a retyped one.
-    have_one_order: bool = True  # Whether the first object has all of them.
-
-    def add(self, name: str, found: pa.DataType | None) -> None:
-        """Widen the field's type, so that it also holds values of the type that was found."""
-        known = self.types.setdefault(name, found)
-        if known is None or found is None:
-            self.types[name] = None
-        elif known != found:
-            self.types[name] = wider_type(known, found, otherwise=None)
+    types: TypesByName  # None for a retyped one.
+    have_one_order: bool  # Whether the first object has all of them.
 
 
 class JsonReader:
@@ -74,16 +65,14 @@ class JsonReader:
         types = fields.types | absent
         names = list(types)
         is_ordered = fields.have_one_order and not absent
-        selection = self._selector.select(
-            file.name, names, len(names), file.partitions, is_ordered=is_ordered
-        )
+        selection = self._selector.select(file, names, len(names), is_ordered=is_ordered)
         twins = _other_spellings(names, selection)
         wanted = {names[column]: types[names[column]] for column in (*selection.columns, *twins)}
         retyped = frozenset(column for column in selection.columns if types[names[column]] is None)
         for lines, progress in self._read_lines(file):
-            arrays = _read_fields(file.name, lines, wanted)
+            arrays = _read_fields(lines, wanted)
             for twin, column in twins.items():
-                _check_one_spelling(file.name, lines, arrays, names[column], names[twin])
+                _check_one_spelling(lines, arrays, names[column], names[twin])
             columns = {column: arrays[names[column]] for column in selection.columns}
             yield Cells(selection, columns, lines.numbers, progress, "line", retyped=retyped)
 
@@ -98,20 +87,22 @@ class JsonReader:
     def _scan(self, file: DataFile) -> _FieldTypes:
         if file.name in self._fields_by_file:
             return self._fields_by_file[file.name]
-        fields = self._fields_by_file[file.name] = _FieldTypes()
+        types: TypesByName = {}
         first_names: list[str] | None = None
         long_names: set[str] = set()
         for lines, _ in self._read_lines(file):
             if first_names is None:
-                first_names = list(_objects(file.name, _Lines(lines.texts[:1], lines.numbers))[0])
-            for name, values in _infer_fields(file.name, lines).items():
-                fields.add(name, None if values is None else _without_timestamps(values.type))
+                first_names = list(_objects(lines._replace(texts=lines.texts[:1]))[0])
+            for name, values in _infer_fields(lines).items():
+                widen(
+                    types, name, None if values is None else _without_timestamps(values.type), otherwise=None
+                )
                 if values is not None and _has_long_integers(values, lines):
                     long_names.add(name)
-        fields.types.update({name: None for name in long_names if fields.types[name] == pa.float64()})
-        fields.have_one_order = first_names == list(fields.types)
-        self._all_names.update(dict.fromkeys(fields.types))
-        return fields
+        types.update({name: None for name in long_names if types[name] == pa.float64()})
+        self._all_names.update(dict.fromkeys(types))
+        self._fields_by_file[file.name] = _FieldTypes(types, first_names == list(types))
+        return self._fields_by_file[file.name]
 
     def _read_lines(self, file: DataFile) -> Iterator[tuple[_Lines, float | None]]:
         """Yield them from the file's start, each time with the fraction of it that has been read."""
@@ -122,7 +113,7 @@ class JsonReader:
                 numbers = first_line + np.flatnonzero(list(map(len, texts)))
                 first_line += chunk.line_count
                 if len(numbers):
-                    yield _Lines(list(filter(None, texts)), numbers), again.progress()
+                    yield _Lines(file.name, list(filter(None, texts)), numbers), again.progress()
 
 
 def _other_spellings(names: Sequence[str], selection: ColumnSelection) -> dict[int, int]:
@@ -141,15 +132,13 @@ def _other_spellings(names: Sequence[str], selection: ColumnSelection) -> dict[i
     }
 
 
-def _check_one_spelling(
-    file_name: str, lines: _Lines, arrays: dict[str, pa.Array], name: str, twin: str
-) -> None:
+def _check_one_spelling(lines: _Lines, arrays: dict[str, pa.Array], name: str, twin: str) -> None:
     """Refuse a line that has only the other spelling of a field, whose value would count as missing."""
     is_respelt = pc.and_(arrays[name].is_null(), arrays[twin].is_valid())
     if (row := pc.index(is_respelt, True).as_py()) >= 0:
         raise InputError(
-            f"{file_name}, line {lines.numbers[row]}: it has {twin!r}, where other lines have {name!r}. "
-            "Spell the field in one way."
+            f"{lines.file_name}, line {lines.numbers[row]}: it has {twin!r}, where other lines have "
+            f"{name!r}. Spell the field in one way."
         )
 
 
@@ -168,12 +157,12 @@ def _has_long_integers(values: pa.Array, lines: _Lines) -> bool:
     return is_long and any(map(_LONG_INTEGER.search, lines.texts))
 
 
-def _infer_fields(file_name: str, lines: _Lines) -> dict[str, pa.Array | None]:
+def _infer_fields(lines: _Lines) -> dict[str, pa.Array | None]:
     """Return each field's values, or None if no one type holds them."""
     try:
         return dict(_read_with_arrow(lines.texts, None))
     except pa.ArrowException:
-        objects = _objects(file_name, lines)
+        objects = _objects(lines)
     fields: dict[str, pa.Array | None] = {}
     for name in dict.fromkeys(name for each in objects for name in each):
         try:
@@ -184,23 +173,20 @@ def _infer_fields(file_name: str, lines: _Lines) -> dict[str, pa.Array | None]:
     return fields
 
 
-def _read_fields(file_name: str, lines: _Lines, types: dict[str, pa.DataType | None]) -> dict[str, pa.Array]:
+def _read_fields(lines: _Lines, types: TypesByName) -> dict[str, pa.Array]:
+    schema = pa.schema({name: each for name, each in types.items() if each is not None})
     try:
-        arrays = _read_with_arrow(
-            lines.texts, pa.schema({name: each for name, each in types.items() if each is not None})
-        )
+        arrays = _read_with_arrow(lines.texts, schema)
     except pa.ArrowException:  # Python takes more, such as Infinity.
-        objects = _objects(file_name, lines)
-        arrays = {
-            name: pa.array([row.get(name) for row in objects], each)
-            for name, each in types.items()
-            if each is not None
-        }
-    if retyped := types.keys() - arrays.keys():
-        objects = _objects(file_name, lines)
-        arrays |= {
-            name: pa.array([_as_text(row.get(name)) for row in objects], pa.string()) for name in retyped
-        }
+        arrays = {}
+    if unread := types.keys() - arrays.keys():
+        objects = _objects(lines)
+        for name in unread:
+            values = [row.get(name) for row in objects]
+            if types[name] is None:
+                arrays[name] = pa.array(list(map(_as_text, values)), pa.string())
+            else:
+                arrays[name] = pa.array(values, types[name])
     return arrays
 
 
@@ -208,7 +194,7 @@ def _as_text(value: Any) -> str | None:
     return value if value is None or isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
-def _objects(file_name: str, lines: _Lines) -> list[dict[str, Any]]:
+def _objects(lines: _Lines) -> list[dict[str, Any]]:
     """Parse each line in Python, which tells the line of a fault."""
     objects = []
     for text, number in zip(lines.texts, lines.numbers, strict=False):
@@ -218,7 +204,7 @@ def _objects(file_name: str, lines: _Lines) -> list[dict[str, Any]]:
                 raise ValueError(_NOT_AN_OBJECT)
         except (ValueError, RecursionError) as error:
             cause = f"{_NOT_AN_OBJECT} ({error.msg})" if isinstance(error, json.JSONDecodeError) else error
-            raise InputError(f"{file_name}, line {number}: {cause}. {_REMEDY}") from None
+            raise InputError(f"{lines.file_name}, line {number}: {cause}. {_REMEDY}") from None
     return objects
 
 

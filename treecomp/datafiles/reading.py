@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import pyarrow as pa
 
-from treecomp.datafiles.columnar import read_arrow_file, read_arrow_stream, read_parquet
+from treecomp.datafiles.columnar import read_columnar
 from treecomp.datafiles.csv.delimited import DelimitedReader
 from treecomp.datafiles.features import FeatureReader
 from treecomp.datafiles.json_lines import JsonReader
@@ -63,7 +63,7 @@ class _DataSetReader:
         self._features = FeatureReader(selector.schemas, selector.options, forests)
         self._json = JsonReader(parts, self._selector)
         self._first_in_folder: dict[str, tuple[str, Format]] = {}
-        self._no_rows: tuple[str, Cells] | None = None  # Of a file that has only columns.
+        self._no_rows: Cells | None = None  # Of a file that has only columns.
         self._no_columns: EmptyFileError | None = None
 
     def read(self, part: DataPart) -> Iterator[Batch]:
@@ -79,9 +79,8 @@ class _DataSetReader:
         """Return a batch that gives the output its header, for when no file had rows."""
         if self._no_rows is None:
             raise InputError(str(self._no_columns))
-        name, cells = self._no_rows
-        self._features.start_file(name, cells)
-        return self._batch(name, cells)
+        self._features.start_file(self._no_rows)
+        return self._batch(self._no_rows)
 
     def _check_format(self, part: DataPart, file: DataFile) -> None:
         """Refuse a file of another format than its folder's first. It may be a stray, such as scores."""
@@ -118,41 +117,35 @@ class _DataSetReader:
         for stored_cells in self._read_cells(file):
             cells = stored_cells.with_partitions()
             if not len(cells.row_numbers):
-                self._no_rows = self._no_rows or (file.name, cells)
+                self._no_rows = self._no_rows or cells
                 continue
             if is_first:
-                self._features.start_file(file.name, cells)
+                self._features.start_file(cells)
                 is_first = False
-            yield self._batch(file.name, cells)
+            yield self._batch(cells)
 
     def _read_cells(self, file: DataFile) -> Iterator[Cells]:
-        match file.format:
-            case Format.PARQUET:
-                return read_parquet(file, self._selector)
-            case Format.ARROW_FILE:
-                return read_arrow_file(file, self._selector)
-            case Format.ARROW_STREAM:
-                return read_arrow_stream(file, self._selector)
-            case Format.JSON_LINES:
-                return self._json.read(file)
-            case _:
-                return DelimitedReader(file, self._selector).read(self._features.conversion)
+        if file.format is Format.DELIMITED:
+            return DelimitedReader(file, self._selector).read(self._features.conversion)
+        if file.format is Format.JSON_LINES:
+            return self._json.read(file)
+        return read_columnar(file, self._selector)
 
-    def _batch(self, name: str, cells: Cells) -> Batch:
+    def _batch(self, cells: Cells) -> Batch:
         kept = {kept_name: cells.columns[column] for kept_name, column in cells.selection.kept.items()}
-        keys = self._read_keys(name, cells)
-        return Batch(self._features.read(cells), kept, cells.progress, name, keys)
+        keys = self._read_keys(cells)
+        return Batch(self._features.read(cells), kept, cells.progress, cells.selection.file_name, keys)
 
-    def _read_keys(self, name: str, cells: Cells) -> Array | None:
+    def _read_keys(self, cells: Cells) -> Array | None:
         column = cells.selection.key
         if self._routes is None or column is None:
             return None
         misfits = self._features.misfits
-        where = self._features.where(cells, column)
+        where = cells.where(column)
         numbers = self._features.number_reader(cells, column)
         keys = self._routes.read(
             cells.columns[column], misfits, where, numbers, has_lost_type=cells.has_lost_type(column)
         )
         if not cells.selection.inputs:  # The rows all get NaN, but this is likelier to be the wrong file.
-            raise InputError(f"{name}: no member can read it. {misfits[0]}")
+            raise InputError(f"{cells.selection.file_name}: no member can read it. {misfits[0]}")
         return keys

@@ -31,8 +31,7 @@ class DelimitedReader:
         chunks = read_chunks(file, options.encoding)
         first_chunk = next(chunks, TextChunk(b"", 0))
         layout = find_layout(file.name, first_chunk.data.decode(), selector.schemas, labels, options)
-        where = f"{file.name}, line {layout.table_line}"
-        self._selection = selector.select(where, layout.header, layout.width, file.partitions)
+        self._selection = selector.select(file, layout.header, layout.width, line=layout.table_line)
         features = set(self._selection.inputs.values()).intersection(self._selection.columns)
         self._row_filter = RowFilter(file.name, layout, features, labels, options)
         self._file = file
