@@ -14,36 +14,14 @@ try:
 except ImportError:
     raise MissingDependencyError("treecomp.sklearn needs scikit-learn: pip install scikit-learn") from None
 
-from treecomp.sklearn.catboost import (
-    CompiledCatBoost,
-    CompiledCatBoostClassifier,
-    CompiledCatBoostRanker,
-    CompiledCatBoostRegressor,
-)
+from treecomp.sklearn import catboost, tree_models, wrappers
 from treecomp.sklearn.compiling import compile
-from treecomp.sklearn.tree_models import (
-    CompiledBoostingClassifier,
-    CompiledDecisionTreeClassifier,
-    CompiledDecisionTreeRegressor,
-    CompiledForestClassifier,
-    CompiledIsolationForest,
-    CompiledTreeRegressor,
-)
-from treecomp.sklearn.wrappers import (
-    CompiledEstimator,
-    CompiledLGBMClassifier,
-    CompiledLGBMModel,
-    CompiledLGBMRegressor,
-    CompiledRegressor,
-    CompiledXGBClassifier,
-    CompiledXGBModel,
-    CompiledXGBRanker,
-    CompiledXGBRegressor,
-)
 
 __all__ = ["compile"]
 
 # So that pickles name this module, and the files behind it stay free to move.
-for _name in dir():
-    if _name.startswith("Compiled"):
-        globals()[_name].__module__ = __name__
+for _module in (catboost, tree_models, wrappers):
+    for _name, _class in vars(_module).items():
+        if _name.startswith("Compiled") and _class.__module__ == _module.__name__:
+            _class.__module__ = __name__
+            globals()[_name] = _class

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -50,32 +51,17 @@ _WORDS_FOR_NAN = {
 }
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class CompiledCatBoost(StandIn):
-    """For the base class. The arguments are plain values, so that pickles name nothing else.
+    """For the base class. The arguments are plain values, so that pickles name nothing else."""
 
-    `has_sigmoids`: each output is a probability by itself. `class_border` is the raw score above which such
-    an output says yes. `has_score`: the original's `score` is CatBoost's.
-    """
-
-    classes_: Array
+    default_type: str
+    has_sigmoids: bool  # Each output is a probability by itself.
+    is_multilabel: bool
+    class_border: float  # The raw score above which such an output says yes.
+    has_score: bool  # The original's `score` is CatBoost's.
+    classes_: Array = field(init=False)
     _ignores_masks = True  # Older pickles lack it, and so get the default.
-
-    def __init__(
-        self,
-        model: Model,
-        *,
-        default_type: str,
-        has_sigmoids: bool,
-        is_multilabel: bool,
-        class_border: float,
-        has_score: bool,
-    ) -> None:
-        super().__init__(model)
-        self.default_type = default_type
-        self.has_sigmoids = has_sigmoids
-        self.is_multilabel = is_multilabel
-        self.class_border = class_border
-        self.has_score = has_score
 
     def predict(
         self,

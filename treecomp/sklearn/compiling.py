@@ -13,7 +13,7 @@ from typing import Any
 from treecomp.building.workers import Outcome, compile_sources
 from treecomp.cache.disk import Cache
 from treecomp.errors import ModelError, TreecompError, UnsupportedModelError
-from treecomp.importers import Source
+from treecomp.importers import Source, family_table
 from treecomp.importers.refusals import ANY_LIBRARY
 from treecomp.importers.sklearn.estimators import reads_its_trees_itself
 from treecomp.model import Model
@@ -28,7 +28,8 @@ from treecomp.sklearn.tree_models import TreeModelMaker
 from treecomp.sklearn.wrappers import WrapperMaker
 from treecomp.targets import Targets, parse_targets
 
-MAKERS: tuple[StandInMaker, ...] = (WrapperMaker(), TreeModelMaker(), CatboostMaker())
+_WRAPPER_MAKERS = [WrapperMaker(family.wrappers) for family in family_table().values() if family.wrappers]
+MAKERS: tuple[StandInMaker, ...] = (*_WRAPPER_MAKERS, TreeModelMaker(), CatboostMaker())
 
 Replacements = dict[int, Any]  # By the id of an object: what the copy has in its place. deepcopy's "memo".
 

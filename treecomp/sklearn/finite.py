@@ -49,12 +49,6 @@ def nan_error() -> InputError:
     )
 
 
-def stored_values(matrix: Any) -> Array:
-    """Return a sparse matrix's entries. In other formats than CSR, duplicates add up, or `data` has more."""
-    values: Array = matrix.tocsr().data
-    return values
-
-
 @in_default_float_mode
 def as_numbers(X: Any, dtype: type = np.float32, *, by_check_array: bool = False) -> Array:
     """Return dense input as an array of numbers. Text that spells numbers is parsed.

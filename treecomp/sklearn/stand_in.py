@@ -6,6 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import suppress
 from copy import deepcopy
+from dataclasses import dataclass, field
 from typing import Any, ClassVar, NoReturn, Self, TypeVar
 
 import numpy as np
@@ -37,18 +38,20 @@ def if_original_has_it(method: Method) -> Method:
     return decorated
 
 
+@dataclass(eq=False, repr=False)
 class StandIn(MirroredTags, BaseEstimator):  # type: ignore[misc]
     """Holds the compiled `model` and nothing of the trainer, which need not be installed to unpickle it."""
 
     # Methods that it has even if its original does not, where no meta-estimator holds it.
     methods_when_alone: ClassVar[frozenset[str]] = frozenset()
 
+    model: Model
     # Older pickles lack these attributes, and so get the defaults. All state is of types that skops trusts.
-    _absent_methods: Collection[str] = ("apply",)
-    _requested_metadata: dict[str, dict[str, Any]]  # By method and parameter: a flag, an alias or None.
+    _absent_methods: Collection[str] = field(default=("apply",), init=False)
+    # By method and parameter: a flag, an alias or None.
+    _requested_metadata: dict[str, dict[str, Any]] = field(init=False)
 
-    def __init__(self, model: Model) -> None:
-        self.model = model
+    def __post_init__(self) -> None:
         self._absent_methods = set()
 
     @property

@@ -7,7 +7,7 @@ NumPy and in its order, so that the last bits and the ties come out the same.
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -45,31 +45,21 @@ _PLAIN_TYPES = (np.ndarray, list, dict)
 _LARGEST_EXACT_INTEGER = 2**53  # In float64.
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class TreeModel(StandIn):
     """`kind` and `link` are values of `Kind` and `Link`, held as plain text so that pickles name neither."""
+
+    kind: str
+    link: str
+    link_scale: float
+    allows_nan: bool
+    allows_infinity: bool
 
     # Older pickles lack these attributes, and so get the defaults.
     _leaves_allow_nan = False  # GradientBoosting's `apply` takes NaN, although its other methods do not.
     _has_labels = False
     _has_fractional_labels = False  # A label such as 0.2 is another number in float32.
     _has_huge_thresholds = False  # So it matters how an integer above 2^53 is rounded.
-
-    def __init__(
-        self,
-        model: Model,
-        *,
-        kind: str,
-        link: str,
-        link_scale: float,
-        allows_nan: bool,
-        allows_infinity: bool,
-    ) -> None:
-        super().__init__(model)
-        self.kind = kind
-        self.link = link
-        self.link_scale = link_scale
-        self.allows_nan = allows_nan
-        self.allows_infinity = allows_infinity
 
     @if_original_has_it
     def apply(self, X: Any, **options: Any) -> Array:
@@ -102,7 +92,7 @@ class TreeModel(StandIn):
             arguments |= options
         if type(X) not in _PLAIN_TYPES:
             if is_sparse(X):
-                self._check_sparse(finite.stored_values(X))
+                self._check_sparse(X)
                 return method(X, **arguments)
             if isinstance(X, np.ma.MaskedArray):
                 X = X.data  # scikit-learn ignores the mask.
@@ -147,8 +137,9 @@ class TreeModel(StandIn):
         dtype = np.float64 if self.kind == Kind.HISTOGRAM else np.float32
         return finite.as_numbers(numeric_columns, dtype, by_check_array=self._has_huge_thresholds)
 
-    def _check_sparse(self, values: Array) -> None:
+    def _check_sparse(self, matrix: Any) -> None:
         """Refuse NaN in a sparse matrix. No tree takes it for missing: most reject it, some send it right."""
+        values = matrix.tocsr().data  # In other formats, duplicates add up, or `data` has more.
         if not self.allows_infinity:
             finite.check_finite(values, allows_nan=False)
         elif values.dtype.kind == "f" and np.isnan(values).any():

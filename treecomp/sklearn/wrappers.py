@@ -8,6 +8,7 @@ arguments that differ from the defaults, since a call without options is the qui
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -19,7 +20,6 @@ from treecomp.calls.trainer_options import Options
 from treecomp.errors import InputError
 from treecomp.forest import Array, Schema
 from treecomp.importers import Source, family_table, import_forest, read_source
-from treecomp.importers.families import wrapper_rules_for
 from treecomp.importers.wrappers import InputSettings, WrapperRules, is_overridden
 from treecomp.model import Model
 from treecomp.process.float_mode import in_default_float_mode
@@ -43,24 +43,28 @@ _MODEL_RESULT_FLAGS = ("raw_score", "output_margin", "pred_leaf", "pred_contrib"
 
 
 class WrapperMaker(StandInMaker):
+    """Makes the stand-ins for one library's wrappers."""
+
+    def __init__(self, rules: WrapperRules) -> None:
+        self._rules = rules
+
     def claims(self, value: object) -> bool:
-        return wrapper_rules_for(value) is not None
+        return self._rules.is_wrapper(value)
 
     def is_fitted(self, estimator: Any) -> bool:
-        return _rules_for(estimator).is_fitted(estimator)
+        return self._rules.is_fitted(estimator)
 
     def sources(self, estimator: Any) -> list[Source]:
-        rules = _rules_for(estimator)
         source = read_source(estimator)
         for method in _PREDICTING_METHODS:
-            rules.refuse_override(estimator, method)
-        fallback_options = rules.fallback_options(estimator)
+            self._rules.refuse_override(estimator, method)
+        fallback_options = self._rules.fallback_options(estimator)
         if fallback_options is None:
             return [source]
         return [source, replace(source, options=source.options | fallback_options)]
 
     def make(self, estimator: Any, sources: Sequence[Source], models: Sequence[Model]) -> StandIn:
-        rules = _rules_for(estimator)
+        rules = self._rules
         stand_in = _stand_in(estimator, rules, models[0])
         if len(models) > 1:
             stand_in._dmatrix_model = models[1]
@@ -69,17 +73,13 @@ class WrapperMaker(StandInMaker):
         stand_in._drops_qid = settings.drops_qid
 
         copy_attributes(estimator, stand_in, [*_FITTED_ATTRIBUTES, *rules.fitted_attributes])
-        if (importances := _feature_importances(estimator, rules, sources[0])) is not None:
-            stand_in.feature_importances_ = importances
+        if not rules.importances_would_crash(lambda: import_forest(sources[0])):
+            # There are none for vector leaves in XGBoost 3.0 and 3.1, or for an unknown importance_type.
+            with suppress(Exception):
+                stand_in.feature_importances_ = estimator.feature_importances_
         if is_overridden(estimator, "apply", rules.library):
             stand_in._absent_methods = {"apply"}
         return stand_in
-
-
-def _rules_for(wrapper: object) -> WrapperRules:
-    rules = wrapper_rules_for(wrapper)
-    assert rules is not None
-    return rules
 
 
 def _stand_in(estimator: Any, rules: WrapperRules, model: Model) -> CompiledEstimator:
@@ -93,16 +93,6 @@ def _stand_in(estimator: Any, rules: WrapperRules, model: Model) -> CompiledEsti
         configuration = None if has_own_score else estimator.get_booster().save_config()
         return CompiledXGBRanker(model, configuration=configuration)
     return other(model)
-
-
-def _feature_importances(estimator: Any, rules: WrapperRules, source: Source) -> Any:
-    """Return None where the trainer has none. Predictions do not need them."""
-    if rules.importances_would_crash(lambda: import_forest(source)):
-        return None
-    try:
-        return estimator.feature_importances_
-    except Exception:  # For vector leaves in XGBoost 3.0 and 3.1, and for an unknown importance_type.
-        return None
 
 
 class CompiledEstimator(StandIn):
