@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping
+from itertools import chain
 
 import ray
 
@@ -19,7 +20,7 @@ def checked_selector(labels: NodeLabels | None) -> dict[str, str]:
     """Return a user's `labels` argument in a form that Ray's scheduler reads as it is meant."""
     if labels is None:
         return {}
-    if not _is_dict_of_text(labels):
+    if not isinstance(labels, Mapping) or not all(isinstance(text, str) for text in chain(*labels.items())):
         raise InputError(f"labels must be a dict of text, such as {{'pool': 'cpu'}}, not {labels!r}.")
     # Ray's check lets "in(a, b)" and "(a,b)" pass, but its scheduler then seeks " b" and "(a,b)".
     selector = {key: re.sub(r"\s*([(,)])\s*", r"\1", condition) for key, condition in labels.items()}
@@ -39,14 +40,6 @@ def matches(node_labels: NodeLabels, selector: NodeLabels) -> bool:
 
 def _satisfies(value: str | None, condition: str) -> bool:
     if condition.startswith("!"):
-        return value not in _values_in(condition.removeprefix("!"))
-    return value in _values_in(condition)
-
-
-def _values_in(condition: str) -> list[str]:
+        return not _satisfies(value, condition.removeprefix("!"))
     listing = re.fullmatch(r"in\((.*)\)", condition)
-    return listing[1].split(",") if listing else [condition]
-
-
-def _is_dict_of_text(value: object) -> bool:
-    return isinstance(value, Mapping) and all(isinstance(text, str) for text in (*value, *value.values()))
+    return value in listing[1].split(",") if listing else value == condition

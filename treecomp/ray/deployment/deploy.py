@@ -5,8 +5,8 @@ from __future__ import annotations
 import functools
 import inspect
 import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import closing, suppress
 from numbers import Integral
 from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, cast, overload
 
@@ -115,8 +115,9 @@ class Deployment(Generic[CompiledType]):
         def parcel_of(rows: range) -> Parcel:
             return Parcel.of((data.cut(rows.start, rows.stop), shard_options.for_rows(rows)))
 
-        with ShardDispatcher(
+        dispatcher = ShardDispatcher(
             self._pool,
+            self._tally,
             data,
             score_arguments=lambda rows: (model, task, method, parcel_of(rows)),
             score_on_driver=lambda rows: worker.score_here(
@@ -124,14 +125,9 @@ class Deployment(Generic[CompiledType]):
             ),
             shard_rows=self._shard_rows,
             most_in_flight=most_in_flight,
-        ) as dispatcher:
-            return join(self._tallied(dispatcher), data.rows.count)
-
-    def _tallied(self, dispatcher: ShardDispatcher) -> Iterator[tuple[int, Any]]:
-        """Yield each shard's first row and its values, and count its rows for `report`."""
-        for rows, result in dispatcher.results():
-            self._tally.add(result.node, len(rows))
-            yield rows.start, result.values
+        )
+        with closing(dispatcher):
+            return join(dispatcher.results(), data.rows.count)
 
     def _prepare_nodes(self, survey: Survey) -> None:
         """Have the nodes link or compile side by side. A slow one carries on, and its first shard waits."""

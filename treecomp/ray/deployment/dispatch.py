@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 import ray
 
@@ -13,6 +13,7 @@ from treecomp.errors import ClusterError, warn
 from treecomp.ray.cluster.tasks import Future, cancel, error_summary, reraise_treecomp_error
 from treecomp.ray.deployment import worker
 from treecomp.ray.deployment.pool import NodePool
+from treecomp.ray.deployment.report import NodeTally
 from treecomp.ray.deployment.results import byte_count
 from treecomp.ray.deployment.shard_length import IN_FLIGHT_PER_CPU, shard_length
 from treecomp.ray.deployment.shards import ShardableInput
@@ -27,11 +28,12 @@ class _SentShard(NamedTuple):
 
 
 class ShardDispatcher:
-    """The tasks of one call of a deployment. Leaving its `with` block cancels those that are unfinished."""
+    """The tasks of one call of a deployment. Closing it cancels those that are unfinished."""
 
     def __init__(
         self,
         pool: NodePool,
+        tally: NodeTally,
         data: ShardableInput,
         *,
         score_arguments: Callable[[range], tuple[Any, ...]],
@@ -41,6 +43,7 @@ class ShardDispatcher:
     ) -> None:
         """Wait for a CPU. `score_arguments` gives the arguments of `worker.score` for a range of rows."""
         self._pool = pool
+        self._tally = tally
         self._row_count = data.rows.count
         self._input_row_bytes = data.row_bytes
         self._score_arguments = score_arguments
@@ -56,15 +59,12 @@ class ShardDispatcher:
         self._row_seconds: float | None = None
         self._result_row_bytes = 0.0
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
+    def close(self) -> None:
         # Not a `finally` in `results`: an error in its consumer would leave that generator suspended.
         cancel(self._in_flight)
 
-    def results(self) -> Iterator[tuple[range, worker.ShardResult]]:
-        """Yield each shard's rows and its result, once, in the order in which they come."""
+    def results(self) -> Iterator[tuple[int, Any]]:
+        """Yield each shard's first row and its values, once, in the order in which they come."""
         self._send_next()  # Even for no rows: the model knows the shape of the result.
         self._fill_window()
         while self._in_flight:
@@ -74,8 +74,8 @@ class ShardDispatcher:
             self._recount_cpus(is_stalled=not finished)
             self._fill_window()
 
-    def _receive(self, future: Future) -> Iterator[tuple[range, worker.ShardResult]]:
-        """Yield the shard's result, unless it has to be sent again."""
+    def _receive(self, future: Future) -> Iterator[tuple[int, Any]]:
+        """Yield the shard's first row and its values, unless it has to be sent again."""
         shard = self._in_flight.pop(future)
         try:
             answer = ray.get(future)
@@ -91,7 +91,8 @@ class ShardDispatcher:
         else:
             result = answer.open()
         self._record_cost(shard.rows, result)
-        yield shard.rows, result
+        self._tally.add(result.node, len(shard.rows))
+        yield shard.rows.start, result.values
 
     def _recount_cpus(self, *, is_stalled: bool) -> None:
         if is_stalled:  # If the last node has left and none follows, this raises. Ray would wait for ever.

@@ -95,14 +95,11 @@ class NodePool:
                 if node.id not in self._second_probes:
                     self._second_probes[node.id] = nodes.start_probe(node.id)
             finished = finished_within(list(self._second_probes.values()), 0)
-            answered = {
-                node_id: nodes.with_answer(self.examined[node_id], probe)
-                for node_id, probe in self._second_probes.items()
-                if probe in finished
-            }
-            for node_id in answered:
-                del self._second_probes[node_id]
-            self.examined = self.examined | answered
+            for node_id, probe in list(self._second_probes.items()):
+                if probe in finished:
+                    answered = nodes.with_answer(self.examined[node_id], probe)
+                    self.examined = self.examined | {node_id: answered}
+                    del self._second_probes[node_id]
 
     def _candidates(self) -> list[Node]:
         """Return the usable nodes. One that has joined since the last probe counts, until a task fails."""

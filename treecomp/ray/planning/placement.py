@@ -8,7 +8,6 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
 
 from treecomp.ray.cluster.nodes import Node, Survey, usable
 from treecomp.ray.deployment.shard_length import shard_length
@@ -32,30 +31,27 @@ class Estimate:
     cost_per_million_rows: float | None
 
 
-class _Duration(NamedTuple):
-    seconds: float
-    limit: str
-
-
 def estimate(
     rates: Rates, survey: Survey, row_count: int, prices: Prices, imagined_nodes: int | None = None
 ) -> list[Estimate]:
     """Estimate each method in each placement. `imagined_nodes` adds one of that many for each group."""
     placements = _placements(usable(survey.nodes), rates.driver_node_id, imagined_nodes)
-    driver_price = _driver_price(survey, rates.driver_node_id, prices)
+    driver_nodes = [node for node in survey.nodes if node.id == rates.driver_node_id]
+    driver_price = prices.get(DRIVER, _price(driver_nodes, prices) if driver_nodes else math.nan)
     estimates = []
     for method in rates.result_bytes:
         for name, nodes in placements.items():
             if name == DRIVER:
                 cores = None
-                duration = _Duration(row_count / rates.driver_rows_per_second, "scoring")
+                seconds = row_count / rates.driver_rows_per_second
+                limit = "scoring"
             else:
                 cores = sum(node.cores for node in nodes)
-                duration = _duration_on_nodes(rates, nodes, row_count, method)
+                seconds, limit = _duration_on_nodes(rates, nodes, row_count, method)
             # The driver's machine is paid for once, whether it scores or waits.
-            node_prices = [_node_price(node, prices) for node in nodes if node.id != rates.driver_node_id]
-            cost = _cost_per_million_rows([driver_price, *node_prices], duration.seconds, row_count)
-            estimates.append(Estimate(name, method, cores, duration.seconds, duration.limit, cost))
+            price = driver_price + _price([node for node in nodes if node.id != rates.driver_node_id], prices)
+            cost = None if math.isnan(price) else price * seconds / 3600 * 1e6 / row_count
+            estimates.append(Estimate(name, method, cores, seconds, limit, cost))
     return estimates
 
 
@@ -75,8 +71,8 @@ def _placements(survey: Survey, driver_node_id: str, imagined_nodes: int | None)
     return placements
 
 
-def _duration_on_nodes(rates: Rates, nodes: Sequence[Node], row_count: int, method: str) -> _Duration:
-    """Estimate a call. Nodes take rows in proportion to their speed, and one driver sends them all."""
+def _duration_on_nodes(rates: Rates, nodes: Sequence[Node], row_count: int, method: str) -> tuple[float, str]:
+    """Return a call's seconds, and its limit. One driver sends each node rows in proportion to its speed."""
     core_count = sum(node.cores for node in nodes)
     row_bytes = rates.input_bytes + rates.result_bytes[method]
     row_seconds = 1 / max(rates.core_rows_per_second.values())
@@ -98,7 +94,7 @@ def _duration_on_nodes(rates: Rates, nodes: Sequence[Node], row_count: int, meth
 
     seconds = round_trip_seconds + max(scoring_seconds, transfer_seconds + task_seconds)
     seconds_by_limit = {"scoring": scoring_seconds, "transfer": transfer_seconds, "tasks": task_seconds}
-    return _Duration(seconds, max(seconds_by_limit, key=lambda limit: seconds_by_limit[limit]))
+    return seconds, max(seconds_by_limit, key=lambda limit: seconds_by_limit[limit])
 
 
 def _node_rate(rates: Rates, node: Node) -> float:
@@ -116,21 +112,6 @@ def _link_to(rates: Rates, node: Node) -> NetworkLink:
     return rates.local_link
 
 
-def _driver_price(survey: Survey, driver_node_id: str, prices: Prices) -> float | None:
-    driver_nodes = [node for node in survey.nodes if node.id == driver_node_id]
-    return prices.get(DRIVER, _node_price(driver_nodes[0], prices) if driver_nodes else None)
-
-
-def _node_price(node: Node, prices: Prices) -> float | None:
-    return None if node.target is None else prices.get(node.target)
-
-
-def _cost_per_million_rows(
-    hourly_prices: Sequence[float | None], seconds: float, row_count: int
-) -> float | None:
-    """Return the cost, or None unless every machine has a price."""
-    known_prices = [price for price in hourly_prices if price is not None]
-    if len(known_prices) < len(hourly_prices):
-        return None
-    cost = sum(known_prices) * seconds / 3600
-    return cost * 1e6 / row_count
+def _price(nodes: Sequence[Node], prices: Prices) -> float:
+    """Return what the nodes cost for an hour, or NaN unless every one has a price."""
+    return sum(prices.get(node.target, math.nan) if node.target else math.nan for node in nodes)
