@@ -10,7 +10,7 @@ from treecomp.exporting.library.contents import Library
 from treecomp.exporting.library.interface import (
     INTERFACE_VERSION,
     INVALID_ARGUMENT,
-    Entry,
+    Declaration,
     descriptors,
     predictors,
 )
@@ -109,10 +109,10 @@ def example(library: Library) -> str:
     return _EXAMPLE.substitute(name=name, predict=f"{name}_{predict}", build=build)
 
 
-def _declarations(name: str, entries: Mapping[str, Entry]) -> str:
+def _declarations(name: str, declarations: Mapping[str, Declaration]) -> str:
     return "\n".join(
         f"/* {comment} */\n{signature.c_declaration(f'{name}_{suffix}')}"
-        for suffix, (signature, comment) in entries.items()
+        for suffix, (signature, comment) in declarations.items()
     )
 
 

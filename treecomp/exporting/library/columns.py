@@ -10,7 +10,7 @@ and each member turns that into its own:
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -137,8 +137,8 @@ def _merge_labels(
             return None, {labels: _from_numbers(name, labels, owners[labels], other) for labels in owners}
     if len(owners) == 1:
         return next(iter(owners)), dict.fromkeys(owners)
-    merged = _MergedLabels(tuple(dict.fromkeys(label for labels in owners for label in labels)))
-    return merged.labels, {labels: merged.recoding_to(labels) for labels in owners}
+    merged = tuple(dict.fromkeys(label for labels in owners for label in labels))
+    return merged, _recodings(merged, owners)
 
 
 def _from_numbers(name: str, labels: Labels, owner: _Member, other: _Member) -> Recoding:
@@ -162,24 +162,20 @@ def _number_in(label: Label) -> Number | None:
     return number_spelt_by(label) if isinstance(label, str) else label
 
 
-class _MergedLabels:
-    def __init__(self, labels: Labels) -> None:
-        self.labels = labels
-        self._code_by_text = {label: code for code, label in enumerate(labels) if isinstance(label, str)}
-        self._codes_by_number: dict[Number | None, list[int]] = defaultdict(list)
-        for code, label in enumerate(labels):
-            self._codes_by_number[_number_in(label)].append(code)
+def _recodings(merged: Labels, lists: Iterable[Labels]) -> dict[Labels, Recoding | None]:
+    """Return each list's recoding, by which a text that finds a merged label gets the member's code."""
+    code_by_label = {label: code for code, label in enumerate(merged)}
+    codes_by_number: dict[Number | None, list[int]] = defaultdict(list)
+    for code, label in enumerate(merged):
+        codes_by_number[_number_in(label)].append(code)
 
-    def recoding_to(self, own_labels: Labels) -> Recoding | None:
-        """Any text that finds one of the merged labels then comes to the code that the member gives it."""
-        if own_labels == self.labels:
-            return None
-        codes = {
-            code: own_code
-            for number, own_code in codebook_of(own_labels).code_by_number.items()
-            for code in self._codes_by_number.get(number, ())
+    def recoding_to(labels: Labels) -> Recoding:
+        by_number = {
+            code: member_code
+            for number, member_code in codebook_of(labels).code_by_number.items()
+            for code in codes_by_number.get(number, ())
         }
-        for own_code, label in enumerate(own_labels):
-            if isinstance(label, str):
-                codes[self._code_by_text[label]] = own_code
-        return tuple(sorted(codes.items()))
+        by_text = {code_by_label[label]: code for code, label in enumerate(labels) if isinstance(label, str)}
+        return tuple(sorted((by_number | by_text).items()))
+
+    return {labels: None if labels == merged else recoding_to(labels) for labels in lists}

@@ -29,8 +29,8 @@ _FIND_SIGNATURE = Signature(I64, owner=I64, text=TEXT)
 
 def emit_description(module: ir.Module, library: Library, data: Attachment) -> None:
     def define(suffix: str) -> Function:
-        entry = descriptors(library.is_ensemble)[suffix]
-        return Function(module, f"{library.name}_{suffix}", entry.signature)
+        signature = descriptors(library.is_ensemble)[suffix].signature
+        return Function(module, f"{library.name}_{suffix}", signature)
 
     columns = library.row.columns
     member_names = library.member_names or ()

@@ -7,6 +7,7 @@ import shutil
 import subprocess
 from pathlib import Path
 
+from treecomp.errors import FileError
 from treecomp.exporting.library.contents import Library
 from treecomp.exporting.library.interface import descriptors, predictors
 from treecomp.exporting.library.objects import object_names
@@ -15,32 +16,34 @@ from treecomp.targets import ObjectFormat, Target
 _COMPILERS = "cc", "gcc", "clang"
 
 
-class LinkError(Exception):
-    """Its text continues the sentence "The library was not linked, as ..."."""
+def link(library: Library, folder: Path, destination: Path) -> str | None:
+    """Make the library in the folder that has its objects. Errors name `destination`, where it is to go.
 
-
-class NoLinkerError(LinkError):
-    """Nothing here could link it, which is no fault."""
-
-
-def link(library: Library, folder: Path) -> None:
-    """Make the library in the folder that has its objects."""
+    If nothing here could link it, which is no fault, return the end of "The library was not linked, as ...".
+    """
     if library.targets[0].triple != Target.host().triple:
-        raise NoLinkerError(f"it is for {library.platform}.")
-    compiler = _find_compiler()
+        return f"it is for {library.platform}."
+    setting = os.environ.get("CC")
+    compiler = _find_compiler(setting)
+    if compiler is None:
+        return "there is no C compiler here." if setting is None else f"CC={setting!r} is no program."
     command = [*compiler, *_arguments(library)]
     try:
         result = subprocess.run(command, cwd=folder, capture_output=True, text=True, errors="replace")
     except OSError as error:
-        raise LinkError(f"{compiler[0]} cannot be run: {error.strerror}.") from error
-    if result.returncode or not (folder / library.file_name).exists():
-        output = f"{result.stdout}{result.stderr}".rstrip()
-        raise LinkError(f"{compiler[0]} ended with status {result.returncode}:\n{output}")
+        cause = f"cannot be run: {error.strerror}."
+    else:
+        if not result.returncode and (folder / library.file_name).exists():
+            return None
+        cause = f"ended with status {result.returncode}:\n{result.stdout}{result.stderr}".rstrip()
+    raise FileError(
+        f"{destination} was not linked, as {compiler[0]} {cause}\nNo file in {destination.parent} was "
+        "changed. Name another C compiler in CC, or set CC to nothing to get the objects."
+    )
 
 
-def _find_compiler() -> list[str]:
-    """Return its command, with an absolute path, since it is run from another folder."""
-    setting = os.environ.get("CC")
+def _find_compiler(setting: str | None) -> list[str] | None:
+    """Return its command, with an absolute path, since it is run from another folder. `setting` is CC."""
     if setting is None:
         candidates = [[compiler] for compiler in _COMPILERS]
     else:
@@ -48,9 +51,7 @@ def _find_compiler() -> list[str]:
     for program, *options in candidates:
         if path := shutil.which(program):
             return [str(Path(path).absolute()), *options]
-    raise NoLinkerError(
-        "there is no C compiler here." if setting is None else f"CC={setting!r} is no program."
-    )
+    return None
 
 
 def link_command(library: Library) -> str:

@@ -47,20 +47,13 @@ def _write(library: Library, folder: Path, inputs: Sequence[Path]) -> list[Path]
     with tempfile.TemporaryDirectory(prefix="treecomp-") as temporary:
         scratch = Path(temporary)
         _write_parts(library, scratch)
-        try:
-            linking.link(library, scratch)
-        except linking.NoLinkerError as error:
-            warning = f"{library_file} was not linked, as {error}\n{_remedy(library, folder, script_name)}"
+        if obstacle := linking.link(library, scratch, library_file):
+            warning = f"{library_file} was not linked, as {obstacle}\n{_remedy(library, folder, script_name)}"
             _remove_earlier(library_file)
             files = [_copy(scratch / name, folder) for name in part_names]
             with atomic_write(script, mode=_EXECUTABLE) as stream:
                 stream.write(script_text.encode())
             files.append(script)
-        except linking.LinkError as error:
-            raise FileError(
-                f"{library_file} was not linked, as {error}\nNo file in {folder} was changed. "
-                "Name another C compiler in CC, or set CC to nothing to get the objects."
-            ) from error
         else:
             _remove_earlier(script)
             files = [_copy(scratch / library.file_name, folder)]
