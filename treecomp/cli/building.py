@@ -10,14 +10,13 @@ from treecomp.artifact.container import is_artifact
 from treecomp.artifact.stored_model import StoredModel
 from treecomp.building.sources import files_by_name
 from treecomp.cache.disk import Cache
+from treecomp.datafiles.options import warn
 from treecomp.errors import ClusterError
 from treecomp.exporting.module import named_models
 from treecomp.loading import compile_named, open_path
 from treecomp.portable import members_of
 from treecomp.runtime.members import Members
 from treecomp.targets import Target, Targets, parse_targets
-
-_NODE_ID_DIGITS = 8
 
 
 def parse_march(names: Sequence[str] | None) -> tuple[Target, ...] | None:
@@ -38,8 +37,7 @@ def _cluster_targets() -> tuple[Target, ...]:
     print(f"Ray nodes asked: {len(cluster.nodes):,}.", file=sys.stderr)
     for node in cluster.nodes:
         if node.target is None:
-            short_id = node.id[:_NODE_ID_DIGITS]
-            print(f"warning: no code is built for node {short_id}: {node.problem}", file=sys.stderr)
+            warn(f"no code is built for node {node.id[:8]}: {node.problem}")
     if not cluster.targets:
         raise ClusterError("No node could say what it runs. Install treecomp on them, or name the targets.")
     return cluster.targets

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 _ROUNDS = 3
@@ -32,39 +32,37 @@ class Contender(NamedTuple):
 def time_and_print(contenders: list[Contender], *, has_trainer: bool) -> None:
     from rich import box
     from rich.console import Console
-    from rich.table import Table
+    from rich.table import Column, Table
 
-    table = Table("engine", box=box.SIMPLE_HEAD, pad_edge=False)
-    table.add_column("threads", justify="right")
-    columns = [
-        [contender.name for contender in contenders],
-        [str(contender.threads) for contender in contenders],
-    ]
+    table = Table("engine", Column("threads", justify="right"), box=box.SIMPLE_HEAD, pad_edge=False)
+    rows = [[contender.name, str(contender.threads)] for contender in contenders]
     races = (
-        ("one row\nµs", [contender.single_rows for contender in contenders], _MICROSECONDS),
-        ("batch\nns a row", [contender.batch for contender in contenders], _NANOSECONDS),
+        ("one row\nµs", [(each.predict, each.single_rows) for each in contenders], _MICROSECONDS),
+        ("batch\nns a row", [(each.predict, each.batch) for each in contenders], _NANOSECONDS),
     )
-    for heading, workloads, units_per_second in races:
-        times = _seconds_per_row(contenders, workloads)
+    for heading, calls, units_per_second in races:
         table.add_column(heading, justify="right")
-        columns.append([f"{seconds * units_per_second:,.1f}" for seconds in times])
         if has_trainer:
             table.add_column("speed-up", justify="right")
-            columns.append([f"{speed_up:,.1f}x" for speed_up in _speed_ups(contenders, times)])
-    for cells in zip(*columns, strict=True):
-        table.add_row(*cells)
+        trainer_seconds: dict[int, float] = {}  # By thread count.
+        for row, contender, seconds in zip(rows, contenders, seconds_per_row(calls), strict=True):
+            row.append(f"{seconds * units_per_second:,.1f}")
+            if has_trainer:
+                trainer_seconds.setdefault(contender.threads, seconds)
+                row.append(f"{trainer_seconds[contender.threads] / seconds:,.1f}x")
+    for row in rows:
+        table.add_row(*row)
     Console().print(table)
 
 
-def _seconds_per_row(contenders: list[Contender], workloads: list[Workload]) -> list[float]:
-    """Return each contender's best time. They take turns, so that a slow spell falls on all of them."""
-    best_seconds = [math.inf] * len(contenders)
+def seconds_per_row(calls: Sequence[tuple[Callable[[Any], object], Workload]]) -> list[float]:
+    """Return each function's best time on its workload. They take turns, so a slow spell falls on all."""
+    best_seconds = [math.inf] * len(calls)
     for _ in range(_ROUNDS):
-        for index, (contender, workload) in enumerate(zip(contenders, workloads, strict=True)):
+        for index, (predict, workload) in enumerate(calls):
             if not _LONG_PASS_SECONDS < best_seconds[index] < math.inf:
-                seconds = _best_of_turn(contender.predict, workload.inputs)
-                best_seconds[index] = min(best_seconds[index], seconds)
-    return [seconds / workload.row_count for seconds, workload in zip(best_seconds, workloads, strict=True)]
+                best_seconds[index] = min(best_seconds[index], _best_of_turn(predict, workload.inputs))
+    return [seconds / workload.row_count for seconds, (_, workload) in zip(best_seconds, calls, strict=True)]
 
 
 def _best_of_turn(predict: Callable[[Any], object], batches: Sequence[Any]) -> float:
@@ -79,11 +77,3 @@ def _best_of_turn(predict: Callable[[Any], object], batches: Sequence[Any]) -> f
         best_seconds = min(best_seconds, end - start)
         if end >= deadline:
             return best_seconds
-
-
-def _speed_ups(contenders: list[Contender], times: list[float]) -> Iterator[float]:
-    """Yield how many times faster each contender is than the trainer with as many threads."""
-    trainer_seconds: dict[int, float] = {}
-    for contender, seconds in zip(contenders, times, strict=True):
-        trainer_seconds.setdefault(contender.threads, seconds)
-        yield trainer_seconds[contender.threads] / seconds

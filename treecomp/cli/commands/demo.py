@@ -3,13 +3,12 @@
 import sys
 import tempfile
 import time
-import timeit
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 import treecomp
+from treecomp.cli.benching.timing import Workload, seconds_per_row
 from treecomp.errors import MissingDependencyError
 from treecomp.forest import Array
 
@@ -18,7 +17,6 @@ _FEATURES = 16
 _TREES = 100
 _MISSING_FRACTION = 0.05
 _SINGLE_ROWS = 500
-_TIMING_REPEATS = 7
 
 
 def command() -> None:
@@ -66,14 +64,10 @@ def _compile_twice(model_text: str) -> treecomp.Model:
 
 def _compare_speed(booster: Any, model: treecomp.Model, rows: Array) -> None:
     print(f"{'One thread':<15} {'LightGBM':>12} {'treecomp':>12} {'speed-up':>9}")
+    contenders = [lambda X: booster.predict(X, num_threads=1), lambda X: model.predict(X, n_jobs=1)]
     workloads = {f"{_ROWS:,} rows": [rows], "1 row": np.split(rows[:_SINGLE_ROWS], _SINGLE_ROWS)}
     for name, batches in workloads.items():
-        trainer_time = _microseconds_per_call(lambda batch: booster.predict(batch, num_threads=1), batches)
-        compiled_time = _microseconds_per_call(lambda batch: model.predict(batch, n_jobs=1), batches)
+        workload = Workload(batches, len(batches))  # Each call counts as one row.
+        trainer_time, compiled_time = seconds_per_row([(predict, workload) for predict in contenders])
         speed_up = trainer_time / compiled_time
-        print(f"{name:<15} {trainer_time:9,.1f} us {compiled_time:9,.1f} us {speed_up:8.0f}x")
-
-
-def _microseconds_per_call(predict: Callable[[Array], object], batches: list[Array]) -> float:
-    seconds = timeit.repeat(lambda: [predict(batch) for batch in batches], number=1, repeat=_TIMING_REPEATS)
-    return 1e6 * min(seconds) / len(batches)
+        print(f"{name:<15} {1e6 * trainer_time:9,.1f} us {1e6 * compiled_time:9,.1f} us {speed_up:8.0f}x")
