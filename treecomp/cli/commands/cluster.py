@@ -15,16 +15,14 @@ import typer
 
 from treecomp.cli.options import AsJson
 from treecomp.cli.printing import Facts, table
-from treecomp.ensemble import Ensemble
 from treecomp.errors import InputError
 from treecomp.loading import open_path
-from treecomp.model import Model
 from treecomp.targets import Target
 
 if TYPE_CHECKING:
     from treecomp.ray.cluster.nodes import Survey
-    from treecomp.ray.planning.placement import Prices
-
+    from treecomp.ray.planning.placement import Estimate, Prices
+    from treecomp.ray.planning.rates import Rates
 
 _DEFAULT_ROWS = 1_000_000
 _LOCAL_LINK = "within the driver's node"
@@ -62,6 +60,8 @@ def command(
 
     from treecomp.ray.cluster.connection import connect
     from treecomp.ray.cluster.nodes import survey as take_survey
+    from treecomp.ray.planning.placement import estimate
+    from treecomp.ray.planning.rates import measure
 
     model = None if plan is None else open_path(plan)
     connect(log_to_driver=False, logging_level=logging.ERROR)  # Workers' logs would mix with the output.
@@ -69,7 +69,9 @@ def command(
     report = _survey_json(survey)
     if model is not None:
         prices = _prices_by_target(prices_by_name, survey)
-        report["plan"] = _plan_json(model, survey, rows or _DEFAULT_ROWS, prices, nodes, timeout)
+        rates = measure(model, survey, timeout)
+        rows = rows or _DEFAULT_ROWS
+        report["plan"] = _plan_json(rows, rates, estimate(rates, survey, rows, prices, nodes))
 
     if as_json:
         print(json.dumps(report, indent=2))
@@ -131,18 +133,7 @@ def _survey_json(survey: Survey) -> Facts:
     }
 
 
-def _plan_json(
-    model: Model | Ensemble,
-    survey: Survey,
-    row_count: int,
-    prices: Prices,
-    imagined_nodes: int | None,
-    timeout: float,
-) -> Facts:
-    from treecomp.ray.planning.placement import estimate
-    from treecomp.ray.planning.rates import measure
-
-    rates = measure(model, survey, timeout)
+def _plan_json(row_count: int, rates: Rates, estimates: list[Estimate]) -> Facts:
     links = {}
     if rates.local_link is not None:
         links[_LOCAL_LINK] = rates.local_link
@@ -155,7 +146,7 @@ def _plan_json(
         "links": {name: link._asdict() for name, link in links.items()},
         "input_bytes": rates.input_bytes,
         "result_bytes": rates.result_bytes,
-        "estimates": [asdict(each) for each in estimate(rates, survey, row_count, prices, imagined_nodes)],
+        "estimates": list(map(asdict, estimates)),
     }
 
 
