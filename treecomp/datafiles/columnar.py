@@ -1,6 +1,8 @@
 """Parquet and Arrow IPC, a few megabytes at a time."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
+from contextlib import nullcontext
+from typing import IO
 
 import numpy as np
 import pyarrow as pa
@@ -14,13 +16,12 @@ BATCH_CELLS = 1 << 20
 
 def read_columnar(file: DataFile, selector: ColumnSelector) -> Iterator[Cells]:
     """Yield the selected columns in batches. There is always at least one, as in the other readers."""
-    readers = {
-        Format.PARQUET: _read_parquet,
-        Format.ARROW_FILE: _read_file,
-        Format.ARROW_STREAM: _read_stream,
-    }
+    read = _read_parquet if file.format is Format.PARQUET else _read_ipc
+    is_stream = file.format is Format.ARROW_STREAM
     try:
-        yield from readers[file.format](file, selector)
+        # Not mapped into memory, since the pages that were read would stay resident.
+        with nullcontext(file.stream) if is_stream else file.path.open("rb") as stream:
+            yield from read(file, stream, selector)
     except TreecompError:
         raise
     except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
@@ -29,53 +30,37 @@ def read_columnar(file: DataFile, selector: ColumnSelector) -> Iterator[Cells]:
         ) from error
 
 
-def _read_parquet(file: DataFile, selector: ColumnSelector) -> Iterator[Cells]:
+def _read_parquet(file: DataFile, stream: IO[bytes], selector: ColumnSelector) -> Iterator[Cells]:
     import pyarrow.parquet
 
-    with file.path.open("rb") as stream:
-        parquet = pyarrow.parquet.ParquetFile(stream, buffer_size=1 << 16, pre_buffer=False)
-        header = parquet.schema_arrow.names
-        selection = _select(file, header, selector)
-        # Arrow picks columns by name, so it must read them all if names repeat.
-        columns = selection.columns if len(set(header)) == len(header) else range(len(header))
-        names = [header[column] for column in columns] if len(columns) < len(header) else None
-        batches = parquet.iter_batches(_batch_rows(len(columns)), columns=names, use_threads=False)
-        total = parquet.metadata.num_rows
-        done = 0
-        for batch in batches if total else [_no_rows(parquet.schema_arrow)]:
-            arrays = {column: batch.column(header[column] if names else column) for column in columns}
-            row_numbers = np.arange(done, done + len(batch)) + 1
-            done += len(batch)
-            yield Cells(selection, arrays, row_numbers, done / max(total, 1))
+    parquet = pyarrow.parquet.ParquetFile(stream, buffer_size=1 << 16, pre_buffer=False)
+    header = parquet.schema_arrow.names
+    selection = _select(file, header, selector)
+    # Arrow picks columns by name, so it must read them all if names repeat.
+    columns = selection.columns if len(set(header)) == len(header) else range(len(header))
+    names = [header[column] for column in columns] if len(columns) < len(header) else None
+    batches = parquet.iter_batches(_batch_rows(len(columns)), columns=names, use_threads=False)
+    total = parquet.metadata.num_rows
+    done = 0
+    for batch in batches if total else [_no_rows(parquet.schema_arrow)]:
+        arrays = {column: batch.column(header[column] if names else column) for column in columns}
+        row_numbers = np.arange(done, done + len(batch)) + 1
+        done += len(batch)
+        yield Cells(selection, arrays, row_numbers, done / max(total, 1))
 
 
-def _read_file(file: DataFile, selector: ColumnSelector) -> Iterator[Cells]:
-    # Not mapped into memory, since the pages that were read would stay resident.
-    with file.path.open("rb") as stream:
-        reader = pa.ipc.open_file(stream, options=pa.ipc.IpcReadOptions(use_threads=False))
+def _read_ipc(file: DataFile, stream: IO[bytes], selector: ColumnSelector) -> Iterator[Cells]:
+    options = pa.ipc.IpcReadOptions(use_threads=False)
+    # Each batch comes with the fraction of the file that has been read.
+    batches: Iterator[tuple[pa.RecordBatch, float | None]]
+    if file.format is Format.ARROW_STREAM:
+        reader = pa.ipc.open_stream(stream, options=options)
+        batches = ((batch, file.progress()) for batch in reader)
+    else:
+        reader = pa.ipc.open_file(stream, options=options)
         count = reader.num_record_batches
         batches = ((reader.get_batch(index), (index + 1) / count) for index in range(count))
-        yield from _read_record_batches(file, reader.schema, batches, selector)
-
-
-def _read_stream(file: DataFile, selector: ColumnSelector) -> Iterator[Cells]:
-    reader = pa.ipc.open_stream(file.stream, options=pa.ipc.IpcReadOptions(use_threads=False))
-    batches = ((batch, file.progress()) for batch in reader)
-    yield from _read_record_batches(file, reader.schema, batches, selector)
-    if file.stream.peek():
-        raise InputError(
-            f"{file.name} goes on after the end of its Arrow stream. Give each stream as its own file."
-        )
-
-
-def _read_record_batches(
-    file: DataFile,
-    schema: pa.Schema,
-    batches: Iterable[tuple[pa.RecordBatch, float | None]],
-    selector: ColumnSelector,
-) -> Iterator[Cells]:
-    """Yield the selected columns. Each of `batches` comes with the fraction of the file that is read."""
-    selection = _select(file, schema.names, selector)
+    selection = _select(file, reader.schema.names, selector)
     batch_rows = _batch_rows(len(selection.columns))
     done = 0
     for batch, progress in batches:
@@ -86,7 +71,11 @@ def _read_record_batches(
             yield _cells(selection, rows, done, progress)
             done += len(rows)
     if not done:
-        yield _cells(selection, _no_rows(schema), 0, None)
+        yield _cells(selection, _no_rows(reader.schema), 0, None)
+    if file.format is Format.ARROW_STREAM and file.stream.peek():
+        raise InputError(
+            f"{file.name} goes on after the end of its Arrow stream. Give each stream as its own file."
+        )
 
 
 def _cells(selection: ColumnSelection, rows: pa.RecordBatch, done: int, progress: float | None) -> Cells:
