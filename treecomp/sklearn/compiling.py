@@ -54,9 +54,9 @@ def compile(
     originals = _tree_models(estimator, found)
 
     sources: list[list[Source]] = []
-    for path, original in originals:
+    for path, original, maker in originals:
         with _naming(estimator, path):
-            sources.append(_maker(original).sources(original))
+            sources.append(maker.sources(original))
             check_untested_release(original, opened_cache)
     outcomes = iter(compile_sources(list(chain(*sources)), targets, opened_cache, n_jobs, missing))
 
@@ -64,10 +64,10 @@ def compile(
     replacements: Replacements = {
         id(value): value for _, value in found if isinstance(value, StandIn | CompiledBase)
     }
-    for (path, original), its_sources in zip(originals, sources, strict=True):
+    for (path, original, maker), its_sources in zip(originals, sources, strict=True):
         with _naming(estimator, path):
             models = [_model(outcome, opened_cache) for outcome in islice(outcomes, len(its_sources))]
-            stand_in = _maker(original).make(original, its_sources, models)
+            stand_in = maker.make(original, its_sources, models)
             mirror(original, stand_in, is_alone=original is estimator)
         replacements[id(original)] = stand_in
     for path, value in found:
@@ -79,12 +79,6 @@ def compile(
 
 def _maker_of(value: object) -> StandInMaker | None:
     return next((maker for maker in MAKERS if maker.claims(value)), None)
-
-
-def _maker(tree_model: object) -> StandInMaker:
-    maker = _maker_of(tree_model)
-    assert maker is not None
-    return maker
 
 
 def _is_fitted_tree_model(value: object) -> bool:
@@ -105,14 +99,15 @@ def _ends_the_search(value: object) -> bool:
     )
 
 
-def _tree_models(estimator: object, found: list[Found]) -> list[Found]:
-    """Return each fitted tree model once. The others are templates, such as a search's `estimator`."""
-    if _maker_of(estimator) is not None:
-        return [Found("", estimator)]  # If it is not fitted, its maker says so.
-    by_id: dict[int, Found] = {}
+def _tree_models(estimator: object, found: list[Found]) -> list[tuple[str, Any, StandInMaker]]:
+    """Return each fitted tree model once, with its path and its maker. Unfitted ones are templates."""
+    if maker := _maker_of(estimator):
+        return [("", estimator, maker)]  # If it is not fitted, its maker says so.
+    by_id: dict[int, tuple[str, Any, StandInMaker]] = {}
     for path, value in found:
-        if _is_fitted_tree_model(model := _owner(value)):
-            by_id.setdefault(id(model), Found(path, model))
+        model = _owner(value)
+        if (maker := _maker_of(model)) and maker.is_fitted(model):
+            by_id.setdefault(id(model), (path, model, maker))
     if not by_id:
         raise ModelError(
             f"There is nothing to compile in this {type(estimator).__name__}: it holds no fitted tree "

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -188,14 +188,12 @@ class CompiledLGBMRegressor(Regressor, CompiledLGBMModel):
     pass
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class CompiledLGBMClassifier(Classifier, CompiledLGBMModel):
     """As in `LGBMClassifier`, every method gives raw scores if the objective is a custom one."""
 
-    classes_: Array
-
-    def __init__(self, model: Model, *, custom_objective: bool) -> None:
-        super().__init__(model)
-        self.custom_objective = custom_objective
+    custom_objective: bool
+    classes_: Array = field(init=False)
 
     def _labels(self, X: Any, options: Options) -> Array:
         scores = self._probabilities(X, options)
@@ -275,15 +273,13 @@ class CompiledXGBRanker(CompiledXGBModel):
         return float(booster.eval(matrix).rpartition(":")[2])
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class CompiledXGBClassifier(Classifier, CompiledXGBModel):
     """`predicts_class` is true for multi:softmax, whose model gives a class and not probabilities."""
 
-    classes_: Array
-    n_classes_: int
-
-    def __init__(self, model: Model, *, predicts_class: bool) -> None:
-        super().__init__(model)
-        self.predicts_class = predicts_class
+    predicts_class: bool
+    classes_: Array = field(init=False)
+    n_classes_: int = field(init=False)
 
     def predict(
         self,
