@@ -86,7 +86,7 @@ def test_the_default_takes_unknown_and_missing_keys(boosters, expected):
         ("1,tea,9", [], r"rows.csv, line 3, column 3 \('store'\): no member is named '9'.*--default MEMBER"),
         ("1,tea,", [], "line 3.*the key is missing"),
         ("1,tea,nan", [], "line 3.*goes to member 'nan'. The data lacks the model's column 'rain'"),
-        ("1,tea,412", [], "rows.csv: Member '412'.*'tea', which training did not see"),
+        ("1,tea,412", [], "^Member '412': .*rows.csv, line 3, column 2 .*'tea', which training did not see"),
         ("1,tea,7", ["--default", "8"], "--default '8' names no member"),
         ("1,tea,7", ["--route", "shop"], "rows.csv.*--route needs one column called 'shop'"),
     ],
