@@ -3,6 +3,7 @@
 import copy
 import io
 import multiprocessing
+import operator
 import pickle
 from concurrent.futures import ProcessPoolExecutor
 
@@ -14,6 +15,7 @@ import skops.io
 
 import treecomp
 from tests.support.forests import RandomModel, Recipe, assert_same_bits
+from tests.support.kinds import lightgbm_text, stump
 from tests.support.processes import run_python
 from treecomp import Target, portable
 from treecomp.portable import members_of
@@ -161,15 +163,35 @@ def test_an_ensemble_survives_skops():
     assert_same_bits(arrived.predict(ROWS, raw_score=True)[:, 1], WANT)
 
 
+def pickled_stumps(count):
+    models = treecomp.compile_many([lightgbm_text([stump(index)]) for index in range(count)], n_jobs=1)
+    return [pickle.dumps(models[name]) for name in models]
+
+
 def test_a_model_that_arrives_again_is_not_linked_again(monkeypatch):
-    monkeypatch.setattr(portable, "_recent_arrivals", portable._RecentArrivals(most_models=2))
-    first, *others = (
-        pickle.dumps(treecomp.compile(RandomModel(Recipe(n)).lightgbm_text())) for n in range(3)
-    )
+    monkeypatch.setattr(portable, "_recent_arrivals", portable._RecentArrivals())
+    pickles = pickled_stumps(300)
+    kept = list(map(pickle.loads, pickles))
+    assert all(pickle.loads(data) is model for data, model in zip(pickles, kept, strict=True))
+
+
+def test_a_cycle_of_too_many_models_still_finds_most(monkeypatch):
+    pickles = pickled_stumps(22)
+    size = portable._linked_size(portable.members_of(pickle.loads(pickles[0])))
+    assert size > len(pickles[0])
+    arrivals = portable._RecentArrivals(most_bytes=20 * size)
+    monkeypatch.setattr(portable, "_recent_arrivals", arrivals)
+    first, second = (list(map(pickle.loads, pickles)) for _ in range(2))
+    assert 11 < sum(map(operator.is_, first, second)) <= 20
+    assert len(arrivals._arrivals) <= 20
+
+
+def test_a_model_over_the_limit_is_kept_alone(monkeypatch):
+    monkeypatch.setattr(portable, "_recent_arrivals", portable._RecentArrivals(most_bytes=1))
+    first, other = pickled_stumps(2)
     kept = pickle.loads(first)
     assert pickle.loads(first) is kept
-    for other in others:
-        pickle.loads(other)
+    pickle.loads(other)
     assert pickle.loads(first) is not kept
 
 

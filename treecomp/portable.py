@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import os
 import pickle
-from typing import Any, Self, SupportsIndex
+import random
+from typing import Any, NamedTuple, Self, SupportsIndex
 
 from treecomp.artifact import container, streams
 from treecomp.artifact.stored_model import Origin
@@ -21,12 +22,12 @@ class CompiledBase:
 
     @property
     def target(self) -> Target:
-        """The target of the code in use."""
+        """Return the target of the code in use."""
         return self._members.target_in_use()
 
     @property
     def origin(self) -> Origin:
-        """Where the code in use came from: "compiled", "cache" or "artifact"."""
+        """Return where the code in use came from: "compiled", "cache" or "artifact"."""
         return self._members.origin()
 
     def for_target(self, target: Targets) -> Self:
@@ -63,38 +64,68 @@ class CompiledBase:
 
 
 def members_of(compiled: CompiledBase) -> Members:
-    """The way in for the rest of the package. It is no attribute, since those are public for ever."""
+    """Return what a model or an ensemble holds. It is no attribute, since those are public for ever."""
     return compiled._members
 
 
 _ArrivalKey = tuple[str, bool, Target]
 
+# What a model that has scored a frame holds besides its container, as measured.
+_BYTES_PER_MEMBER = 32 << 10
+_BYTES_PER_LABEL = 200
+_TREE_CODE_EXPANSION = 4  # From its compressed size.
+_SHARE_KEPT = 0.9  # Of the limit, once that is passed. The room saves a sweep for each later arrival.
+
+
+class _Arrival(NamedTuple):
+    model: CompiledBase
+    size: int  # In bytes.
+
 
 class _RecentArrivals:
-    """The models that were unpickled last, ready to run. Ray unpickles an argument anew for every task.
+    """The models that were unpickled lately, ready to run. Ray unpickles an argument anew for every task.
 
     It takes no lock, which a fork could leave held. At worst, racing threads unpickle a model twice.
     """
 
-    def __init__(self, most_models: int = 256, most_bytes: int = 1 << 30) -> None:
-        self._most_models = most_models
+    def __init__(self, most_bytes: int = 1 << 30) -> None:
         self._most_bytes = most_bytes
-        self._models: dict[_ArrivalKey, CompiledBase] = {}  # The most recently used comes last.
+        self._arrivals: dict[_ArrivalKey, _Arrival] = {}
+        self._total_bytes = 0
+        self._random = random.Random(0)
 
     def get(self, key: _ArrivalKey) -> CompiledBase | None:
-        model = self._models.pop(key, None)
-        if model is not None:
-            self._models[key] = model
-        return model
+        arrival = self._arrivals.get(key)
+        return None if arrival is None else arrival.model
 
     def add(self, key: _ArrivalKey, model: CompiledBase) -> None:
-        """Keep the model, whatever its size, and as many of the others as the limits allow."""
-        self._models[key] = model
-        total_bytes = 0
-        for count, (kept_key, kept) in enumerate(reversed(self._models.copy().items()), 1):
-            total_bytes += members_of(kept).pack().data.size
-            if kept is not model and (count > self._most_models or total_bytes > self._most_bytes):
-                self._models.pop(kept_key, None)
+        """Keep the model, whatever its size, and as many of the others as the limit allows."""
+        size = _linked_size(members_of(model))
+        if self._total_bytes + size > self._most_bytes:
+            self._shrink_to(_SHARE_KEPT * self._most_bytes - size)
+        self._arrivals[key] = _Arrival(model, size)
+        self._total_bytes += size
+
+    def _shrink_to(self, most_bytes: float) -> None:
+        """Forget models at random. Forgetting the oldest would always miss on too long a cycle."""
+        arrivals = list(self._arrivals.copy().items())
+        self._random.shuffle(arrivals)
+        total_bytes = sum(arrival.size for _, arrival in arrivals)
+        while arrivals and total_bytes > most_bytes:
+            key, arrival = arrivals.pop()
+            self._arrivals.pop(key, None)
+            total_bytes -= arrival.size
+        self._total_bytes = total_bytes
+
+
+def _linked_size(members: Members) -> int:
+    """Return roughly how many bytes they hold once they have run."""
+    size = members.pack().data.size
+    for stored in members.stored:
+        label_count = sum(len(labels or ()) for labels in stored.schema.category_labels or ())
+        packed_code_size = max((code.plan.packed_tree_code.size for code in stored.code), default=0)
+        size += _BYTES_PER_MEMBER + _BYTES_PER_LABEL * label_count + _TREE_CODE_EXPANSION * packed_code_size
+    return size
 
 
 _recent_arrivals = _RecentArrivals()
@@ -102,7 +133,7 @@ _recent_arrivals = _RecentArrivals()
 
 @in_default_float_mode
 def _arrive(kind: type[CompiledBase], buffer: container.Buffer, jit: bool) -> CompiledBase:
-    """Pickles name this function, so it keeps its place and parameters.
+    """Return the model in a pickle. Pickles name this function, so it keeps its place and parameters.
 
     It is no method: cloudpickle would send that by value, with a copy of `_recent_arrivals`.
     """

@@ -21,7 +21,7 @@ from treecomp.compiler.walk.tables import node_record
 # If a test here fails, raise ABI and add its hashes. Change those of a number only until it is released.
 PINNED = {
     5: {"tables": "1f0b9895ddd0a2ae", "interface": "1ea7d95202dd96de"},
-    6: {"tables": "b7289bbb21232289", "interface": "44a48b62d1e99ced"},
+    6: {"tables": "78b5b4691f9959e6", "interface": "5ffd882ba8ec1534"},
 }
 TARGETS = [Target.parse(name) for name in ("x86-64", "x86-64-v2", "x86-64-v3", "x86-64-v4", "aarch64")]
 TASKS = ("scores", "leaves", "explain")
@@ -83,6 +83,7 @@ def test_the_interface():
     facts += [ensemble.MOST_DIGITS]
     facts += [record.descr for record in (python.INTERPRETER, python.ENTRY_CONTEXT, python.READER_CONTEXT)]
     facts += [python.FIELD.descr, *((each.name, each.value) for each in (*python.Storage, *python.ValueKind))]
+    facts += [python.DECLINED_BITS, *((each.name, each.value) for each in python.Search)]
     facts += [(column_type.name, column_type.value) for column_type in interface.ColumnType]
     facts += [field.name for field in fields(Plan)]
     forest = wide_forest()

@@ -27,6 +27,7 @@ VALUES = {
     "has_tail": (False, True),
     "summation": tuple(Summation),
     "leaf_lanes": (1, 4),
+    "wide_leaves": (False, True),
     "categorical": (False, True),
     "combinations": (False, True),
     "symmetric": (False, True),
@@ -58,6 +59,8 @@ BASES = [
 
 def is_possible(config):
     has_its_block = config.block_rows == 256 or config.lookup in (Lookup.VPERMI2, Lookup.LOADS)
+    if config.wide_leaves and (config.task, config.precision) != ("scores", "float64"):
+        return False
     return has_its_block and (not config.linear or (config.precision, config.leaf_lanes) == ("float64", 1))
 
 

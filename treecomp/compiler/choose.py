@@ -32,6 +32,8 @@ _BASELINE_INSTRUCTION_SETS = {
 }
 _FEWEST_SPLITS_FOR_A_TAIL = 32  # In smaller trees, leaving splits out never pays for finding their rows.
 _MOST_LEAF_LANES = 8
+_FEWEST_WIDE_OUTPUTS = 12
+_MOST_WIDE_TREES = 32  # The leaves of more stay in the cache only if they are added a few outputs at a time.
 
 
 def choose_config(forest: Forest, target: Target, task: Task) -> KernelConfig:
@@ -46,6 +48,7 @@ def choose_config(forest: Forest, target: Target, task: Task) -> KernelConfig:
         instruction_set=_best_for(target, _WIDE_INSTRUCTION_SETS, baseline),
         lookup=lookup,
         leaf_lanes=_leaf_lanes(forest, lookup) if task == "scores" else 1,
+        wide_leaves=task == "scores" and _has_few_wide_leaves(forest),
         categorical=bool((forest.kind == SplitKind.CATEGORICAL).any()),
         combinations=forest.combination_count > 0,
         linear=forest.is_linear and task == "scores",
@@ -79,6 +82,18 @@ def _leaf_lanes(forest: Forest, lookup: Lookup) -> int:
     vector_bytes = 64 if lookup is Lookup.VPERMI2 else 32
     most_lanes = min(_MOST_LEAF_LANES, vector_bytes // np.dtype(forest.sum_precision).itemsize)
     return min(_power_of_two_from(forest.leaf_width), most_lanes)
+
+
+def _has_few_wide_leaves(forest: Forest) -> bool:
+    """Return whether a row's result is just the mean of a few leaves, each with a value for many outputs."""
+    return (
+        forest.summation is Summation.MEAN
+        and forest.link is Link.IDENTITY
+        and not forest.averaged
+        and forest.sum_precision == "float64"
+        and forest.leaf_width == forest.output_count >= _FEWEST_WIDE_OUTPUTS
+        and forest.tree_count == forest.iteration_count <= _MOST_WIDE_TREES
+    )
 
 
 def _with_traversal(config: KernelConfig, forest: Forest, reach_probability: Array) -> KernelConfig:

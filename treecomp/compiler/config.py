@@ -61,6 +61,7 @@ class KernelConfig:
     has_tail: bool = False  # Whether some trees go on below their top.
     summation: Summation = Summation.MARGIN_FIRST
     leaf_lanes: int = 1  # How many of a leaf's outputs are added at once.
+    wide_leaves: bool = False  # Whether a batch's results are made row by row. See `emit_wide_leaves.py`.
     categorical: bool = False
     combinations: bool = False
     symmetric: bool = False  # Whether its splits are the bits of its leaf numbers: it has no tree code.
@@ -76,6 +77,11 @@ class KernelConfig:
     @property
     def has_row_kernel(self) -> bool:
         return self.task == "scores" and not self.walk
+
+    @property
+    def finds_leaves(self) -> bool:
+        """Whether the block or walk kernel stores 32 bits for each leaf that it reaches, and adds nothing."""
+        return self.task == "leaves" or self.wide_leaves
 
     @property
     def keeps_all_columns(self) -> bool:

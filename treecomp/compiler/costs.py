@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
+from treecomp.compiler.config import KernelConfig
 from treecomp.forest import Forest
 
 # The block kernel, for each block.
@@ -59,6 +60,7 @@ SPARSE_ENTRY = 30.0
 # Either kernel.
 LINK_OUTPUT = 20.0
 LINEAR_TREE = 30.0
+WIDE_LEAF_VALUE = 1.0  # In a batch of a model with wide leaves, in place of LINK_OUTPUT. For each tree.
 CALL = 200.0
 
 # The SHAP kernel, for each row, split and quadrature point.
@@ -89,6 +91,13 @@ def finishing_cycles(forest: Forest) -> float:
     """Return what a row takes once its leaves are known, in either kernel."""
     linear_trees = forest.tree_count if forest.is_linear else 0
     return LINK_OUTPUT * forest.output_count + LINEAR_TREE * linear_trees
+
+
+def batch_finishing_cycles(forest: Forest, config: KernelConfig) -> float:
+    """Return what a row takes in the block or walk kernel, once its leaves are known."""
+    if config.wide_leaves:
+        return WIDE_LEAF_VALUE * forest.output_count * forest.tree_count
+    return finishing_cycles(forest)
 
 
 def seconds(cycles: float) -> float:

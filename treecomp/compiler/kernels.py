@@ -52,7 +52,7 @@ def model_kernels(config: KernelConfig) -> dict[str, Kernel]:
     stages = {"gather": kernel(emit_gather, ["block_rows"])}
     if config.walk:
         stages["walk_keys"] = kernel(emit_walk_keys, ["block_rows", "walk"])
-        stages["walk"] = kernel(emit_walk, ["block_rows", "walk", "task", "precision"])
+        stages["walk"] = kernel(emit_walk, ["block_rows", "walk", "finds_leaves", "precision"])
     else:
         stages |= _mask_kernels(config)
     if config.task == "scores":
@@ -81,11 +81,12 @@ def _mask_kernels(config: KernelConfig) -> dict[str, Kernel]:
     else:
         trees = ["symmetric", "top_leaves", "has_tail", "leaf_number_bits", "chunk_trees"]
         stages["traverse"] = kernel(emit_traverse, ["block_rows", "instruction_set", *trees])
-    if config.task == "leaves":
+    if config.finds_leaves:
         stages["leaf_numbers"] = kernel(emit_leaf_numbers, ["block_rows", "leaf_number_bits"])
     elif config.task == "scores":
         leaf_layout = ["leaf_number_bits", "leaf_lanes", "leaf_lookup", "leaf_table_size", "symmetric_depth"]
         stages["sum"] = kernel(emit_sum, ["block_rows", "precision", "linear", *leaf_layout])
+    if config.task == "scores":
         stages["row"] = kernel(
             emit_row, ["precision", "lookup", "categorical", "linear", "leaf_lanes", "symmetric_depth"]
         )

@@ -22,3 +22,4 @@ class ModelTables(TableGroup, section=Section.MODEL):
     first_trees: Array = array("<u4")
     features: Array = array("<u4")  # By column.
     mask_count: int = number()
+    wide_leaves: Array = array("<f8")  # [leaf][output], if the configuration says so.

@@ -57,6 +57,7 @@ def make_plan(forest: Forest, config: KernelConfig) -> Plan:
         first_trees=first_trees,
         features=forest.used_features,
         mask_count=kernels.mask_count,
+        wide_leaves=forest.leaf_value if config.wide_leaves else np.zeros(0),
     )
     best_iteration_count = forest.best_iteration_count
     return Plan(
@@ -78,8 +79,8 @@ def make_plan(forest: Forest, config: KernelConfig) -> Plan:
 
 def _plan_walking(forest: Forest, config: KernelConfig, tree_order: Array) -> _KernelPlans:
     reach_probability = reach_probabilities(forest)
-    tables = plan_walk(forest, config, reach_probability, _leaf_contents(forest, config), tree_order)
-    cycles = walk_cycles(forest, reach_probability) + costs.finishing_cycles(forest)
+    tables = plan_walk(forest, config, reach_probability, _batch_leaf_contents(forest, config), tree_order)
+    cycles = walk_cycles(forest, reach_probability) + costs.batch_finishing_cycles(forest, config)
     return _KernelPlans([tables], cycles, cycles, cycles)
 
 
@@ -112,6 +113,7 @@ def _plan_masking(forest: Forest, config: KernelConfig, tree_order: Array) -> _K
             groups += [row.bins, *row.trees]
             single_row_cycles = finishing_cycles + row.key_cycles + row.tree_cycles
             row_kernel_below = min(config.block_rows, block.break_even_rows(single_row_cycles))
+        leaves = _batch_leaf_contents(forest, config)
         block_tables, tree_code = plan_block(forest, config, binning.splits.mask, in_top, leaves, tree_order)
         groups.append(block_tables)
     if config.linear:
@@ -148,3 +150,10 @@ def _leaf_contents(forest: Forest, config: KernelConfig) -> Array:
         return np.arange(forest.leaf_count, dtype=np.int64)[:, None]
     contents = forest.leaf_id[:, None] if config.task == "leaves" else forest.leaf_value
     return contents.astype(_result_dtype(forest, config))
+
+
+def _batch_leaf_contents(forest: Forest, config: KernelConfig) -> Array:
+    """Return those of the block and walk kernels, which hold only where a wide leaf's values start."""
+    if config.wide_leaves:
+        return np.arange(forest.leaf_count, dtype=np.uint32)[:, None] * np.uint32(forest.leaf_width)
+    return _leaf_contents(forest, config)

@@ -18,8 +18,8 @@ from typing import NamedTuple
 import numpy as np
 
 from treecomp.forest import Array, Forest
+from treecomp.forest.city_hash import city_hashes
 from treecomp.forest.combinations import HASH_BITS, KEY_MULTIPLIER, PartKind
-from treecomp.inputs.labels.city_hash import city_hashes
 from treecomp.inputs.labels.rule import Cell, Unseen, is_shortened_number, plain_text
 
 _KEY_TO_HASH = np.uint64(pow(KEY_MULTIPLIER, -2, 1 << 64))  # For a combination of one part.

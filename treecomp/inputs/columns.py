@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
 from treecomp.errors import InputError
 from treecomp.inputs.labels.coder import ColumnCoder, RefusedRow
 from treecomp.inputs.labels.distinct import MISSING_INDEX, Dictionary, Factorized, factorize_numbers
+from treecomp.inputs.labels.open_codebooks import HASHES
 from treecomp.inputs.request import Reading, Values
 from treecomp.inputs.rows import COLUMN_TYPES, Location
 
@@ -31,10 +33,19 @@ class Column(ABC):
     def labels(self, start: int, stop: int) -> Factorized:
         """Return those rows as labels."""
 
+    def plain_labels(self, start: int, stop: int) -> Any:
+        """Return those rows as an array of objects or of Arrow's text, if that is how they are held."""
+        return None
+
     def read(self, start: int, stop: int, reading: Reading) -> Values:
         """Return those rows as the reading says: as numbers, or as codes."""
         if reading.encoding is None:
             return self.numbers(start, stop, reading)
+        if reading.encoding.codebook is HASHES and HASHES.hash_natively:
+            # Hashing every row takes less time than finding the distinct values.
+            labels = self.plain_labels(start, stop)
+            if labels is not None and (hashes := HASHES.hash_natively(labels)) is not None:
+                return reading.convert(hashes)
         return reading.convert(self.codes(start, stop, ColumnCoder([reading.encoding]))[:, 0])
 
     def codes(self, start: int, stop: int, coder: ColumnCoder, wanted: Values | None = None) -> Values:

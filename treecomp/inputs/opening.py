@@ -1,4 +1,4 @@
-"""Tell what kind of data a caller gave, without importing a library that the caller has not."""
+"""Open a caller's data as `Rows`. A library's module is imported only once the caller has shown its data."""
 
 from __future__ import annotations
 
@@ -19,20 +19,14 @@ from treecomp.inputs.kinds.matrix import MatrixRows, may_have_rounded_integers
 from treecomp.inputs.kinds.named_rows import has_named_rows, names_of_row, open_named_rows
 from treecomp.inputs.kinds.object_matrix import ObjectRows
 from treecomp.inputs.kinds.objects import array_column, content_of_array
+from treecomp.inputs.kinds.recognition import ARROW_COLUMNS, InputKind, kind_of
 from treecomp.inputs.kinds.sparse import SparseRows
 from treecomp.inputs.request import Values
 from treecomp.inputs.rows import NoRows, Rows
-from treecomp.process.libraries import is_arrow, is_instance, is_sparse
+from treecomp.process.libraries import is_instance
 
 _REMEDY = "Pass an array, a dict, a list of rows, a data frame, an Arrow table or a SciPy sparse matrix."
 _SIGNS_OF_NAMES = ("columns", "column_names", "coords", "keys", "divisions")  # The last is Dask's.
-# These offer Arrow's interface too, but are read by their own.
-_REREADABLE_FRAMES = (
-    ("pandas", "DataFrame"),
-    ("pandas", "Series"),
-    ("polars", "DataFrame"),
-    ("pyarrow", "RecordBatch"),
-)
 
 
 def open_rows(data: Any, schemas: Sequence[Schema] = ()) -> Rows:
@@ -42,28 +36,28 @@ def open_rows(data: Any, schemas: Sequence[Schema] = ()) -> Rows:
     """
     if isinstance(data, Rows):
         return data
-    # Early, since a DOK matrix is also a dict.
-    if is_sparse(data):
-        _check_numbers(data)
-        # LightGBM turns every other class into CSR, even csc_array.
-        return SparseRows(data, is_flushed=is_instance(data, "scipy.sparse", "csc_matrix"))
-    if isinstance(data, Mapping):
-        return open_dict(data, schemas)
-    if isinstance(data, np.ndarray):
-        return _open_array(data)
-    if isinstance(data, Sequence) and not isinstance(data, str | bytes | memoryview):
-        return _open_sequence(data, schemas)
-    if is_instance(data, "pandas", "DataFrame"):
-        from treecomp.inputs.kinds.pandas import open_frame
+    match kind := kind_of(data):
+        case InputKind.ARRAY:
+            return _open_array(data)
+        case InputKind.SPARSE:
+            _check_numbers(data)
+            # LightGBM turns every other class into CSR, even csc_array.
+            return SparseRows(data, is_flushed=is_instance(data, "scipy.sparse", "csc_matrix"))
+        case InputKind.MAPPING:
+            return open_dict(data, schemas)
+        case InputKind.SEQUENCE:
+            return _open_sequence(data, schemas)
+        case InputKind.PANDAS_SERIES:
+            return open_named_rows([data])
+        case InputKind.PANDAS_FRAME:
+            from treecomp.inputs.kinds.pandas import open_frame
 
-        return open_frame(data)
-    if is_instance(data, "pandas", "Series"):
-        return open_named_rows([data])
-    if is_instance(data, "polars", "DataFrame"):
-        from treecomp.inputs.kinds.arrow import open_polars
+            return open_frame(data)
+        case InputKind.POLARS_FRAME:
+            from treecomp.inputs.kinds.arrow import open_polars
 
-        return open_polars(data)
-    if is_arrow(data):
+            return open_polars(data)
+    if kind is InputKind.ARROW_TABLE or kind in ARROW_COLUMNS:
         from treecomp.inputs.kinds.arrow import open_arrow
 
         return open_arrow(data) or _open_array(data)
@@ -73,7 +67,7 @@ def open_rows(data: Any, schemas: Sequence[Schema] = ()) -> Rows:
 
 def rereadable(data: Any) -> Any:
     """Return the data itself, or a table of it if it is an Arrow stream, which can be read only once."""
-    if not is_arrow(data) or any(is_instance(data, *frame) for frame in _REREADABLE_FRAMES):
+    if kind_of(data) not in ARROW_COLUMNS:
         return data
     from treecomp.inputs.kinds.arrow import read_table
 
@@ -135,7 +129,7 @@ def _open_array(data: Any) -> Rows:
 
 
 def _open_records(records: Values, mask: Values | None) -> Rows:
-    """A structured array is a frame whose columns are its fields."""
+    """Open a structured array as a frame whose columns are its fields."""
     names = records.dtype.names or ()
     contents = tuple(content_of_array(records[name]) for name in names)
 

@@ -65,11 +65,11 @@ class Rows(ABC):
 
     @abstractmethod
     def spans(self, requests: Sequence[Request], longest: int) -> Iterable[tuple[int, int]]:
-        """Consecutive (start, stop) that cover the rows, each of at most `longest` rows and cheap to read."""
+        """Return consecutive (start, stop) that cover the rows, of at most `longest` and cheap to read."""
 
     @property
     def keeps_tiny_values(self) -> bool:
-        """Whether LightGBM would see values here that it flushes to zero in other input."""
+        """Return whether LightGBM would see values here that it flushes to zero in other input."""
         return False
 
     @abstractmethod

@@ -16,10 +16,5 @@ def class_among(value: object, class_names: Iterable[tuple[str, str]]) -> tuple[
     return next((name for name in class_names if is_instance(value, *name)), None)
 
 
-def is_arrow(value: object) -> bool:
-    """Tell whether it offers its data through Arrow's PyCapsule interface."""
-    return hasattr(value, "__arrow_c_stream__") or hasattr(value, "__arrow_c_array__")
-
-
 def is_sparse(value: object) -> bool:
     return is_instance(value, "scipy.sparse", "spmatrix") or is_instance(value, "scipy.sparse", "sparray")

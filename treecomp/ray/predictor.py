@@ -16,10 +16,10 @@ from treecomp.ensemble import Ensemble
 from treecomp.errors import InputError, listed
 from treecomp.forest import Array, Schema
 from treecomp.inputs.kinds.dicts import open_sequence
+from treecomp.inputs.kinds.recognition import InputKind, kind_of
 from treecomp.inputs.names import stored_name
 from treecomp.model import Model
 from treecomp.portable import members_of
-from treecomp.process.libraries import is_instance
 from treecomp.ray.methods import (
     PER_ROW_OPTIONS,
     checked_values,
@@ -74,10 +74,11 @@ class Predictor:
 
     def __call__(self, batch: Any) -> Any:
         """Return a batch of the kind given: an Arrow table, a pandas frame or a dict of arrays."""
-        if isinstance(batch, Mapping):
-            return self._score_arrays(batch)
-        if is_instance(batch, "pyarrow", "Table"):
-            return self._score_table(batch)
+        match kind_of(batch):
+            case InputKind.MAPPING:
+                return self._score_arrays(batch)
+            case InputKind.ARROW_TABLE:
+                return self._score_table(batch)
         return self._score_frame(batch)
 
     def _score_table(self, batch: Any) -> Any:
@@ -121,25 +122,25 @@ class Predictor:
         return pd.DataFrame({name: batch[name] for name in features if batch[name].ndim == 1}, copy=False)
 
     def _schemas_in_use(self, batch: Any, names: list[str]) -> list[Schema]:
-        """Those of the members that read this batch. No other member is a reason to refuse it."""
+        """Return the schemas of the members that read this batch. No other is a reason to refuse it."""
         if absent := [name for name in (*self._keep, *self._column_of_option.values()) if name not in names]:
             raise InputError(f"The batch has no column {listed(absent)}. It has {listed(names)}.")
         if self._key_column is None:
             return self._weighted_schemas
         keys = batch[self._key_column]
         content, column = open_sequence(self._key_column, keys)
-        numbers = self._member_keys.indices_in(
+        indices = self._member_keys.indices_in(
             self._key_column, content, column, len(keys), self._default_index
         )
-        member_count = len(self._member_schemas)  # It is also the number of a row that gets NaN.
-        routed = np.unique(numbers[numbers < member_count]).tolist()
-        return list(dict.fromkeys(self._member_schemas[number] for number in routed))
+        member_count = len(self._member_schemas)  # It is also the index of a row that gets NaN.
+        routed = np.unique(indices[indices < member_count]).tolist()
+        return list(dict.fromkeys(self._member_schemas[index] for index in routed))
 
     def _goes_by_position(self, schema: Schema) -> bool:
         return schema.feature_names is None or self._options.get("columns") == "position"
 
     def _feature_columns(self, names: list[str], schemas: list[Schema]) -> list[str]:
-        """The columns of a batch to give to the model. That of the keys is among them."""
+        """Return the columns of a batch to give to the model. That of the keys is among them."""
         widths = {schema.feature_count for schema in schemas if self._goes_by_position(schema)}
         if not widths:
             return names  # The model picks its features by name.

@@ -17,9 +17,9 @@ def without_single_axis(results: Array) -> Array:
 
 
 def lay_out_shap_values(values: Array, plan: Plan, schema: Schema, data: object) -> Any:
-    """For each row and output, the kernel gives a value per used feature and then the bias.
+    """Return SHAP values in the trainer's shape for the caller's `data`.
 
-    `data` is the caller's input.
+    For each row and output, the kernel gives a value per used feature and then the bias.
     """
     row_count = len(values)
     full_width = schema.feature_count + 1
@@ -41,7 +41,7 @@ def wants_sparse_shap_values(schema: Schema, data: object) -> bool:
 
 
 def sparse_shap_values(values: Array, columns: Array, full_width: int, data: object) -> Any:
-    """A matrix, or a list with one for each output. `values` is (rows, outputs, those columns)."""
+    """Return a matrix, or a list with one for each output. `values` is (rows, outputs, those columns)."""
     import scipy.sparse
 
     matrices = []

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from treecomp.inputs.frame import FrameRows
 from treecomp.inputs.kinds.array_labels import reads_categories
 from treecomp.inputs.kinds.matrix import MatrixRows
 from treecomp.inputs.kinds.sparse import SparseRows, adds_repeated_entries
+from treecomp.inputs.names import match_columns
 from treecomp.inputs.rows import check_options
 from treecomp.process.cpus import thread_count
 from treecomp.process.float_mode import in_default_float_mode
@@ -23,8 +25,7 @@ from treecomp.runtime.results import without_single_axis
 from treecomp.runtime.selector import CodeSelector
 from treecomp.runtime.small_calls.cpython import CsrArrays
 from treecomp.runtime.small_calls.python_entry import PythonEntry, decline, make_python_entry
-from treecomp.runtime.small_calls.readers import Readers, fields_of, may_have_reader
-from treecomp.runtime.small_calls.readers.columns import MOST_ROWS
+from treecomp.runtime.small_calls.readers import MOST_ROWS, Readers, fields_of, may_have_reader
 
 
 class Scorer:
@@ -55,7 +56,7 @@ class Scorer:
         unseen: Unseen,
         n_jobs: int | None,
     ) -> Array:
-        """Each line here is a noticeable part of the time that a row takes."""
+        """Score `X` by the native entry if that accepts it, or else by `run`. It is one row's hot path."""
         kernel = self._kernel
         if kernel is not None and (n_jobs is None or (type(n_jobs) is int and (n_jobs > 0 or n_jobs == -1))):
             first, end = 0, self.default_iteration_count
@@ -96,7 +97,7 @@ class Scorer:
         base_margin: Any = None,
         raw: bool = True,
     ) -> Array:
-        """The general path of every method. Returns the kernel's own (rows, width) result."""
+        """Return the kernel's own (rows, width) result, by the general path."""
         schema = self._schema
         readers = self._readers_for(columns, unseen)
         X = rereadable(X)
@@ -123,7 +124,7 @@ class Scorer:
         return self._default_readers.read, self._raw_entry if raw else self._final_entry
 
     def _span_entry(self, kernel: LinkedKernel, raw: bool) -> PythonEntry:
-        """For a batch on one thread, of which the general path would take up to a fifth of the time."""
+        """Return the entry for a batch on one thread. The general path would take up to a fifth longer."""
         if raw not in self._span_entries:
             self._span_entries[raw] = make_python_entry(
                 kernel, self._schema, raw=raw, most_seconds=SPAN_SECONDS
@@ -162,4 +163,5 @@ class Scorer:
                 readers.learn_lists(kernel.addresses, X, schema)
         elif may_have_reader(rows, columns):
             fields = fields_of(rows.match(schema, columns, unseen), kernel.plan.features, unseen)
-            readers.learn(kernel.addresses, X, rows, fields)
+            locate = partial(match_columns, schema=schema, columns=columns)
+            readers.learn(kernel.addresses, X, rows, [field.widened(schema) for field in fields], locate)

@@ -13,6 +13,7 @@ from treecomp.errors import IncompatibleTargetError
 from treecomp.forest import Array
 from treecomp.inputs import Rows
 from treecomp.runtime.linked_kernel import LinkedKernel
+from treecomp.runtime.small_calls.readers.hashing import lend_native_hashes
 from treecomp.targets import Target, best_for, shortfall
 
 
@@ -67,7 +68,11 @@ class CodeSelector:
 
     def link(self, code: TargetCode, tree_code: Array | None = None) -> None:
         """Use this code for its task from now on. It must be for the target that `choose_target` gave."""
-        self._linked.setdefault(code.task, (code, LinkedKernel(code.plan, code.objects, tree_code)))
+        _, kernel = self._linked.setdefault(
+            code.task, (code, LinkedKernel(code.plan, code.objects, tree_code))
+        )
+        if code.task == "scores" and self.stored.schema.hashed_features:
+            lend_native_hashes(kernel.addresses)
 
     def selected_code(self, task: Task = "scores") -> TargetCode:
         """Return the code in use. The first call links it, and may compile it."""

@@ -12,7 +12,7 @@ import treecomp
 from scripts import catboost_cases as cases
 from tests.support.catboost_models import assert_same_bits, trained
 from treecomp import InputError
-from treecomp.inputs.labels.city_hash import city_hash, city_hashes
+from treecomp.forest.city_hash import city_hash, city_hashes
 
 QUIET = {"iterations": 20, "thread_count": 1, "logging_level": "Silent", "allow_writing_files": False}
 AS_CATEGORIES = dict.fromkeys(cases.LABELS, "category")

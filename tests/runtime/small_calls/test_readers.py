@@ -17,10 +17,12 @@ from numpy.testing import assert_array_equal
 import treecomp
 from tests.support import requests
 from tests.support.gathering import gather, train, trainer_scores
-from tests.support.plans import stored_of
+from tests.support.plans import selector_of, stored_of
 from treecomp import InputError
+from treecomp.inputs import open_rows
+from treecomp.inputs.labels import coder
 from treecomp.inputs.labels.rule import Encoding
-from treecomp.runtime.small_calls.readers import codes
+from treecomp.runtime.small_calls.readers import Readers, codes, fields_of
 
 FRAME = requests.frame()
 TABLE = pa.Table.from_pandas(FRAME, preserve_index=False)
@@ -268,6 +270,7 @@ def test_readers_keep_reference_counts():
     column = [label]
     inputs = [row, [row], {key: [value] for key, value in row.items()} | {"city": column}]
     inputs += [pd.DataFrame([row], dtype=object), TABLE[:2], PLAIN[:2], [1.0] * 6]
+    inputs += [FRAME[:2], FRAME[:2].convert_dtypes(), TABLE[:2].to_pandas(types_mapper=pd.ArrowDtype)]
     for data in inputs:
         model.predict(data)
     inputs += [declined, [row, declined], [1.0] * 5 + [label]]
@@ -287,26 +290,114 @@ def test_readers_keep_reference_counts():
 
 def test_an_interrupt_in_a_lookup_is_raised(monkeypatch):
     model = treecomp.compile(requests.booster("lightgbm"))
-    tables = [PLAIN[:1].set_column(1, "city", [[city]]) for city in ("Oslo", "never seen before")]
-    model.predict(ROW)
-    model.predict(tables[0])
+    tables = [PLAIN[:1].set_column(4, "shop", [[shop]]) for shop in (7.0, 7.25)]
+    frames = [table.to_pandas(types_mapper=pd.ArrowDtype) for table in tables]
+    for data in (ROW, tables[0], frames[0]):
+        model.predict(data)
 
     def interrupt(*_):
         raise KeyboardInterrupt
 
     monkeypatch.setattr(Encoding, "find", interrupt)
-    for data in (ROW | {"city": "never seen before"}, tables[1]):
+    for data in (ROW | {"shop": 7.25}, tables[1], frames[1]):
         with pytest.raises(KeyboardInterrupt):
             read(model, data)
 
 
-def test_unseen_labels_are_remembered_only_up_to_a_limit():
+@pytest.mark.parametrize(("key", "label"), [("city", "city {}".format), ("shop", (1000.5).__add__)])
+def test_unseen_labels_are_remembered_only_up_to_a_limit(key, label, monkeypatch):
+    monkeypatch.setattr(coder, "_MOST_UNLISTED_VALUES", 4096)
+    codes.search_for.cache_clear()
     model = treecomp.compile(requests.booster("lightgbm"))
-    wanted = model.predict(ROW | {"city": None})
-    rows = [ROW | {"city": f"city {number}"} for number in range(10_000)]
+    wanted = model.predict(ROW | {key: None})
+    rows = [ROW | {key: label(index)} for index in range(10_000)]
     model.predict(rows[:1])
+    assert read(model, rows) is not None
     assert (model.predict(rows) == wanted).all()
-    assert 0 < max(len(each) for each in gc.get_objects() if type(each) is codes.LabelCodes) < 5000
+    assert max(len(each) for each in gc.get_objects() if type(each) is codes.LabelCodes) < 5000
+
+
+@pytest.fixture(scope="module", params=requests.LIBRARIES)
+def wide_booster(request):
+    frame = pd.DataFrame(np.random.default_rng(0).integers(0, 9, (500, 12))).add_prefix("x")
+    return train(request.param, frame, frame.sum(axis=1))
+
+
+CONVERSIONS = {
+    "pandas": pd.DataFrame,
+    "pandas, nullable": lambda columns: pd.DataFrame(columns).convert_dtypes(),
+    "pandas, Arrow-backed": lambda columns: pa.table(columns).to_pandas(types_mapper=pd.ArrowDtype),
+    "polars": pl.DataFrame,
+    "Arrow": pa.table,
+    "arrays": lambda columns: {name: np.array(values) for name, values in columns.items()},
+}
+
+
+@pytest.mark.parametrize("row_count", [1, 20, 300])
+@pytest.mark.parametrize("form", CONVERSIONS)
+def test_one_reader_takes_any_types_and_order_of_numbers(wide_booster, form, row_count):
+    model = treecomp.compile(wide_booster)
+    random = np.random.default_rng(0)
+    names = [f"x{index}" for index in range(12)]
+    model.predict(CONVERSIONS[form](dict.fromkeys(names, [0.5] * row_count)))
+    for _ in range(80):
+        cells = [[3, 7, True, 2.5, np.nan, None, WIDE][index] for index in random.integers(0, 7, 12)]
+        columns = {names[index]: [cells[index]] * row_count for index in random.permutation(12)}
+        data = CONVERSIONS[form](columns | {f"extra {random.integers(3)}": ["text"] * row_count})
+        assert read(model, data) is not None
+        assert_array_equal(
+            model.predict(data), trainer_scores(wide_booster, np.array([cells] * row_count, float))
+        )
+
+
+@pytest.mark.parametrize("form", CONVERSIONS)
+@pytest.mark.parametrize("row_count", [1, 20, 300])
+def test_long_integers_after_floats_are_rounded_as_in_general(numeric_booster, form, row_count):
+    floats, integers = (CONVERSIONS[form](dict.fromkeys(NAMES, [cell] * row_count)) for cell in (0.5, WIDE))
+    model = treecomp.compile(numeric_booster)
+    model.predict(floats)
+    assert assert_read_as_in_general(model, integers)
+    # An ensemble's fields are not widened, since its members may round differently.
+    readers = Readers()
+    rows = open_rows(floats)
+    fields = fields_of(rows.match(stored_of(model).schema, "name", None), range(3), None)
+    readers.learn(selector_of(model).kernel().addresses, floats, rows, fields)
+    assert readers.read(integers) is None
+    assert readers.read(CONVERSIONS[form](dict.fromkeys(NAMES, [3] * row_count))) is not None
+
+
+def test_columns_by_position_stay_in_their_order(wide_booster):
+    model = treecomp.compile(wide_booster)
+    rows = np.arange(12.0)[None]
+    for convert in (pd.DataFrame, pl.DataFrame, pa.table):
+        for step in (1, -1, 1):
+            data = convert(dict(zip([f"x{index}" for index in range(12)][::step], rows.T, strict=True)))
+            assert_array_equal(model.predict(data, columns="position"), trainer_scores(wide_booster, rows))
+
+
+MANY_CITIES = [*map(str, range(5000)), *requests.CITIES]
+LONG_DICTIONARIES = {
+    "pandas": lambda: FRAME.assign(city=FRAME.city.cat.set_categories(MANY_CITIES)),
+    "pandas, objects": lambda: FRAME.assign(
+        city=FRAME.city.cat.set_categories(pd.Index(MANY_CITIES, object))
+    ),
+    "pandas, integers": lambda: FRAME.assign(shop=FRAME.shop.cat.set_categories(range(5000))),
+    "polars": lambda: pl.from_arrow(PLAIN).cast({"city": pl.Enum(MANY_CITIES)}),
+    "Arrow": lambda: pa.table(LONG_DICTIONARIES["pandas"]()),
+}
+
+
+@pytest.mark.parametrize("library", requests.LIBRARIES)
+@pytest.mark.parametrize("form", LONG_DICTIONARIES)
+def test_far_more_categories_than_rows(library, form):
+    model = treecomp.compile(requests.booster(library))
+    frame = LONG_DICTIONARIES[form]()
+    model.predict(frame[:1])
+    for start in range(24):
+        rows = slice(start, start + [1, 100, 500][start % 3])
+        data = (frame if start < 18 else LONG_DICTIONARIES[form]())[rows]
+        assert read(model, data) is not None
+        assert_array_equal(model.predict(data), requests.scores(library)[rows])
 
 
 def test_threads_share_a_model_while_it_learns():

@@ -88,7 +88,7 @@ def block_cycles(
     by_lookup = {Lookup.LOADS: costs.LOADED_LEAF, Lookup.BLEND: costs.BLENDED_LEAF}
     leaf_cycles = by_lookup.get(config.leaf_lookup, costs.SHUFFLED_LEAF)
     per_row = (
-        costs.finishing_cycles(forest)
+        costs.batch_finishing_cycles(forest, config)
         + costs.BIN_VALUE * channel_count
         + costs.COMBINATION * forest.combination_count
         + leaf_cycles * forest.tree_count

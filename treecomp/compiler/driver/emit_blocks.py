@@ -26,9 +26,10 @@ from treecomp.compiler.block.emit_traverse import TRAVERSE, traversal_scratch
 from treecomp.compiler.block.tables import BlockTables
 from treecomp.compiler.combinations.emit import COMBINATION_MASKS
 from treecomp.compiler.driver.emit_call import DriverCall
+from treecomp.compiler.driver.emit_wide_leaves import store_means
 from treecomp.compiler.interface import MAKE_MASKS, MASK_MAKER
 from treecomp.compiler.llvm.function import Argument, Variable
-from treecomp.compiler.llvm.pointers import Pointer
+from treecomp.compiler.llvm.pointers import Index, Pointer
 from treecomp.compiler.llvm.scratch import Arrays, scratch
 from treecomp.compiler.llvm.types import F64, U32
 from treecomp.compiler.llvm.values import Value
@@ -54,6 +55,9 @@ class _Chunk(NamedTuple):
 
 def score_blocks(call: DriverCall, row_count: Value) -> None:
     """Score the call's first rows."""
+    if call.config.wide_leaves:
+        _average_blocks(call, row_count)
+        return
     stride = sums_stride(call.config)
     arrays = {"sums": (call.sum_type, call.sum_count * stride), **traversal_scratch(call.config)}
     with _blocks(call, row_count, arrays) as block:
@@ -76,14 +80,24 @@ def score_blocks(call: DriverCall, row_count: Value) -> None:
         call.store_results(sums, stride, block.first_row, block.row_count)
 
 
+def _average_blocks(call: DriverCall, row_count: Value) -> None:
+    arrays = {"leaf_starts": (U32, call.model.iteration_count * call.config.block_rows)}
+    with _blocks(call, row_count, {**arrays, **traversal_scratch(call.config)}) as block:
+        _store_leaves(call, block, block.memory.leaf_starts, first_row=0)
+        store_means(call, block.memory.leaf_starts, block.first_row, block.row_count)
+
+
 def find_leaf_numbers(call: DriverCall) -> None:
+    with _blocks(call, call.args.row_count, traversal_scratch(call.config)) as block:
+        _store_leaves(call, block, call.args.out.cast(U32), block.first_row)
+
+
+def _store_leaves(call: DriverCall, block: _Block, table: Pointer, first_row: Index) -> None:
+    """Store the contents of the block's leaves in a table of [row][tree], from that row on."""
     first_tree, end_tree = tree_range(call.args.tables, 0, call.iterations)
     width = end_tree - first_tree
-    with (
-        _blocks(call, call.args.row_count, traversal_scratch(call.config)) as block,
-        _traversed_chunks(call, block, first_tree, end_tree) as chunk,
-    ):
-        out = call.args.out.cast(U32) + block.first_row * width + (chunk.first_tree - first_tree)
+    with _traversed_chunks(call, block, first_tree, end_tree) as chunk:
+        out = table + width * first_row + (chunk.first_tree - first_tree)
         call.run("leaf_numbers", LEAF_NUMBERS, **chunk.arguments, out=out, out_width=width)
 
 

@@ -12,8 +12,9 @@ from treecomp.compiler.binning.emit_gather import staged_stride
 from treecomp.compiler.binning.tables import COLUMNS_PER_GROUP
 from treecomp.compiler.block.emit_sums import SUMS_AT_ONCE
 from treecomp.compiler.driver.emit_call import DriverCall
-from treecomp.compiler.llvm.pointers import Pointer
-from treecomp.compiler.llvm.scratch import Arrays, scratch
+from treecomp.compiler.driver.emit_wide_leaves import store_means
+from treecomp.compiler.llvm.pointers import Index, Pointer
+from treecomp.compiler.llvm.scratch import scratch
 from treecomp.compiler.llvm.types import F64, U32
 from treecomp.compiler.llvm.values import Value
 from treecomp.compiler.table_view import TableView, tree_range
@@ -27,11 +28,14 @@ def walk_tiles(call: DriverCall) -> None:
     config = call.config
     walk = TableView(call.args.tables, WalkTables)
     tile_rows = call.args.row_count.rounded_up(config.block_rows).at_most(walk.tile_rows)
-    arrays: Arrays = {
+    arrays = {
         "staged": (F64, COLUMNS_PER_GROUP * staged_stride(config)),
         "keys": (key_type(config), walk.reading_count * tile_rows),
-        "sums": (call.sum_type, call.sum_count * tile_rows),
     }
+    if config.wide_leaves:
+        arrays["leaf_starts"] = U32, call.model.iteration_count * tile_rows
+    else:
+        arrays["sums"] = call.sum_type, call.sum_count * tile_rows
     first_row = f.variable(0)
     with scratch(f, arrays) as memory, f.loop() as loop:
         loop.break_unless(first_row.value < call.args.row_count)
@@ -41,7 +45,10 @@ def walk_tiles(call: DriverCall) -> None:
             keys = memory.keys + row * walk.reading_count
             _make_keys(call, first_row.value + row, block_rows, memory.staged, keys)
         if config.task == "leaves":
-            _find_leaf_numbers(call, first_row.value, row_count, memory.keys)
+            _store_leaves(call, row_count, memory.keys, call.args.out.cast(U32), first_row.value)
+        elif config.wide_leaves:
+            _store_leaves(call, row_count, memory.keys, memory.leaf_starts, first_row=0)
+            store_means(call, memory.leaf_starts, first_row.value, row_count)
         else:
             _score(call, first_row.value, row_count, memory.keys, memory.sums)
         first_row.value += row_count
@@ -63,10 +70,13 @@ def _score(call: DriverCall, first_row: Value, row_count: Value, keys: Pointer, 
     call.store_results(sums, stride, first_row, row_count)
 
 
-def _find_leaf_numbers(call: DriverCall, first_row: Value, row_count: Value, keys: Pointer) -> None:
+def _store_leaves(
+    call: DriverCall, row_count: Value, keys: Pointer, table: Pointer, first_row: Index
+) -> None:
+    """Store the contents of the tile's leaves in a table of [row][tree], from that row on."""
     first_tree, end_tree = tree_range(call.args.tables, 0, call.iterations)
     width = end_tree - first_tree
-    _walk(call, (first_tree, end_tree), keys, row_count, call.args.out.cast(U32) + first_row * width, width)
+    _walk(call, (first_tree, end_tree), keys, row_count, table + width * first_row, width)
 
 
 def _walk(

@@ -1,6 +1,7 @@
 """From a typed column, of NumPy or of Arrow, to consecutive numbers or codes.
 
-A label becomes a Python object first, so that `emit_values.py` looks it up like any other.
+A label becomes a Python object first, so that `emit_values.py` looks it up like any other. Only Arrow's
+text is hashed where it lies.
 """
 
 from __future__ import annotations
@@ -15,9 +16,10 @@ from treecomp.compiler.llvm.pointers import Pointer, Record
 from treecomp.compiler.llvm.signature import Signature
 from treecomp.compiler.llvm.types import F32, F64, I32, I64, U8, PointerTo, Type
 from treecomp.compiler.llvm.values import Value
-from treecomp.compiler.python.emit_values import READ_VALUE, declined, is_declined
+from treecomp.compiler.python.emit_hashes import HASH_TEXT
+from treecomp.compiler.python.emit_values import READ_VALUE, declined, is_declined, search_of, takes_numbers
 from treecomp.compiler.python.interpreter import Interpreter
-from treecomp.compiler.python.tables import ABSENT, FIELD, OWN_CODES, READER_CONTEXT, Storage
+from treecomp.compiler.python.tables import ABSENT, FIELD, READER_CONTEXT, Search, Storage, ValueKind
 from treecomp.compiler.tables import record
 
 # Where a column's cells are. An address of 0 means that it has no such thing.
@@ -35,7 +37,7 @@ CELLS = record(
 
 _COMMON = {"context": PointerTo(READER_CONTEXT), "field": PointerTo(FIELD), "cells": PointerTo(CELLS)}
 READ_CELL = Signature(F64, **_COMMON, index=I64)
-# `dictionary` is read only if the field has one. It returns 1, or 0 to decline.
+# The `dictionary` has the storage ABSENT unless the cells are indices in it. It returns 1, or 0 to decline.
 READ_COLUMN = Signature(I64, **_COMMON, dictionary=PointerTo(CELLS), out=PointerTo(F64))
 
 _FLOATS = Storage.FLOAT64, Storage.FLOAT32
@@ -45,20 +47,36 @@ _ARROW_TEXT_BUFFER = 2  # The first of several, for string views.
 _LONGEST_INLINE_TEXT = 12
 # A string view has a size, and then either its text or these.
 _STRING_VIEW = record(size="<i4", prefix="<i4", buffer="<i4", offset="<i4")
+_MOST_HASHED_WITH_GIL = 1024
 _REMEMBERED_LABELS = 128  # Of a dictionary, each in the slot that the low bits of its index give.
 
 
-def emit_read_cell(f: Function, read_value: str) -> None:
+def emit_read_cell(f: Function, read_value: str, hash_text: str) -> None:
     f.make_internal()
     args = f.arguments
     cells = args.cells.at(0)
     python = Interpreter(f, args.context.at(0))
     index = cells.offset + args.index
     with f.when(_is_missing(f, cells, index)):
-        f.finish(math.nan)
+        f.finish(args.field.at(0).missing_code)
 
-    new_object = f.variable(0)
+    def value_of(instance: Value) -> Value:
+        with f.when(instance == 0):  # A new array of objects holds 0.
+            f.finish(declined(f))
+        value: Value = f.call(
+            read_value,
+            READ_VALUE,
+            context=args.context,
+            field=args.field,
+            instance=instance,
+            storage=cells.storage,
+        )
+        return value
+
     cell = Pointer.from_address(cells.data + index * cells.stride)
+    with f.when(cells.storage == Storage.OBJECT):
+        f.finish(value_of(cell.cast(I64)[0]))
+    new_object = f.variable(0)
     for storage in f.switch(cells.storage, _FLOATS):
         new_object.value = python.call("PyFloat_FromDouble", cell.cast(_type_of(storage))[0].to(F64))
     with f.when((cells.storage >= _INTEGERS[0]) & (cells.storage <= _INTEGERS[-1])):
@@ -69,15 +87,12 @@ def emit_read_cell(f: Function, read_value: str) -> None:
         is_true = cell[0] != 0 if storage is Storage.BOOL else _bit(cells.data, index)
         new_object.value = is_true.select(python.addresses.true, python.addresses.false)
         python.call("Py_IncRef", new_object.value)
-    with f.when(cells.storage == Storage.OBJECT):
-        new_object.value = cell.cast(I64)[0]
-        python.call("Py_IncRef", new_object.value)  # It allows for 0, which a new array holds.
     for text, size in _each_text_storage(f, cells, index):
+        with f.when(search_of(args.field.at(0), ValueKind.TEXT) == Search.HASHED):
+            f.finish(f.call(hash_text, HASH_TEXT, text=Pointer.from_address(text), size=size))
         new_object.value = python.call("PyUnicode_FromStringAndSize", text, size)
 
-    with f.when(new_object.value == 0):
-        f.finish(declined(f))
-    value = f.call(read_value, READ_VALUE, context=args.context, field=args.field, instance=new_object.value)
+    value = value_of(new_object.value)
     python.call("Py_DecRef", new_object.value)
     f.finish(value)
 
@@ -88,27 +103,31 @@ def emit_read_column(f: Function, read_cell: str) -> None:
     field = args.field.at(0)
     cells = args.cells.at(0)
     row_count = cells.count
+    has_dictionary = args.dictionary.at(0).storage != ABSENT
+
+    def checked(value: Value) -> Value:
+        with f.when(is_declined(value)):
+            f.finish(0)
+        return value
 
     def read(source: Pointer, index: Argument) -> Value:
         value: Value = f.call(
             read_cell, READ_CELL, context=args.context, field=args.field, cells=source, index=index
         )
-        with f.when(is_declined(value)):
-            f.finish(0)
         return value
 
-    with f.when(field.dictionary_storage == OWN_CODES):
+    with f.when(has_dictionary & (field.has_labels == 0)):  # The model takes the column's own codes.
         with f.range(0, row_count) as row:
             index = _load_integer(f, cells, row)
             args.out[row] = (index >= 0).select(index.to(F64), math.nan)
         f.finish(1)
 
-    with f.when(field.dictionary_storage != ABSENT):
+    with f.when(has_dictionary):
         indices = f.stack(I64, _REMEMBERED_LABELS)
         codes = f.stack(F64, _REMEMBERED_LABELS)
         indices.fill(0, _REMEMBERED_LABELS, ABSENT)
         with f.range(0, row_count) as row:
-            args.out[row] = math.nan
+            code = f.variable(field.missing_code)
             with f.when(~_is_missing(f, cells, cells.offset + row)):
                 index = _load_integer(f, cells, cells.offset + row)
                 with f.when(index >= args.dictionary.at(0).count):
@@ -118,20 +137,43 @@ def emit_read_column(f: Function, read_cell: str) -> None:
                     with f.when(indices[slot] != index):
                         codes[slot] = read(args.dictionary, index)
                         indices[slot] = index
-                    args.out[row] = codes[slot]
+                    code.value = codes[slot]
+            args.out[row] = checked(code.value)
         f.finish(1)
 
-    with f.when((field.has_labels == 0) & (cells.storage <= _INTEGERS[-1])):
+    with f.when(takes_numbers(field) & (cells.storage <= _INTEGERS[-1])):
         _copy_numbers(f, field, cells)
+        is_wide = (cells.storage == Storage.INT64) | (cells.storage == Storage.UINT64)
+        limit = field.integer_limit
+        with (
+            f.when(is_wide & (limit < math.inf)),
+            f.range(0, row_count) as row,
+            f.when(abs(args.out[row]) >= limit),
+        ):
+            f.finish(0)
+        f.finish(1)
+
+    # Hashing Arrow's text touches no Python object, so the threads of a batch may do it side by side.
+    is_hashed_text = (cells.storage >= Storage.ARROW_STRING) & (
+        search_of(field, ValueKind.TEXT) == Search.HASHED
+    )
+    with f.when(is_hashed_text & (row_count > _MOST_HASHED_WITH_GIL)):
+        python = Interpreter(f, args.context.at(0))
+        thread_state = python.call("PyEval_SaveThread")
+        with f.range(0, row_count) as row:
+            args.out[row] = read(args.cells, row)
+        python.call("PyEval_RestoreThread", thread_state)
+        with f.range(0, row_count) as row:
+            checked(args.out[row])
         f.finish(1)
 
     with f.range(0, row_count) as row:
-        args.out[row] = read(args.cells, row)
+        args.out[row] = checked(read(args.cells, row))
     f.finish(1)
 
 
 def _copy_numbers(f: Function, field: Record, cells: Record) -> None:
-    """The usual column, without a call for each cell."""
+    """Copy the usual column, without a call for each cell."""
     out = f.arguments.out
     row_count = cells.count
     offset = cells.offset
@@ -156,7 +198,7 @@ def _copy_numbers(f: Function, field: Record, cells: Record) -> None:
 
 
 def _keep_if(is_present: Value, number: Pointer) -> None:
-    """Or else make it NaN. As integers, since choosing between floats would take a branch."""
+    """Make the number NaN unless it is present. It selects integers, since floats would take a branch."""
     bits = number.cast(I64)
     bits[0] = is_present.select(bits[0], _NAN_BITS)
 
@@ -187,7 +229,7 @@ def _load_integer(f: Function, cells: Record, index: Value) -> Value:
 
 
 def _each_text_storage(f: Function, cells: Record, index: Value) -> Iterator[tuple[Value, Value]]:
-    """Use it in a `for`, whose body is emitted for each way to store text. Yields an address and a size."""
+    """Yield a text's address and size for each way to store it. A `for`'s body is emitted under its test."""
     text_buffers = Pointer.from_address(cells.buffers, I64) + _ARROW_TEXT_BUFFER
     for storage, offset_type in ((Storage.ARROW_STRING, I32), (Storage.ARROW_LARGE_STRING, I64)):
         with f.when(cells.storage == storage):

@@ -1,23 +1,45 @@
-"""The readers of frames: one takes a list of NumPy arrays, and one an Arrow stream.
+"""The readers of frames. Each takes a tuple, and returns a new matrix or None.
 
-Both only find each field's cells, and leave them to `emit_cells.py`. The first checks every array against
-its field. The second relies on its caller, who has compared the table's schema with that of the fields.
+read_arrays     (row count, arrays, block of each column, its row in that block)    for pandas
+                (row count, arrays, None, None)                                     for a dict of arrays
+read_table      (row count, capsule with a table's stream)
+
+Both only find each field's cells, and leave them to `emit_cells.py`. The first looks at each array's type as
+it comes. The second relies on its caller, who has entered the table's types in the fields.
+
+What is no NumPy array goes to the field's `unwrap`, which returns one of these, or else None to decline:
+
+    (values, mask or None, array of labels or None)
+    (capsule with an Arrow column's stream, its storage, that of its dictionary)
 """
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 import numpy as np
 
-from treecomp.compiler.llvm.float_mode import ensure_default_float_mode
-from treecomp.compiler.llvm.function import Function
-from treecomp.compiler.llvm.pointers import Pointer, Record
-from treecomp.compiler.llvm.types import I32, I64
+from treecomp.compiler.llvm.function import Argument, Function
+from treecomp.compiler.llvm.pointers import Index, Pointer, Record
+from treecomp.compiler.llvm.signature import Signature
+from treecomp.compiler.llvm.types import BOOL, F64, I32, I64, PointerTo, Type
 from treecomp.compiler.llvm.values import Operand, Value
 from treecomp.compiler.python.emit_cells import CELLS, READ_COLUMN
-from treecomp.compiler.python.emit_values import fields_of
+from treecomp.compiler.python.emit_objects import MatrixReader
 from treecomp.compiler.python.interpreter import Interpreter, NumpyArray, record_at, type_of
-from treecomp.compiler.python.tables import ABSENT, Storage
+from treecomp.compiler.python.tables import ABSENT, FIELD, NUMPY_TYPE_COUNT, READER_CONTEXT, Storage
 from treecomp.compiler.tables import record
+
+# Both return 1, or 0 to decline. `block_row` is ABSENT for an array with one axis.
+_COMMON: dict[str, Type | PointerTo] = {
+    "context": PointerTo(READER_CONTEXT),
+    "field": PointerTo(FIELD),
+    "row_count": I64,
+    "out": PointerTo(F64),
+}
+READ_NUMPY_COLUMN = Signature(I64, **_COMMON, values=I64, block_row=I64, mask=I64, labels=I64)
+READ_ARROW_COLUMN = Signature(I64, **_COMMON, array=I64, offset=I64, storage=I64, dictionary_storage=I64)
 
 # The structures of Arrow's C stream and C data interfaces.
 _ARROW_STREAM = record(get_schema="<i8", get_next="<i8")
@@ -32,106 +54,208 @@ _ITEM_BYTES = {
 }
 
 
-class _FrameReader:
-    def __init__(self, f: Function, read_column: str) -> None:
-        ensure_default_float_mode(f)
-        self.f = f
-        self._read_column = read_column
-        self.context = f.arguments.context.at(0)
-        self.python = Interpreter(f, self.context)
-        self.cells = f.stack(CELLS, 1).at(0)
-        self.dictionary = f.stack(CELLS, 1).at(0)
+class FrameReader(MatrixReader):
+    """Emits one of the two readers. It calls a READ_NUMPY_COLUMN and a READ_ARROW_COLUMN of those names."""
 
-    def read(self, field: Record, first_row: Value | int) -> Value:
-        """Read `cells` into the field's column of the matrix. Return 1, or 0 to decline."""
-        args = self.f.arguments
-        status: Value = self.f.call(
-            self._read_column,
-            READ_COLUMN,
-            context=args.context,
-            field=field.pointer,
-            cells=self.cells.pointer,
-            dictionary=self.dictionary.pointer,
-            out=args.out + field.output * args.row_count + first_row,
-        )
-        return status
+    def __init__(self, f: Function, read_numpy: str, read_arrow: str) -> None:
+        super().__init__(f)
+        self._read_numpy = read_numpy
+        self._read_arrow = read_arrow
+        self._row_count, _ = self.python.integer(self.python.item(self.data, 0))
+        self._is_read = f.variable(f.constant(1, BOOL))
+        self.make_matrix(self._row_count, by_column=True)
+
+    def read_arrays(self) -> None:
+        f = self.f
+        python = self.python
+        none = python.addresses.none
+        arrays, block_of_column, row_of_column = (python.item(self.data, index) for index in (1, 2, 3))
+        with f.range(0, self.width) as column:
+            field = self.fields.at(column)
+            block = f.variable(field.position)
+            block_row = f.variable(ABSENT)
+            with f.when(block_of_column != none):
+                block.value = self._index_in(block_of_column, field.position)
+                block_row.value = self._index_in(row_of_column, field.position)
+            values = python.item(arrays, block.value)
+            self.give_up_if(values == 0)
+            with f.if_else(type_of(values) == python.addresses.array_type) as (bare, wrapped):
+                with bare:
+                    self.give_up_if(field.is_category != 0)
+                    self._from_numpy(column, values=values, block_row=block_row.value, mask=none, labels=none)
+                with wrapped:
+                    self._unwrap(column, values)
+            self.give_up_if(~self._is_read.value)
+        f.finish(self.matrix)
+
+    def read_table(self) -> None:
+        f = self.f
+        with (
+            self._batches(self.python.item(self.data, 1)) as (batch, first_row),
+            f.range(0, self.width) as column,
+        ):
+            field = self.fields.at(column)
+            array = Pointer.from_address(batch.children, I64)[field.position]
+            with f.when(self._is_read.value):
+                self._from_arrow(
+                    column,
+                    first_row,
+                    batch.length,
+                    array=array,
+                    offset=batch.offset,
+                    storage=field.storage,
+                    dictionary_storage=field.dictionary_storage,
+                )
+        self.give_up_if(~self._is_read.value)
+        f.finish(self.matrix)
+
+    def _index_in(self, indices: Value, position: Value) -> Value:
+        """Return an entry of an array of int64."""
+        self.give_up_if(type_of(indices) != self.python.addresses.array_type)
+        array = NumpyArray(indices)
+        self.give_up_if((_storage_of(self.python, array) != Storage.INT64) | (array.rank != 1))
+        self.give_up_if(position >= array.shape[0])
+        return Pointer.from_address(array.data + position * array.strides[0], I64)[0]
+
+    def _unwrap(self, column: Value, wrapped: Value) -> None:
+        """Read a column that the field's `unwrap` takes apart."""
+        python = self.python
+        parts = python.call("PyObject_CallOneArg", self.fields.at(column).unwrap, wrapped)
+        self.give_up_if(parts == 0)
+        self.give_up_if(type_of(parts) != python.addresses.tuple_type, held=parts)
+        first, second, third = (python.item(parts, index) for index in range(3))
+        is_in_arrow = type_of(first) != python.addresses.array_type
+        with self.f.if_else(is_in_arrow) as (in_arrow, in_numpy):
+            with in_arrow, self._batches(first) as (batch, first_row):
+                self._from_arrow(
+                    column,
+                    first_row,
+                    batch.length,
+                    array=batch.pointer.address(),
+                    offset=0,
+                    storage=python.integer(second)[0],
+                    dictionary_storage=python.integer(third)[0],
+                )
+            with in_numpy:
+                self._from_numpy(column, values=first, block_row=ABSENT, mask=second, labels=third)
+        python.call("Py_DecRef", parts)
+
+    @contextmanager
+    def _batches(self, capsule: Value) -> Iterator[tuple[Record, Value]]:
+        """Loop over a stream's batches and their first rows. This releases each batch."""
+        f = self.f
+        python = self.python
+        is_read = self._is_read
+        stream = python.call("PyCapsule_GetPointer", capsule, python.addresses.arrow_stream_name)
+        batch = f.stack(_ARROW_ARRAY, 1).at(0)
+        first_row = f.variable(0)
+        is_read.value = stream != 0
+        with f.loop() as batches:
+            batches.break_unless(is_read.value)
+            error = f.call_external(record_at(stream, _ARROW_STREAM).get_next, I32, stream, batch.pointer)
+            is_read.value = error == 0
+            batches.break_unless(is_read.value)
+            batches.break_unless(batch.release != 0)
+            is_read.value = first_row.value + batch.length <= self._row_count
+            with f.when(is_read.value):
+                yield batch, first_row.value
+            first_row.value += batch.length
+            f.call_external(batch.release, None, batch.pointer)
+        is_read.value &= first_row.value == self._row_count
+
+    def _from_numpy(self, column: Value, **source: Argument) -> None:
+        self._read(self._read_numpy, READ_NUMPY_COLUMN, column, 0, row_count=self._row_count, **source)
+
+    def _from_arrow(self, column: Value, first_row: Value, row_count: Value, **source: Argument) -> None:
+        self._read(self._read_arrow, READ_ARROW_COLUMN, column, first_row, row_count=row_count, **source)
+
+    def _read(
+        self, callee: str, signature: Signature, column: Value, first_row: Index, **source: Argument
+    ) -> None:
+        out = self.out + column * self._row_count + first_row
+        field = self.fields + column
+        status = self.f.call(callee, signature, context=self.context.pointer, field=field, out=out, **source)
+        self._is_read.value = status != 0
 
 
-def _describe(cells: Record, **fields: Operand) -> None:
-    cells.store(**dict.fromkeys(CELLS.names or (), 0) | fields)
-
-
-def emit_read_arrays(f: Function, read_column: str) -> None:
-    reader = _FrameReader(f, read_column)
-    python = reader.python
-    row_count = f.arguments.row_count
+def emit_read_numpy_column(f: Function, read_column: str) -> None:
+    """Emit a READ_NUMPY_COLUMN, which checks each array's type and shape."""
+    args = f.arguments
+    python = Interpreter(f, args.context.at(0))
 
     def decline_if(condition: Value) -> None:
         with f.when(condition):
             f.finish(0)
 
-    def array_at(position: Value, type_number: Operand) -> NumpyArray:
-        instance = python.item(f.arguments.source, position)
-        decline_if(instance == 0)
+    def array_of(instance: Value, rank: Operand) -> tuple[NumpyArray, Value]:
         decline_if(type_of(instance) != python.addresses.array_type)
         array = NumpyArray(instance)
-        decline_if((array.type_number != type_number) | (array.rank < 1))
-        return array
+        storage = _storage_of(python, array)
+        decline_if((storage == ABSENT) | (array.rank != rank))
+        return array, storage
 
-    with f.each(fields_of(reader.context), 0, reader.context.field_count) as field:
-        array = array_at(field.position, field.type_number)
-        last_axis = (field.block_row != ABSENT).to(I64)
-        decline_if(array.rank != last_axis + 1)
-        decline_if((array.shape[last_axis] != row_count) | (field.block_row >= array.shape[0]))
-        data = array.data + field.block_row.at_least(0) * array.strides[0]
-        _describe(
-            reader.cells, storage=field.storage, count=row_count, data=data, stride=array.strides[last_axis]
-        )
-        with f.when(field.mask_position != ABSENT):
-            mask = array_at(field.mask_position, np.dtype(bool).num)
-            decline_if((mask.rank != 1) | (mask.shape[0] != row_count))
-            reader.cells.store(mask=mask.data, mask_stride=mask.strides[0])
-        with f.when(field.dictionary_position != ABSENT):
-            labels = array_at(field.dictionary_position, np.dtype(object).num)
+    with _reading_column(f, read_column) as (cells, dictionary):
+        last_axis = (args.block_row != ABSENT).to(I64)
+        array, storage = array_of(args.values, last_axis + 1)
+        decline_if((array.shape[last_axis] != args.row_count) | (args.block_row >= array.shape[0]))
+        data = array.data + args.block_row.at_least(0) * array.strides[0]
+        _describe(cells, storage=storage, count=args.row_count, data=data, stride=array.strides[last_axis])
+        with f.when(args.mask != python.addresses.none):
+            mask, storage = array_of(args.mask, 1)
+            decline_if((storage != Storage.BOOL) | (mask.shape[0] != args.row_count))
+            cells.store(mask=mask.data, mask_stride=mask.strides[0])
+        with f.when(args.labels != python.addresses.none):
+            labels, storage = array_of(args.labels, 1)
             _describe(
-                reader.dictionary,
-                storage=Storage.OBJECT,
-                count=labels.shape[0],
-                data=labels.data,
-                stride=labels.strides[0],
+                dictionary, storage=storage, count=labels.shape[0], data=labels.data, stride=labels.strides[0]
             )
-        decline_if(reader.read(field, first_row=0) == 0)
-    f.finish(1)
 
 
-def emit_read_arrow(f: Function, read_column: str) -> None:
-    """The stream's capsule releases the stream, and this releases each batch."""
-    reader = _FrameReader(f, read_column)
-    python = reader.python
-    stream = python.call("PyCapsule_GetPointer", f.arguments.source, python.addresses.arrow_stream_name)
-    with f.when(stream == 0):
-        f.finish(0)
-    batch = f.stack(_ARROW_ARRAY, 1).at(0)
-    first_row = f.variable(0)
-    with f.loop() as batches:
-        error = f.call_external(record_at(stream, _ARROW_STREAM).get_next, I32, stream, batch.pointer)
-        with f.when(error != 0):
-            f.finish(0)
-        batches.break_unless(batch.release != 0)
-        is_read = f.variable(first_row.value + batch.length <= f.arguments.row_count)
-        with f.each(fields_of(reader.context), 0, reader.context.field_count) as field, f.when(is_read.value):
-            column = record_at(Pointer.from_address(batch.children, I64)[field.position], _ARROW_ARRAY)
-            _describe_arrow(f, reader.cells, column, field.storage)
-            reader.cells.store(count=batch.length, offset=column.offset + batch.offset)
-            with f.when(field.dictionary_storage != ABSENT):
-                labels = record_at(column.dictionary, _ARROW_ARRAY)
-                _describe_arrow(f, reader.dictionary, labels, field.dictionary_storage)
-            is_read.value = reader.read(field, first_row.value) != 0
-        first_row.value += batch.length
-        f.call_external(batch.release, None, batch.pointer)
-        with f.when(~is_read.value):
-            f.finish(0)
-    f.finish((first_row.value == f.arguments.row_count).to(I64))
+def emit_read_arrow_column(f: Function, read_column: str) -> None:
+    """Emit a READ_ARROW_COLUMN. The storage ABSENT gives zeros, for a column that no tree reads."""
+    args = f.arguments
+    with f.when(args.storage == ABSENT):
+        with f.range(0, args.row_count) as row:
+            args.out[row] = 0
+        f.finish(1)
+    array = record_at(args.array, _ARROW_ARRAY)
+    with _reading_column(f, read_column) as (cells, dictionary):
+        _describe_arrow(f, cells, array, args.storage)
+        cells.store(count=args.row_count, offset=array.offset + args.offset)
+        with f.when(args.dictionary_storage != ABSENT):
+            _describe_arrow(f, dictionary, record_at(array.dictionary, _ARROW_ARRAY), args.dictionary_storage)
+
+
+@contextmanager
+def _reading_column(f: Function, read_column: str) -> Iterator[tuple[Record, Record]]:
+    """Yield the cells and the dictionary for the body to describe. Then read them, and return the status."""
+    f.make_internal()
+    args = f.arguments
+    cells = f.stack(CELLS, 1)
+    dictionary = f.stack(CELLS, 1)
+    dictionary.at(0).store(storage=ABSENT)
+    yield cells.at(0), dictionary.at(0)
+    f.finish(
+        f.call(
+            read_column,
+            READ_COLUMN,
+            context=args.context,
+            field=args.field,
+            cells=cells,
+            dictionary=dictionary,
+            out=args.out,
+        )
+    )
+
+
+def _storage_of(python: Interpreter, array: NumpyArray) -> Value:
+    is_listed = (array.type_number >= 0) & (array.type_number < NUMPY_TYPE_COUNT)
+    storage = python.addresses.field("storages").cast(I64)[is_listed.select(array.type_number, 0)]
+    return is_listed.select(storage, ABSENT)
+
+
+def _describe(cells: Record, **fields: Operand) -> None:
+    cells.store(**dict.fromkeys(CELLS.names or (), 0) | fields)
 
 
 def _describe_arrow(f: Function, cells: Record, array: Record, storage: Value) -> None:

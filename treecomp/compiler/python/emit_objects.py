@@ -11,14 +11,20 @@ import math
 
 from treecomp.compiler.interface import ColumnType
 from treecomp.compiler.llvm.float_mode import ensure_default_float_mode
-from treecomp.compiler.llvm.function import Function
-from treecomp.compiler.llvm.pointers import Pointer, Record
+from treecomp.compiler.llvm.function import Argument, Function
+from treecomp.compiler.llvm.pointers import Pointer
 from treecomp.compiler.llvm.signature import Signature
 from treecomp.compiler.llvm.types import BOOL, F32, F64, I64, PointerTo
 from treecomp.compiler.llvm.values import Value
-from treecomp.compiler.python.emit_values import READ_VALUE, each_number_type, fields_of, is_declined
+from treecomp.compiler.python.emit_values import (
+    READ_VALUE,
+    each_number_type,
+    fields_of,
+    is_declined,
+    takes_numbers,
+)
 from treecomp.compiler.python.interpreter import Interpreter, NumpyArray, record_at, type_of
-from treecomp.compiler.python.tables import NUMPY_ARRAY, READER_CONTEXT, ValueKind
+from treecomp.compiler.python.tables import NUMBER_OBJECT, NUMPY_ARRAY, READER_CONTEXT
 
 # CPython's METH_O. `context` is an array of one READER_CONTEXT. It returns an object, or 0 on an error.
 READ_OBJECTS = Signature(I64, context=PointerTo(NUMPY_ARRAY), data=I64)
@@ -26,7 +32,9 @@ READ_OBJECTS = Signature(I64, context=PointerTo(NUMPY_ARRAY), data=I64)
 _EXACT_INTEGERS = 1 << 53  # A float64 holds all up to this size.
 
 
-class _Reader:
+class MatrixReader:
+    """Emits into a READ_OBJECTS, which makes a matrix and then fills it or gives it up."""
+
     def __init__(self, f: Function) -> None:
         ensure_default_float_mode(f)
         self.f = f
@@ -34,9 +42,12 @@ class _Reader:
         self.context = record_at(f.arguments.context.at(0).data, READER_CONTEXT)
         self.python = Interpreter(f, self.context)
         self.width = self.context.field_count
+        self.fields = fields_of(self.context)
 
-    def make_matrix(self, row_count: Value) -> None:
-        self.matrix = self.python.new_array(2, row_count, self.width, ColumnType.FLOAT64.dtype.num)
+    def make_matrix(self, row_count: Value, *, by_column: bool = False) -> None:
+        self.matrix = self.python.new_array(
+            2, row_count, self.width, ColumnType.FLOAT64.dtype.num, by_column=by_column
+        )
         self.out = Pointer.from_address(NumpyArray(self.matrix).data, F64)
 
     def give_up_if(self, condition: Value, held: Value | None = None) -> None:
@@ -53,8 +64,8 @@ class _Reader:
 
 
 def emit_read_lists(f: Function) -> None:
-    """It rounds as `numpy.asarray` and then the general path would: by the types of all the values."""
-    reader = _Reader(f)
+    """Emit the reader of lists. It rounds as the general path does: by the types of all the values."""
+    reader = MatrixReader(f)
     python = reader.python
     python.decline_if(~python.is_sequence(reader.data))
     python.decline_if(reader.size(reader.data) == 0)
@@ -79,7 +90,7 @@ def emit_read_lists(f: Function) -> None:
             for number in each_number_type(f, python, instance):
                 out[index] = number.value.to(F64)
                 is_read.value = 1
-                if number.kind is ValueKind.FLOAT:
+                if number.value.type.kind == "f":
                     has_float.value = 1
                 else:
                     has_wide_integer.value |= abs(out[index]) >= _EXACT_INTEGERS
@@ -106,24 +117,23 @@ def emit_read_records(f: Function, read_value: str) -> None:
     reader.read_rows(is_dict)
 
 
-class _RecordReader(_Reader):
+class _RecordReader(MatrixReader):
     def __init__(self, f: Function, read_value: str) -> None:
         super().__init__(f)
         self._read_value = read_value
-        self.fields = fields_of(self.context)
 
     def read_columns(self, row_count: Value) -> None:
         f = self.f
         python = self.python
         python.decline_if(row_count == 0)
         self.make_matrix(row_count)
-        with f.each(self.fields, 0, self.width) as field:
-            values = python.call("PyDict_GetItem", self.data, field.key)
+        with f.range(0, self.width) as column:
+            values = python.call("PyDict_GetItem", self.data, self.fields.at(column).key)
             self.give_up_if(values == 0)
             self.give_up_if(~python.is_sequence(values))
             self.give_up_if(self.size(values) != row_count)
             with python.holding(values), f.range(0, row_count) as row:
-                self._store(field, row, python.item(values, row), held=values)
+                self._store(row, column, python.item(values, row), held=values)
         f.finish(self.matrix)
 
     def read_rows(self, is_one_row: Value) -> None:
@@ -141,17 +151,27 @@ class _RecordReader(_Reader):
                 record.value = python.item(self.data, row)
             self.give_up_if(record.value == 0)
             self.give_up_if(type_of(record.value) != row_type)
-            with python.holding(record.value), f.each(self.fields, 0, self.width) as field:
+            with python.holding(record.value), f.range(0, self.width) as column:
+                field = self.fields.at(column)
                 instance = f.call_external(
                     get_item, I64, record.value, has_keys.select(field.key, field.position)
                 )
-                self._store(field, row, instance, held=record.value)
+                self._store(row, column, instance, held=record.value)
         f.finish(self.matrix)
 
-    def _store(self, field: Record, row: Value, instance: Value, held: Value) -> None:
+    def _store(self, row: Value, column: Value, instance: Value, held: Value) -> None:
+        field = self.fields.at(column)
         self.give_up_if(instance == 0, held)
-        value = self.f.call(
-            self._read_value, READ_VALUE, context=self.context.pointer, field=field.pointer, instance=instance
-        )
-        self.give_up_if(is_declined(value), held)
-        self.out[row * self.width + field.output] = value
+        out = self.out + row * self.width + column
+        is_plain_float = (type_of(instance) == self.python.addresses.float_type) & takes_numbers(field)
+        with self.f.if_else(is_plain_float) as (usual, other):
+            with usual:
+                out[0] = record_at(instance, NUMBER_OBJECT).value.view(F64)
+            with other:
+                arguments: dict[str, Argument] = {
+                    "context": self.context.pointer,
+                    "field": field.pointer,
+                    "storage": field.storage,
+                }
+                out[0] = self.f.call(self._read_value, READ_VALUE, instance=instance, **arguments)
+                self.give_up_if(is_declined(out[0]), held)

@@ -6,35 +6,47 @@ None, NaN   NaN             41      41.0
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from treecomp.compiler.llvm.function import Function
-from treecomp.compiler.llvm.pointers import Pointer, Record
+from treecomp.compiler.llvm.pointers import Index, Pointer, Record
 from treecomp.compiler.llvm.signature import Signature
 from treecomp.compiler.llvm.types import F32, F64, I64, PointerTo
 from treecomp.compiler.llvm.values import Value
+from treecomp.compiler.python.emit_hashes import HASH_TEXT, decimal_text
 from treecomp.compiler.python.interpreter import Interpreter, record_at, type_of
-from treecomp.compiler.python.tables import FIELD, NUMBER_OBJECT, READER_CONTEXT, ValueKind
+from treecomp.compiler.python.tables import (
+    DECLINED_BITS,
+    FIELD,
+    NUMBER_OBJECT,
+    READER_CONTEXT,
+    Search,
+    Storage,
+    ValueKind,
+)
 
-READ_VALUE = Signature(F64, context=PointerTo(READER_CONTEXT), field=PointerTo(FIELD), instance=I64)
-
-# The bits of a NaN that stands for no value. Data that holds this very NaN just takes the general path.
-_DECLINED_BITS = 0x7FF8_DEC1_14ED_0001
+# `storage` is where the object came from, which matters if that was FLOAT32.
+READ_VALUE = Signature(
+    F64, context=PointerTo(READER_CONTEXT), field=PointerTo(FIELD), instance=I64, storage=I64
+)
 
 
 def declined(f: Function) -> Value:
-    return f.constant(_DECLINED_BITS).view(F64)
+    return f.constant(DECLINED_BITS).view(F64)
 
 
 def is_declined(value: Value) -> Value:
-    return value.view(I64) == _DECLINED_BITS
+    return value.view(I64) == DECLINED_BITS
 
 
-def integer_as_float(field: Record, integer: Value) -> Value:
-    """Going to float32 by way of float64 would round twice."""
-    return (field.rounds_integers != 0).select(integer.to(F32).to(F64), integer.to(F64))
+def _accepts(field: Record, kind: ValueKind) -> Value:
+    return (field.accepted_kinds & (1 << kind)) != 0
+
+
+def takes_numbers(field: Record) -> Value:
+    """Return whether the field takes any number as it is."""
+    return (field.has_labels == 0) & _accepts(field, ValueKind.FLOAT)
 
 
 class Number(NamedTuple):
@@ -43,7 +55,7 @@ class Number(NamedTuple):
 
 
 def each_number_type(f: Function, python: Interpreter, instance: Value) -> Iterator[Number]:
-    """Use it in a `for`, whose body is emitted once for each type of number, under a test for it."""
+    """Yield the object's number for each type that it may have. A `for`'s body is emitted under its test."""
     types = python.addresses
     instance_type = type_of(instance)
     stored = record_at(instance, NUMBER_OBJECT).field("value")
@@ -58,57 +70,94 @@ def each_number_type(f: Function, python: Interpreter, instance: Value) -> Itera
     with f.when(instance_type == types.int64_type):
         yield Number(ValueKind.INTEGER, stored[0])
     with f.when(instance_type == types.float32_type):
-        yield Number(ValueKind.FLOAT, stored.cast(F32)[0])
+        yield Number(ValueKind.FLOAT32, stored.cast(F32)[0])
 
 
-def emit_read_value(f: Function) -> None:
+def emit_read_value(f: Function, hash_text: str) -> None:
     f.make_internal()
-    field = f.arguments.field.at(0)
-    instance = f.arguments.instance
-    python = Interpreter(f, f.arguments.context.at(0))
+    args = f.arguments
+    field = args.field.at(0)
+    python = Interpreter(f, args.context.at(0))
     kind = f.variable(int(ValueKind.OTHER))
 
     def accept(accepted: ValueKind, unlabelled: Value) -> None:
-        with f.when((field.accepted_kinds & (1 << accepted)) == 0):
+        with f.when(~_accepts(field, accepted)):
             f.finish(declined(f))
         with f.when(field.has_labels == 0):
             f.finish(unlabelled)
+        kind.value = accepted
 
-    for number in each_number_type(f, python, instance):
-        if number.kind is ValueKind.FLOAT:
-            with f.when(number.value.is_nan()):
-                f.finish(math.nan)
-            accept(number.kind, number.value.to(F64))
-        else:
-            accept(number.kind, integer_as_float(field, number.value))
-        if number.value.type != F32:  # As a label, a float32 means more than the float that it equals.
-            kind.value = number.kind
-    with f.when(type_of(instance) == python.addresses.str_type):
+    instance_type = type_of(args.instance)
+    with f.when(
+        (instance_type == python.addresses.str_type) | (instance_type == python.addresses.numpy_str_type)
+    ):
         accept(ValueKind.TEXT, f.constant(0, F64))  # Without labels, it is a feature that no tree uses.
-        kind.value = ValueKind.TEXT
-    with f.when(instance == python.addresses.none):
-        f.finish(math.nan)
-    _return_code(f, python, field.field("codes").cast(I64)[kind.value], kind.value != ValueKind.OTHER)
+        with f.when(search_of(field, ValueKind.TEXT) == Search.HASHED):
+            _return_hash(f, python, hash_text)
+        _return_code(f, python, field, f.constant(ValueKind.TEXT))
+    for number in each_number_type(f, python, args.instance):
+        if number.value.type.kind == "f":
+            with f.when(number.value.is_nan()):
+                f.finish(field.missing_code)
+            accept(number.kind, number.value.to(F64))
+            with f.when(args.storage == Storage.FLOAT32):
+                kind.value = ValueKind.FLOAT32
+        else:
+            accept(number.kind, _integer_as_float(f, field, number.value))
+        if number.kind is ValueKind.INTEGER:
+            with f.when(search_of(field, number.kind) == Search.HASHED):
+                text, size = decimal_text(f, number.value)
+                f.finish(f.call(hash_text, HASH_TEXT, text=text, size=size))
+    with f.when(args.instance == python.addresses.none):
+        f.finish(field.missing_code)
+    _return_code(f, python, field, kind.value)
 
 
-def _return_code(f: Function, python: Interpreter, codes: Value, may_be_known: Value) -> None:
+def _integer_as_float(f: Function, field: Record, integer: Value) -> Value:
+    """Return the integer as the field takes it. Going to float32 by way of float64 would round twice."""
+    number = (field.rounds_integers != 0).select(integer.to(F32).to(F64), integer.to(F64))
+    return (abs(number) < field.integer_limit).select(number, declined(f))
+
+
+def search_of(field: Record, kind: Index) -> Value:
+    return field.field("searches").cast(I64)[kind]
+
+
+def _return_hash(f: Function, python: Interpreter, hash_text: str) -> None:
+    size = f.stack(I64, 1)
+    text = python.call("PyUnicode_AsUTF8AndSize", f.arguments.instance, size)
+    with f.when(text == 0):  # It is not valid Unicode.
+        python.call("PyErr_Clear")
+        f.finish(declined(f))
+    f.finish(f.call(hash_text, HASH_TEXT, text=Pointer.from_address(text), size=size[0]))
+
+
+def _return_code(f: Function, python: Interpreter, field: Record, kind: Value) -> None:
     instance = f.arguments.instance
-    with f.when(may_be_known):
+    codes = field.field("codes").cast(I64)[kind]
+    with f.when(kind != ValueKind.OTHER):
         known = python.call("PyDict_GetItem", codes, instance)
         with f.when(known != 0):
-            f.finish(_float_of(known))
+            f.finish(_code_in(f, python, known))
+        with f.when(search_of(field, kind) == Search.EXACT):
+            f.finish(field.unseen_code)
     with python.holding(instance):
         found = python.call("PyObject_CallOneArg", codes, instance)
+    with f.when(found == 0):
+        f.finish(declined(f))
+    code = _code_in(f, python, found)
+    python.call("Py_DecRef", found)
+    f.finish(code)
+
+
+def _code_in(f: Function, python: Interpreter, instance: Value) -> Value:
+    """Return the value of a float or an int. Anything else declines."""
     code = f.variable(declined(f))
-    with f.when(found != 0):
-        with f.when(type_of(found) == python.addresses.float_type):
-            code.value = _float_of(found)
-        python.call("Py_DecRef", found)
-    f.finish(code.value)
-
-
-def _float_of(instance: Value) -> Value:
-    return record_at(instance, NUMBER_OBJECT).field("value").cast(F64)[0]
+    with f.when(type_of(instance) == python.addresses.float_type):
+        code.value = record_at(instance, NUMBER_OBJECT).value.view(F64)
+    with f.when(type_of(instance) == python.addresses.int_type):
+        code.value = python.integer(instance)[0].to(F64)
+    return code.value
 
 
 def fields_of(context: Record) -> Pointer:

@@ -12,7 +12,8 @@ from treecomp.compiler.llvm.types import I32, I64, Element
 from treecomp.compiler.llvm.values import Value
 from treecomp.compiler.python.tables import INTERPRETER, NUMPY_ARRAY, NUMPY_DTYPE, OBJECT
 
-_RETURN_NOTHING = {"Py_IncRef", "Py_DecRef", "PyEval_RestoreThread"}
+_RETURN_NOTHING = {"Py_IncRef", "Py_DecRef", "PyErr_Clear", "PyEval_RestoreThread"}
+_FORTRAN_ORDER = 2  # NumPy's NPY_ARRAY_F_CONTIGUOUS.
 
 
 def record_at(address: Value, layout: Element) -> Record:
@@ -24,7 +25,7 @@ def type_of(instance: Value) -> Value:
 
 
 class Interpreter:
-    """`addresses` has the fields of INTERPRETER."""
+    """Emits calls of the interpreter's functions. `addresses` has the fields of INTERPRETER."""
 
     def __init__(self, f: Function, context: Record) -> None:
         self._f = f
@@ -35,7 +36,7 @@ class Interpreter:
         return self._f.call_external(getattr(self.addresses, function), returns, *arguments)
 
     def decline_if(self, condition: Value) -> None:
-        """In a function that Python calls: return None, or pass on an exception that has been raised."""
+        """Return None to Python if the condition holds, or pass on an exception that has been raised."""
         f = self._f
         with f.when(condition):
             with f.when(self.call("PyErr_Occurred") != 0):
@@ -58,7 +59,7 @@ class Interpreter:
         self.call("Py_DecRef", instance)
 
     def is_sequence(self, instance: Value) -> Value:
-        """Whether it is exactly a list or a tuple."""
+        """Return whether the object is exactly a list or a tuple."""
         instance_type = type_of(instance)
         return (instance_type == self.addresses.list_type) | (instance_type == self.addresses.tuple_type)
 
@@ -75,13 +76,22 @@ class Interpreter:
         value = self.call("PyLong_AsLongLongAndOverflow", instance, overflow)
         return value, overflow[0] == 0
 
-    def new_array(self, rank: Value | int, rows: Value, width: Value, type_number: Value | int) -> Value:
-        """Leave NumPy the strides, data, item size, flags and owner to choose. If it fails, so do we."""
+    def new_array(
+        self,
+        rank: Value | int,
+        rows: Value,
+        width: Value,
+        type_number: Value | int,
+        *,
+        by_column: bool = False,
+    ) -> Value:
+        """Return a new array, whose memory NumPy allocates. If that fails, so does the function."""
         shape = self._f.stack(I64, 2)
         shape[0] = rows
         shape[1] = width
         form = self.addresses.array_type, rank, shape, type_number
-        array: Value = self.call("PyArray_New", *form, 0, 0, 0, 0, 0)
+        flags = _FORTRAN_ORDER if by_column else 0
+        array: Value = self.call("PyArray_New", *form, 0, 0, 0, flags, 0)
         with self._f.when(array == 0):
             self._f.finish(0)
         return array

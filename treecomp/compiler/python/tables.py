@@ -4,8 +4,6 @@ from __future__ import annotations
 
 from enum import IntEnum
 
-from treecomp.compiler.llvm.signature import Signature
-from treecomp.compiler.llvm.types import F64, I64, PointerTo
 from treecomp.compiler.tables import record
 
 # How some objects start. The runtime checks these before it uses any of this code.
@@ -21,6 +19,7 @@ CPYTHON_FUNCTIONS = (
     "Py_IncRef",
     "PyCapsule_GetPointer",
     "PyDict_GetItem",
+    "PyErr_Clear",
     "PyErr_Occurred",
     "PyEval_RestoreThread",
     "PyEval_SaveThread",
@@ -31,6 +30,7 @@ CPYTHON_FUNCTIONS = (
     "PyObject_CallOneArg",
     "PyObject_Size",
     "PyTuple_GetItem",
+    "PyUnicode_AsUTF8AndSize",
     "PyUnicode_FromStringAndSize",
 )
 _CONSTANTS = ("none", "true", "false", "arrow_stream_name")
@@ -46,12 +46,15 @@ _TYPES = (
     "float64",
     "float32",
     "int64",
+    "numpy_str",
     "csr",
 )
+NUMPY_TYPE_COUNT = 18  # NumPy's numbers for the dtypes of numbers and objects are below this.
 # The address of each.
 INTERPRETER = record(
     **dict.fromkeys([*CPYTHON_FUNCTIONS, "PyArray_New", *_CONSTANTS], "<i8"),
     **{f"{name}_type": "<i8" for name in _TYPES},
+    storages=("<i8", NUMPY_TYPE_COUNT),  # By NumPy's number for a dtype: its Storage, or ABSENT.
 )
 
 ENTRY_CONTEXT = record(
@@ -87,7 +90,8 @@ class ValueKind(IntEnum):
     INTEGER = 1
     BOOLEAN = 2
     TEXT = 3
-    OTHER = 4
+    FLOAT32 = 4  # As a label, it means more than the float that it equals.
+    OTHER = 5
 
 
 class Storage(IntEnum):
@@ -112,28 +116,37 @@ class Storage(IntEnum):
     ARROW_STRING_VIEW = 16
 
 
-ABSENT = -1  # In a field, for what its column does not have.
-OWN_CODES = -2  # In place of a dictionary's Storage: the indices are themselves the codes.
+class Search(IntEnum):
+    """How a reader finds the codes of one kind of value."""
+
+    REMEMBERED = 0  # In a dict, which it calls for a label that the dict lacks.
+    EXACT = 1  # In a dict of all the labels. Any other value is unseen.
+    HASHED = 2
+
+
+ABSENT = -1  # In place of a Storage or an index.
+# The bits of a NaN that stands for no value. Data that holds this very NaN just takes the general path.
+DECLINED_BITS = 0x7FF8_DEC1_14ED_0001
 
 # How a reader fills one column of its matrix.
 FIELD = record(
-    output="<i8",  # That column.
     # Where the values are.
     key="<i8",  # The address of their key in a dict.
-    position="<i8",  # In a tuple, a list of arrays or an Arrow batch.
-    block_row="<i8",  # In an array with two axes, whose rows are a frame's columns.
-    storage="<i8",
-    type_number="<i8",  # NumPy's number for the dtype.
-    mask_position="<i8",  # Of an array that is true for missing values.
-    # For a column of indices: the Storage of the labels that they pick, and the position of a NumPy array.
-    dictionary_storage="<i8",
-    dictionary_position="<i8",
-    # What becomes of them.
+    position="<i8",  # In a tuple, a frame or an Arrow batch.
+    storage="<i8",  # In an Arrow batch, where ABSENT skips the column. For a tuple, what its floats were.
+    dictionary_storage="<i8",  # That of the labels, for a column of indices in an Arrow batch.
+    unwrap="<i8",  # The address of a function, for a column that is no NumPy array. See `emit_frames.py`.
+    is_category="<i8",  # If so, a bare NumPy array is declined.
+    # What becomes of them. A code may be the NaN of DECLINED_BITS.
     accepted_kinds="<i8",  # A bit for each ValueKind.
     rounds_integers="<i8",  # Straight to float32.
+    integer_limit="<f8",  # Integers of this size or more are declined.
     has_labels="<i8",
-    # By ValueKind, the address of a dict from labels to codes. Calling it gives a code that it lacks, or
-    # None to decline. That of OTHER is only called, and fields without labels have it too.
+    missing_code="<f8",
+    unseen_code="<f8",  # For an EXACT search.
+    searches=("<i8", len(ValueKind)),  # By ValueKind, like the next.
+    # The address of a dict from labels to codes. Calling it gives a code, or None to decline. That of OTHER
+    # is only called, and fields without labels have it too.
     codes=("<i8", len(ValueKind)),
 )
 
@@ -144,10 +157,4 @@ READER_CONTEXT = record(
     # For lists of numbers, which have `field_count` in a row and no fields.
     rounds_integer_lists="<i8",
     rounds_object_lists="<i8",  # Those that hold None.
-)
-
-# The readers of frames, which fill [output][row]. They return 1, or 0 to decline. `source` is the address of
-# a list of NumPy arrays, or of a capsule with an Arrow stream. The caller holds the GIL.
-READ_COLUMNS = Signature(
-    I64, context=PointerTo(READER_CONTEXT), source=I64, row_count=I64, out=PointerTo(F64)
 )

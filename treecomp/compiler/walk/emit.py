@@ -146,7 +146,7 @@ class _Walk:
     def deliver(self, tree: Value, first_row: Value, row_count: Value, reached: Pointer) -> None:
         f = self._f
         args = f.arguments
-        if self._config.task == "leaves":
+        if self._config.finds_leaves:
             out = args.out.cast(U32) + first_row * args.out_stride + (tree - args.first_tree)
             with f.range(0, row_count) as row:
                 out[row * args.out_stride] = self._leaves.cast(U32)[reached[row]]

@@ -32,6 +32,8 @@ _TEXT_TYPES = (pa.string(), pa.large_string(), pa.string_view())
 _VALIDITY_BUFFER = 0  # A bit for each value, which is 0 for a null.
 _DATA_BUFFER = 1
 
+_polars_type_by_name: dict[str, type] = {}
+
 
 def read_table(data: Any) -> pa.Table | None:
     """Read anything with Arrow's stream or array interface. None if it is a single array, and not a table."""
@@ -53,7 +55,7 @@ def as_chunked_array(data: Any) -> pa.ChunkedArray:
 
 
 def open_arrow(data: Any) -> FrameRows | None:
-    """The rows of what `read_table` reads."""
+    """Return the rows of what `read_table` reads."""
     table = read_table(data)
     if table is None:
         return None
@@ -67,9 +69,9 @@ def open_arrow(data: Any) -> FrameRows | None:
 
 
 def open_polars(frame: Any) -> FrameRows:
-    """Export only the columns that are read, since Arrow has no form for some polars types."""
+    """Open a frame, and export only the columns that are read. Arrow lacks some polars types."""
     names = tuple(frame.columns)
-    contents = tuple(map(_polars_content, map(type, frame.dtypes)))
+    contents = tuple(map(polars_content, polars_types(frame)))
 
     def open_columns(positions: list[int]) -> list[Column]:
         table = pa.table(frame[[names[position] for position in positions]])
@@ -78,9 +80,22 @@ def open_polars(frame: Any) -> FrameRows:
     return FrameRows(frame.height, names, contents, open_columns)
 
 
+def polars_types(frame: Any) -> tuple[type, ...]:
+    """Return the class of each column's type. polars' public way copies all the categories of an Enum."""
+    try:
+        names = frame._df.dtype_strings()
+    except AttributeError:
+        return tuple(map(type, frame.dtypes))
+    try:
+        return tuple(map(_polars_type_by_name.__getitem__, names))
+    except KeyError:
+        _polars_type_by_name.update(zip(names, map(type, frame.dtypes), strict=True))
+        return polars_types(frame)
+
+
 @functools.cache
-def _polars_content(dtype: Any) -> Content:
-    """`dtype` is the class of a polars type."""
+def polars_content(dtype: Any) -> Content:
+    """Return what a column holds, given the class of its polars type."""
     name = dtype.__name__
     if name in ("Categorical", "Enum"):
         return Kind.CATEGORY
@@ -115,7 +130,7 @@ def arrow_column(name: str, array: pa.ChunkedArray) -> Column:
 
 
 def arrow_scalars(array: pa.Array) -> list[Any]:
-    """The values as Python's own, except that a float32 keeps the type that shows its precision."""
+    """Return the values as Python's own, except that a float32 keeps the type that shows its precision."""
     values: list[Any] = array.to_pylist()
     if array.type == pa.float32():
         return [None if value is None else np.float32(value) for value in values]
@@ -123,13 +138,13 @@ def arrow_scalars(array: pa.Array) -> list[Any]:
 
 
 def _stored_numbers(array: pa.Array) -> Values:
-    """A view of an array of numbers, with junk at its nulls."""
+    """Return a view of an array of numbers, with junk at its nulls."""
     dtype = _NUMPY_TYPES[array.type.id]
     return np.frombuffer(array.buffers()[_DATA_BUFFER], dtype, len(array), array.offset * dtype.itemsize)
 
 
 def _bits(array: pa.Array, buffer: int) -> Values:
-    """One of the array's bitmaps, as a boolean for each value."""
+    """Return one of the array's bitmaps, as a boolean for each value."""
     skipped_bytes, skipped_bits = divmod(array.offset, 8)
     packed = np.frombuffer(array.buffers()[buffer], np.uint8, offset=skipped_bytes)
     return np.unpackbits(packed, count=skipped_bits + len(array), bitorder="little")[skipped_bits:].view(bool)
@@ -224,6 +239,11 @@ class _LabelColumn(_ChunkedColumn):
                 self._dictionaries.append(self._dictionaries[-1])
             else:
                 self._dictionaries.append(_dictionary(chunk))
+
+    def plain_labels(self, start: int, stop: int) -> pa.ChunkedArray | None:
+        if self._dictionaries or start == stop:
+            return None
+        return pa.chunked_array([part for _, part in self._parts(start, stop)])
 
     @cached_property
     def _own_encoding(self) -> Encoding:

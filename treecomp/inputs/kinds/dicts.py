@@ -26,11 +26,13 @@ from treecomp.inputs.kinds.objects import (
     content_of_type,
     content_of_values,
 )
+from treecomp.inputs.kinds.recognition import ARROW_COLUMNS, FRAMES, InputKind, kind_of
 from treecomp.inputs.names import generated_names, match_columns
 from treecomp.inputs.rows import Matching
-from treecomp.process.libraries import is_arrow, is_instance
+from treecomp.process.libraries import is_instance
 
 _UNREAD = "values that no model reads"  # The content of an extra key.
+_PANDAS_COLUMNS = InputKind.PANDAS_SERIES, InputKind.PANDAS_ARRAY
 
 
 class _Absent:
@@ -58,7 +60,7 @@ class DictRows(FrameRows):
         return match_columns(self.names, schema, columns, noun="key")
 
     def _names_for(self, nameless: Schema) -> tuple[str, ...]:
-        """A frame goes by position here. The order of a dict is too easily changed on its way to us."""
+        """Return the generated names that fit the keys. A dict's order is too easily changed to go by it."""
         choices = generated_names(nameless)
         keys = set(self.names)
         likeliest = max(choices, key=lambda names: len(keys.intersection(names)))
@@ -94,7 +96,7 @@ class DictRows(FrameRows):
 
 
 def open_dict(data: Mapping[Any, Any], schemas: Sequence[Schema]) -> DictRows:
-    """One row, or a dict of columns."""
+    """Open one row, or a dict of columns."""
     values = {key: data[key] for key in _wanted_keys(data, schemas)}
     lengths = {key: len(value) for key, value in values.items() if is_column(value)}
     if not lengths:
@@ -111,11 +113,11 @@ def open_dict(data: Mapping[Any, Any], schemas: Sequence[Schema]) -> DictRows:
 
 
 def open_dicts(rows: Sequence[Any], schemas: Sequence[Schema]) -> DictRows:
-    """The first row's keys are the columns."""
+    """Open a sequence of dicts. The first row's keys are the columns."""
     row_types = set(map(type, rows))
     if not all(issubclass(row_type, Mapping) for row_type in row_types):
-        number, row = next((number, row) for number, row in enumerate(rows) if not isinstance(row, Mapping))
-        raise InputError(f"Row 0 is a dict, but row {number} is a {type(row).__name__}. Make them all dicts.")
+        index, row = next((index, row) for index, row in enumerate(rows) if not isinstance(row, Mapping))
+        raise InputError(f"Row 0 is a dict, but row {index} is a {type(row).__name__}. Make them all dicts.")
     if row_types != {dict}:
         rows = list(map(plain_dict, rows))
     columns = {
@@ -125,7 +127,7 @@ def open_dicts(rows: Sequence[Any], schemas: Sequence[Schema]) -> DictRows:
 
 
 def _wanted_keys(keys: Iterable[Hashable], schemas: Sequence[Schema]) -> list[Hashable]:
-    """The keys that some model has a name for, with spaces and underscores alike. Failing that, all."""
+    """Return the keys that some model has a name for, with spaces and underscores alike, or else all."""
     name_lists: set[tuple[str, ...]] = set()
     for schema in {(each.feature_names, each.feature_count): each for each in schemas}.values():
         name_lists.update([schema.feature_names] if schema.feature_names else generated_names(schema))
@@ -149,16 +151,18 @@ def is_list_of_dicts(data: Any) -> bool:
 
 
 def open_sequence(name: str, values: Any) -> tuple[Content, Column]:
-    if isinstance(values, np.ndarray):
+    """Return what a column of any kind holds, and the column."""
+    kind = kind_of(values)
+    if kind is InputKind.ARRAY:
         array = np.asarray(values)
         mask = np.ma.getmaskarray(values) if is_instance(values, "numpy.ma", "MaskedArray") else None
         content = content_of_array(array) if array.ndim == 1 else f"an array of shape {array.shape}"
         return content, array_column(name, array, mask)
-    if type(values).__module__.partition(".")[0] == "pandas" and getattr(values, "ndim", None) == 1:
+    if kind in _PANDAS_COLUMNS and values.ndim == 1:
         from treecomp.inputs.kinds.pandas import open_column
 
         return open_column(name, values)
-    if is_arrow(values):
+    if kind in ARROW_COLUMNS or kind in FRAMES:  # As a column, a frame holds structs.
         from treecomp.inputs.kinds.arrow import arrow_column, arrow_content, as_chunked_array
 
         chunks = as_chunked_array(values)

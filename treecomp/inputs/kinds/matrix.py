@@ -53,6 +53,7 @@ class MatrixRows(Rows):
         # NumPy widens rows of narrow integers more quickly than a kernel picks them out.
         self._kernels_can_read = mask is None and values.dtype in COLUMN_TYPES and values.itemsize >= 4
         self.count, self._width = self._values.shape
+        self.row_bytes = self._width * values.itemsize
         self.layout = ("matrix", self._width, values.dtype)
 
     def _select(
@@ -67,6 +68,11 @@ class MatrixRows(Rows):
     def match(self, schema: Schema, unseen: Unseen) -> list[FeatureColumn]:
         """Return how each feature is read, for a model of this width that `reads_categories`."""
         return match_array(schema, self._contents(), self._number_reading(schema), unseen)
+
+    def sliced(self, start: int, stop: int) -> Values | MatrixRows:
+        """Return those rows of a list as input that is read alike. A list's dtype depends on all of it."""
+        values = self._values[start:stop]
+        return values if self._labels is None else MatrixRows(values, labels=self._labels[start:stop])
 
     def _number_reading(self, schema: Schema) -> Reading:
         dtype = self._values.dtype
@@ -118,7 +124,7 @@ class MatrixRows(Rows):
         return self._kernels_can_read and group.reading == AS_STORED
 
     def _converted_width(self, group: RequestGroup) -> int:
-        """How many columns to convert: all of them, unless the group wants only a few."""
+        """Return how many columns to convert: all of them, unless the group wants only a few."""
         wanted_count = len(group.columns)
         if group.reading.encoding is not None:
             return wanted_count

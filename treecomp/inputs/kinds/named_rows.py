@@ -8,14 +8,14 @@ from typing import Any
 from treecomp.errors import InputError, listed
 from treecomp.inputs.frame import FrameRows
 from treecomp.inputs.kinds.objects import ObjectColumn, content_of_values
-from treecomp.process.libraries import is_instance
+from treecomp.inputs.kinds.recognition import InputKind, kind_of
 
 _NAME_ATTRIBUTES = ("_fields", "__fields__")  # Of named tuples and SQLAlchemy's rows, and of Spark's.
 
 
 def names_of_row(row: Any) -> tuple[str, ...] | None:
     """Return the names of a row's values, or None if it has none."""
-    if is_instance(row, "pandas", "Series"):
+    if kind_of(row) is InputKind.PANDAS_SERIES:
         from treecomp.inputs.kinds.pandas import names_of
 
         return names_of(row.index)
@@ -34,10 +34,10 @@ def has_named_rows(rows: Sequence[Any]) -> bool:
 def open_named_rows(rows: Sequence[Any]) -> FrameRows:
     """Take the rows for a frame. All must have the same names, in the same order."""
     names = names_of_row(rows[0])
-    for number, row in enumerate(rows):
+    for index, row in enumerate(rows):
         if (row_names := names_of_row(row)) != names:
             raise InputError(
-                f"Row 0 has {_described(names)}, but row {number} has {_described(row_names)}. "
+                f"Row 0 has {_described(names)}, but row {index} has {_described(row_names)}. "
                 "Give all rows the same names in the same order, or pass dicts."
             )
     assert names is not None
@@ -50,7 +50,7 @@ def open_named_rows(rows: Sequence[Any]) -> FrameRows:
 
 
 def _values_of(row: Any) -> list[Any]:
-    if is_instance(row, "pandas", "Series"):
+    if kind_of(row) is InputKind.PANDAS_SERIES:
         from treecomp.inputs.kinds.pandas import series_values
 
         return series_values(row)

@@ -46,8 +46,11 @@ class ObjectRows(MatrixRows):
             self._refuse_bad_cells(list(self._bad_rows))
         return super()._select(schema, features, columns, unseen)
 
+    def sliced(self, start: int, stop: int) -> Values:
+        return self._objects[start:stop]
+
     def _number_reading(self, schema: Schema) -> Reading:
-        """Most trainers round Python objects to float32."""
+        """Return how its numbers are read. Most trainers round Python objects to float32."""
         return Reading.for_model(schema, to_float32=not schema.reads_float64)
 
     def _contents(self) -> list[Kind]:
@@ -62,7 +65,7 @@ class ObjectRows(MatrixRows):
 
 
 def _as_numbers(objects: Values) -> tuple[Values, dict[int, int]]:
-    """Also return, for each column that cannot be converted, its first bad row. None is a missing value."""
+    """Return them as float64, and the first bad row of each column that has one. None is a missing value."""
     try:
         return objects.astype(np.float64), {}
     except _CONVERSION_ERRORS:
@@ -78,7 +81,7 @@ def _as_numbers(objects: Values) -> tuple[Values, dict[int, int]]:
 
 
 def _convert_one_by_one(cells: Values, numbers: Values) -> int | None:
-    """NumPy cannot convert pandas.NA, and does not say where a bad value is. Return the first bad row."""
+    """Convert the cells, and return the first bad row. NumPy neither tells that nor converts pandas.NA."""
     pandas_missing = pandas_missing_value()
     for row, cell in enumerate(cells):
         try:

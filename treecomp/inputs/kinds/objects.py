@@ -18,7 +18,7 @@ from treecomp.inputs.request import Reading, Values
 
 
 def content_of_type(value_type: type) -> Content:
-    """Any Python number may be an integer too wide for a float."""
+    """Return what a value of that type is. Any Python number may be an integer too wide for a float."""
     if issubclass(value_type, str | bytes):
         return Kind.TEXT
     if issubclass(value_type, bool | np.bool_):
@@ -29,7 +29,7 @@ def content_of_type(value_type: type) -> Content:
 
 
 def content_of_values(values: Sequence[Any] | Values) -> Content:
-    """Text outweighs numbers, and numbers outweigh booleans. NaN is missing, and not a number."""
+    """Return what they hold. Text outweighs numbers, and numbers outweigh booleans. NaN is missing."""
     contents = set(map(content_of_type, set(map(type, values))))
     if unreadable := [content for content in contents if isinstance(content, str)]:
         return min(unreadable)
@@ -50,7 +50,7 @@ def content_of_array(array: Any) -> Content:
 
 
 def array_column(name: str, values: Values, mask: Values | None) -> Column:
-    """`mask` is true where a value is missing."""
+    """Return an array of any type as a column. `mask` is true where a value is missing."""
     if values.dtype.kind not in OBJECT_KINDS:
         return ArrayColumn(name, values, mask)
     return ObjectColumn(name, values if mask is None else np.where(mask, np.array(None), values))
@@ -74,6 +74,12 @@ class ObjectColumn(Column):
             raise InputError(f"Column {self.name!r} holds objects that cannot be labels: {error}.") from error
         return Factorized(indices, Dictionary.of(distinct, holds_objects=True))
 
+    def plain_labels(self, start: int, stop: int) -> Values | None:
+        values = self._values[start:stop]
+        if start == stop or type(values[0]) not in (str, int):
+            return None
+        return np.asarray(values, object) if hasattr(values, "dtype") else np.fromiter(values, object)
+
     def _as_numbers(self, values: Any, *, rounds_integers: bool) -> Values:
         try:
             try:
@@ -92,7 +98,7 @@ class ObjectColumn(Column):
 
 
 def as_float(number: Any, *, rounds_integers: bool) -> float:
-    """`rounds_integers` takes a 64-bit integer straight to float32, as a column of them goes."""
+    """Return it as a float. `rounds_integers` takes an integer straight to float32, as a column goes."""
     if rounds_integers and isinstance(number, Integral):
         return float(np.array(int(number)).astype(np.float32))
     return float(number)

@@ -51,6 +51,10 @@ class SparseRows(Rows):
         """Return the same rows for the sparse kernels, unless their codes must be checked."""
         return self if unseen == "error" else CsrRows(self._matrix, is_flushed=self._is_flushed)
 
+    def sliced(self, start: int, stop: int) -> Any:
+        """Return those rows as a matrix that is read alike."""
+        return self._matrix[start:stop].asformat("csc" if self._is_flushed else "csr")
+
     @cached_property
     def keeps_tiny_values(self) -> bool:
         stored = self._matrix.data[: self._matrix.nnz]
@@ -160,7 +164,7 @@ class CsrRows(SparseRows):
         return (Request(0, reading._replace(absent_is_missing=False)),)  # The model's tables know that.
 
     def spans(self, requests: Sequence[Request], longest: int) -> Iterable[tuple[int, int]]:
-        """Values that need converting are copied, so a piece is sized as if all did."""
+        """Return spans that are sized as if all values needed converting, and so copying."""
         return even_spans(self.count, span_length(longest, math.ceil(self.entries_per_row) * len(requests)))
 
     def _piece(self, requests: tuple[Request, ...], start: int, stop: int) -> Piece:

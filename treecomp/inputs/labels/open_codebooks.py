@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from numbers import Integral
 from typing import Any
 
 import numpy as np
 
 from treecomp.forest import Array
-from treecomp.inputs.labels.city_hash import city_hash, city_hashes
+from treecomp.forest.city_hash import city_hash, city_hashes
 from treecomp.inputs.labels.distinct import Dictionary
 from treecomp.inputs.labels.rule import (
     Cell,
@@ -30,13 +30,22 @@ _HASH_BITS = 32
 _FEWEST_HASHED_TOGETHER = 100  # Fewer are quicker one by one.
 
 
-class _Hashes(Codebook):
+class _Irregular(Codebook):
+    """It has a `find` of its own, which every value must go through."""
+
+    def exact_codes(self, value_type: type) -> None:
+        return None
+
+
+class _Hashes(_Irregular):
     """A label's code is the low 32 bits of its text's hash, unsigned. A whole number is its decimal text."""
 
     has_text = True
     takes_numbers = True
     labels_are_codes = False
     refuses_missing = True
+    # It hashes what `Column.plain_labels` gives, or declines. The runtime sets it once the code is linked.
+    hash_natively: Callable[[Any], Array | None] | None = None
 
     def find(self, value: Any) -> int:
         try:
@@ -45,21 +54,16 @@ class _Hashes(Codebook):
             raise LabelError(f"{value!r:.60}, which is not valid Unicode. Correct it.") from None
 
     def find_all(self, values: Sequence[Any]) -> Array | None:
+        are_plain = type(values[0]) in (str, int)
+        if are_plain and self.hash_natively:
+            return self.hash_natively(np.fromiter(values, object, len(values)))
         if len(values) < _FEWEST_HASHED_TOGETHER:
             return None
         try:
-            are_plain = type(values[0]) in (str, int)
             texts = list(map(str.encode, map(str, values)) if are_plain else map(_label_bytes, values))
         except (LabelError, UnicodeError):
             return None
         return city_hashes(texts).astype(np.uint32)
-
-
-class _Irregular(Codebook):
-    """It has a `find` of its own, which every value must go through."""
-
-    def find_all(self, values: Sequence[Any]) -> None:
-        return None
 
 
 class _OwnValues(_Irregular):

@@ -109,20 +109,21 @@ class Codebook:
         return self._find_number(value) if is_number(value) else None
 
     def find_all(self, values: Sequence[Any]) -> Array | None:
-        """Return the codes of values of one type, with NaN for the unseen. None if each needs `find`.
-
-        This serves where only an exact match can find a label.
-        """
+        """Return the codes of values of one type, with NaN for the unseen. None if each needs `find`."""
         value_type = type(values[0])
-        if value_type is str and not self.code_by_number:
-            known: Mapping[Any, int] = self._code_by_label
-        elif value_type is int or (value_type is float and all(map(float.is_integer, values))):
-            if self.has_text or self._rounded_in_float64 or self._code_by_long_float:
-                return None
-            known = self.code_by_number
-        else:
+        are_whole_floats = value_type is float and all(map(float.is_integer, values))
+        known = self.exact_codes(int if are_whole_floats else value_type)
+        if known is None:
             return None
         return np.fromiter(map(known.get, values, repeat(math.nan)), np.float64, len(values))
+
+    def exact_codes(self, value_type: type) -> Mapping[Any, int] | None:
+        """Return the code of each label, if a value of that type can find one only by an exact match."""
+        if value_type is str and not self.code_by_number:
+            return self._code_by_label
+        if value_type is int and not (self.has_text or self._rounded_in_float64 or self._code_by_long_float):
+            return self.code_by_number
+        return None
 
     def is_code(self, value: Any) -> bool:
         return is_number(value) and 0 <= value < len(self.labels) and value == int(value)
@@ -288,6 +289,10 @@ class Encoding:
             code, error = self.find(values[int(is_unseen.argmax())])
             codes[is_unseen] = REFUSED if error else code
         return codes
+
+    def exact_codes(self, value_type: type) -> Mapping[Any, int] | None:
+        """Return the codebook's `exact_codes`, if every other value of that type is unseen in one way."""
+        return None if self.owner_is_doubtful else self.codebook.exact_codes(value_type)
 
     def label_of(self, value: Any) -> Any:
         """Return the value as the trainer takes it, which for a `Cell` is the label that it finds."""

@@ -5,7 +5,7 @@ Frames travel as such tables too, so that a node needs neither pandas nor polars
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import pyarrow as pa
@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 
 from treecomp.inputs.content import Kind
 from treecomp.inputs.kinds.arrow import arrow_content, as_chunked_array
+from treecomp.inputs.kinds.recognition import InputKind, kind_of
 
 
 class TableShard:
@@ -54,16 +55,16 @@ def pandas_column(series: Any) -> pa.Array | pa.ChunkedArray | None:
     return array if is_alike else None
 
 
-def pandas_table(frame: Any, positions: list[int], names: Sequence[str]) -> pa.Table | None:
-    """Return those columns of a pandas frame as a table, or None if one of them has no Arrow array."""
-    arrays = [pandas_column(frame.iloc[:, position]) for position in positions]
-    if any(array is None for array in arrays):
-        return None
-    return pa.table(arrays, [names[position] for position in positions])
-
-
-def polars_table(frame: Any) -> pa.Table:
-    return pa.table([_polars_column(series) for series in frame], frame.columns)
+def table_of(frame: Any, positions: list[int], names: list[str]) -> pa.Table | None:
+    """Return those columns of any frame as a table, or None if one of pandas' has no Arrow array."""
+    match kind_of(frame):
+        case InputKind.PANDAS_FRAME:
+            arrays = [pandas_column(frame.iloc[:, position]) for position in positions]
+        case InputKind.POLARS_FRAME:
+            arrays = [_polars_column(frame.to_series(position)) for position in positions]
+        case _:
+            arrays = [frame.column(position) for position in positions]
+    return None if any(array is None for array in arrays) else pa.table(arrays, names)
 
 
 def _polars_column(series: Any) -> pa.ChunkedArray:
@@ -73,16 +74,19 @@ def _polars_column(series: Any) -> pa.ChunkedArray:
         return pa.chunked_array([pa.nulls(len(series), pa.binary())])
 
 
-def with_unified_dictionaries(table: pa.Table) -> pa.Table:
-    """A model that stores no labels numbers them over all chunks, so every shard must have them all."""
+def table_cutter(table: pa.Table) -> Callable[[int, int], TableShard]:
+    """Return a function that gives the rows from start to stop.
+
+    A model that stores no labels gives them codes over all chunks, so every shard has them all.
+    """
     for position, column in enumerate(table.columns):
         if pa.types.is_dictionary(column.type) and column.num_chunks > 1:
             table = table.set_column(position, table.column_names[position], _with_one_dictionary(column))
-    return table
+    return lambda start, stop: TableShard(table.slice(start, stop - start))
 
 
 def _with_one_dictionary(column: pa.ChunkedArray) -> pa.ChunkedArray:
-    """Arrow's `unify_dictionaries` fails on a null label, and where the labels outgrow the index type."""
+    """Unify its dictionaries. Arrow's way fails on a null label, and where they outgrow the index type."""
     chunks = [chunk for chunk in column.chunks if len(chunk) > 0]
     if all(chunk.dictionary.equals(chunks[0].dictionary) for chunk in chunks):
         return column
@@ -96,5 +100,5 @@ def _with_one_dictionary(column: pa.ChunkedArray) -> pa.ChunkedArray:
 
 
 def _without_string_views(array: Any) -> Any:
-    """A slice of string views holds on to all the text, and few of Arrow's functions take them."""
+    """Cast string views to plain text. A slice of them holds all the text, and few functions take them."""
     return array.cast(pa.large_string()) if array.type == pa.string_view() else array

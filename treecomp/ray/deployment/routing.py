@@ -17,7 +17,10 @@ from treecomp.runtime.members import Members
 
 
 def open_routed(X: Any, options: Options, members: Members) -> tuple[ShardableInput, ShardOptions]:
-    """A frame's column of keys travels with its rows. Other keys travel as the names that they find."""
+    """Return the input and its options for each shard.
+
+    A frame's column of keys travels with its rows. Other keys travel as the names that they find.
+    """
     assert members.names is not None
     member_keys = MemberKeys(members.names)
     default_index = member_keys.default_index(options["default"])
@@ -35,16 +38,16 @@ def open_routed(X: Any, options: Options, members: Members) -> tuple[ShardableIn
         data = open_unlike_dicts(X, members.schemas)
     else:
         data = open_input(X, members.schemas, columns)
-    numbers = member_keys.indices(keys, data.rows.count, default_index)
-    return data, ShardOptions(options | {"keys": None}, {"keys": _names_of(numbers, member_keys)})
+    indices = member_keys.indices(keys, data.rows.count, default_index)
+    return data, ShardOptions(options | {"keys": None}, {"keys": _names_of(indices, member_keys)})
 
 
-def _names_of(numbers: Array, member_keys: MemberKeys) -> Array:
-    """A row that gets NaN has the key None."""
+def _names_of(indices: Array, member_keys: MemberKeys) -> Array:
+    """Return the name of each row's member, with None for a row that gets NaN."""
     names: list[Any] = list(member_keys.names)
-    if (numbers == len(names)).any():
+    if (indices == len(names)).any():
         names.append(None)
     has_mixed_types = len({type(name) for name in names}) > 1
     # NumPy would turn the numbers among mixed names into text.
     name_array: Array = np.array(names, object if has_mixed_types else None)
-    return name_array[numbers]
+    return name_array[indices]

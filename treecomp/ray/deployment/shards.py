@@ -12,56 +12,51 @@ from treecomp.forest import Schema
 from treecomp.inputs import Matching, Rows, open_rows, rereadable
 from treecomp.inputs.frame import FrameRows
 from treecomp.inputs.kinds.dicts import DictRows, open_dicts
-from treecomp.inputs.kinds.matrix import MatrixRows, may_have_rounded_integers
+from treecomp.inputs.kinds.matrix import MatrixRows
+from treecomp.inputs.kinds.recognition import ARROW_COLUMNS, FRAMES, InputKind, kind_of
 from treecomp.inputs.kinds.sparse import SparseRows
 from treecomp.inputs.names import match_columns
-from treecomp.process.libraries import is_arrow, is_instance
 
 SPARSE_ENTRY_BYTES = 12  # A float64 and its index.
 _CELL_BYTES = 8  # Assumed for every column of a frame.
+
+Cut = Callable[[int, int], Any]  # It gives the rows from start to stop, ready to be pickled.
 
 
 class ShardableInput(NamedTuple):
     rows: Rows  # The whole input, as a model opens it.
     row_bytes: float  # Roughly.
-    cut: Callable[[int, int], Any]  # Gives the rows from start to stop, ready to be pickled.
+    cut: Cut
 
 
 def open_input(
     data: Any, schemas: Sequence[Schema], columns: Matching, *, key_column: str | None = None
 ) -> ShardableInput:
-    """`open_rows` refuses what is wrong with the data as a whole, so only its slicing is chosen here."""
+    """Open the data, which refuses what is wrong with it as a whole, and choose how to cut it."""
     data = rereadable(data)
-    if is_instance(data, "pyarrow", "RecordBatch"):
-        import pyarrow as pa
-
-        data = pa.Table.from_batches([data])
     rows = open_rows(data, schemas if columns == "name" else [])
-
+    kind = kind_of(data)
     if isinstance(rows, DictRows):
         return _from_dicts(rows)
-    if isinstance(rows, FrameRows):
-        positions = _needed_columns(rows.names, schemas, columns, key_column)
-        if is_instance(data, "pandas", "DataFrame"):
-            return _from_pandas(rows, data, positions)
-        if is_instance(data, "polars", "DataFrame"):
-            return _from_polars(rows, data[:, positions])
-        if is_instance(data, "pyarrow", "Table"):
-            return _from_arrow(rows, data.select(positions))
-        if isinstance(data, Sequence) and rows.count > 1:  # An array of these rows would lose their names.
-            named_rows = list(data)
-            return ShardableInput(
-                rows, _CELL_BYTES * len(rows.names), lambda start, stop: named_rows[start:stop]
-            )
+    if isinstance(rows, FrameRows) and kind in FRAMES:
+        return _from_frame(rows, data, _needed_columns(rows.names, schemas, columns, key_column))
     if rows.count <= 1:  # A single row may have one axis, which must not be cut.
         return ShardableInput(rows, 0, lambda start, stop: data)
     if isinstance(rows, SparseRows):
-        return _from_sparse(rows, data)
-    return _from_array(rows, data)
+        return ShardableInput(rows, SPARSE_ENTRY_BYTES * data.nnz / rows.count, rows.sliced)
+    if isinstance(rows, MatrixRows) and kind is not InputKind.ARRAY:
+        return ShardableInput(rows, rows.row_bytes, rows.sliced)
+    if kind is InputKind.SEQUENCE:  # An array of these rows would lose their names.
+        named_rows = list(data)
+        return ShardableInput(rows, _CELL_BYTES * len(data[0]), lambda start, stop: named_rows[start:stop])
+    array = data if np.ma.isMaskedArray(data) else np.asarray(data)
+    if array.dtype.names:  # Each record is a row, whatever the array's shape.
+        array = array.reshape(-1)
+    return ShardableInput(rows, array.nbytes / rows.count, lambda start, stop: array[start:stop])
 
 
 def open_unlike_dicts(data: Sequence[Any], schemas: Sequence[Schema]) -> ShardableInput:
-    """Rows that each have the keys of their own member stay dicts. Keys that no member reads stay behind."""
+    """Open rows that each have their own member's keys, and stay dicts. Keys that none reads stay behind."""
     rows = open_dicts(data, schemas)  # Refuses a row that is no dict.
     all_keys = dict.fromkeys(key for row in data for key in row)
     wanted = open_dicts([all_keys], schemas).columns
@@ -92,7 +87,7 @@ def _needed_columns(
 
 
 def _from_dicts(rows: DictRows) -> ShardableInput:
-    """Every form travels as a dict of columns. Extra keys stay behind, since they may not even pickle."""
+    """Send any form as a dict of columns. Extra keys stay behind, since they may not even pickle."""
     cutters = {key: _column_cutter(values) for key, values in rows.columns.items()}
 
     def cut(start: int, stop: int) -> Any:
@@ -101,71 +96,26 @@ def _from_dicts(rows: DictRows) -> ShardableInput:
     return ShardableInput(rows, _CELL_BYTES * len(cutters), cut)
 
 
-def _column_cutter(values: Any) -> Callable[[int, int], Any]:
-    if is_instance(values, "pandas", "Series"):
-        from treecomp.ray.deployment.arrow_shards import pandas_column
+def _column_cutter(values: Any) -> Cut:
+    kind = kind_of(values)
+    if kind is InputKind.PANDAS_SERIES or kind in ARROW_COLUMNS | FRAMES:
+        from treecomp.ray.deployment.arrow_shards import array_cutter, pandas_column
 
-        if (converted := pandas_column(values)) is not None:
-            return _column_cutter(converted)
-        return lambda start, stop: values.iloc[start:stop]
-    if is_arrow(values):
-        from treecomp.ray.deployment.arrow_shards import array_cutter
-
-        return array_cutter(values)
+        array = pandas_column(values) if kind is InputKind.PANDAS_SERIES else values
+        return (lambda start, stop: values.iloc[start:stop]) if array is None else array_cutter(array)
     sliceable = values if hasattr(values, "dtype") else list(values)
     return lambda start, stop: sliceable[start:stop]
 
 
-def _from_pandas(rows: FrameRows, frame: Any, positions: list[int]) -> ShardableInput:
-    from treecomp.ray.deployment.arrow_shards import pandas_table
+def _from_frame(rows: FrameRows, frame: Any, positions: list[int]) -> ShardableInput:
+    """Send the columns at those positions as an Arrow table, or else in the pandas frame that they are in."""
+    from treecomp.ray.deployment.arrow_shards import table_cutter, table_of
 
-    if (table := pandas_table(frame, positions, rows.names)) is not None:
-        return _from_arrow(rows, table)
-
-    def cut(start: int, stop: int) -> Any:
+    def cut_pandas(start: int, stop: int) -> Any:
         # In two steps: in one, pandas would first copy the whole of each column.
         return frame.iloc[start:stop].iloc[:, positions]
 
-    return ShardableInput(rows, _CELL_BYTES * len(positions), cut)
-
-
-def _from_polars(rows: Rows, frame: Any) -> ShardableInput:
-    from treecomp.ray.deployment.arrow_shards import polars_table
-
-    return _from_arrow(rows, polars_table(frame))
-
-
-def _from_arrow(rows: Rows, table: Any) -> ShardableInput:
-    from treecomp.ray.deployment.arrow_shards import TableShard, with_unified_dictionaries
-
-    unified = with_unified_dictionaries(table)
-
-    def cut(start: int, stop: int) -> Any:
-        return TableShard(unified.slice(start, stop - start))
-
-    return ShardableInput(rows, _CELL_BYTES * table.num_columns, cut)
-
-
-def _from_sparse(rows: Rows, matrix: Any) -> ShardableInput:
-    # LightGBM flushes tiny values in a csc_matrix alone, so that class is kept.
-    shard_format = "csc" if is_instance(matrix, "scipy.sparse", "csc_matrix") else "csr"
-    by_row = matrix.tocsr()
-    row_bytes = SPARSE_ENTRY_BYTES * by_row.nnz / rows.count
-    return ShardableInput(rows, row_bytes, lambda start, stop: by_row[start:stop].asformat(shard_format))
-
-
-def _from_array(rows: Rows, data: Any) -> ShardableInput:
-    # Converted whole: a list's dtype, and so its rounding, depends on all of its rows.
-    array = data if np.ma.isMaskedArray(data) else np.asarray(data)
-    if array.dtype.kind == "U" and not isinstance(data, np.ndarray):  # Its numbers must stay numbers.
-        array = np.asarray(data, object)
-    if isinstance(data, Sequence) and may_have_rounded_integers(array):
-        cells = np.array(data, object)
-        return ShardableInput(
-            rows,
-            array.nbytes / rows.count,
-            lambda start, stop: MatrixRows(array[start:stop], labels=cells[start:stop]),
-        )
-    if array.dtype.names:  # Each record is a row, whatever the array's shape.
-        array = array.reshape(-1)
-    return ShardableInput(rows, array.nbytes / rows.count, lambda start, stop: array[start:stop])
+    table = table_of(frame, positions, [rows.names[position] for position in positions])
+    return ShardableInput(
+        rows, _CELL_BYTES * len(positions), cut_pandas if table is None else table_cutter(table)
+    )

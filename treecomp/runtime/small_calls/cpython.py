@@ -11,11 +11,14 @@ from typing import Any
 import numpy as np
 
 from treecomp.compiler.python.tables import (
+    ABSENT,
     CPYTHON_FUNCTIONS,
     INTERPRETER,
     NUMBER_OBJECT,
     NUMPY_ARRAY,
     NUMPY_DTYPE,
+    NUMPY_TYPE_COUNT,
+    Storage,
 )
 from treecomp.compiler.tables import records
 from treecomp.forest import Array
@@ -42,14 +45,14 @@ class Context(np.ndarray[Any, Any]):
 
 
 def make_context(layout: np.dtype[Any], referents: object, **fields: object) -> Context:
-    """Only where `is_supported`."""
+    """Return a record with those fields. Call it only where `is_supported`."""
     context = records(layout, 1, interpreter=_interpreter().ctypes.data, **fields).view(Context)
     context.referents = referents
     return context
 
 
 def make_function(address: int, convention: int, context: Context) -> Callable[..., Any]:
-    """The native function gets the context as its `self`."""
+    """Return the native function at an address as a Python one. It gets the context as its `self`."""
     definition = np.array([ctypes.addressof(_FUNCTION_NAME), address, convention, 0], "<i8")
     definition = _method_definitions.setdefault(address, definition)
     new_function = _c_api(
@@ -61,7 +64,7 @@ def make_function(address: int, convention: int, context: Context) -> Callable[.
 
 @functools.cache
 def is_supported() -> bool:
-    """Whether objects are laid out as the native code assumes."""
+    """Return whether objects are laid out as the native code assumes."""
     if sys.implementation.name != "cpython":
         return False
     sample = np.zeros((3, 5), ">f4")
@@ -82,7 +85,7 @@ def is_supported() -> bool:
 
 @functools.cache
 def _c_api(name: str, returns: Any, *parameters: Any) -> Any:
-    """A prototype of our own: those of `ctypes.pythonapi` are shared with other libraries."""
+    """Return a function of CPython. Other libraries may change the prototypes of `ctypes.pythonapi`."""
     return ctypes.PYFUNCTYPE(returns, *parameters)((name, ctypes.pythonapi))
 
 
@@ -90,7 +93,7 @@ _interpreters: list[Array] = []
 
 
 def _interpreter() -> Array:
-    """Contexts point to it. Racing threads may each make one, so only the first is ever used."""
+    """Return the INTERPRETER that contexts point to. Racing threads may each make one, and use the first."""
     if not _interpreters:
         _interpreters.append(records(INTERPRETER, 1, **_interpreter_addresses()))
     return _interpreters[0]
@@ -107,12 +110,21 @@ def _interpreter_addresses() -> dict[str, Any]:
         **{f"{each.__name__}_type": id(each) for each in types},
         "PyArray_New": _read(numpy_functions + 8 * _PYARRAY_NEW, np.dtype("<i8")),
         "array_type": id(np.ndarray),
+        "numpy_str_type": id(np.str_),
         "csr_type": id(CsrArrays),
         "none": id(None),
         "true": id(True),
         "false": id(False),
         "arrow_stream_name": ctypes.addressof(_ARROW_STREAM_NAME),
+        "storages": _storages_by_type_number(),
     }
+
+
+def _storages_by_type_number() -> list[int]:
+    storages = [ABSENT] * NUMPY_TYPE_COUNT
+    for dtype in map(np.dtype, "?bBhHiIlLqQfdO"):
+        storages[dtype.num] = Storage[dtype.name.upper()]
+    return storages
 
 
 def _peek(instance: object, layout: np.dtype[Any]) -> Any:

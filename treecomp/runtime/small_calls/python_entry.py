@@ -25,7 +25,7 @@ def decline(_rows: object, *_iterations: int) -> None:
 def make_python_entry(
     kernel: LinkedKernel, schema: Schema, *, raw: bool, most_seconds: float = 2 * THREAD_SECONDS
 ) -> PythonEntry:
-    """The entry takes calls up to about that long: by default, those too small for a second thread."""
+    """Return an entry for calls up to about that long: by default, those too small for a second thread."""
     if not cpython.is_supported():
         return decline
     plan = kernel.plan

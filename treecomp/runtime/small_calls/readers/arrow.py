@@ -2,97 +2,107 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 
 from treecomp.compiler.python.tables import ABSENT, Storage
 from treecomp.forest import Array
-from treecomp.runtime.small_calls.readers.columns import ColumnFiller, MatrixLayout, fits_a_matrix, most_rows
-from treecomp.runtime.small_calls.readers.fields import Addresses, Field, Reader, Source
+from treecomp.inputs.kinds.arrow import arrow_content
+from treecomp.runtime.small_calls.readers.fields import (
+    Field,
+    FieldTable,
+    Layouts,
+    Read,
+    cast_by_field,
+    unless_in_order,
+)
 
+# By the id of the Arrow type.
 _STORAGES = {
-    **{pa.from_numpy_dtype(each.name.lower()): each for each in Storage if each < Storage.BOOL},
-    pa.bool_(): Storage.ARROW_BOOL,
-    pa.null(): Storage.ARROW_NULL,
-    pa.string(): Storage.ARROW_STRING,
-    pa.large_string(): Storage.ARROW_LARGE_STRING,
-    pa.string_view(): Storage.ARROW_STRING_VIEW,
+    **{pa.from_numpy_dtype(each.name.lower()).id: each for each in Storage if each < Storage.BOOL},
+    pa.bool_().id: Storage.ARROW_BOOL,
+    pa.null().id: Storage.ARROW_NULL,
+    pa.string().id: Storage.ARROW_STRING,
+    pa.large_string().id: Storage.ARROW_LARGE_STRING,
+    pa.string_view().id: Storage.ARROW_STRING_VIEW,
 }
 _MOST_TENSOR_ROWS = 256  # Arrow makes a tensor of so few in less time than it exports the columns.
 
 
-class TableFiller:
-    """Fills the columns of some fields from tables with one schema."""
+class _Layout(NamedTuple):
+    read: Read
+    is_matrix: bool
+    positions: list[int] | None
 
-    def __init__(self, schema: pa.Schema, filler: ColumnFiller) -> None:
-        self.schema = schema
-        self._filler = filler
 
-    @classmethod
-    def of(
-        cls, addresses: Addresses, fields: Sequence[Field], positions: Mapping[int, int], schema: pa.Schema
-    ) -> TableFiller | None:
-        """`positions` has a column of the table for some fields' numbers. None if one cannot be read."""
-        types = schema.types
-        sources = {}
-        for number, position in positions.items():
-            if fields[number].is_read:
-                source = _source(fields[number], position, types[position])
-                if source is None:
-                    return None
-                sources[number] = source
-        return cls(schema, ColumnFiller(addresses, "readers_arrow", fields, sources))
+class ArrowReader:
+    def __init__(self, table: FieldTable) -> None:
+        self._table = table
+        self._layouts = Layouts(self._layout_of)
+        self._last: tuple[pa.Schema, _Layout | None] = pa.schema([]), None
 
-    def fill(self, table: Any, columns: Array) -> bool:
-        # Native code trusts this check.
-        return table.schema.equals(self.schema) and self._filler.fill(table.__arrow_c_stream__(), columns)
-
-    def read(self, table: Any) -> Array | None:
-        if not table.schema.equals(self.schema):
+    def read(self, data: Any) -> Array | None:
+        row_count = data.num_rows
+        schema, layout = self._last
+        if not data.schema.equals(schema):  # Native code trusts this check.
+            schema = data.schema
+            layout = self._layouts[bytes(schema.remove_metadata().serialize())]
+            self._last = schema, layout
+        if layout is None or row_count > self._table.row_limit:
             return None
-        return self._filler.read(table.__arrow_c_stream__(), table.num_rows)
-
-
-def arrow_reader(addresses: Addresses, fields: Sequence[Field], example: Any) -> Reader | None:
-    positions = {number: field.position for number, field in enumerate(fields)}
-    filler = TableFiller.of(addresses, fields, positions, example.schema)
-    if filler is None:
-        return None
-    row_limit = most_rows(fields)
-    matrix_layout = MatrixLayout(list(positions.values())) if _is_matrix(fields, example.schema) else None
-
-    def read(table: Any) -> Array | None:
-        row_count = table.num_rows
-        if matrix_layout and 0 < row_count <= _MOST_TENSOR_ROWS and table.schema.equals(filler.schema):
-            batches = [table] if isinstance(table, pa.RecordBatch) else table.to_batches()
+        if layout.is_matrix and 0 < row_count <= _MOST_TENSOR_ROWS:
+            batches = [data] if isinstance(data, pa.RecordBatch) else data.to_batches()
             if len(batches) == 1:
                 tensor = batches[0].to_tensor(null_to_nan=True, row_major=False)
-                return matrix_layout.by_field(tensor.to_numpy())
-        return filler.read(table) if row_count <= row_limit else None
+                return cast_by_field(tensor.to_numpy(), layout.positions)
+        return layout.read((row_count, data.__arrow_c_stream__()))
 
-    return Reader(example.schema.remove_metadata().serialize().to_pybytes(), read)
+    def _layout_of(self, serialized: bytes) -> _Layout | None:
+        """Return how to read tables with that schema, which is far quicker to hash as bytes."""
+        schema = pa.ipc.read_schema(pa.py_buffer(serialized))
+        fields = self._table.fields
+        positions = self._table.positions_in(tuple(schema.names))
+        if positions is None:
+            return None
+        all_types = schema.types
+        types = [all_types[position] for position in positions]
+        contents = list(map(arrow_content, types))
+        if not all(map(Field.may_take, fields, contents)):
+            return None
+        read = stream_reader(self._table, positions, types)
+        if read is None:
+            return None
+        storages = {_STORAGES.get(each.id, Storage.OBJECT) for each in types}
+        is_matrix = (
+            len(set(positions)) == len(all_types)
+            and max(storages) < Storage.UINT64
+            # Otherwise Arrow might choose a type for the tensor that rounds some of them.
+            and (Storage.FLOAT64 in storages or storages == {Storage.FLOAT32})
+            and all(map(Field.can_be_cast, fields, contents))
+        )
+        return _Layout(read, is_matrix, unless_in_order(positions))
 
 
-def _is_matrix(fields: Sequence[Field], schema: pa.Schema) -> bool:
-    """Whether the fields are all the columns, and Arrow would make a tensor of them with nothing rounded."""
-    types = schema.types
-    storages = {_STORAGES.get(each, Storage.OBJECT) for each in types}
-    is_exact = Storage.FLOAT64 in storages or storages == {Storage.FLOAT32}
-    return (
-        is_exact
-        and max(storages) < Storage.UINT64
-        and {field.position for field in fields} == set(range(len(types)))
-        and all(fits_a_matrix(field, is_int64=types[field.position] == pa.int64()) for field in fields)
+def stream_reader(table: FieldTable, positions: Sequence[int], types: Sequence[pa.DataType]) -> Read | None:
+    """Return a reader of streams in which the fields have those positions and types, or None."""
+    storages = list(map(storages_of, table.fields, types))
+    if None in storages:
+        return None
+    storage, dictionary_storage = zip(*storages, strict=True)
+    return table.reader(
+        "readers_arrow", position=positions, storage=storage, dictionary_storage=dictionary_storage
     )
 
 
-def _source(field: Field, position: int, arrow_type: pa.DataType) -> Source | None:
-    if not pa.types.is_dictionary(arrow_type):
-        return Source(position, storage=_STORAGES[arrow_type]) if arrow_type in _STORAGES else None
+def storages_of(field: Field, arrow_type: pa.DataType) -> tuple[int, int] | None:
+    """Return the storage of a column and that of its dictionary, or None if native code cannot read it."""
+    if not field.is_read and field.takes_all(arrow_content(arrow_type)):
+        return ABSENT, ABSENT
+    if arrow_type.id in _STORAGES:
+        return _STORAGES[arrow_type.id], ABSENT
     # Without the model's labels, the codes depend on the dictionaries of all the column's chunks.
-    label_storage = _STORAGES.get(arrow_type.value_type, ABSENT) if field.has_labels else ABSENT
-    if label_storage == ABSENT:
-        return None
-    return Source(position, storage=_STORAGES[arrow_type.index_type], dictionary_storage=label_storage)
+    if field.has_labels and pa.types.is_dictionary(arrow_type) and arrow_type.value_type.id in _STORAGES:
+        return _STORAGES[arrow_type.index_type.id], _STORAGES[arrow_type.value_type.id]
+    return None

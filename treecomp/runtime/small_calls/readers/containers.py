@@ -1,8 +1,8 @@
-"""Readers of Python's own containers: lists of numbers, dicts, and lists of dicts."""
+"""Readers of Python's own containers: lists of numbers, dicts of values or arrays, and lists of dicts."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,12 +11,13 @@ from treecomp.compiler.python.tables import READER_CONTEXT
 from treecomp.forest import Array, Schema
 from treecomp.inputs.kinds.dicts import plain_dict
 from treecomp.runtime.small_calls import cpython
-from treecomp.runtime.small_calls.readers.fields import Addresses, Field, Reader, Source, reader_context
+from treecomp.runtime.small_calls.python_entry import decline
+from treecomp.runtime.small_calls.readers.fields import Addresses, FieldTable, Read
 
 _MOST_ARRAY_CELLS = 2048  # Past these, making Python objects of them takes longer than the general path.
 
 
-def list_reader(addresses: Addresses, schema: Schema) -> Reader:
+def list_reader(addresses: Addresses, schema: Schema) -> Read:
     context = cpython.make_context(
         READER_CONTEXT,
         None,
@@ -24,38 +25,35 @@ def list_reader(addresses: Addresses, schema: Schema) -> Reader:
         rounds_integer_lists=schema.conventions.rounds_arrays_unless_native_floats,
         rounds_object_lists=not schema.reads_float64,
     )
-    return Reader("numbers", cpython.make_function(addresses["readers_lists"], cpython.METH_O, context))
+    return cpython.make_function(addresses["readers_lists"], cpython.METH_O, context)
 
 
-def dict_reader(
-    addresses: Addresses, fields: Sequence[Field], keys: Sequence[Hashable], data: object
-) -> Reader:
-    """It reads one row, a list of rows and a dict of lists alike. `keys` are by position."""
-    context = reader_context(fields, dict.fromkeys(range(len(fields)), Source()), keys)
-    read = cpython.make_function(addresses["readers"], cpython.METH_O, context)
-    layout = tuple(keys[field.position] for field in fields)
-    if type(data) is dict or not isinstance(data, Mapping):
-        return Reader(layout, read)
-
-    def read_mapping(mapping: Any) -> Array | None:
-        matrix: Array | None = read(plain_dict(mapping))
-        return matrix
-
-    return Reader(layout, read_mapping)
+def dict_reader(table: FieldTable, keys: Sequence[Hashable], example: object) -> Read:
+    """Return a reader of one row, a list of rows and a dict of lists alike. `keys` has each field's."""
+    read = table.reader("readers", keys, key=list(map(id, keys)))
+    if type(example) is dict or not isinstance(example, Mapping):
+        return read
+    return lambda mapping: read(plain_dict(mapping))
 
 
-def tuple_reader(
-    addresses: Addresses, fields: Sequence[Field], sources: Mapping[int, Source]
-) -> Callable[[list[Any]], Array | None]:
-    """It reads a list of tuples. Every field has a source, with its position in them."""
-    return cpython.make_function(addresses["readers"], cpython.METH_O, reader_context(fields, sources))
+def arrays_reader(table: FieldTable, keys: Sequence[Hashable], _example: object) -> Read:
+    """Return a reader of a dict of NumPy arrays, which is how Ray Data hands over a batch."""
+    read_arrays = table.reader("readers_arrays", position=range(len(keys)), unwrap=[id(decline)] * len(keys))
+
+    def read(columns: Mapping[Any, Any]) -> Array | None:
+        arrays: list[Any] = list(map(plain_dict(columns).get, keys))
+        first = arrays[0]
+        if type(first) is not np.ndarray or first.size > table.row_limit:
+            return None
+        return read_arrays((first.size, arrays, None, None))
+
+    return read
 
 
-def label_array_reader(addresses: Addresses, fields: Sequence[Field], example: object) -> Reader:
-    """It reads a small array, or a list of rows, in which some columns hold labels."""
-    read_tuples = tuple_reader(addresses, fields, {number: Source(number) for number in range(len(fields))})
-    width = len(fields)
-    dtype = getattr(example, "dtype", None)
+def label_array_reader(table: FieldTable, dtype: np.dtype[Any] | None) -> Read:
+    """Return a reader of small arrays of that type, or of lists of rows, with labels in some columns."""
+    width = len(table.fields)
+    read_tuples = table.reader("readers", position=range(width))
 
     def read_list(values: Any) -> Array | None:
         rows = values if values and type(values[0]) in (list, tuple) else [values]
@@ -70,4 +68,4 @@ def label_array_reader(addresses: Addresses, fields: Sequence[Field], example: o
         # As a label, a float32 means more than the float that it equals.
         return read_list(list(map(tuple, np.atleast_2d(array))) if dtype == np.float32 else array.tolist())
 
-    return Reader(dtype, read_list if dtype is None else read_array)
+    return read_list if dtype is None else read_array

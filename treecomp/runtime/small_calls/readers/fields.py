@@ -2,33 +2,43 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from treecomp.compiler.python.tables import ABSENT, FIELD, READER_CONTEXT, Storage, ValueKind
-from treecomp.forest import Array
+from treecomp.compiler.python.tables import DECLINED_BITS, FIELD, READER_CONTEXT, Search, ValueKind
+from treecomp.errors import InputError
+from treecomp.forest import Array, Schema
 from treecomp.inputs import Request, Unseen
-from treecomp.inputs.content import Kind
+from treecomp.inputs.content import Content, Kind
 from treecomp.inputs.frame import FeatureColumn, features_to_read
+from treecomp.inputs.labels.rule import EXACT_INTEGERS, Finding
+from treecomp.process.bounded_cache import BoundedCache
 from treecomp.runtime.small_calls import cpython
-from treecomp.runtime.small_calls.readers.codes import convert_other, label_codes
+from treecomp.runtime.small_calls.readers.codes import convert_other, search_for
 
 Addresses = Mapping[str, int]  # Of a linked kernel's functions.
+Read = Callable[[Any], Array | None]  # It returns a matrix of rows by fields, or None to decline.
+Locate = Callable[[tuple[str, ...]], Sequence[int]]  # From a frame's names to each field's position.
+_Layout = TypeVar("_Layout")
 
+# Past these, copying a frame costs more than the general path's work for each column.
+MOST_ROWS = 8192
+_MOST_CELLS = 1 << 21
+_MOST_LAYOUTS = 64  # Making another takes less time than any trainer's call.
+
+_DECLINED = float(np.int64(DECLINED_BITS).view(np.float64))
+_NUMBERS = Kind.NUMBER, Kind.WIDE_NUMBER
 _VALUE_TYPES: dict[ValueKind, tuple[type, Kind]] = {
     ValueKind.FLOAT: (float, Kind.WIDE_NUMBER),
     ValueKind.INTEGER: (int, Kind.WIDE_NUMBER),
     ValueKind.BOOLEAN: (bool, Kind.BOOLEAN),
     ValueKind.TEXT: (str, Kind.TEXT),
+    ValueKind.FLOAT32: (np.float32, Kind.WIDE_NUMBER),
 }
-
-
-class Reader(NamedTuple):
-    layout: Hashable  # With its fields, it tells this reader from others for the same class of input.
-    read: Callable[[Any], Array | None]
 
 
 class Field(NamedTuple):
@@ -46,34 +56,43 @@ class Field(NamedTuple):
         return self.is_read and self.request.reading.encoding is not None
 
     @property
-    def refuses_missing(self) -> bool:
-        encoding = self.request.reading.encoding
-        return self.is_read and encoding is not None and encoding.codebook.refuses_missing
-
-    @property
     def accepted(self) -> frozenset[Kind]:
-        """The kinds of value that the general path would read in the same way."""
+        """Return the kinds of value that the general path would read in the same way."""
         if self.content is Kind.CATEGORY:
             return frozenset({Kind.WIDE_NUMBER, Kind.BOOLEAN, Kind.TEXT})
         if self.content in (Kind.TEXT, Kind.BOOLEAN):
             return frozenset({self.content})
         return frozenset({Kind.WIDE_NUMBER} if self.is_label_feature else {Kind.WIDE_NUMBER, Kind.BOOLEAN})
 
+    def may_take(self, content: Content) -> bool:
+        """Return whether a column of that content is worth reading. Native code checks each of its values."""
+        if content is self.content:
+            return True
+        return content in (*_NUMBERS, Kind.BOOLEAN, Kind.MISSING) and self.content is not Kind.CATEGORY
 
-class Source(NamedTuple):
-    """Where a field's values are. FIELD has the meaning of each."""
+    def takes_all(self, content: Content) -> bool:
+        """Return whether every value of such a column is of a kind that it accepts."""
+        return content is self.content or (content in _NUMBERS and self.content in _NUMBERS)
 
-    position: int = ABSENT
-    block_row: int = ABSENT
-    storage: int = ABSENT
-    type_number: int = ABSENT
-    mask_position: int = ABSENT
-    dictionary_storage: int = ABSENT
-    dictionary_position: int = ABSENT
+    def can_be_cast(self, content: Content) -> bool:
+        """Return whether such a column of numbers may simply be cast to float64."""
+        needs_care = content is Kind.WIDE_NUMBER and (
+            self.request.reading.to_float32 or self.content is not content
+        )
+        return self.content in _NUMBERS and not self.has_labels and not needs_care
+
+    def widened(self, schema: Schema) -> Field:
+        """Return the field that takes 64-bit integers as well, if this one takes narrower numbers."""
+        if self.content is not Kind.NUMBER:
+            return self
+        position, reading = self.request
+        if reading.encoding is None and schema.rounds_wide_integers_once:
+            reading = reading._replace(to_float32=True)
+        return self._replace(request=Request(position, reading), content=Kind.WIDE_NUMBER)
 
 
 def fields_of(matched: Sequence[FeatureColumn], used: Sequence[int], unseen: Unseen) -> list[Field]:
-    """A field for each of a model's features."""
+    """Return a field for each of a model's features."""
     read = set(features_to_read(matched, used, unseen))
     return [
         Field(column.request, column.content, bool(column.labels), feature in read)
@@ -81,43 +100,100 @@ def fields_of(matched: Sequence[FeatureColumn], used: Sequence[int], unseen: Uns
     ]
 
 
-def reader_context(
-    fields: Sequence[Field], sources: Mapping[int, Source], keys: Sequence[Hashable] | None = None
-) -> cpython.Context:
-    """`sources` is by a field's number, which is its column of the matrix. Those without one are skipped.
+def most_rows(fields: Sequence[Field]) -> int:
+    return min(MOST_ROWS, _MOST_CELLS // len(fields))
 
-    `keys` are a dict's, by position.
-    """
-    records = []
-    referents: list[object] = [keys]
-    for output, source in sources.items():
-        field = fields[output]
+
+class FieldTable:
+    """All that native code is told of some fields, but for where their values are."""
+
+    def __init__(
+        self,
+        addresses: Addresses,
+        fields: Sequence[Field],
+        names: tuple[str, ...] = (),
+        locate: Locate | None = None,
+    ) -> None:
+        """Take fields whose positions are among the `names`. Without `locate`, a frame must have those."""
+        self.fields = fields
+        self.row_limit = most_rows(fields)
+        self._addresses = addresses
+        self._names = names
+        self._positions = [field.position for field in fields]
+        self._locate = locate
+        self._referents: list[object] = []
+        self._records = np.array(list(map(self._record, fields)), FIELD)
+
+    def positions_in(self, names: tuple[str, ...]) -> Sequence[int] | None:
+        """Return each field's position among a frame's names, or None if the general path must find them."""
+        if names == self._names:
+            return self._positions
+        try:
+            return self._locate(names) if self._locate else None
+        except InputError:
+            return None
+
+    def reader(self, function: str, referents: object = None, **sources: Sequence[int]) -> Read:
+        """Return a native reader. Each of the `sources` has one of FIELD's values for every field."""
+        records = self._records.copy()
+        for name, values in sources.items():
+            records[name] = values
+        kept = records, self._referents, referents
+        context = cpython.make_context(
+            READER_CONTEXT, kept, fields=records.ctypes.data, field_count=len(records)
+        )
+        return cpython.make_function(self._addresses[function], cpython.METH_O, context)
+
+    def _record(self, field: Field) -> tuple[Any, ...]:
         accepted = field.accepted
         reading = field.request.reading
-        rounds_integers = reading.to_float32
-        encoding = reading.encoding if field.has_labels else None
+        encoding = reading.encoding if field.is_read else None
+        # Whether wider integers are rounded straight to float32 is not known from a column of narrow numbers.
+        limit = EXACT_INTEGERS if field.content is Kind.NUMBER and encoding is None else math.inf
         kinds = [kind for kind, (_, content) in _VALUE_TYPES.items() if content in accepted]
+        searches = [Search.REMEMBERED] * len(ValueKind)
         codes: list[object] = [None] * len(ValueKind)
-        codes[ValueKind.OTHER] = partial(convert_other, accepted, encoding, rounds_integers)
+        codes[ValueKind.OTHER] = partial(convert_other, accepted, encoding, reading.to_float32, limit)
+        record: dict[str, Any] = {"missing_code": math.nan}
         if encoding is not None:
-            holds_float32 = Storage.FLOAT32 in (source.storage, source.dictionary_storage)
             for kind in kinds:
-                value_type = (
-                    np.float32 if holds_float32 and kind is ValueKind.FLOAT else _VALUE_TYPES[kind][0]
-                )
-                codes[kind] = label_codes(encoding, value_type)
-        referents.append(codes)
-        record = {
-            **source._asdict(),
-            "output": output,
-            "key": 0 if keys is None else id(keys[field.position]),
+                searches[kind], codes[kind] = search_for(encoding, _VALUE_TYPES[kind][0])
+            record["missing_code"] = _native_code(encoding.find(None))
+            record["unseen_code"] = _native_code(encoding.find(object()))
+        self._referents.append(codes)
+        record |= {
+            "is_category": field.content is Kind.CATEGORY,
             "accepted_kinds": sum(1 << kind for kind in kinds),
-            "rounds_integers": rounds_integers,
+            "rounds_integers": reading.to_float32,
+            "integer_limit": limit,
             "has_labels": encoding is not None,
+            "searches": searches,
             "codes": list(map(id, codes)),
         }
-        records.append(tuple(map(record.get, FIELD.names or ())))
-    table = np.array(records, FIELD)
-    return cpython.make_context(
-        READER_CONTEXT, (table, referents), fields=table.ctypes.data, field_count=len(table)
-    )
+        return tuple(record.get(name, 0) for name in FIELD.names or ())
+
+
+def _native_code(finding: Finding) -> float:
+    return _DECLINED if finding.error else finding.code
+
+
+class Layouts(BoundedCache[Hashable, _Layout]):
+    """What a reader has made for each layout of frame. Looking up a new layout makes it."""
+
+    def __init__(self, make: Callable[[Any], _Layout]) -> None:
+        super().__init__(_MOST_LAYOUTS)
+        self._make = make
+
+    def __missing__(self, key: Hashable) -> _Layout:
+        return self.add(key, self._make(key))
+
+
+def cast_by_field(matrix: Array, positions: Sequence[int] | None) -> Array:
+    """Return a library's own matrix of a frame as a reader's. `positions` is None if they are in order."""
+    if positions is not None:
+        matrix = matrix.T[positions].T
+    return matrix if matrix.dtype.kind == "f" else matrix.astype(np.float64)
+
+
+def unless_in_order(positions: Sequence[int]) -> list[int] | None:
+    return None if list(positions) == list(range(len(positions))) else list(positions)

@@ -1,4 +1,4 @@
-"""Keep a reader for each of the last few layouts of input."""
+"""Make a reader from a call that took the general path, and keep the last few for each class of input."""
 
 from __future__ import annotations
 
@@ -11,24 +11,26 @@ from treecomp.forest import Array, Schema
 from treecomp.inputs import Matching
 from treecomp.inputs.frame import FrameRows
 from treecomp.inputs.kinds.dicts import DictRows
-from treecomp.process.libraries import is_instance
+from treecomp.inputs.kinds.recognition import InputKind, kind_of
+from treecomp.process.bounded_cache import BoundedCache
 from treecomp.runtime.small_calls import cpython
-from treecomp.runtime.small_calls.readers.arrays import arrays_reader
-from treecomp.runtime.small_calls.readers.columns import MOST_ROWS, most_rows
-from treecomp.runtime.small_calls.readers.containers import dict_reader, label_array_reader, list_reader
-from treecomp.runtime.small_calls.readers.fields import Addresses, Field, Reader
+from treecomp.runtime.small_calls.readers.containers import (
+    arrays_reader,
+    dict_reader,
+    label_array_reader,
+    list_reader,
+)
+from treecomp.runtime.small_calls.readers.fields import MOST_ROWS, Addresses, Field, FieldTable, Locate, Read
 
 _MOST_READERS = 16  # For one class of input.
 
-_Read = Callable[[Any], Array | None]
-
 
 class Readers:
-    """Threads share it without a lock: it replaces its collections, and at worst forgets a reader."""
+    """Threads share it without a lock: at worst it forgets a reader."""
 
     def __init__(self) -> None:
-        self._by_layout: dict[type, dict[Hashable, _Read]] = {}  # The newest comes last.
-        self._newest_first: dict[type, tuple[_Read, ...]] = {}
+        self._known: dict[type, BoundedCache[Hashable, Read]] = {}
+        self._newest_first: dict[type, tuple[Read, ...]] = {}
 
     def read(self, data: Any) -> Array | None:
         """Return a matrix of rows by fields, or None if the data needs the general path."""
@@ -40,73 +42,72 @@ class Readers:
 
     def learn_lists(self, addresses: Addresses, data: Any, schema: Schema) -> None:
         """Read lists of numbers from now on, if the data is a list."""
-        if type(data) in (list, tuple) and cpython.is_supported():
-            self._add(type(data), (), list_reader(addresses, schema))
+        if type(data) in (list, tuple):
+            self._add(data, "numbers", lambda: list_reader(addresses, schema))
 
     def learn_label_array(self, addresses: Addresses, data: Any, fields: Sequence[Field]) -> None:
-        """The same for arrays and lists, for a model that reads labels from them."""
-        if type(data) in (list, tuple, np.ndarray) and cpython.is_supported():
-            self._add(type(data), tuple(fields), label_array_reader(addresses, fields, data))
+        """Read arrays or lists like this from now on, for a model that reads labels from them."""
+        if type(data) in (list, tuple, np.ndarray):
+            dtype = getattr(data, "dtype", None)
+            key = tuple(fields), repr(dtype)
+            self._add(data, key, lambda: label_array_reader(FieldTable(addresses, fields), dtype))
 
-    def learn(self, addresses: Addresses, data: Any, rows: FrameRows, fields: Sequence[Field]) -> None:
-        """Read data like this from now on, if native code can. `rows` is the data, opened."""
-        if fields and cpython.is_supported() and (reader := _make_reader(addresses, data, rows, fields)):
-            self._add(type(data), tuple(fields), reader)
+    def learn(
+        self,
+        addresses: Addresses,
+        data: Any,
+        rows: FrameRows,
+        fields: Sequence[Field],
+        locate: Locate | None = None,
+    ) -> None:
+        """Read data like this from now on, if native code can. `rows` is the data, opened.
 
-    def _add(self, data_type: type, fields: tuple[Field, ...], reader: Reader) -> None:
-        key = fields, reader.layout
-        others = [each for each in self._by_layout.get(data_type, {}).items() if each[0] != key]
-        by_layout = dict([*others, (key, _refusing_missing(reader.read, fields))][-_MOST_READERS:])
-        self._by_layout[data_type] = by_layout
-        self._newest_first[data_type] = tuple(reversed(by_layout.values()))
+        With `locate`, the reader also takes frames whose columns are in another order or among others.
+        """
+        if not fields:
+            return
+        if not isinstance(rows, DictRows):
+            if make := _frame_reader(kind_of(data)):
+                key = tuple(fields), rows.names
+                self._add(data, key, lambda: make(FieldTable(addresses, fields, rows.names, locate)).read)
+            return
+        keys = tuple(rows.keys[field.position] for field in fields)
+        column_types = {type(rows.columns[key]) for key in keys}
+        has_arrays = column_types == {np.ndarray} and isinstance(data, Mapping)
+        if has_arrays or column_types <= {list, tuple}:
+            reader = arrays_reader if has_arrays else dict_reader
+            self._add(
+                data, (tuple(fields), keys, reader), lambda: reader(FieldTable(addresses, fields), keys, data)
+            )
 
-
-def _refusing_missing(read: _Read, fields: Sequence[Field]) -> _Read:
-    """Native code takes a missing value in any field. Where it is an error, the general path must see it."""
-    columns = np.array([number for number, field in enumerate(fields) if field.refuses_missing], np.intp)
-    if not len(columns):
-        return read
-
-    def read_whole(data: Any) -> Array | None:
-        matrix = read(data)
-        return None if matrix is None or np.count_nonzero(np.isnan(matrix.take(columns, axis=1))) else matrix
-
-    return read_whole
+    def _add(self, data: Any, key: Hashable, make: Callable[[], Read]) -> None:
+        if cpython.is_supported():
+            known = self._known.setdefault(type(data), BoundedCache(_MOST_READERS))
+            read = known.pop(key, None)
+            known.add(key, make() if read is None else read)
+            self._newest_first[type(data)] = tuple(known.values())[::-1]
 
 
 def may_have_reader(rows: FrameRows, columns: Matching) -> bool:
-    """A quick test, before the work of finding the fields."""
+    """Return whether it is worth finding the fields for such rows."""
     if isinstance(rows, DictRows):
         return columns == "name"  # A reader finds the values by key.
     return rows.count <= MOST_ROWS
 
 
-def _make_reader(addresses: Addresses, data: Any, rows: FrameRows, fields: Sequence[Field]) -> Reader | None:
-    """A library's reader is imported only once the caller has shown one of its frames."""
-    is_small = rows.count <= most_rows(fields)
-    if isinstance(rows, DictRows):
-        columns = [rows.columns[rows.keys[field.position]] for field in fields]
-        if all(type(column) in (list, tuple) for column in columns):
-            return dict_reader(addresses, fields, rows.keys, data)
-        if is_small and isinstance(data, Mapping) and all(type(column) is np.ndarray for column in columns):
-            return arrays_reader(addresses, fields, rows.keys, data)
-        return None
-    if not is_small:
-        return None
-    if is_instance(data, "pandas", "DataFrame"):
-        from treecomp.runtime.small_calls.readers.pandas import pandas_reader
+def _frame_reader(kind: InputKind) -> Callable[[FieldTable], Any] | None:
+    """Return the class of reader for that kind. It is imported once the caller has shown such a frame."""
+    match kind:
+        case InputKind.PANDAS_FRAME | InputKind.PANDAS_SERIES:
+            from treecomp.runtime.small_calls.readers.pandas import PandasReader, SeriesReader
 
-        return pandas_reader(addresses, fields, data)
-    if is_instance(data, "pandas", "Series"):
-        from treecomp.runtime.small_calls.readers.pandas import series_reader
+            return PandasReader if kind is InputKind.PANDAS_FRAME else SeriesReader
+        case InputKind.POLARS_FRAME:
+            from treecomp.runtime.small_calls.readers.polars import PolarsReader
 
-        return series_reader(addresses, fields, data)
-    if is_instance(data, "polars", "DataFrame"):
-        from treecomp.runtime.small_calls.readers.polars import polars_reader
+            return PolarsReader
+        case InputKind.ARROW_TABLE:
+            from treecomp.runtime.small_calls.readers.arrow import ArrowReader
 
-        return polars_reader(addresses, fields, data)
-    if is_instance(data, "pyarrow", "Table") or is_instance(data, "pyarrow", "RecordBatch"):
-        from treecomp.runtime.small_calls.readers.arrow import arrow_reader
-
-        return arrow_reader(addresses, fields, data)
+            return ArrowReader
     return None

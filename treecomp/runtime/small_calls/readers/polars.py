@@ -4,21 +4,28 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-import numpy as np
 import polars as pl
 import pyarrow as pa
 
 from treecomp.compiler.python.tables import Storage
 from treecomp.forest import Array
 from treecomp.inputs.content import Kind
-from treecomp.runtime.small_calls.readers.arrow import TableFiller
-from treecomp.runtime.small_calls.readers.columns import MatrixLayout, fits_a_matrix, most_rows
-from treecomp.runtime.small_calls.readers.containers import tuple_reader
-from treecomp.runtime.small_calls.readers.fields import Addresses, Field, Reader, Source
+from treecomp.inputs.kinds.arrow import polars_content, polars_types
+from treecomp.process.forks import cached_property
+from treecomp.runtime.small_calls.readers.arrow import stream_reader
+from treecomp.runtime.small_calls.readers.fields import (
+    Field,
+    FieldTable,
+    Layouts,
+    Read,
+    cast_by_field,
+    unless_in_order,
+)
 
 # Up to so many rows, Python's tuples are quicker than a matrix, and than an Arrow table.
 _TUPLES_BEAT_MATRIX = 5
 _TUPLES_BEAT_TABLE = 48
+_MOST_EXPORTED_CATEGORIES = 2048  # polars copies all those of an Enum, so a longer one goes as text.
 # Any of these together make a matrix of a type that holds them as a float64 would.
 _MATRIX_TYPES = {
     pl.Float64,
@@ -33,65 +40,96 @@ _MATRIX_TYPES = {
 }
 
 
-def polars_reader(addresses: Addresses, fields: Sequence[Field], example: pl.DataFrame) -> Reader | None:
-    if any(field.is_read and field.content is Kind.CATEGORY and not field.has_labels for field in fields):
-        return None  # The model takes the column's own codes, which only the general path finds.
-    reader = _PolarsReader(addresses, fields, example)
-    return Reader((tuple(reader.names), tuple(reader.types)), reader.read)
-
-
-class _PolarsReader:
-    def __init__(self, addresses: Addresses, fields: Sequence[Field], example: pl.DataFrame) -> None:
-        self.names = example.columns
-        self.types = _types(example)
-        self._addresses = addresses
-        self._fields = fields
-        self._row_limit = most_rows(fields)
-
-        # Other columns may be costly to convert, or have no form in Arrow.
-        needed = sorted({field.position for field in fields})
-        self._needed_names = None if len(needed) == len(self.names) else [self.names[each] for each in needed]
-        self._positions = np.searchsorted(needed, [field.position for field in fields]).tolist()
-
-        sources = {
-            number: Source(
-                position,
-                storage=Storage.FLOAT32 if self.types[field.position] is pl.Float32 else Storage.OBJECT,
-            )
-            for number, (field, position) in enumerate(zip(fields, self._positions, strict=True))
-        }
-        self._read_tuples = tuple_reader(addresses, fields, sources)
-        is_matrix = all(_fits_a_matrix(field, self.types[field.position]) for field in fields)
-        self._matrix_layout = MatrixLayout(self._positions) if is_matrix else None
-        self._most_tuples = _TUPLES_BEAT_MATRIX if is_matrix else _TUPLES_BEAT_TABLE
-        self._table_filler: TableFiller | None = None
+class PolarsReader:
+    def __init__(self, table: FieldTable) -> None:
+        self._table = table
+        # Otherwise the model takes a column's own codes, which only the general path finds.
+        self._has_all_labels = all(
+            field.has_labels for field in table.fields if field.is_read and field.content is Kind.CATEGORY
+        )
+        self._layouts = Layouts(self._layout_of)
+        self._last: tuple[list[str], tuple[type, ...], _Layout | None] = [], (), None
 
     def read(self, frame: pl.DataFrame) -> Array | None:
+        names, types, layout = self._last
+        if frame.columns != names or polars_types(frame) != types:
+            names = frame.columns
+            types = polars_types(frame)
+            layout = self._layouts[tuple(names), types]
+            self._last = names, types, layout
         row_count = frame.height
-        if row_count > self._row_limit or frame.columns != self.names or _types(frame) != self.types:
+        if layout is None or row_count > self._table.row_limit:
             return None
-        if self._needed_names is not None:
-            frame = frame[self._needed_names]
-        if row_count <= self._most_tuples:
-            return self._read_tuples(frame.rows())
-        if self._matrix_layout is not None:
-            return self._matrix_layout.by_field(frame.to_numpy())
-        return self._read_table(pa.table(frame))
+        if layout.needed_names is not None:
+            frame = frame[layout.needed_names]
+        if row_count <= _TUPLES_BEAT_MATRIX or (row_count <= _TUPLES_BEAT_TABLE and not layout.is_matrix):
+            return layout.read_tuples(frame.rows())
+        if layout.is_matrix:
+            return cast_by_field(frame.to_numpy(), layout.matrix_positions)
+        return layout.read_table(frame)
 
-    def _read_table(self, table: pa.Table) -> Array | None:
-        """One polars type can come in several Arrow types, as an Enum does when it gains categories."""
-        filler = self._table_filler
-        if filler is None or not table.schema.equals(filler.schema):
-            positions = dict(enumerate(self._positions))
-            filler = self._table_filler = TableFiller.of(
-                self._addresses, self._fields, positions, table.schema
-            )
-        return None if filler is None else filler.read(table)
-
-
-def _types(frame: pl.DataFrame) -> list[type]:
-    return list(map(type, frame.dtypes))
+    def _layout_of(self, key: tuple[tuple[str, ...], tuple[type, ...]]) -> _Layout | None:
+        names, all_types = key
+        positions = self._table.positions_in(names)
+        if positions is None or not self._has_all_labels:
+            return None
+        types = [all_types[position] for position in positions]
+        if not all(map(Field.may_take, self._table.fields, map(polars_content, types))):
+            return None
+        return _Layout(self._table, names, positions, types)
 
 
-def _fits_a_matrix(field: Field, polars_type: type) -> bool:
-    return polars_type in _MATRIX_TYPES and fits_a_matrix(field, is_int64=polars_type is pl.Int64)
+class _Layout:
+    """How to read frames with some names and types. `positions` and `types` are by field."""
+
+    def __init__(
+        self, table: FieldTable, names: Sequence[str], positions: Sequence[int], types: list[type]
+    ) -> None:
+        self._table = table
+        self._types = types
+        # Other columns may be costly to convert, or have no form in Arrow.
+        self.needed_names = None
+        self._positions = positions
+        if len(needed := dict.fromkeys(positions)) < len(names):
+            self.needed_names = [names[position] for position in needed]
+            new_positions = {position: index for index, position in enumerate(needed)}
+            self._positions = [new_positions[position] for position in positions]
+        self.matrix_positions = unless_in_order(self._positions)
+        self._long_enums: list[int] = []
+        self._last: tuple[pa.Schema, Read | None] = pa.schema([]), None
+
+    @cached_property
+    def is_matrix(self) -> bool:
+        contents = map(polars_content, self._types)
+        return _MATRIX_TYPES.issuperset(self._types) and all(
+            map(Field.can_be_cast, self._table.fields, contents)
+        )
+
+    @cached_property
+    def read_tuples(self) -> Read:
+        storages = [Storage.FLOAT32 if each is pl.Float32 else Storage.OBJECT for each in self._types]
+        return self._table.reader("readers", position=self._positions, storage=storages)
+
+    def read_table(self, frame: pl.DataFrame) -> Array | None:
+        """Read it through Arrow, where one polars type can come in several, as an Enum does when it grows."""
+        for position in self._long_enums:
+            frame = frame.clone().replace_column(position, frame.to_series(position).cast(pl.String))
+        data = pa.table(frame)
+        schema, read = self._last
+        if not data.schema.equals(schema):
+            types = data.schema.types
+            read = stream_reader(self._table, self._positions, [types[each] for each in self._positions])
+            self._last = data.schema, read
+            self._long_enums = sorted({*self._long_enums, *self._long_enums_in(data)})
+        return None if read is None else read((data.num_rows, data.__arrow_c_stream__()))
+
+    def _long_enums_in(self, data: pa.Table) -> list[int]:
+        enums = {
+            position for position, each in zip(self._positions, self._types, strict=True) if each is pl.Enum
+        }
+        return [
+            position
+            for position in enums
+            for chunk in data.column(position).chunks[:1]
+            if len(getattr(chunk, "dictionary", ())) > _MOST_EXPORTED_CATEGORIES
+        ]
