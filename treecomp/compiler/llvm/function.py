@@ -142,6 +142,11 @@ class Function:
             assert result is not None and isinstance(self.signature.returns, Type)
             self.builder.ret(coerce(self.builder, result, self.signature.returns).raw)
 
+    def finish_if(self, condition: Value, result: Operand) -> None:
+        """Return early if the condition holds. The result is worked out either way, so it must be no call."""
+        with self.when(condition):
+            self.finish(result)
+
     @contextmanager
     def when(self, condition: Value) -> Iterator[None]:
         with self.builder.if_then(condition.raw):
@@ -221,6 +226,27 @@ def defines(signature: Signature) -> Callable[[Callable[..., None]], Callable[..
             f.finish()
 
         return emit
+
+    return decorate
+
+
+def subroutine(signature: Signature) -> Callable[[Callable[[Function], None]], Callable[..., Value]]:
+    """Turn `emit(f)`, which emits a whole function, into `call(caller, ...)`, which works as `forward` does.
+
+    A module gets the function, as an internal one, with its first call.
+    """
+
+    def decorate(emit: Callable[[Function], None]) -> Callable[..., Value]:
+        name = "treecomp_" + emit.__name__.removeprefix("_")
+
+        def call(caller: Function, /, **arguments: Argument) -> Any:
+            if name not in caller.raw.module.globals:
+                f = Function(caller.raw.module, name, signature)
+                f.make_internal()
+                emit(f)
+            return caller.forward(name, signature, **arguments)
+
+        return call
 
     return decorate
 

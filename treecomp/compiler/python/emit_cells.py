@@ -9,17 +9,22 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 
-import numpy as np
-
-from treecomp.compiler.llvm.function import Argument, Function
+from treecomp.compiler.llvm.function import Function, subroutine
 from treecomp.compiler.llvm.pointers import Pointer, Record
 from treecomp.compiler.llvm.signature import Signature
 from treecomp.compiler.llvm.types import F32, F64, I32, I64, U8, PointerTo, Type
 from treecomp.compiler.llvm.values import Value
-from treecomp.compiler.python.emit_hashes import HASH_TEXT
-from treecomp.compiler.python.emit_values import READ_VALUE, declined, is_declined, search_of, takes_numbers
-from treecomp.compiler.python.interpreter import Interpreter
-from treecomp.compiler.python.tables import ABSENT, FIELD, READER_CONTEXT, Search, Storage, ValueKind
+from treecomp.compiler.python.emit_hashes import hash_text
+from treecomp.compiler.python.emit_values import (
+    OF_FIELD,
+    declined,
+    is_declined,
+    is_hashed,
+    read_value,
+    takes_numbers,
+)
+from treecomp.compiler.python.interpreter import interpreter_of
+from treecomp.compiler.python.tables import ABSENT, NUMBER_STORAGES, Storage, ValueKind
 from treecomp.compiler.tables import record
 
 # Where a column's cells are. An address of 0 means that it has no such thing.
@@ -35,13 +40,8 @@ CELLS = record(
     buffers="<i8",  # Of Arrow.
 )
 
-_COMMON = {"context": PointerTo(READER_CONTEXT), "field": PointerTo(FIELD), "cells": PointerTo(CELLS)}
-READ_CELL = Signature(F64, **_COMMON, index=I64)
-# The `dictionary` has the storage ABSENT unless the cells are indices in it. It returns 1, or 0 to decline.
-READ_COLUMN = Signature(I64, **_COMMON, dictionary=PointerTo(CELLS), out=PointerTo(F64))
-
 _FLOATS = Storage.FLOAT64, Storage.FLOAT32
-_INTEGERS = tuple(storage for storage in Storage if Storage.INT8 <= storage <= Storage.UINT64)
+_INTEGERS = tuple(storage for storage in NUMBER_STORAGES if storage not in _FLOATS)
 _NAN_BITS = 0x7FF8 << 48
 _ARROW_TEXT_BUFFER = 2  # The first of several, for string views.
 _LONGEST_INLINE_TEXT = 12
@@ -51,34 +51,24 @@ _MOST_HASHED_WITH_GIL = 1024
 _REMEMBERED_LABELS = 128  # Of a dictionary, each in the slot that the low bits of its index give.
 
 
-def emit_read_cell(f: Function, read_value: str, hash_text: str) -> None:
-    f.make_internal()
+@subroutine(Signature(F64, **OF_FIELD, cells=PointerTo(CELLS), index=I64))
+def _read_cell(f: Function) -> None:
     args = f.arguments
     cells = args.cells.at(0)
-    python = Interpreter(f, args.context.at(0))
+    python = interpreter_of(f)
     index = cells.offset + args.index
-    with f.when(_is_missing(f, cells, index)):
-        f.finish(args.field.at(0).missing_code)
+    f.finish_if(_is_missing(f, cells, index), args.field.at(0).missing_code)
 
     def value_of(instance: Value) -> Value:
-        with f.when(instance == 0):  # A new array of objects holds 0.
-            f.finish(declined(f))
-        value: Value = f.call(
-            read_value,
-            READ_VALUE,
-            context=args.context,
-            field=args.field,
-            instance=instance,
-            storage=cells.storage,
-        )
-        return value
+        f.finish_if(instance == 0, declined(f))  # A new array of objects holds 0.
+        return read_value(f, instance=instance, storage=cells.storage)
 
     cell = Pointer.from_address(cells.data + index * cells.stride)
     with f.when(cells.storage == Storage.OBJECT):
         f.finish(value_of(cell.cast(I64)[0]))
     new_object = f.variable(0)
     for storage in f.switch(cells.storage, _FLOATS):
-        new_object.value = python.call("PyFloat_FromDouble", cell.cast(_type_of(storage))[0].to(F64))
+        new_object.value = python.call("PyFloat_FromDouble", cell.cast(Type.of(storage.dtype))[0].to(F64))
     with f.when((cells.storage >= _INTEGERS[0]) & (cells.storage <= _INTEGERS[-1])):
         integer = _load_integer(f, cells, index)
         with f.when((cells.storage != Storage.UINT64) | (integer >= 0)):
@@ -88,8 +78,8 @@ def emit_read_cell(f: Function, read_value: str, hash_text: str) -> None:
         new_object.value = is_true.select(python.addresses.true, python.addresses.false)
         python.call("Py_IncRef", new_object.value)
     for text, size in _each_text_storage(f, cells, index):
-        with f.when(search_of(args.field.at(0), ValueKind.TEXT) == Search.HASHED):
-            f.finish(f.call(hash_text, HASH_TEXT, text=Pointer.from_address(text), size=size))
+        with f.when(is_hashed(args.field.at(0), ValueKind.TEXT)):
+            f.finish(hash_text(f, text=Pointer.from_address(text), size=size))
         new_object.value = python.call("PyUnicode_FromStringAndSize", text, size)
 
     value = value_of(new_object.value)
@@ -97,8 +87,11 @@ def emit_read_cell(f: Function, read_value: str, hash_text: str) -> None:
     f.finish(value)
 
 
-def emit_read_column(f: Function, read_cell: str) -> None:
-    f.make_internal()
+@subroutine(
+    Signature(I64, **OF_FIELD, cells=PointerTo(CELLS), dictionary=PointerTo(CELLS), out=PointerTo(F64))
+)
+def read_column(f: Function) -> None:
+    """Return 1, or 0 to decline. `dictionary` has the storage ABSENT unless the cells are indices in it."""
     args = f.arguments
     field = args.field.at(0)
     cells = args.cells.at(0)
@@ -106,14 +99,7 @@ def emit_read_column(f: Function, read_cell: str) -> None:
     has_dictionary = args.dictionary.at(0).storage != ABSENT
 
     def checked(value: Value) -> Value:
-        with f.when(is_declined(value)):
-            f.finish(0)
-        return value
-
-    def read(source: Pointer, index: Argument) -> Value:
-        value: Value = f.call(
-            read_cell, READ_CELL, context=args.context, field=args.field, cells=source, index=index
-        )
+        f.finish_if(is_declined(value), 0)
         return value
 
     with f.when(has_dictionary & (field.has_labels == 0)):  # The model takes the column's own codes.
@@ -130,12 +116,11 @@ def emit_read_column(f: Function, read_cell: str) -> None:
             code = f.variable(field.missing_code)
             with f.when(~_is_missing(f, cells, cells.offset + row)):
                 index = _load_integer(f, cells, cells.offset + row)
-                with f.when(index >= args.dictionary.at(0).count):
-                    f.finish(0)
+                f.finish_if(index >= args.dictionary.at(0).count, 0)
                 with f.when(index >= 0):  # pandas has -1 for a missing value.
                     slot = index & (_REMEMBERED_LABELS - 1)
                     with f.when(indices[slot] != index):
-                        codes[slot] = read(args.dictionary, index)
+                        codes[slot] = _read_cell(f, cells=args.dictionary, index=index)
                         indices[slot] = index
                     code.value = codes[slot]
             args.out[row] = checked(code.value)
@@ -145,30 +130,24 @@ def emit_read_column(f: Function, read_cell: str) -> None:
         _copy_numbers(f, field, cells)
         is_wide = (cells.storage == Storage.INT64) | (cells.storage == Storage.UINT64)
         limit = field.integer_limit
-        with (
-            f.when(is_wide & (limit < math.inf)),
-            f.range(0, row_count) as row,
-            f.when(abs(args.out[row]) >= limit),
-        ):
-            f.finish(0)
+        with f.when(is_wide & (limit < math.inf)), f.range(0, row_count) as row:
+            f.finish_if(abs(args.out[row]) >= limit, 0)
         f.finish(1)
 
     # Hashing Arrow's text touches no Python object, so the threads of a batch may do it side by side.
-    is_hashed_text = (cells.storage >= Storage.ARROW_STRING) & (
-        search_of(field, ValueKind.TEXT) == Search.HASHED
-    )
+    is_hashed_text = (cells.storage >= Storage.ARROW_STRING) & is_hashed(field, ValueKind.TEXT)
     with f.when(is_hashed_text & (row_count > _MOST_HASHED_WITH_GIL)):
-        python = Interpreter(f, args.context.at(0))
+        python = interpreter_of(f)
         thread_state = python.call("PyEval_SaveThread")
         with f.range(0, row_count) as row:
-            args.out[row] = read(args.cells, row)
+            args.out[row] = _read_cell(f, index=row)
         python.call("PyEval_RestoreThread", thread_state)
         with f.range(0, row_count) as row:
             checked(args.out[row])
         f.finish(1)
 
     with f.range(0, row_count) as row:
-        args.out[row] = checked(read(args.cells, row))
+        args.out[row] = checked(_read_cell(f, index=row))
     f.finish(1)
 
 
@@ -180,9 +159,9 @@ def _copy_numbers(f: Function, field: Record, cells: Record) -> None:
     stride = cells.stride
     start = Pointer.from_address(cells.data + offset * stride)
     rounds_integers = field.rounds_integers != 0
-    for storage in f.switch(cells.storage, _FLOATS + _INTEGERS):
+    for storage in f.switch(cells.storage, NUMBER_STORAGES):
         with f.range(0, row_count) as row:
-            number = start.plus_bytes(row * stride).cast(_type_of(storage))[0]
+            number = start.plus_bytes(row * stride).cast(Type.of(storage.dtype))[0]
             if storage in (Storage.INT64, Storage.UINT64):
                 out[row] = rounds_integers.select(number.to(F32).to(F64), number.to(F64))
             else:
@@ -203,10 +182,6 @@ def _keep_if(is_present: Value, number: Pointer) -> None:
     bits[0] = is_present.select(bits[0], _NAN_BITS)
 
 
-def _type_of(storage: Storage) -> Type:
-    return Type.of(np.dtype(storage.name.lower()))
-
-
 def _bit(bitmap: Value, index: Value) -> Value:
     return ((Pointer.from_address(bitmap, U8)[index >> 3].to(I64) >> (index & 7)) & 1) != 0
 
@@ -224,7 +199,7 @@ def _load_integer(f: Function, cells: Record, index: Value) -> Value:
     cell = Pointer.from_address(cells.data + index * cells.stride)
     integer = f.variable(0)
     for storage in f.switch(cells.storage, _INTEGERS):
-        integer.value = cell.cast(_type_of(storage))[0].to(I64)
+        integer.value = cell.cast(Type.of(storage.dtype))[0].to(I64)
     return integer.value
 
 

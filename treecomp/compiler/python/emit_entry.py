@@ -28,20 +28,18 @@ from treecomp.compiler.interface import (
     ColumnType,
 )
 from treecomp.compiler.llvm.float_mode import ensure_default_float_mode
-from treecomp.compiler.llvm.function import Function, Variable
+from treecomp.compiler.llvm.function import Function, Variable, subroutine
 from treecomp.compiler.llvm.pointers import Pointer
 from treecomp.compiler.llvm.scratch import scratch
 from treecomp.compiler.llvm.signature import Signature
 from treecomp.compiler.llvm.types import F32, F64, I64, PointerTo, Type
 from treecomp.compiler.llvm.values import Value
-from treecomp.compiler.python.interpreter import Interpreter, NumpyArray, record_at, type_of
-from treecomp.compiler.python.tables import ENTRY_CONTEXT, NUMBER_OBJECT, NUMPY_ARRAY
+from treecomp.compiler.python.interpreter import Interpreter, NumpyArray, record_at, type_of, value_of_float
+from treecomp.compiler.python.tables import ENTRY_CONTEXT, NUMPY_ARRAY
 from treecomp.forest import ZERO_BAND
 
 # CPython's METH_FASTCALL. `context` is an array of one ENTRY_CONTEXT. It returns an object, or 0 on an error.
 PYTHON_ENTRY = Signature(I64, context=PointerTo(NUMPY_ARRAY), arguments=PointerTo(I64), argument_count=I64)
-# Runs the matrix driver on a copy of the rows that has NaN for the model's missing value.
-_WITH_MISSING_VALUE = Signature(I64, context=PointerTo(ENTRY_CONTEXT), **MATRIX_DRIVER.parameters)
 
 _INTEGERS = ColumnType.INT64, ColumnType.INT32
 _MOST_COPIED_CELLS = 1 << 20
@@ -50,33 +48,30 @@ _STACK_BYTES = 1024
 
 
 def emit_python_entry(module: ir.Module, name: str) -> None:
-    _emit_with_missing_value(Function(module, f"{name}_with_missing_value", _WITH_MISSING_VALUE))
-    entry = _Entry(Function(module, name, PYTHON_ENTRY))
-    f = entry.f
-    rows = f.arguments.arguments[0]
-    with f.when(type_of(rows) == entry.python.addresses.csr_type):
-        entry.score_sparse(rows)
-    entry.score_dense(rows)
-    _Entry(Function(module, f"{name}_ensemble", PYTHON_ENTRY)).score_ensemble()
+    """Emit `name`, a model's entry, and `name`_ensemble."""
+    _EntryEmitter(Function(module, name, PYTHON_ENTRY)).score_model()
+    _EntryEmitter(Function(module, f"{name}_ensemble", PYTHON_ENTRY)).score_ensemble()
 
 
-class _Entry:
+class _EntryEmitter:
     def __init__(self, f: Function) -> None:
         ensure_default_float_mode(f)
         self.f = f
         self._context = record_at(f.arguments.context.at(0).data, ENTRY_CONTEXT)
-        self.python = Interpreter(f, self._context)
+        self.python = Interpreter(f, self._context.interpreter)
 
-    def score_dense(self, rows: Value) -> None:
+    def score_model(self) -> None:
         f = self.f
         context = self._context
+        rows = f.arguments.arguments[0]
+        with f.when(type_of(rows) == self.python.addresses.csr_type):
+            self._score_sparse(rows)
         row_count, matrix = self._matrix(rows)
         has_missing_value = ~context.missing_value.is_nan()
         self.python.decline_if(has_missing_value & (row_count * context.feature_count > _MOST_COPIED_CELLS))
         with self._scoring(row_count) as (status, call), f.if_else(has_missing_value) as (copying, in_place):
             with copying:
-                callee = f"{f.name}_with_missing_value"
-                status.value = f.call(callee, _WITH_MISSING_VALUE, context=context.pointer, **call, **matrix)
+                status.value = _score_with_missing_value(f, context=context.pointer, **call, **matrix)
             with in_place:
                 status.value = f.call(context.matrix_driver, MATRIX_DRIVER, **call, **matrix)
 
@@ -96,7 +91,7 @@ class _Entry:
         sums = divisor != python.addresses.none
         divisor_value = f.variable(f.constant(1, F64))
         with f.when(sums):
-            divisor_value.value = record_at(divisor, NUMBER_OBJECT).value.view(F64)
+            divisor_value.value = value_of_float(divisor)
         member_stride = row_count * context.result_width
         result = python.new_array(
             sums.select(context.result_rank, 2),
@@ -140,7 +135,7 @@ class _Entry:
             "column_type": column_type,
         }
 
-    def score_sparse(self, arrays: Value) -> None:
+    def _score_sparse(self, arrays: Value) -> None:
         f = self.f
         context = self._context
         self.python.decline_if(context.sparse_driver == 0)
@@ -208,7 +203,8 @@ class _Entry:
         yield status
         with f.when(releases_gil):
             python.call("PyEval_RestoreThread", thread_state.value)
-        python.return_unless(status.value != 0, result)
+        python.decline_if(status.value != 0, result)
+        f.finish(result)
 
     def _column_type(self, array: NumpyArray, types: tuple[ColumnType, ColumnType]) -> Value:
         """Decline unless the array has one of the two types."""
@@ -241,9 +237,9 @@ class _Entry:
         return tiny_count.value > 0
 
 
-def _emit_with_missing_value(f: Function) -> None:
-    """XGBoost compares with the missing value in float32."""
-    f.make_internal()
+@subroutine(Signature(I64, context=PointerTo(ENTRY_CONTEXT), **MATRIX_DRIVER.parameters))
+def _score_with_missing_value(f: Function) -> None:
+    """Score a copy of the rows that has NaN for the missing value, with which XGBoost compares in float32."""
     args = f.arguments
     context = args.context.at(0)
     width = context.feature_count

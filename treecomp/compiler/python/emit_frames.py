@@ -15,31 +15,23 @@ What is no NumPy array goes to the field's `unwrap`, which returns one of these,
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-import numpy as np
-
-from treecomp.compiler.llvm.function import Argument, Function
+from treecomp.compiler.llvm.function import Argument, Function, subroutine
 from treecomp.compiler.llvm.pointers import Index, Pointer, Record
 from treecomp.compiler.llvm.signature import Signature
-from treecomp.compiler.llvm.types import BOOL, F64, I32, I64, PointerTo, Type
+from treecomp.compiler.llvm.types import BOOL, F64, I32, I64, PointerTo
 from treecomp.compiler.llvm.values import Operand, Value
-from treecomp.compiler.python.emit_cells import CELLS, READ_COLUMN
+from treecomp.compiler.python.emit_cells import CELLS, read_column
 from treecomp.compiler.python.emit_objects import MatrixReader
-from treecomp.compiler.python.interpreter import Interpreter, NumpyArray, record_at, type_of
-from treecomp.compiler.python.tables import ABSENT, FIELD, NUMPY_TYPE_COUNT, READER_CONTEXT, Storage
+from treecomp.compiler.python.emit_values import OF_FIELD
+from treecomp.compiler.python.interpreter import Interpreter, NumpyArray, interpreter_of, record_at, type_of
+from treecomp.compiler.python.tables import ABSENT, NUMBER_STORAGES, NUMPY_TYPE_COUNT, Storage
 from treecomp.compiler.tables import record
 
-# Both return 1, or 0 to decline. `block_row` is ABSENT for an array with one axis.
-_COMMON: dict[str, Type | PointerTo] = {
-    "context": PointerTo(READER_CONTEXT),
-    "field": PointerTo(FIELD),
-    "row_count": I64,
-    "out": PointerTo(F64),
-}
-READ_NUMPY_COLUMN = Signature(I64, **_COMMON, values=I64, block_row=I64, mask=I64, labels=I64)
-READ_ARROW_COLUMN = Signature(I64, **_COMMON, array=I64, offset=I64, storage=I64, dictionary_storage=I64)
+# A subroutine that reads a column has these first. It returns 1, or 0 to decline.
+_OF_COLUMN = Signature(**OF_FIELD, row_count=I64, out=PointerTo(F64)).parameters
 
 # The structures of Arrow's C stream and C data interfaces.
 _ARROW_STREAM = record(get_schema="<i8", get_next="<i8")
@@ -49,18 +41,13 @@ _ARROW_ARRAY = record(
 )
 _VALIDITY_BUFFER = 0
 _DATA_BUFFER = 1
-_ITEM_BYTES = {
-    storage: np.dtype(storage.name.lower()).itemsize for storage in Storage if storage < Storage.BOOL
-}
 
 
 class FrameReader(MatrixReader):
-    """Emits one of the two readers. It calls a READ_NUMPY_COLUMN and a READ_ARROW_COLUMN of those names."""
+    """Emits one of the two readers."""
 
-    def __init__(self, f: Function, read_numpy: str, read_arrow: str) -> None:
+    def __init__(self, f: Function) -> None:
         super().__init__(f)
-        self._read_numpy = read_numpy
-        self._read_arrow = read_arrow
         self._row_count, _ = self.python.integer(self.python.item(self.data, 0))
         self._is_read = f.variable(f.constant(1, BOOL))
         self.make_matrix(self._row_count, by_column=True)
@@ -82,7 +69,7 @@ class FrameReader(MatrixReader):
             with f.if_else(type_of(values) == python.addresses.array_type) as (bare, wrapped):
                 with bare:
                     self.give_up_if(field.is_category != 0)
-                    self._from_numpy(column, values=values, block_row=block_row.value, mask=none, labels=none)
+                    self._from_numpy(column, values, block_row.value, mask=none, labels=none)
                 with wrapped:
                     self._unwrap(column, values)
             self.give_up_if(~self._is_read.value)
@@ -97,15 +84,9 @@ class FrameReader(MatrixReader):
             field = self.fields.at(column)
             array = Pointer.from_address(batch.children, I64)[field.position]
             with f.when(self._is_read.value):
-                self._from_arrow(
-                    column,
-                    first_row,
-                    batch.length,
-                    array=array,
-                    offset=batch.offset,
-                    storage=field.storage,
-                    dictionary_storage=field.dictionary_storage,
-                )
+                storages = {"storage": field.storage, "dictionary_storage": field.dictionary_storage}
+                rows = {"array": array, "offset": batch.offset, "row_count": batch.length}
+                self._read(_read_arrow_column, column, first_row, **rows, **storages)
         self.give_up_if(~self._is_read.value)
         f.finish(self.matrix)
 
@@ -122,22 +103,19 @@ class FrameReader(MatrixReader):
         python = self.python
         parts = python.call("PyObject_CallOneArg", self.fields.at(column).unwrap, wrapped)
         self.give_up_if(parts == 0)
-        self.give_up_if(type_of(parts) != python.addresses.tuple_type, held=parts)
+        self.give_up_if(type_of(parts) != python.addresses.tuple_type, parts)
         first, second, third = (python.item(parts, index) for index in range(3))
         is_in_arrow = type_of(first) != python.addresses.array_type
         with self.f.if_else(is_in_arrow) as (in_arrow, in_numpy):
             with in_arrow, self._batches(first) as (batch, first_row):
-                self._from_arrow(
-                    column,
-                    first_row,
-                    batch.length,
-                    array=batch.pointer.address(),
-                    offset=0,
-                    storage=python.integer(second)[0],
-                    dictionary_storage=python.integer(third)[0],
-                )
+                storages = {
+                    "storage": python.integer(second)[0],
+                    "dictionary_storage": python.integer(third)[0],
+                }
+                rows = {"array": batch.pointer.address(), "row_count": batch.length}
+                self._read(_read_arrow_column, column, first_row, offset=0, **rows, **storages)
             with in_numpy:
-                self._from_numpy(column, values=first, block_row=ABSENT, mask=second, labels=third)
+                self._from_numpy(column, first, ABSENT, mask=second, labels=third)
         python.call("Py_DecRef", parts)
 
     @contextmanager
@@ -163,46 +141,38 @@ class FrameReader(MatrixReader):
             f.call_external(batch.release, None, batch.pointer)
         is_read.value &= first_row.value == self._row_count
 
-    def _from_numpy(self, column: Value, **source: Argument) -> None:
-        self._read(self._read_numpy, READ_NUMPY_COLUMN, column, 0, row_count=self._row_count, **source)
+    def _from_numpy(self, column: Value, values: Value, block_row: Index, mask: Value, labels: Value) -> None:
+        arrays = {"values": values, "mask": mask, "labels": labels}
+        self._read(_read_numpy_column, column, 0, row_count=self._row_count, block_row=block_row, **arrays)
 
-    def _from_arrow(self, column: Value, first_row: Value, row_count: Value, **source: Argument) -> None:
-        self._read(self._read_arrow, READ_ARROW_COLUMN, column, first_row, row_count=row_count, **source)
-
-    def _read(
-        self, callee: str, signature: Signature, column: Value, first_row: Index, **source: Argument
-    ) -> None:
+    def _read(self, read: Callable[..., Value], column: Value, first_row: Index, **source: Argument) -> None:
         out = self.out + column * self._row_count + first_row
-        field = self.fields + column
-        status = self.f.call(callee, signature, context=self.context.pointer, field=field, out=out, **source)
+        status = read(self.f, context=self.context.pointer, field=self.fields + column, out=out, **source)
         self._is_read.value = status != 0
 
 
-def emit_read_numpy_column(f: Function, read_column: str) -> None:
-    """Emit a READ_NUMPY_COLUMN, which checks each array's type and shape."""
+@subroutine(Signature(I64, **_OF_COLUMN, values=I64, block_row=I64, mask=I64, labels=I64))
+def _read_numpy_column(f: Function) -> None:
+    """Check each array's type and shape, and read. `block_row` is ABSENT for values with one axis."""
     args = f.arguments
-    python = Interpreter(f, args.context.at(0))
-
-    def decline_if(condition: Value) -> None:
-        with f.when(condition):
-            f.finish(0)
+    python = interpreter_of(f)
 
     def array_of(instance: Value, rank: Operand) -> tuple[NumpyArray, Value]:
-        decline_if(type_of(instance) != python.addresses.array_type)
+        f.finish_if(type_of(instance) != python.addresses.array_type, 0)
         array = NumpyArray(instance)
         storage = _storage_of(python, array)
-        decline_if((storage == ABSENT) | (array.rank != rank))
+        f.finish_if((storage == ABSENT) | (array.rank != rank), 0)
         return array, storage
 
-    with _reading_column(f, read_column) as (cells, dictionary):
+    with _reading_column(f) as (cells, dictionary):
         last_axis = (args.block_row != ABSENT).to(I64)
         array, storage = array_of(args.values, last_axis + 1)
-        decline_if((array.shape[last_axis] != args.row_count) | (args.block_row >= array.shape[0]))
+        f.finish_if((array.shape[last_axis] != args.row_count) | (args.block_row >= array.shape[0]), 0)
         data = array.data + args.block_row.at_least(0) * array.strides[0]
         _describe(cells, storage=storage, count=args.row_count, data=data, stride=array.strides[last_axis])
         with f.when(args.mask != python.addresses.none):
             mask, storage = array_of(args.mask, 1)
-            decline_if((storage != Storage.BOOL) | (mask.shape[0] != args.row_count))
+            f.finish_if((storage != Storage.BOOL) | (mask.shape[0] != args.row_count), 0)
             cells.store(mask=mask.data, mask_stride=mask.strides[0])
         with f.when(args.labels != python.addresses.none):
             labels, storage = array_of(args.labels, 1)
@@ -211,15 +181,16 @@ def emit_read_numpy_column(f: Function, read_column: str) -> None:
             )
 
 
-def emit_read_arrow_column(f: Function, read_column: str) -> None:
-    """Emit a READ_ARROW_COLUMN. The storage ABSENT gives zeros, for a column that no tree reads."""
+@subroutine(Signature(I64, **_OF_COLUMN, array=I64, offset=I64, storage=I64, dictionary_storage=I64))
+def _read_arrow_column(f: Function) -> None:
+    """Read an Arrow array. The storage ABSENT gives zeros, for a column that no tree reads."""
     args = f.arguments
     with f.when(args.storage == ABSENT):
         with f.range(0, args.row_count) as row:
             args.out[row] = 0
         f.finish(1)
     array = record_at(args.array, _ARROW_ARRAY)
-    with _reading_column(f, read_column) as (cells, dictionary):
+    with _reading_column(f) as (cells, dictionary):
         _describe_arrow(f, cells, array, args.storage)
         cells.store(count=args.row_count, offset=array.offset + args.offset)
         with f.when(args.dictionary_storage != ABSENT):
@@ -227,25 +198,13 @@ def emit_read_arrow_column(f: Function, read_column: str) -> None:
 
 
 @contextmanager
-def _reading_column(f: Function, read_column: str) -> Iterator[tuple[Record, Record]]:
+def _reading_column(f: Function) -> Iterator[tuple[Record, Record]]:
     """Yield the cells and the dictionary for the body to describe. Then read them, and return the status."""
-    f.make_internal()
-    args = f.arguments
     cells = f.stack(CELLS, 1)
     dictionary = f.stack(CELLS, 1)
     dictionary.at(0).store(storage=ABSENT)
     yield cells.at(0), dictionary.at(0)
-    f.finish(
-        f.call(
-            read_column,
-            READ_COLUMN,
-            context=args.context,
-            field=args.field,
-            cells=cells,
-            dictionary=dictionary,
-            out=args.out,
-        )
-    )
+    f.finish(read_column(f, cells=cells, dictionary=dictionary))
 
 
 def _storage_of(python: Interpreter, array: NumpyArray) -> Value:
@@ -264,5 +223,5 @@ def _describe_arrow(f: Function, cells: Record, array: Record, storage: Value) -
         buffers = Pointer.from_address(array.buffers, I64)
         validity = (array.null_count != 0).select(buffers[_VALIDITY_BUFFER], 0)
         cells.store(data=buffers[_DATA_BUFFER], validity=validity)
-    for case in f.switch(storage, _ITEM_BYTES):
-        cells.store(stride=_ITEM_BYTES[case])
+    for case in f.switch(storage, NUMBER_STORAGES):
+        cells.store(stride=case.dtype.itemsize)

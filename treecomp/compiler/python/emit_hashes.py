@@ -5,20 +5,19 @@ Such labels may never recur, so their codes are not remembered. `forest/city_has
 
 from __future__ import annotations
 
-from treecomp.compiler.llvm.function import Function
+from treecomp.compiler.llvm.function import Function, subroutine
 from treecomp.compiler.llvm.pointers import Index, Pointer
 from treecomp.compiler.llvm.signature import Signature
 from treecomp.compiler.llvm.types import F64, POINTER, U8, U32, U64, Type
 from treecomp.compiler.llvm.values import Value
 from treecomp.forest import city_hash
 
-HASH_TEXT = Signature(F64, text=POINTER, size=U64)  # It returns the low 32 bits.
-
 _LONGEST_NUMERAL = 20  # Of an int64, with its sign.
 
 
-def emit_hash_text(f: Function) -> None:
-    f.make_internal()
+@subroutine(Signature(F64, text=POINTER, size=U64))
+def hash_text(f: Function) -> None:
+    """Return the low 32 bits of the text's hash."""
     size = f.arguments.size
 
     def load(offset: Index, width: int) -> Value:

@@ -11,20 +11,14 @@ import math
 
 from treecomp.compiler.interface import ColumnType
 from treecomp.compiler.llvm.float_mode import ensure_default_float_mode
-from treecomp.compiler.llvm.function import Argument, Function
+from treecomp.compiler.llvm.function import Function
 from treecomp.compiler.llvm.pointers import Pointer
 from treecomp.compiler.llvm.signature import Signature
 from treecomp.compiler.llvm.types import BOOL, F32, F64, I64, PointerTo
 from treecomp.compiler.llvm.values import Value
-from treecomp.compiler.python.emit_values import (
-    READ_VALUE,
-    each_number_type,
-    fields_of,
-    is_declined,
-    takes_numbers,
-)
-from treecomp.compiler.python.interpreter import Interpreter, NumpyArray, record_at, type_of
-from treecomp.compiler.python.tables import NUMBER_OBJECT, NUMPY_ARRAY, READER_CONTEXT
+from treecomp.compiler.python.emit_values import each_number_type, is_declined, read_value, takes_numbers
+from treecomp.compiler.python.interpreter import Interpreter, NumpyArray, record_at, type_of, value_of_float
+from treecomp.compiler.python.tables import FIELD, NUMPY_ARRAY, READER_CONTEXT
 
 # CPython's METH_O. `context` is an array of one READER_CONTEXT. It returns an object, or 0 on an error.
 READ_OBJECTS = Signature(I64, context=PointerTo(NUMPY_ARRAY), data=I64)
@@ -40,9 +34,9 @@ class MatrixReader:
         self.f = f
         self.data: Value = f.arguments.data
         self.context = record_at(f.arguments.context.at(0).data, READER_CONTEXT)
-        self.python = Interpreter(f, self.context)
+        self.python = Interpreter(f, self.context.interpreter)
         self.width = self.context.field_count
-        self.fields = fields_of(self.context)
+        self.fields = Pointer.from_address(self.context.fields, FIELD)
 
     def make_matrix(self, row_count: Value, *, by_column: bool = False) -> None:
         self.matrix = self.python.new_array(
@@ -50,17 +44,9 @@ class MatrixReader:
         )
         self.out = Pointer.from_address(NumpyArray(self.matrix).data, F64)
 
-    def give_up_if(self, condition: Value, held: Value | None = None) -> None:
-        """Decline once there is a matrix. `held` is an object whose reference must be dropped too."""
-        with self.f.when(condition):
-            if held is not None:
-                self.python.call("Py_DecRef", held)
-            self.python.call("Py_DecRef", self.matrix)
-        self.python.decline_if(condition)
-
-    def size(self, sequence: Value) -> Value:
-        size: Value = self.python.call("PyObject_Size", sequence)
-        return size
+    def give_up_if(self, condition: Value, *held: Value) -> None:
+        """Decline once there is a matrix. `held` are objects whose references must be dropped too."""
+        self.python.decline_if(condition, *held, self.matrix)
 
 
 def emit_read_lists(f: Function) -> None:
@@ -68,11 +54,11 @@ def emit_read_lists(f: Function) -> None:
     reader = MatrixReader(f)
     python = reader.python
     python.decline_if(~python.is_sequence(reader.data))
-    python.decline_if(reader.size(reader.data) == 0)
+    python.decline_if(python.size(reader.data) == 0)
     is_nested = python.is_sequence(python.item(reader.data, 0))
-    row_count = is_nested.select(reader.size(reader.data), 1)
+    row_count = is_nested.select(python.size(reader.data), 1)
     # Before the matrix is made, since a long list of dicts or of other rows comes here too.
-    python.decline_if(reader.size(is_nested.select(python.item(reader.data, 0), reader.data)) != reader.width)
+    python.decline_if(python.size(is_nested.select(python.item(reader.data, 0), reader.data)) != reader.width)
     reader.make_matrix(row_count)
 
     has_float, has_none, has_wide_integer = (f.variable(f.constant(0, BOOL)) for _ in range(3))
@@ -80,17 +66,17 @@ def emit_read_lists(f: Function) -> None:
         values = is_nested.select(python.item(reader.data, row), reader.data)
         reader.give_up_if(values == 0)
         reader.give_up_if(~python.is_sequence(values))
-        reader.give_up_if(reader.size(values) != reader.width)
+        reader.give_up_if(python.size(values) != reader.width)
         out = reader.out + row * reader.width
         with f.range(0, reader.width) as index:
             instance = python.item(values, index)
             is_read = f.variable(instance == python.addresses.none)
             has_none.value |= is_read.value
             out[index] = math.nan
-            for number in each_number_type(f, python, instance):
-                out[index] = number.value.to(F64)
+            for _, number in each_number_type(f, python, instance):
+                out[index] = number.to(F64)
                 is_read.value = 1
-                if number.value.type.kind == "f":
+                if number.type.kind == "f":
                     has_float.value = 1
                 else:
                     has_wide_integer.value |= abs(out[index]) >= _EXACT_INTEGERS
@@ -104,25 +90,19 @@ def emit_read_lists(f: Function) -> None:
     f.finish(reader.matrix)
 
 
-def emit_read_records(f: Function, read_value: str) -> None:
-    reader = _RecordReader(f, read_value)
-    python = reader.python
-    is_dict = type_of(reader.data) == python.addresses.dict_type
-    with f.when(is_dict):
-        first_value = python.call("PyDict_GetItem", reader.data, reader.fields.at(0).key)
-        python.decline_if(first_value == 0)
-        with f.when(python.is_sequence(first_value)):
-            reader.read_columns(reader.size(first_value))
-    python.decline_if(~is_dict & ~python.is_sequence(reader.data))
-    reader.read_rows(is_dict)
+class RecordReader(MatrixReader):
+    def emit(self) -> None:
+        python = self.python
+        is_dict = type_of(self.data) == python.addresses.dict_type
+        with self.f.when(is_dict):
+            first_value = python.call("PyDict_GetItem", self.data, self.fields.at(0).key)
+            python.decline_if(first_value == 0)
+            with self.f.when(python.is_sequence(first_value)):
+                self._read_columns(python.size(first_value))
+        python.decline_if(~is_dict & ~python.is_sequence(self.data))
+        self._read_rows(is_dict)
 
-
-class _RecordReader(MatrixReader):
-    def __init__(self, f: Function, read_value: str) -> None:
-        super().__init__(f)
-        self._read_value = read_value
-
-    def read_columns(self, row_count: Value) -> None:
+    def _read_columns(self, row_count: Value) -> None:
         f = self.f
         python = self.python
         python.decline_if(row_count == 0)
@@ -131,15 +111,15 @@ class _RecordReader(MatrixReader):
             values = python.call("PyDict_GetItem", self.data, self.fields.at(column).key)
             self.give_up_if(values == 0)
             self.give_up_if(~python.is_sequence(values))
-            self.give_up_if(self.size(values) != row_count)
+            self.give_up_if(python.size(values) != row_count)
             with python.holding(values), f.range(0, row_count) as row:
                 self._store(row, column, python.item(values, row), held=values)
         f.finish(self.matrix)
 
-    def read_rows(self, is_one_row: Value) -> None:
+    def _read_rows(self, is_one_row: Value) -> None:
         f = self.f
         python = self.python
-        row_count = is_one_row.select(f.constant(1), self.size(self.data))
+        row_count = is_one_row.select(f.constant(1), python.size(self.data))
         python.decline_if(row_count == 0)
         has_keys = self.fields.at(0).key != 0
         row_type = has_keys.select(python.addresses.dict_type, python.addresses.tuple_type)
@@ -166,12 +146,8 @@ class _RecordReader(MatrixReader):
         is_plain_float = (type_of(instance) == self.python.addresses.float_type) & takes_numbers(field)
         with self.f.if_else(is_plain_float) as (usual, other):
             with usual:
-                out[0] = record_at(instance, NUMBER_OBJECT).value.view(F64)
+                out[0] = value_of_float(instance)
             with other:
-                arguments: dict[str, Argument] = {
-                    "context": self.context.pointer,
-                    "field": field.pointer,
-                    "storage": field.storage,
-                }
-                out[0] = self.f.call(self._read_value, READ_VALUE, instance=instance, **arguments)
+                of_field = {"context": self.context.pointer, "field": field.pointer}
+                out[0] = read_value(self.f, **of_field, instance=instance, storage=field.storage)
                 self.give_up_if(is_declined(out[0]), held)

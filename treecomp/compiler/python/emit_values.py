@@ -7,15 +7,20 @@ None, NaN   NaN             41      41.0
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import NamedTuple
 
-from treecomp.compiler.llvm.function import Function
+from treecomp.compiler.llvm.function import Function, subroutine
 from treecomp.compiler.llvm.pointers import Index, Pointer, Record
 from treecomp.compiler.llvm.signature import Signature
 from treecomp.compiler.llvm.types import F32, F64, I64, PointerTo
 from treecomp.compiler.llvm.values import Value
-from treecomp.compiler.python.emit_hashes import HASH_TEXT, decimal_text
-from treecomp.compiler.python.interpreter import Interpreter, record_at, type_of
+from treecomp.compiler.python.emit_hashes import decimal_text, hash_text
+from treecomp.compiler.python.interpreter import (
+    Interpreter,
+    interpreter_of,
+    record_at,
+    type_of,
+    value_of_float,
+)
 from treecomp.compiler.python.tables import (
     DECLINED_BITS,
     FIELD,
@@ -26,10 +31,8 @@ from treecomp.compiler.python.tables import (
     ValueKind,
 )
 
-# `storage` is where the object came from, which matters if that was FLOAT32.
-READ_VALUE = Signature(
-    F64, context=PointerTo(READER_CONTEXT), field=PointerTo(FIELD), instance=I64, storage=I64
-)
+# The parameters of each subroutine that reads for one field. They are passed on without being named.
+OF_FIELD = {"context": PointerTo(READER_CONTEXT), "field": PointerTo(FIELD)}
 
 
 def declined(f: Function) -> Value:
@@ -49,68 +52,60 @@ def takes_numbers(field: Record) -> Value:
     return (field.has_labels == 0) & _accepts(field, ValueKind.FLOAT)
 
 
-class Number(NamedTuple):
-    kind: ValueKind
-    value: Value  # An F64, an F32 or an I64.
-
-
-def each_number_type(f: Function, python: Interpreter, instance: Value) -> Iterator[Number]:
-    """Yield the object's number for each type that it may have. A `for`'s body is emitted under its test."""
+def each_number_type(f: Function, python: Interpreter, instance: Value) -> Iterator[tuple[ValueKind, Value]]:
+    """Yield a kind and a number for each type of object. A `for`'s body is emitted under its test."""
     types = python.addresses
     instance_type = type_of(instance)
     stored = record_at(instance, NUMBER_OBJECT).field("value")
     with f.when((instance_type == types.float_type) | (instance_type == types.float64_type)):
-        yield Number(ValueKind.FLOAT, stored.cast(F64)[0])
+        yield ValueKind.FLOAT, stored.cast(F64)[0]
     with f.when(instance_type == types.int_type):
         integer, fits = python.integer(instance)
         with f.when(fits):
-            yield Number(ValueKind.INTEGER, integer)
+            yield ValueKind.INTEGER, integer
     with f.when(instance_type == types.bool_type):
-        yield Number(ValueKind.BOOLEAN, (instance == types.true).to(I64))
+        yield ValueKind.BOOLEAN, (instance == types.true).to(I64)
     with f.when(instance_type == types.int64_type):
-        yield Number(ValueKind.INTEGER, stored[0])
+        yield ValueKind.INTEGER, stored[0]
     with f.when(instance_type == types.float32_type):
-        yield Number(ValueKind.FLOAT32, stored.cast(F32)[0])
+        yield ValueKind.FLOAT32, stored.cast(F32)[0]
 
 
-def emit_read_value(f: Function, hash_text: str) -> None:
-    f.make_internal()
+@subroutine(Signature(F64, **OF_FIELD, instance=I64, storage=I64))
+def read_value(f: Function) -> None:
+    """Return an object's number or code. `storage` is where it came from, which matters for FLOAT32."""
     args = f.arguments
     field = args.field.at(0)
-    python = Interpreter(f, args.context.at(0))
-    kind = f.variable(int(ValueKind.OTHER))
+    python = interpreter_of(f)
+    label_kind = f.variable(int(ValueKind.OTHER))
 
-    def accept(accepted: ValueKind, unlabelled: Value) -> None:
-        with f.when(~_accepts(field, accepted)):
-            f.finish(declined(f))
-        with f.when(field.has_labels == 0):
-            f.finish(unlabelled)
-        kind.value = accepted
+    def accept(kind: ValueKind, unlabelled: Value) -> None:
+        f.finish_if(~_accepts(field, kind), declined(f))
+        f.finish_if(field.has_labels == 0, unlabelled)
+        label_kind.value = kind
 
     instance_type = type_of(args.instance)
     with f.when(
         (instance_type == python.addresses.str_type) | (instance_type == python.addresses.numpy_str_type)
     ):
         accept(ValueKind.TEXT, f.constant(0, F64))  # Without labels, it is a feature that no tree uses.
-        with f.when(search_of(field, ValueKind.TEXT) == Search.HASHED):
-            _return_hash(f, python, hash_text)
+        with f.when(is_hashed(field, ValueKind.TEXT)):
+            _return_hash(f, python)
         _return_code(f, python, field, f.constant(ValueKind.TEXT))
-    for number in each_number_type(f, python, args.instance):
-        if number.value.type.kind == "f":
-            with f.when(number.value.is_nan()):
-                f.finish(field.missing_code)
-            accept(number.kind, number.value.to(F64))
+    for kind, number in each_number_type(f, python, args.instance):
+        if number.type.kind == "f":
+            f.finish_if(number.is_nan(), field.missing_code)
+            accept(kind, number.to(F64))
             with f.when(args.storage == Storage.FLOAT32):
-                kind.value = ValueKind.FLOAT32
+                label_kind.value = ValueKind.FLOAT32
         else:
-            accept(number.kind, _integer_as_float(f, field, number.value))
-        if number.kind is ValueKind.INTEGER:
-            with f.when(search_of(field, number.kind) == Search.HASHED):
-                text, size = decimal_text(f, number.value)
-                f.finish(f.call(hash_text, HASH_TEXT, text=text, size=size))
-    with f.when(args.instance == python.addresses.none):
-        f.finish(field.missing_code)
-    _return_code(f, python, field, kind.value)
+            accept(kind, _integer_as_float(f, field, number))
+        if kind is ValueKind.INTEGER:
+            with f.when(is_hashed(field, kind)):
+                text, size = decimal_text(f, number)
+                f.finish(hash_text(f, text=text, size=size))
+    f.finish_if(args.instance == python.addresses.none, field.missing_code)
+    _return_code(f, python, field, label_kind.value)
 
 
 def _integer_as_float(f: Function, field: Record, integer: Value) -> Value:
@@ -119,17 +114,21 @@ def _integer_as_float(f: Function, field: Record, integer: Value) -> Value:
     return (abs(number) < field.integer_limit).select(number, declined(f))
 
 
-def search_of(field: Record, kind: Index) -> Value:
+def _search_of(field: Record, kind: Index) -> Value:
     return field.field("searches").cast(I64)[kind]
 
 
-def _return_hash(f: Function, python: Interpreter, hash_text: str) -> None:
+def is_hashed(field: Record, kind: ValueKind) -> Value:
+    return _search_of(field, kind) == Search.HASHED
+
+
+def _return_hash(f: Function, python: Interpreter) -> None:
     size = f.stack(I64, 1)
     text = python.call("PyUnicode_AsUTF8AndSize", f.arguments.instance, size)
     with f.when(text == 0):  # It is not valid Unicode.
         python.call("PyErr_Clear")
         f.finish(declined(f))
-    f.finish(f.call(hash_text, HASH_TEXT, text=Pointer.from_address(text), size=size[0]))
+    f.finish(hash_text(f, text=Pointer.from_address(text), size=size[0]))
 
 
 def _return_code(f: Function, python: Interpreter, field: Record, kind: Value) -> None:
@@ -139,12 +138,10 @@ def _return_code(f: Function, python: Interpreter, field: Record, kind: Value) -
         known = python.call("PyDict_GetItem", codes, instance)
         with f.when(known != 0):
             f.finish(_code_in(f, python, known))
-        with f.when(search_of(field, kind) == Search.EXACT):
-            f.finish(field.unseen_code)
+        f.finish_if(_search_of(field, kind) == Search.EXACT, field.unseen_code)
     with python.holding(instance):
         found = python.call("PyObject_CallOneArg", codes, instance)
-    with f.when(found == 0):
-        f.finish(declined(f))
+    f.finish_if(found == 0, declined(f))
     code = _code_in(f, python, found)
     python.call("Py_DecRef", found)
     f.finish(code)
@@ -154,11 +151,7 @@ def _code_in(f: Function, python: Interpreter, instance: Value) -> Value:
     """Return the value of a float or an int. Anything else declines."""
     code = f.variable(declined(f))
     with f.when(type_of(instance) == python.addresses.float_type):
-        code.value = record_at(instance, NUMBER_OBJECT).value.view(F64)
+        code.value = value_of_float(instance)
     with f.when(type_of(instance) == python.addresses.int_type):
         code.value = python.integer(instance)[0].to(F64)
     return code.value
-
-
-def fields_of(context: Record) -> Pointer:
-    return Pointer.from_address(context.fields, FIELD)

@@ -6,11 +6,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from treecomp.compiler.llvm.function import Argument, Function
+from treecomp.compiler.llvm.function import Argument, Function, subroutine
 from treecomp.compiler.llvm.pointers import Pointer, Record
-from treecomp.compiler.llvm.types import I32, I64, Element
+from treecomp.compiler.llvm.signature import Signature
+from treecomp.compiler.llvm.types import F64, I32, I64, Element
 from treecomp.compiler.llvm.values import Value
-from treecomp.compiler.python.tables import INTERPRETER, NUMPY_ARRAY, NUMPY_DTYPE, OBJECT
+from treecomp.compiler.python.tables import INTERPRETER, NUMBER_OBJECT, NUMPY_ARRAY, NUMPY_DTYPE, OBJECT
 
 _RETURN_NOTHING = {"Py_IncRef", "Py_DecRef", "PyErr_Clear", "PyEval_RestoreThread"}
 _FORTRAN_ORDER = 2  # NumPy's NPY_ARRAY_F_CONTIGUOUS.
@@ -24,32 +25,35 @@ def type_of(instance: Value) -> Value:
     return record_at(instance, OBJECT).type
 
 
+def value_of_float(instance: Value) -> Value:
+    return record_at(instance, NUMBER_OBJECT).value.view(F64)
+
+
+@subroutine(Signature(I64, interpreter=I64))
+def _none_unless_raised(f: Function) -> None:
+    python = Interpreter(f, f.arguments.interpreter)
+    f.finish_if(python.call("PyErr_Occurred") != 0, 0)
+    python.call("Py_IncRef", python.addresses.none)
+    f.finish(python.addresses.none)
+
+
 class Interpreter:
     """Emits calls of the interpreter's functions. `addresses` has the fields of INTERPRETER."""
 
-    def __init__(self, f: Function, context: Record) -> None:
+    def __init__(self, f: Function, interpreter: Value) -> None:
         self._f = f
-        self.addresses = record_at(context.interpreter, INTERPRETER)
+        self.addresses = record_at(interpreter, INTERPRETER)
 
     def call(self, function: str, *arguments: Argument) -> Any:
         returns = None if function in _RETURN_NOTHING else I64
         return self._f.call_external(getattr(self.addresses, function), returns, *arguments)
 
-    def decline_if(self, condition: Value) -> None:
-        """Return None to Python if the condition holds, or pass on an exception that has been raised."""
-        f = self._f
-        with f.when(condition):
-            with f.when(self.call("PyErr_Occurred") != 0):
-                f.finish(0)
-            self.call("Py_IncRef", self.addresses.none)
-            f.finish(self.addresses.none)
-
-    def return_unless(self, has_failed: Value, result: Value) -> None:
-        """Return a new object, or drop it and decline."""
-        with self._f.when(has_failed):
-            self.call("Py_DecRef", result)
-        self.decline_if(has_failed)
-        self._f.finish(result)
+    def decline_if(self, condition: Value, *held: Value) -> None:
+        """If the condition holds, drop those references, and return None or pass on a raised exception."""
+        with self._f.when(condition):
+            for instance in held:
+                self.call("Py_DecRef", instance)
+            self._f.finish(_none_unless_raised(self._f, interpreter=self.addresses.pointer.address()))
 
     @contextmanager
     def holding(self, instance: Value) -> Iterator[None]:
@@ -62,6 +66,9 @@ class Interpreter:
         """Return whether the object is exactly a list or a tuple."""
         instance_type = type_of(instance)
         return (instance_type == self.addresses.list_type) | (instance_type == self.addresses.tuple_type)
+
+    def size(self, sequence: Value) -> Any:
+        return self.call("PyObject_Size", sequence)
 
     def item(self, sequence: Value, index: Value | int) -> Value:
         """Borrow an item of a list or tuple; 0 if there is none."""
@@ -92,9 +99,13 @@ class Interpreter:
         form = self.addresses.array_type, rank, shape, type_number
         flags = _FORTRAN_ORDER if by_column else 0
         array: Value = self.call("PyArray_New", *form, 0, 0, 0, flags, 0)
-        with self._f.when(array == 0):
-            self._f.finish(0)
+        self._f.finish_if(array == 0, 0)
         return array
+
+
+def interpreter_of(f: Function) -> Interpreter:
+    """Return the interpreter of a function whose `context` is a READER_CONTEXT."""
+    return Interpreter(f, f.arguments.context.at(0).interpreter)
 
 
 class NumpyArray:

@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 from enum import IntEnum
+from typing import Any
+
+import numpy as np
 
 from treecomp.compiler.tables import record
 
@@ -33,27 +36,21 @@ CPYTHON_FUNCTIONS = (
     "PyUnicode_AsUTF8AndSize",
     "PyUnicode_FromStringAndSize",
 )
-_CONSTANTS = ("none", "true", "false", "arrow_stream_name")
-_TYPES = (
-    "bool",
-    "dict",
-    "float",
-    "int",
-    "list",
-    "str",
-    "tuple",
-    "array",
-    "float64",
-    "float32",
-    "int64",
-    "numpy_str",
-    "csr",
-)
+_TYPES: list[type] = [bool, dict, float, int, list, str, tuple, np.float64, np.float32, np.int64]
+KNOWN_OBJECTS: dict[str, object] = {
+    "none": None,
+    "true": True,
+    "false": False,
+    "array_type": np.ndarray,
+    "numpy_str_type": np.str_,
+    **{f"{each.__name__}_type": each for each in _TYPES},
+}
 NUMPY_TYPE_COUNT = 18  # NumPy's numbers for the dtypes of numbers and objects are below this.
 # The address of each.
 INTERPRETER = record(
-    **dict.fromkeys([*CPYTHON_FUNCTIONS, "PyArray_New", *_CONSTANTS], "<i8"),
-    **{f"{name}_type": "<i8" for name in _TYPES},
+    **dict.fromkeys(
+        [*CPYTHON_FUNCTIONS, *KNOWN_OBJECTS, "PyArray_New", "csr_type", "arrow_stream_name"], "<i8"
+    ),
     storages=("<i8", NUMPY_TYPE_COUNT),  # By NumPy's number for a dtype: its Storage, or ABSENT.
 )
 
@@ -114,6 +111,13 @@ class Storage(IntEnum):
     ARROW_STRING = 14
     ARROW_LARGE_STRING = 15
     ARROW_STRING_VIEW = 16
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return np.dtype(self.name.lower())
+
+
+NUMBER_STORAGES = tuple(storage for storage in Storage if storage < Storage.BOOL)
 
 
 class Search(IntEnum):

@@ -14,6 +14,7 @@ from treecomp.compiler.python.tables import (
     ABSENT,
     CPYTHON_FUNCTIONS,
     INTERPRETER,
+    KNOWN_OBJECTS,
     NUMBER_OBJECT,
     NUMPY_ARRAY,
     NUMPY_DTYPE,
@@ -46,8 +47,9 @@ class Context(np.ndarray[Any, Any]):
 
 def make_context(layout: np.dtype[Any], referents: object, **fields: object) -> Context:
     """Return a record with those fields. Call it only where `is_supported`."""
-    context = records(layout, 1, interpreter=_interpreter().ctypes.data, **fields).view(Context)
-    context.referents = referents
+    interpreter = _interpreter()  # Racing threads may each get one of their own.
+    context = records(layout, 1, interpreter=interpreter.ctypes.data, **fields).view(Context)
+    context.referents = referents, interpreter
     return context
 
 
@@ -68,8 +70,8 @@ def is_supported() -> bool:
     if sys.implementation.name != "cpython":
         return False
     sample = np.zeros((3, 5), ">f4")
-    array = _peek(sample, NUMPY_ARRAY)
-    dtype = _peek(sample.dtype, NUMPY_DTYPE)
+    array = _read(id(sample), NUMPY_ARRAY)
+    dtype = _read(id(sample.dtype), NUMPY_DTYPE)
     numbers: list[Any] = [1.5, np.float64(1.5), np.float32(1.5), np.int64(15)]
     value_offset = NUMBER_OBJECT.itemsize - NUMBER_OBJECT["value"].itemsize
     return bool(
@@ -89,35 +91,22 @@ def _c_api(name: str, returns: Any, *parameters: Any) -> Any:
     return ctypes.PYFUNCTYPE(returns, *parameters)((name, ctypes.pythonapi))
 
 
-_interpreters: list[Array] = []
-
-
+@functools.cache
 def _interpreter() -> Array:
-    """Return the INTERPRETER that contexts point to. Racing threads may each make one, and use the first."""
-    if not _interpreters:
-        _interpreters.append(records(INTERPRETER, 1, **_interpreter_addresses()))
-    return _interpreters[0]
-
-
-def _interpreter_addresses() -> dict[str, Any]:
     core = "numpy.core" if np.__version__.startswith("1.") else "numpy._core"
     capsule = sys.modules[f"{core}._multiarray_umath"]._ARRAY_API
     open_capsule = _c_api("PyCapsule_GetPointer", ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)
     numpy_functions = open_capsule(capsule, None)
-    types: list[type] = [bool, dict, float, int, list, str, tuple, np.float64, np.float32, np.int64]
-    return {
+    return records(
+        INTERPRETER,
+        1,
         **{name: ctypes.cast(_c_api(name, None), ctypes.c_void_p).value for name in CPYTHON_FUNCTIONS},
-        **{f"{each.__name__}_type": id(each) for each in types},
-        "PyArray_New": _read(numpy_functions + 8 * _PYARRAY_NEW, np.dtype("<i8")),
-        "array_type": id(np.ndarray),
-        "numpy_str_type": id(np.str_),
-        "csr_type": id(CsrArrays),
-        "none": id(None),
-        "true": id(True),
-        "false": id(False),
-        "arrow_stream_name": ctypes.addressof(_ARROW_STREAM_NAME),
-        "storages": _storages_by_type_number(),
-    }
+        **{name: id(instance) for name, instance in KNOWN_OBJECTS.items()},
+        PyArray_New=_read(numpy_functions + 8 * _PYARRAY_NEW, np.dtype("<i8")),
+        csr_type=id(CsrArrays),
+        arrow_stream_name=ctypes.addressof(_ARROW_STREAM_NAME),
+        storages=_storages_by_type_number(),
+    )
 
 
 def _storages_by_type_number() -> list[int]:
@@ -125,10 +114,6 @@ def _storages_by_type_number() -> list[int]:
     for dtype in map(np.dtype, "?bBhHiIlLqQfdO"):
         storages[dtype.num] = Storage[dtype.name.upper()]
     return storages
-
-
-def _peek(instance: object, layout: np.dtype[Any]) -> Any:
-    return _read(id(instance), layout)
 
 
 def _read(address: int, dtype: np.dtype[Any]) -> Any:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import pyarrow as pa
 
-from treecomp.compiler.python.tables import ABSENT, Storage
+from treecomp.compiler.python.tables import ABSENT, NUMBER_STORAGES, Storage
 from treecomp.forest import Array
 from treecomp.inputs.kinds.arrow import arrow_content
 from treecomp.runtime.small_calls.readers.fields import (
@@ -21,7 +21,7 @@ from treecomp.runtime.small_calls.readers.fields import (
 
 # By the id of the Arrow type.
 _STORAGES = {
-    **{pa.from_numpy_dtype(each.name.lower()).id: each for each in Storage if each < Storage.BOOL},
+    **{pa.from_numpy_dtype(each.dtype).id: each for each in NUMBER_STORAGES},
     pa.bool_().id: Storage.ARROW_BOOL,
     pa.null().id: Storage.ARROW_NULL,
     pa.string().id: Storage.ARROW_STRING,
