@@ -134,6 +134,24 @@ def test_a_column_that_becomes_unreadable_is_refused(convert):
                     model.predict(convert(columns | {name: values}))
 
 
+@pytest.mark.parametrize("column", ["amount", "city"])
+def test_a_column_that_wraps_a_mapped_array(column, tmp_path):
+    """joblib hands its workers such frames."""
+
+    def mapped(values):
+        np.save(tmp_path / "values.npy", values)
+        return np.load(tmp_path / "values.npy", mmap_mode="r")
+
+    columns = {name: FRAME[name].array for name in FRAME}
+    if column == "amount":
+        columns[column] = pd.arrays.FloatingArray(mapped(FRAME.amount), FRAME.amount.isna().to_numpy())
+    else:
+        columns[column] = pd.Categorical(FRAME.city)._from_backing_data(mapped(FRAME.city.cat.codes))
+    model = treecomp.compile(requests.booster("lightgbm"))
+    for data in (FRAME, pd.DataFrame(columns, copy=False)):
+        assert_array_equal(model.predict(data), requests.scores("lightgbm"))
+
+
 class OnlyArrayInterface:
     def __init__(self, batch):
         self.__arrow_c_array__ = batch.__arrow_c_array__

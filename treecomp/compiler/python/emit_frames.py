@@ -105,7 +105,7 @@ class FrameReader(MatrixReader):
         self.give_up_if(parts == 0)
         self.give_up_if(type_of(parts) != python.addresses.tuple_type, parts)
         first, second, third = (python.item(parts, index) for index in range(3))
-        is_in_arrow = type_of(first) != python.addresses.array_type
+        is_in_arrow = type_of(first) == python.addresses.capsule_type
         with self.f.if_else(is_in_arrow) as (in_arrow, in_numpy):
             with in_arrow, self._batches(first) as (batch, first_row):
                 storages = {

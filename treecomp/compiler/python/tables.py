@@ -48,9 +48,8 @@ KNOWN_OBJECTS: dict[str, object] = {
 NUMPY_TYPE_COUNT = 18  # NumPy's numbers for the dtypes of numbers and objects are below this.
 # The address of each.
 INTERPRETER = record(
-    **dict.fromkeys(
-        [*CPYTHON_FUNCTIONS, *KNOWN_OBJECTS, "PyArray_New", "csr_type", "arrow_stream_name"], "<i8"
-    ),
+    **dict.fromkeys([*CPYTHON_FUNCTIONS, *KNOWN_OBJECTS], "<i8"),
+    **dict.fromkeys(["PyArray_New", "capsule_type", "csr_type", "arrow_stream_name"], "<i8"),
     storages=("<i8", NUMPY_TYPE_COUNT),  # By NumPy's number for a dtype: its Storage, or ABSENT.
 )
 

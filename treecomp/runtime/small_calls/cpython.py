@@ -103,6 +103,7 @@ def _interpreter() -> Array:
         **{name: ctypes.cast(_c_api(name, None), ctypes.c_void_p).value for name in CPYTHON_FUNCTIONS},
         **{name: id(instance) for name, instance in KNOWN_OBJECTS.items()},
         PyArray_New=_read(numpy_functions + 8 * _PYARRAY_NEW, np.dtype("<i8")),
+        capsule_type=id(type(capsule)),
         csr_type=id(CsrArrays),
         arrow_stream_name=ctypes.addressof(_ARROW_STREAM_NAME),
         storages=_storages_by_type_number(),
