@@ -61,7 +61,7 @@ class KernelConfig:
     has_tail: bool = False  # Whether some trees go on below their top.
     summation: Summation = Summation.MARGIN_FIRST
     leaf_lanes: int = 1  # How many of a leaf's outputs are added at once.
-    wide_leaves: bool = False  # Whether a batch's results are made row by row. See `emit_wide_leaves.py`.
+    wide_leaves: bool = False  # Whether a batch's results are made row by row. See `emit_results.py`.
     categorical: bool = False
     combinations: bool = False
     symmetric: bool = False  # Whether its splits are the bits of its leaf numbers: it has no tree code.

@@ -11,7 +11,7 @@ from collections.abc import Mapping
 from llvmlite import ir
 
 from treecomp.compiler.config import KernelConfig
-from treecomp.compiler.driver.emit_blocks import explain_blocks, find_leaf_numbers, score_blocks
+from treecomp.compiler.driver.emit_blocks import explain_blocks, traverse_blocks
 from treecomp.compiler.driver.emit_call import DriverCall
 from treecomp.compiler.driver.emit_rows import COLUMN_ROWS, emit_row_loops
 from treecomp.compiler.driver.emit_tiles import walk_tiles
@@ -34,8 +34,12 @@ def emit_driver(module: ir.Module, name: str, config: KernelConfig, callees: Map
         call.check_sparse_rows()
     if config.walk:
         walk_tiles(call)
+    elif config.task == "scores":
+        _score(call)
+    elif config.task == "leaves":
+        traverse_blocks(call, call.args.row_count)
     else:
-        {"scores": _score, "leaves": find_leaf_numbers, "explain": explain_blocks}[config.task](call)
+        explain_blocks(call)
     call.f.finish(call.status.value)
     _emit_matrix_driver(module, name, config)
 
@@ -52,7 +56,7 @@ def _score(call: DriverCall) -> None:
     row_kernel_below = has_mask_maker.select(row_kernel_below / _SHARED_BLOCK_GAIN, row_kernel_below)
     rows_in_blocks = (rest < row_kernel_below).select(row_count - rest, row_count)
     with f.when(rows_in_blocks > 0):
-        score_blocks(call, rows_in_blocks)
+        traverse_blocks(call, rows_in_blocks)
     with f.when((rows_in_blocks < row_count) & (call.status.value == 0)):
         if call.config.sparse:
             with f.when(call.has_sparse_rows):

@@ -11,6 +11,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
+from functools import partial
 from types import SimpleNamespace
 from typing import NamedTuple
 
@@ -26,18 +27,18 @@ from treecomp.compiler.block.emit_traverse import TRAVERSE, traversal_scratch
 from treecomp.compiler.block.tables import BlockTables
 from treecomp.compiler.combinations.emit import COMBINATION_MASKS
 from treecomp.compiler.driver.emit_call import DriverCall
-from treecomp.compiler.driver.emit_wide_leaves import store_means
+from treecomp.compiler.driver.emit_results import make_results, result_scratch
 from treecomp.compiler.interface import MAKE_MASKS, MASK_MAKER
-from treecomp.compiler.llvm.function import Argument, Variable
+from treecomp.compiler.llvm.function import Variable
 from treecomp.compiler.llvm.pointers import Index, Pointer
 from treecomp.compiler.llvm.scratch import Arrays, scratch
-from treecomp.compiler.llvm.types import F64, U32
+from treecomp.compiler.llvm.types import F64
 from treecomp.compiler.llvm.values import Value
 from treecomp.compiler.masks import mask_type
 from treecomp.compiler.shap.emit import EXPLAIN
 from treecomp.compiler.shap.emit_tree import workspace_size
 from treecomp.compiler.sparse.emit_masks import SPARSE_MASKS
-from treecomp.compiler.table_view import TableView, tree_range
+from treecomp.compiler.table_view import TableView
 
 
 class _Block(NamedTuple):
@@ -47,58 +48,13 @@ class _Block(NamedTuple):
     traversed_chunk: Variable  # The one whose leaf numbers `memory.reached` holds.
 
 
-class _Chunk(NamedTuple):
-    first_tree: Value
-    tree_count: Value
-    arguments: dict[str, Argument]  # What describes it to the kernel that takes its leaves.
-
-
-def score_blocks(call: DriverCall, row_count: Value) -> None:
-    """Score the call's first rows."""
-    if call.config.wide_leaves:
-        _average_blocks(call, row_count)
-        return
+def traverse_blocks(call: DriverCall, row_count: Value) -> None:
+    """Make the scores or leaf numbers of the call's first rows."""
     stride = sums_stride(call.config)
-    arrays = {"sums": (call.sum_type, call.sum_count * stride), **traversal_scratch(call.config)}
+    arrays = {**result_scratch(call, call.config.block_rows, stride), **traversal_scratch(call.config)}
     with _blocks(call, row_count, arrays) as block:
-        sums = block.memory.sums
-        call.start_sums(sums, stride, block.first_row, block.row_count)
-        with call.f.range(0, call.model.run_count) as output:
-            first_tree, end_tree = tree_range(call.args.tables, output, call.iterations)
-            with _traversed_chunks(call, block, first_tree, end_tree) as chunk:
-                ahead = tree_code_ahead(call.config, call.args.tables, call.args.tree_code, chunk.first_tree)
-                call.run(
-                    "sum",
-                    SUM,
-                    **chunk.arguments,
-                    sums=sums + output * stride,
-                    staged=block.memory.staged,
-                    ahead_address=ahead.address,
-                    ahead_bytes_per_tree=ahead.bytes_per_tree,
-                )
-                finish_fetching(call.f, call.config, ahead, chunk.tree_count, block.row_count)
-        call.store_results(sums, stride, block.first_row, block.row_count)
-
-
-def _average_blocks(call: DriverCall, row_count: Value) -> None:
-    arrays = {"leaf_starts": (U32, call.model.iteration_count * call.config.block_rows)}
-    with _blocks(call, row_count, {**arrays, **traversal_scratch(call.config)}) as block:
-        _store_leaves(call, block, block.memory.leaf_starts, first_row=0)
-        store_means(call, block.memory.leaf_starts, block.first_row, block.row_count)
-
-
-def find_leaf_numbers(call: DriverCall) -> None:
-    with _blocks(call, call.args.row_count, traversal_scratch(call.config)) as block:
-        _store_leaves(call, block, call.args.out.cast(U32), block.first_row)
-
-
-def _store_leaves(call: DriverCall, block: _Block, table: Pointer, first_row: Index) -> None:
-    """Store the contents of the block's leaves in a table of [row][tree], from that row on."""
-    first_tree, end_tree = tree_range(call.args.tables, 0, call.iterations)
-    width = end_tree - first_tree
-    with _traversed_chunks(call, block, first_tree, end_tree) as chunk:
-        out = table + width * first_row + (chunk.first_tree - first_tree)
-        call.run("leaf_numbers", LEAF_NUMBERS, **chunk.arguments, out=out, out_width=width)
+        run = partial(_run_trees, call, block)
+        make_results(call, block.memory, block.first_row, block.row_count, stride, run)
 
 
 def explain_blocks(call: DriverCall) -> None:
@@ -107,12 +63,9 @@ def explain_blocks(call: DriverCall) -> None:
         call.run(
             "explain",
             EXPLAIN,
-            first_iteration=call.iterations.first,
-            end_iteration=call.iterations.end,
             masks=block.memory.masks,
             first_row=block.first_row,
             row_count=block.row_count,
-            margins=call.args.margins,
             out=call.args.out,
             workspace=block.memory.workspace,
         )
@@ -234,34 +187,31 @@ def _bin_columns(call: DriverCall, block: _Block) -> None:
         )
 
 
-@contextmanager
-def _traversed_chunks(
-    call: DriverCall, block: _Block, first_tree: Value, end_tree: Value
-) -> Iterator[_Chunk]:
-    """Loop over the parts of those trees that lie in one chunk, once the block has traversed them."""
+def _run_trees(
+    call: DriverCall, block: _Block, first_tree: Value, end_tree: Value, out: Pointer, stride: Index
+) -> None:
+    """Do what `RunTrees` says, for the part of those trees in each chunk in turn."""
     f = call.f
-    chunk_trees = call.config.chunk_trees
+    config = call.config
+    chunk_trees = config.chunk_trees
     with f.when(first_tree < end_tree), f.range(first_tree & -chunk_trees, end_tree, chunk_trees) as start:
         chunk = start / chunk_trees
         with f.when(chunk != block.traversed_chunk.value):  # Several outputs may have trees in it.
-            arrays = {
-                name: getattr(block.memory, name) for name in ("masks", *traversal_scratch(call.config))
-            }
-            call.run(
-                "traverse",
-                TRAVERSE,
-                tree_code=call.args.tree_code,
-                chunk=chunk,
-                row_count=block.row_count,
-                **arrays,
-            )
+            arrays = {name: getattr(block.memory, name) for name in ("masks", *traversal_scratch(config))}
+            call.run("traverse", TRAVERSE, chunk=chunk, row_count=block.row_count, **arrays)
             block.traversed_chunk.value = chunk
         tree = start.at_least(first_tree)
         tree_count = (start + chunk_trees).at_most(end_tree) - tree
-        arguments = {
+        leaves = {
             "trees": TableView(call.args.tables, BlockTables).trees + tree,
             "tree_count": tree_count,
-            "reached": block.memory.reached + (tree - start) * call.config.block_rows,
+            "reached": block.memory.reached + (tree - start) * config.block_rows,
             "row_count": block.row_count,
         }
-        yield _Chunk(tree, tree_count, arguments)
+        if config.finds_leaves:
+            call.run("leaf_numbers", LEAF_NUMBERS, **leaves, out=out + (tree - first_tree), out_width=stride)
+        else:
+            ahead = tree_code_ahead(config, call.args.tables, call.args.tree_code, tree)
+            fetching = {"ahead_address": ahead.address, "ahead_bytes_per_tree": ahead.bytes_per_tree}
+            call.run("sum", SUM, **leaves, **fetching, sums=out, staged=block.memory.staged)
+            finish_fetching(f, config, ahead, tree_count, block.row_count)
