@@ -88,12 +88,8 @@ class DriverCall:
         f = self.f
         with f.when(self.has_sparse_rows):
             matrix = SparseInput(f, self.args.columns, self.sparse)
-            with (
-                f.range(0, self.args.row_count) as row,
-                matrix.used_entries(row) as entry,
-                f.when(entry.value.is_nan()),
-            ):
-                f.finish(MISSING_VALUE)
+            with f.range(0, self.args.row_count) as row, matrix.used_entries(row) as entry:
+                f.finish_if(entry.value.is_nan(), MISSING_VALUE)
 
     def start_sums(self, sums: Pointer, output_stride: Index, first_row: Value, row_count: Index) -> None:
         """Set each output's sums to its base margin, or to the margins that the caller gave.

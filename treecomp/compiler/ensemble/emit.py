@@ -7,7 +7,6 @@ from collections.abc import Mapping
 from llvmlite import ir
 
 from treecomp.compiler.config import KernelConfig
-from treecomp.compiler.ensemble.emit_convert import CONVERT, emit_convert
 from treecomp.compiler.ensemble.emit_routed import RoutedLoop, emit_sort_rows
 from treecomp.compiler.ensemble.emit_tiles import TileLoop
 from treecomp.compiler.ensemble.tables import SCORE_ROUTED, SCORE_TILES, SORT_ROWS
@@ -16,8 +15,6 @@ from treecomp.compiler.llvm.function import Function
 
 def emit_ensemble(module: ir.Module, name: str, config: KernelConfig, callees: Mapping[str, str]) -> None:
     """Emit `name`, which scores tiles, and `name`_routed and `name`_sort."""
-    convert = f"{name}_convert"
-    emit_convert(Function(module, convert, CONVERT))
-    TileLoop(Function(module, name, SCORE_TILES), config, {**callees, "convert": convert}).emit()
-    RoutedLoop(Function(module, f"{name}_routed", SCORE_ROUTED), convert).emit()
+    TileLoop(Function(module, name, SCORE_TILES), config, callees).emit()
+    RoutedLoop(Function(module, f"{name}_routed", SCORE_ROUTED)).emit()
     emit_sort_rows(Function(module, f"{name}_sort", SORT_ROWS))

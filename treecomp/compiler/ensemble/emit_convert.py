@@ -5,20 +5,17 @@ from __future__ import annotations
 import math
 
 from treecomp.compiler.ensemble.tables import NO_ARRAY, STAGED_COLUMN
-from treecomp.compiler.llvm.function import Function
+from treecomp.compiler.llvm.function import Function, subroutine
 from treecomp.compiler.llvm.pointers import Pointer
 from treecomp.compiler.llvm.signature import Signature
 from treecomp.compiler.llvm.types import F32, F64, I64, PointerTo
 from treecomp.compiler.llvm.values import Value
 
-# It works in place.
-CONVERT = Signature(
-    column=PointerTo(STAGED_COLUMN), recodings=PointerTo(F64), values=PointerTo(F64), count=I64
+
+@subroutine(
+    Signature(column=PointerTo(STAGED_COLUMN), recodings=PointerTo(F64), values=PointerTo(F64), count=I64)
 )
-
-
-def emit_convert(f: Function) -> None:
-    f.make_internal()
+def convert_in_place(f: Function) -> None:
     f.never_inline()
     values = f.arguments.values
     count = f.arguments.count

@@ -7,17 +7,11 @@ Two operations a digit compare all the rows of a block with a constant. With dec
 
 from __future__ import annotations
 
-from llvmlite import ir
-
 from treecomp.compiler.binning.tables import FIRST_CONDITION_MASK
 from treecomp.compiler.config import KernelConfig
-from treecomp.compiler.ensemble.tables import (
-    MEMBER_CHANNEL,
-    MEMBER_IN_TILE,
-    MOST_DIGITS,
-)
+from treecomp.compiler.ensemble.tables import MEMBER_CHANNEL, MEMBER_IN_TILE, MOST_DIGITS
 from treecomp.compiler.interface import MAKE_MASKS
-from treecomp.compiler.llvm.function import Function
+from treecomp.compiler.llvm.function import Function, defines
 from treecomp.compiler.llvm.pointers import Pointer
 from treecomp.compiler.llvm.types import I64, U16, U32
 from treecomp.compiler.llvm.values import Value
@@ -26,8 +20,8 @@ from treecomp.compiler.masks import mask_type
 _CONDITIONS_AT_ONCE = 2
 
 
-def emit_shared_masks(module: ir.Module, name: str, config: KernelConfig) -> None:
-    f = Function(module, name, MAKE_MASKS)
+@defines(MAKE_MASKS)
+def emit_shared_masks(f: Function, config: KernelConfig) -> None:
     args = f.arguments
     in_tile = args.context.cast(MEMBER_IN_TILE).at(0)
     block_masks = Pointer.from_address(in_tile.digit_masks, mask_type(config))
@@ -45,7 +39,6 @@ def emit_shared_masks(module: ir.Module, name: str, config: KernelConfig) -> Non
                 masks[index] = _at_least([digit_masks.plus_bytes(offset) for offset in offsets])
                 offsets_address.value += digit_count * U16.itemsize
         first_condition.value = end_condition
-    f.finish()
 
 
 def _load_offsets(offsets: Pointer, count: int) -> list[Value]:

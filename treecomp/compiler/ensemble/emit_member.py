@@ -80,11 +80,8 @@ class MemberLoop:
             raw=self.args.raw,
         )
         self.status.value |= status
-        with f.if_else(member.is_float32 != 0) as (narrow, wide):
-            with narrow:
-                yield results.cast(F32)
-            with wide:
-                yield results.cast(F64)
+        for result_type in f.either(member.is_float32 != 0, F32, F64):
+            yield results.cast(result_type)
 
 
 def describe_column(column: Record, values: Pointer) -> None:

@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-from llvmlite import ir
-
 from treecomp.compiler.config import KernelConfig
 from treecomp.compiler.ensemble.tables import RANK_COLUMN
-from treecomp.compiler.llvm.function import Function
+from treecomp.compiler.llvm.function import Function, defines
 from treecomp.compiler.llvm.pointers import Pointer, Record
 from treecomp.compiler.llvm.types import I64, U8, U32
 from treecomp.compiler.llvm.values import Value
@@ -16,8 +14,8 @@ _VECTORS_PER_BLOCK = 8  # Of one byte a row.
 _ROWS_AT_ONCE = 4
 
 
-def emit_shared_ranks(module: ir.Module, name: str, config: KernelConfig) -> None:
-    f = Function(module, name, RANK_COLUMN)
+@defines(RANK_COLUMN)
+def emit_shared_ranks(f: Function, config: KernelConfig) -> None:
     args = f.arguments
     ranks = f.stack(U32, config.block_rows)
     channel = args.channel.at(0)
@@ -31,7 +29,6 @@ def emit_shared_ranks(module: ir.Module, name: str, config: KernelConfig) -> Non
         _store_digit_masks(
             f, config, channel, ranks, missing, args.digit_masks.cast(missing.type) + first_mask
         )
-    f.finish()
 
 
 def _search(

@@ -11,7 +11,7 @@ import math
 from types import SimpleNamespace
 
 from treecomp.compiler.binning.emit_gather import read_listed_rows
-from treecomp.compiler.ensemble.emit_convert import CONVERT
+from treecomp.compiler.ensemble.emit_convert import convert_in_place
 from treecomp.compiler.ensemble.emit_member import MemberLoop, describe_column
 from treecomp.compiler.interface import COLUMN
 from treecomp.compiler.llvm.function import Function
@@ -56,10 +56,6 @@ def _member_of(f: Function, row: Value, member_count: Value) -> Value:
 
 
 class RoutedLoop(MemberLoop):
-    def __init__(self, f: Function, convert: str) -> None:
-        super().__init__(f)
-        self._convert = convert
-
     def emit(self) -> None:
         """Emit the loop over the runs of rows in `order` that have one member."""
         f, args, plan = self.f, self.args, self.plan
@@ -101,13 +97,8 @@ class RoutedLoop(MemberLoop):
                 self.describe_input(source, staged.at(0).input)
                 read_listed_rows(f, source, rows, row_count, values)
                 with f.when(index >= self.plan.input_count):
-                    f.call(
-                        self._convert,
-                        CONVERT,
-                        column=staged,
-                        recodings=self.recodings,
-                        values=values,
-                        count=row_count,
+                    convert_in_place(
+                        f, column=staged, recodings=self.recodings, values=values, count=row_count
                     )
                 describe_column(memory.columns.at(column), values)
 

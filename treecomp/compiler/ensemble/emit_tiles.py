@@ -14,7 +14,7 @@ from types import SimpleNamespace
 from treecomp.compiler.binning.emit_gather import GATHER, staged_stride
 from treecomp.compiler.binning.tables import COLUMNS_PER_GROUP
 from treecomp.compiler.config import KernelConfig
-from treecomp.compiler.ensemble.emit_convert import CONVERT
+from treecomp.compiler.ensemble.emit_convert import convert_in_place
 from treecomp.compiler.ensemble.emit_member import MemberLoop, describe_column, prefetch_tables
 from treecomp.compiler.ensemble.tables import FEWEST_RANKED_ROWS, MEMBER_IN_TILE, RANK_COLUMN, SHARED_CHANNEL
 from treecomp.compiler.interface import COLUMN, MAKE_MASKS, MASK_MAKER
@@ -78,8 +78,7 @@ class TileLoop(MemberLoop):
         weight = self.f.variable(self.f.constant(1, F64))
         with self.f.when(self.args.weights.address() != 0):
             weight.value = self.args.weights[index]
-        value: Value = weight.value
-        return value
+        return weight.value
 
     def _sharing_pays(self) -> Value:
         f = self.f
@@ -152,8 +151,7 @@ class TileLoop(MemberLoop):
             values = memory.staged + index * row_count
             unchanged = memory.staged + record.at(0).input * row_count
             f.call_external("memcpy", I64, values, unchanged, row_count * F64.itemsize)
-            convert = self._callees["convert"]
-            f.call(convert, CONVERT, column=record, recodings=self.recodings, values=values, count=row_count)
+            convert_in_place(f, column=record, recodings=self.recodings, values=values, count=row_count)
 
     def _rank(self, memory: SimpleNamespace, row_count: Value) -> None:
         f, plan = self.f, self.plan

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from treecomp.compiler.config import WIDEST_BLOCK_ROWS
-from treecomp.compiler.ensemble.plan_ranks import SharedRanks, plan_shared_ranks, search_cycles
+from treecomp.compiler.ensemble.plan_ranks import SharedRanks, plan_shared_ranks
 from treecomp.compiler.ensemble.tables import MEMBER, MEMBER_CHANNEL, NO_ARRAY, PLAN, STAGED_COLUMN
 from treecomp.compiler.plan import Plan
 from treecomp.compiler.tables import records
@@ -37,7 +37,7 @@ class StagedColumn(NamedTuple):
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class EnsemblePlan:
-    """PLAN says what the fields are."""
+    """The arrays and numbers of a PLAN, which says what each is."""
 
     members: Array
     column_indices: Array
@@ -62,8 +62,7 @@ class EnsemblePlan:
     def with_shared_ranks(self, plans: Sequence[Plan]) -> EnsemblePlan:
         """Return the plan with shared ranks, if the members have enough columns in common."""
         first_columns = np.append(self.members["first_column"], len(self.column_indices))
-        shared = plan_shared_ranks(plans, first_columns, self.column_indices, plans[0].config.block_rows)
-        return replace(self, shared=shared)
+        return replace(self, shared=plan_shared_ranks(plans, first_columns, self.column_indices))
 
     def to_record(self, place: Callable[[Array], int]) -> Array:
         """Return a PLAN. `place` puts an array where native code can read it, and returns its offset."""
@@ -153,7 +152,7 @@ def _place_shared_ranks(shared: SharedRanks, members: Array, place: Callable[[Ar
         "channel_count": len(shared.channels),
         "bounds": place(shared.bounds),
         "masks_per_block": shared.masks_per_block,
-        "ranking_cycles": search_cycles(shared.channels),
+        "ranking_cycles": shared.ranking_cycles,
     }
 
 

@@ -13,12 +13,7 @@ import numpy as np
 
 from treecomp.compiler import costs
 from treecomp.compiler.binning.tables import CHANNEL, COLUMNS_PER_GROUP, NumericTables, read_conditions
-from treecomp.compiler.ensemble.tables import (
-    MEMBER_CHANNEL,
-    MOST_DIGIT_BITS,
-    MOST_DIGITS,
-    SHARED_CHANNEL,
-)
+from treecomp.compiler.ensemble.tables import MEMBER_CHANNEL, MOST_DIGIT_BITS, MOST_DIGITS, SHARED_CHANNEL
 from treecomp.compiler.plan import Plan
 from treecomp.compiler.tables import divide_up, records
 from treecomp.forest import ZERO_BAND, Array, positions, starts
@@ -28,6 +23,7 @@ class SharedRanks(NamedTuple):
     channels: Array  # SHARED_CHANNEL.
     bounds: Array
     masks_per_block: int
+    ranking_cycles: float  # For each row.
     member_channels: Array  # MEMBER_CHANNEL, for each member in turn. Likewise the next.
     digit_offsets: Array
     first_channels: Array  # By member, and one more. Likewise the next.
@@ -43,18 +39,14 @@ class _MemberTables(NamedTuple):
     conditions: Array
 
 
-def search_cycles(channels: Array) -> float:
-    """Return what ranking a row costs in those shared channels."""
-    return float(costs.RANKED_VALUE * len(channels) + costs.RANK_LEVEL * channels["levels"].sum())
-
-
 def plan_shared_ranks(
-    plans: Sequence[Plan], first_columns: Array, column_indices: Array, block_rows: int
+    plans: Sequence[Plan], first_columns: Array, column_indices: Array
 ) -> SharedRanks | None:
     """Return the shared ranks, or None if the members have too few columns in common.
 
     `column_indices` has each member's staged columns, from its entry of `first_columns` on.
     """
+    block_rows = plans[0].config.block_rows
     column_counts = np.diff(first_columns)
     tables = [
         _member_tables(plan) if count and plan.config.block_rows == block_rows else _NO_TABLES
@@ -107,6 +99,7 @@ def plan_shared_ranks(
         channels=shared,
         bounds=np.concatenate(trees),
         masks_per_block=masks_per_block,
+        ranking_cycles=costs.RANKED_VALUE * len(shared) + costs.RANK_LEVEL * shared["levels"].sum(),
         member_channels=member_channels,
         digit_offsets=np.concatenate(offsets, axis=None),
         first_channels=first_channels,

@@ -26,8 +26,7 @@ def scratch(f: Function, arrays: Arrays, *, stack_bytes: int = 0) -> Iterator[Si
     allocation = f.variable(0)
     with f.when(total_bytes > stack_bytes):
         allocation.value = f.call_external("malloc", I64, total_bytes)
-        with f.when(allocation.value == 0):
-            f.finish(OUT_OF_MEMORY)
+        f.finish_if(allocation.value == 0, OUT_OF_MEMORY)
     is_on_heap = allocation.value != 0
 
     address = is_on_heap.select(allocation.value.rounded_up(ALIGNMENT), f.stack(U8, stack_bytes).address())

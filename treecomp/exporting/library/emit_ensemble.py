@@ -77,10 +77,12 @@ class EnsembleEmitter:
         for suffix, (signature, _) in ENSEMBLE_PREDICTORS.items():
             f = Function(module, f"{self._prefix}_{suffix}", signature)
             ensure_default_float_mode(f)
-            status = self._score_routed(f) if suffix == "predict_routed" else self._score_tiles(f, suffix)
-            f.finish(status.to(I32))
+            if suffix == "predict_routed":
+                self._score_routed(f)
+            else:
+                self._score_tiles(f, suffix)
 
-    def _score_tiles(self, f: Function, suffix: str) -> Value:
+    def _score_tiles(self, f: Function, suffix: str) -> None:
         args = f.arguments
         combination: dict[str, Any] = {"member_stride": 0, "weights": f.null(), "divisor": f.constant(1, F64)}
         if suffix == "predict_each":
@@ -90,25 +92,22 @@ class EnsembleEmitter:
             combination["weights"] = args.weights
             total_weight = self._checked_total_weight(f)
         if suffix == "predict_mean":
-            with f.when(total_weight == 0):
-                f.finish(INVALID_ARGUMENT)
+            f.finish_if(total_weight == 0, INVALID_ARGUMENT)
             combination["divisor"] = total_weight
-        status: Value = f.call(
-            self._loops, SCORE_TILES, **self._loop_arguments(f), row_count=args.count.to(I64), **combination
-        )
-        return status
+        arguments = self._loop_arguments(f) | combination
+        f.finish(f.forward(self._loops, SCORE_TILES, **arguments, row_count=args.count.to(I64)).to(I32))
 
     def _checked_total_weight(self, f: Function) -> Value:
         weights = f.arguments.weights
         member_count = len(self._plan.members)
         total = f.variable(f.constant(member_count, F64))
         with f.when(weights.address() != 0):
-            with f.range(0, member_count) as index, f.when(~(abs(weights[index]) < math.inf)):
-                f.finish(INVALID_ARGUMENT)
+            with f.range(0, member_count) as index:
+                f.finish_if(~(abs(weights[index]) < math.inf), INVALID_ARGUMENT)
             total.value = _pairwise_sum(weights, member_count)
         return total.value
 
-    def _score_routed(self, f: Function) -> Value:
+    def _score_routed(self, f: Function) -> None:
         members = f.arguments.members
         member_count = len(self._plan.members)
         count = f.arguments.count.to(I64)
@@ -122,20 +121,15 @@ class EnsembleEmitter:
             f.range(0, count, ROUTED_TILE_ROWS) as first_row,
         ):
             end_row = count.at_most(first_row + ROUTED_TILE_ROWS)
-            rows = {"members": members, "order": memory.order}
-            tile = {"first_row": first_row, "end_row": end_row}
-            status.value |= f.call(
-                f"{self._loops}_sort", SORT_ROWS, member_count=member_count, **rows, **tile
-            )
+            tile = {"first_row": first_row, "end_row": end_row, "order": memory.order}
+            status.value |= f.forward(f"{self._loops}_sort", SORT_ROWS, member_count=member_count, **tile)
             with f.when(status.value == 0):
-                status.value = f.call(
-                    f"{self._loops}_routed", SCORE_ROUTED, **arguments, **rows, row_count=end_row - first_row
-                )
-        final_status: Value = status.value
-        return final_status
+                rows = {"order": memory.order, "row_count": end_row - first_row}
+                status.value = f.forward(f"{self._loops}_routed", SCORE_ROUTED, **arguments, **rows)
+        f.finish(status.value.to(I32))
 
     def _loop_arguments(self, f: Function) -> dict[str, Any]:
-        """Return those that both loops take, but for `row_count`."""
+        """Return the arguments that both loops take, but for `row_count` and `out`."""
         args = f.arguments
         drivers = f.stack(I64, len(self._configs))
         for index, config in enumerate(self._configs):
@@ -159,7 +153,6 @@ class EnsembleEmitter:
             "column_stride": F64.itemsize,
             "is_sparse": 0,
             "raw": (args.raw != 0).to(I64),
-            "out": args.out,
         }
 
 
