@@ -90,8 +90,7 @@ def test_kernels_of_one_name_have_one_text():
     first_of_name = {}
     for config in configs:
         for stage, kernel in all_kernels(config).items():
-            # The driver's name has every field, and the other two are not given the configuration.
-            if stage in ("driver", "entry", "readers"):
+            if stage == "driver":  # Its name has every field.
                 continue
             if kernel.name not in first_of_name:
                 watched = Watched(config)

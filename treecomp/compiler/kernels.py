@@ -98,11 +98,11 @@ def _mask_kernels(config: KernelConfig) -> dict[str, Kernel]:
 
 
 def all_kernels(config: KernelConfig) -> dict[str, Kernel]:
-    """The model's own, and those that call it from Python and as a member of an ensemble."""
+    """Return the model's kernels, and those that call it from Python and as a member of an ensemble."""
     stages = model_kernels(config)
     if config.task == "scores":
-        stages["entry"] = _fixed_kernel(emit_python_entry)
-        stages["readers"] = _fixed_kernel(emit_readers)
+        stages["entry"] = _kernel(config, emit_python_entry, [])
+        stages["readers"] = _kernel(config, emit_readers, [])
         stages["shared_ranks"] = _kernel(config, emit_shared_ranks, ["block_rows"])
         stages["shared_masks"] = _kernel(config, emit_shared_masks, ["block_rows"])
         stages["ensemble"] = _kernel(config, emit_ensemble, ["block_rows"], callees=_names(stages))
@@ -111,12 +111,6 @@ def all_kernels(config: KernelConfig) -> dict[str, Kernel]:
 
 def _names(stages: dict[str, Kernel]) -> dict[str, str]:
     return {stage: kernel.name for stage, kernel in stages.items()}
-
-
-def _fixed_kernel(emit: Callable[..., None]) -> Kernel:
-    """Return a kernel that is the same for every model."""
-    name = "treecomp_" + emit.__name__.removeprefix("emit_")
-    return Kernel(name, partial(emit, name=name))
 
 
 def _kernel(

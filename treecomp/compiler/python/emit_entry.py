@@ -17,6 +17,7 @@ from contextlib import contextmanager
 
 from llvmlite import ir
 
+from treecomp.compiler.config import KernelConfig
 from treecomp.compiler.ensemble.tables import SCORE_TILES
 from treecomp.compiler.interface import (
     COLUMN,
@@ -47,7 +48,7 @@ _MOST_SPARSE_ENTRIES = 1 << 15  # More are worth a second thread.
 _STACK_BYTES = 1024
 
 
-def emit_python_entry(module: ir.Module, name: str) -> None:
+def emit_python_entry(module: ir.Module, name: str, config: KernelConfig) -> None:
     """Emit `name`, a model's entry, and `name`_ensemble."""
     _EntryEmitter(Function(module, name, PYTHON_ENTRY)).score_model()
     _EntryEmitter(Function(module, f"{name}_ensemble", PYTHON_ENTRY)).score_ensemble()

@@ -100,10 +100,6 @@ def fields_of(matched: Sequence[FeatureColumn], used: Sequence[int], unseen: Uns
     ]
 
 
-def most_rows(fields: Sequence[Field]) -> int:
-    return min(MOST_ROWS, _MOST_CELLS // len(fields))
-
-
 class FieldTable:
     """All that native code is told of some fields, but for where their values are."""
 
@@ -116,7 +112,7 @@ class FieldTable:
     ) -> None:
         """Take fields whose positions are among the `names`. Without `locate`, a frame must have those."""
         self.fields = fields
-        self.row_limit = most_rows(fields)
+        self.row_limit = min(MOST_ROWS, _MOST_CELLS // len(fields))
         self._addresses = addresses
         self._names = names
         self._positions = [field.position for field in fields]

@@ -48,7 +48,7 @@ class PolarsReader:
             field.has_labels for field in table.fields if field.is_read and field.content is Kind.CATEGORY
         )
         self._layouts = Layouts(self._layout_of)
-        self._last: tuple[list[str], tuple[type, ...], _Layout | None] = [], (), None
+        self._last: tuple[list[str], tuple[type, ...], _PolarsLayout | None] = [], (), None
 
     def read(self, frame: pl.DataFrame) -> Array | None:
         names, types, layout = self._last
@@ -68,7 +68,7 @@ class PolarsReader:
             return cast_by_field(frame.to_numpy(), layout.matrix_positions)
         return layout.read_table(frame)
 
-    def _layout_of(self, key: tuple[tuple[str, ...], tuple[type, ...]]) -> _Layout | None:
+    def _layout_of(self, key: tuple[tuple[str, ...], tuple[type, ...]]) -> _PolarsLayout | None:
         names, all_types = key
         positions = self._table.positions_in(names)
         if positions is None or not self._has_all_labels:
@@ -76,10 +76,10 @@ class PolarsReader:
         types = [all_types[position] for position in positions]
         if not all(map(Field.may_take, self._table.fields, map(polars_content, types))):
             return None
-        return _Layout(self._table, names, positions, types)
+        return _PolarsLayout(self._table, names, positions, types)
 
 
-class _Layout:
+class _PolarsLayout:
     """How to read frames with some names and types. `positions` and `types` are by field."""
 
     def __init__(
