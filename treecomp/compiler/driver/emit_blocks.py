@@ -80,10 +80,8 @@ def _blocks(call: DriverCall, row_count: Value, task_arrays: Arrays) -> Iterator
         "staged": (F64, _staged_columns(call) * staged_stride(config)),
         **task_arrays,
     }
-    with scratch(call.f, arrays) as memory, call.f.range(0, row_count, config.block_rows) as first_row:
-        block = _Block(
-            first_row, (row_count - first_row).at_most(config.block_rows), memory, call.f.variable(-1)
-        )
+    with scratch(call.f, arrays) as memory, call.f.pieces(row_count, config.block_rows) as (first_row, count):
+        block = _Block(first_row, count, memory, traversed_chunk=call.f.variable(-1))
         memory.masks[0] = 0  # The empty mask.
         if config.sparse:
             with call.f.if_else(call.has_sparse_rows) as (sparse, dense):
@@ -98,7 +96,7 @@ def _blocks(call: DriverCall, row_count: Value, task_arrays: Arrays) -> Iterator
                 "combination_masks",
                 COMBINATION_MASKS,
                 staged=memory.staged,
-                row_count=block.row_count,
+                row_count=count,
                 masks=memory.masks,
             )
         yield block

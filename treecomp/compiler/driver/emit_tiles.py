@@ -8,8 +8,6 @@ for each tile of rows:
 
 from __future__ import annotations
 
-from functools import partial
-
 from treecomp.compiler.binning.emit_gather import staged_stride
 from treecomp.compiler.binning.tables import COLUMNS_PER_GROUP
 from treecomp.compiler.block.emit_sums import SUMS_AT_ONCE
@@ -35,17 +33,16 @@ def walk_tiles(call: DriverCall) -> None:
         "keys": (key_type(config), walk.reading_count * tile_rows),
         **result_scratch(call, tile_rows, tile_rows),
     }
-    first_row = f.variable(0)
-    with scratch(f, arrays) as memory, f.loop() as loop:
-        loop.break_unless(first_row.value < call.args.row_count)
-        row_count = (call.args.row_count - first_row.value).at_most(tile_rows)
-        with f.range(0, row_count, config.block_rows) as row:
-            block_rows = (row_count - row).at_most(config.block_rows)
+    with scratch(f, arrays) as memory, f.pieces(call.args.row_count, tile_rows) as (first_row, row_count):
+        with f.pieces(row_count, config.block_rows) as (row, block_rows):
             keys = memory.keys + row * walk.reading_count
-            _make_keys(call, first_row.value + row, block_rows, memory.staged, keys)
-        run = partial(_walk, call, memory.keys, row_count)
-        make_results(call, memory, first_row.value, row_count, row_count.rounded_up(SUMS_AT_ONCE), run)
-        first_row.value += row_count
+            _make_keys(call, first_row + row, block_rows, memory.staged, keys)
+
+        def run(first_tree: Value, end_tree: Value, out: Pointer, stride: Index) -> None:
+            trees = {"first_tree": first_tree, "end_tree": end_tree}
+            call.run("walk", WALK, **trees, keys=memory.keys, row_count=row_count, out=out, out_stride=stride)
+
+        make_results(call, memory, first_row, row_count, row_count.rounded_up(SUMS_AT_ONCE), run)
 
 
 def _make_keys(call: DriverCall, first_row: Value, row_count: Value, staged: Pointer, keys: Pointer) -> None:
@@ -53,16 +50,3 @@ def _make_keys(call: DriverCall, first_row: Value, row_count: Value, staged: Poi
         call.gather(first_column, first_row, row_count, staged)
         group = first_column / COLUMNS_PER_GROUP
         call.run("walk_keys", WALK_KEYS, column_group=group, staged=staged, row_count=row_count, keys=keys)
-
-
-def _walk(
-    call: DriverCall,
-    keys: Pointer,
-    row_count: Value,
-    first_tree: Value,
-    end_tree: Value,
-    out: Pointer,
-    stride: Index,
-) -> None:
-    trees = {"first_tree": first_tree, "end_tree": end_tree}
-    call.run("walk", WALK, **trees, keys=keys, row_count=row_count, out=out, out_stride=stride)

@@ -20,9 +20,8 @@ def emit_shared_ranks(f: Function, config: KernelConfig) -> None:
     ranks = f.stack(U32, config.block_rows)
     channel = args.channel.at(0)
     # A channel takes all the blocks in turn, so that its bounds stay in the cache.
-    with f.range(0, args.row_count, config.block_rows) as first_row:
+    with f.pieces(args.row_count, config.block_rows) as (first_row, row_count):
         values = args.staged + channel.column * args.row_count + first_row
-        row_count = (args.row_count - first_row).at_most(config.block_rows)
         first_mask = first_row / config.block_rows * args.masks_per_block + channel.first_mask
         _search(f, config, channel, values, row_count, ranks)
         missing = _missing_mask(f, config, channel, values, row_count)
@@ -93,9 +92,9 @@ def _missing_mask(
     mask[0] = 0
     mask_bytes = mask.cast(U8)
     band = channel.missing_band
-    with f.range(0, row_count, config.mask_bytes) as first_row:
+    with f.pieces(row_count, config.mask_bytes) as (first_row, byte_count):
         bit = (f.constant(1) << (first_row / config.mask_bytes)).to(U8)
-        with f.range(0, (row_count - first_row).at_most(config.mask_bytes)) as byte:
+        with f.range(0, byte_count) as byte:
             is_missing = ~(abs(values[first_row + byte]) > band)
             mask_bytes[byte] |= (-is_missing.to(I64)).to(U8) & bit
     return mask[0]

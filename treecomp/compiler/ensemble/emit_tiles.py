@@ -57,9 +57,7 @@ class TileLoop(MemberLoop):
         with scratch(f, arrays) as memory:
             active_count = self._list_active(memory)
             read_count = self._list_inputs(memory, active_count)
-            with f.range(0, (args.row_count + plan.tile_rows - 1) / plan.tile_rows) as tile:
-                first_row = tile * tile_rows
-                row_count = (args.row_count - first_row).at_most(tile_rows)
+            with f.pieces(args.row_count, tile_rows) as (first_row, row_count):
                 with f.when(~self.is_sparse):
                     self._stage(memory, read_count, first_row, row_count)
                 with f.when(shares_ranks):
@@ -78,7 +76,8 @@ class TileLoop(MemberLoop):
         weight = self.f.variable(self.f.constant(1, F64))
         with self.f.when(self.args.weights.address() != 0):
             weight.value = self.args.weights[index]
-        return weight.value
+        value: Value = weight.value
+        return value
 
     def _sharing_pays(self) -> Value:
         f = self.f
@@ -124,14 +123,11 @@ class TileLoop(MemberLoop):
 
     def _stage(self, memory: SimpleNamespace, read_count: Value, first_row: Value, row_count: Value) -> None:
         f, plan = self.f, self.plan
-        block_rows = self._config.block_rows
         stride = staged_stride(self._config)
         with (
-            f.range(0, row_count, block_rows) as block_start,
-            f.range(0, read_count, COLUMNS_PER_GROUP) as first_column,
+            f.pieces(row_count, self._config.block_rows) as (block_start, block_count),
+            f.pieces(read_count, COLUMNS_PER_GROUP) as (first_column, column_count),
         ):
-            block_count = (row_count - block_start).at_most(block_rows)
-            column_count = (read_count - first_column).at_most(COLUMNS_PER_GROUP)
             f.call(
                 self._callees["gather"],
                 GATHER,

@@ -189,7 +189,7 @@ class Function:
         self.builder.position_at_end(end)
 
     @contextmanager
-    def range(self, start: Index, stop: Index, step: int = 1) -> Iterator[Value]:
+    def range(self, start: Index, stop: Index, step: Index = 1) -> Iterator[Value]:
         """Loop like Python's `for index in range(...)`, with a positive step. The index is an I64."""
         counter = self.variable(start if isinstance(start, int) else start.to(I64))
         limit = stop if isinstance(stop, int) else stop.to(I64)
@@ -198,6 +198,12 @@ class Function:
             yield index
             counter.value = index + step
             loop.break_unless(counter.value < limit)
+
+    @contextmanager
+    def pieces(self, count: Value, size: Index) -> Iterator[tuple[Value, Value]]:
+        """Loop over `count` things in pieces of at most `size`. Yield where each starts, and its length."""
+        with self.range(0, count, size) as start:
+            yield start, (count - start).at_most(size)
 
     def unrolled(self, start: Value, stop: Value, times: int) -> Iterator[Value]:
         """Loop like `range`, in a `for`. `times` is a power of two, and `start` is at most `stop`."""

@@ -108,10 +108,9 @@ class FrameReader(MatrixReader):
         is_in_arrow = type_of(first) == python.addresses.capsule_type
         with self.f.if_else(is_in_arrow) as (in_arrow, in_numpy):
             with in_arrow, self._batches(first) as (batch, first_row):
-                storages = {
-                    "storage": python.integer(second)[0],
-                    "dictionary_storage": python.integer(third)[0],
-                }
+                storage, _ = python.integer(second)
+                dictionary_storage, _ = python.integer(third)
+                storages = {"storage": storage, "dictionary_storage": dictionary_storage}
                 rows = {"array": batch.pointer.address(), "row_count": batch.length}
                 self._read(_read_arrow_column, column, first_row, offset=0, **rows, **storages)
             with in_numpy:

@@ -118,13 +118,12 @@ class EnsembleEmitter:
         status = f.variable(0)
         with (
             scratch(f, {"order": (I64, count.at_most(ROUTED_TILE_ROWS))}, stack_bytes=_STACK_BYTES) as memory,
-            f.range(0, count, ROUTED_TILE_ROWS) as first_row,
+            f.pieces(count, ROUTED_TILE_ROWS) as (first_row, row_count),
         ):
-            end_row = count.at_most(first_row + ROUTED_TILE_ROWS)
-            tile = {"first_row": first_row, "end_row": end_row, "order": memory.order}
+            tile = {"first_row": first_row, "end_row": first_row + row_count, "order": memory.order}
             status.value |= f.forward(f"{self._loops}_sort", SORT_ROWS, member_count=member_count, **tile)
             with f.when(status.value == 0):
-                rows = {"order": memory.order, "row_count": end_row - first_row}
+                rows = {"order": memory.order, "row_count": row_count}
                 status.value = f.forward(f"{self._loops}_routed", SCORE_ROUTED, **arguments, **rows)
         f.finish(status.value.to(I32))
 
