@@ -14,7 +14,7 @@ from types import SimpleNamespace
 from treecomp.compiler.binning.emit_gather import GATHER, staged_stride
 from treecomp.compiler.binning.tables import COLUMNS_PER_GROUP
 from treecomp.compiler.config import KernelConfig
-from treecomp.compiler.ensemble.emit_convert import CONVERT
+from treecomp.compiler.ensemble.emit_convert import convert_in_place
 from treecomp.compiler.ensemble.emit_member import MemberLoop, describe_column, prefetch_tables
 from treecomp.compiler.ensemble.tables import FEWEST_RANKED_ROWS, MEMBER_IN_TILE, RANK_COLUMN, SHARED_CHANNEL
 from treecomp.compiler.interface import COLUMN, MAKE_MASKS, MASK_MAKER
@@ -57,9 +57,7 @@ class TileLoop(MemberLoop):
         with scratch(f, arrays) as memory:
             active_count = self._list_active(memory)
             read_count = self._list_inputs(memory, active_count)
-            with f.range(0, (args.row_count + plan.tile_rows - 1) / plan.tile_rows) as tile:
-                first_row = tile * tile_rows
-                row_count = (args.row_count - first_row).at_most(tile_rows)
+            with f.pieces(args.row_count, tile_rows) as (first_row, row_count):
                 with f.when(~self.is_sparse):
                     self._stage(memory, read_count, first_row, row_count)
                 with f.when(shares_ranks):
@@ -125,14 +123,11 @@ class TileLoop(MemberLoop):
 
     def _stage(self, memory: SimpleNamespace, read_count: Value, first_row: Value, row_count: Value) -> None:
         f, plan = self.f, self.plan
-        block_rows = self._config.block_rows
         stride = staged_stride(self._config)
         with (
-            f.range(0, row_count, block_rows) as block_start,
-            f.range(0, read_count, COLUMNS_PER_GROUP) as first_column,
+            f.pieces(row_count, self._config.block_rows) as (block_start, block_count),
+            f.pieces(read_count, COLUMNS_PER_GROUP) as (first_column, column_count),
         ):
-            block_count = (row_count - block_start).at_most(block_rows)
-            column_count = (read_count - first_column).at_most(COLUMNS_PER_GROUP)
             f.call(
                 self._callees["gather"],
                 GATHER,
@@ -152,8 +147,7 @@ class TileLoop(MemberLoop):
             values = memory.staged + index * row_count
             unchanged = memory.staged + record.at(0).input * row_count
             f.call_external("memcpy", I64, values, unchanged, row_count * F64.itemsize)
-            convert = self._callees["convert"]
-            f.call(convert, CONVERT, column=record, recodings=self.recodings, values=values, count=row_count)
+            convert_in_place(f, column=record, recodings=self.recodings, values=values, count=row_count)
 
     def _rank(self, memory: SimpleNamespace, row_count: Value) -> None:
         f, plan = self.f, self.plan

@@ -142,6 +142,11 @@ class Function:
             assert result is not None and isinstance(self.signature.returns, Type)
             self.builder.ret(coerce(self.builder, result, self.signature.returns).raw)
 
+    def finish_if(self, condition: Value, result: Operand) -> None:
+        """Return early if the condition holds. The result is worked out either way, so it must be no call."""
+        with self.when(condition):
+            self.finish(result)
+
     @contextmanager
     def when(self, condition: Value) -> Iterator[None]:
         with self.builder.if_then(condition.raw):
@@ -184,7 +189,7 @@ class Function:
         self.builder.position_at_end(end)
 
     @contextmanager
-    def range(self, start: Index, stop: Index, step: int = 1) -> Iterator[Value]:
+    def range(self, start: Index, stop: Index, step: Index = 1) -> Iterator[Value]:
         """Loop like Python's `for index in range(...)`, with a positive step. The index is an I64."""
         counter = self.variable(start if isinstance(start, int) else start.to(I64))
         limit = stop if isinstance(stop, int) else stop.to(I64)
@@ -193,6 +198,12 @@ class Function:
             yield index
             counter.value = index + step
             loop.break_unless(counter.value < limit)
+
+    @contextmanager
+    def pieces(self, count: Value, size: Index) -> Iterator[tuple[Value, Value]]:
+        """Loop over `count` things in pieces of at most `size`. Yield where each starts, and its length."""
+        with self.range(0, count, size) as start:
+            yield start, (count - start).at_most(size)
 
     def unrolled(self, start: Value, stop: Value, times: int) -> Iterator[Value]:
         """Loop like `range`, in a `for`. `times` is a power of two, and `start` is at most `stop`."""
@@ -221,6 +232,27 @@ def defines(signature: Signature) -> Callable[[Callable[..., None]], Callable[..
             f.finish()
 
         return emit
+
+    return decorate
+
+
+def subroutine(signature: Signature) -> Callable[[Callable[[Function], None]], Callable[..., Value]]:
+    """Turn `emit(f)`, which emits a whole function, into `call(caller, ...)`, which works as `forward` does.
+
+    A module gets the function, as an internal one, with its first call.
+    """
+
+    def decorate(emit: Callable[[Function], None]) -> Callable[..., Value]:
+        name = "treecomp_" + emit.__name__.removeprefix("_")
+
+        def call(caller: Function, /, **arguments: Argument) -> Any:
+            if name not in caller.raw.module.globals:
+                f = Function(caller.raw.module, name, signature)
+                f.make_internal()
+                emit(f)
+            return caller.forward(name, signature, **arguments)
+
+        return call
 
     return decorate
 
