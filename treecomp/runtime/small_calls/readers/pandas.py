@@ -37,7 +37,7 @@ class _NamedReader:
     def _read_for(self, index: pd.Index) -> Read:
         """Return the reader for those names. From pandas 3 they are in Arrow, and slow to list."""
         names, arrow_names, read = self._last
-        new_arrow_names = getattr(getattr(index, "_data", None), "_pa_array", None)
+        new_arrow_names = _in_arrow(index)
         if arrow_names is not None and new_arrow_names is not None:
             if new_arrow_names.equals(arrow_names):
                 return read
@@ -114,7 +114,10 @@ class _Unwrapper:
             return (codes, None, _NO_LABELS) if self._is_category else None
         if not self._is_category:
             return None
-        known, work, _ = self._categories
+        known, work, labels = self._categories
+        if labels is not None and _are_equal_in_arrow(categories, known):
+            self._categories = categories, work, labels
+            return codes, None, labels
         work = (work if categories is known else 0) + _LABELS_PER_TAKE + len(codes)
         if categories.dtype == object or work >= len(categories):
             labels = _as_objects(categories)
@@ -133,6 +136,18 @@ class _Unwrapper:
             storages = storages_of(self._field, chunks.type) if may_take else None
             self._arrow_type = chunks.type, storages
         return None if storages is None else (chunks.__arrow_c_stream__(), *storages)
+
+
+def _in_arrow(index: pd.Index) -> Any:
+    """Return the Arrow array that holds it, or None."""
+    return getattr(getattr(index, "_data", None), "_pa_array", None)
+
+
+def _are_equal_in_arrow(index: pd.Index, other: pd.Index) -> bool:
+    """Return whether both are the same values in Arrow, which is much quicker to compare than to list."""
+    array = _in_arrow(index)
+    other_array = _in_arrow(other)
+    return array is not None and other_array is not None and bool(array.equals(other_array))
 
 
 def _as_objects(labels: pd.Index) -> Array:

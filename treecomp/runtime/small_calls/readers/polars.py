@@ -51,14 +51,16 @@ class PolarsReader:
         self._last: tuple[list[str], tuple[type, ...], _PolarsLayout | None] = [], (), None
 
     def read(self, frame: pl.DataFrame) -> Array | None:
+        row_count = frame.height
+        if row_count > self._table.row_limit:
+            return None
         names, types, layout = self._last
         if frame.columns != names or polars_types(frame) != types:
             names = frame.columns
             types = polars_types(frame)
             layout = self._layouts[tuple(names), types]
             self._last = names, types, layout
-        row_count = frame.height
-        if layout is None or row_count > self._table.row_limit:
+        if layout is None:
             return None
         if layout.needed_names is not None:
             frame = frame[layout.needed_names]
