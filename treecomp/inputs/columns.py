@@ -65,7 +65,7 @@ def locate(values: Values) -> Location:
 
 
 def advanced(location: Location, row_count: int) -> Location:
-    """Where the column goes on after so many rows."""
+    """Return where the column goes on after so many rows."""
     address, stride, column_type, validity = location
     return address + row_count * stride, stride, column_type, validity and validity + row_count
 
@@ -76,7 +76,7 @@ def _holds_nan_in_gaps(values: Values, is_present: Values) -> bool:
 
 
 class ArrayColumn(Column):
-    """Numbers in a NumPy array. `mask` is true where one is missing."""
+    """Numbers in an array whose slices NumPy can convert. `mask` is true where one is missing."""
 
     def __init__(self, name: str, values: Values, mask: Values | None = None) -> None:
         self.name = name
@@ -95,12 +95,12 @@ class ArrayColumn(Column):
         return advanced(self._start_location, start)
 
     def numbers(self, start: int, stop: int, reading: Reading) -> Values:
-        values = reading.convert(self._values[start:stop])
+        values = reading.convert(np.asarray(self._values[start:stop]))
         return values if self._mask is None else np.where(self._mask[start:stop], np.nan, values)
 
     def labels(self, start: int, stop: int) -> Factorized:
         is_present = None if self._mask is None else ~self._mask[start:stop]
-        return factorize_numbers(self._values[start:stop], is_present)
+        return factorize_numbers(np.asarray(self._values[start:stop]), is_present)
 
 
 class CategoryColumn(Column):

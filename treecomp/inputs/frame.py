@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from bisect import bisect_right
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -77,13 +77,6 @@ class FrameRows(Rows):
             lambda positions: self._open_columns([kept[each] for each in positions]),
         )
 
-    def coded_columns(self, schema: Schema, columns: Matching) -> dict[Hashable, Labels]:
-        return {
-            self.names[request.column]: labels
-            for request, _, labels in self.match(schema, columns, None)
-            if labels and request.reading.encoding is None
-        }
-
     def match(self, schema: Schema, columns: Matching, unseen: Unseen) -> list[FeatureColumn]:
         """Return how each of the model's features is read. Raises an InputError if the rows do not fit it."""
         positions = self._positions(schema, columns)
@@ -105,13 +98,11 @@ class FrameRows(Rows):
             if found[feature] is Kind.MISSING and encoding and encoding.codebook.has_text:
                 content = Kind.TEXT
             number_reading = wide_reading if content is Kind.WIDE_NUMBER else plain_reading
-            reading = reading_for(schema, content, encoding, number_reading)
-            labels = encoding.codebook.labels if encoding else ()
-            matched.append(FeatureColumn(Request(position, reading), content, labels))
+            matched.append(feature_column(schema, position, content, encoding, number_reading))
         return matched
 
-    def _select(
-        self, schema: Schema, features: tuple[int, ...], columns: Matching, unseen: Unseen
+    def select(
+        self, schema: Schema, features: tuple[int, ...], columns: Matching, unseen: Unseen = None
     ) -> tuple[Request, ...]:
         return requests_of(self.match(schema, columns, unseen), features, unseen)
 
@@ -192,12 +183,16 @@ def requests_of(matched: Sequence[FeatureColumn], used: Sequence[int], unseen: U
     return tuple(matched[feature].request for feature in features_to_read(matched, used, unseen))
 
 
-def reading_for(schema: Schema, content: Kind, encoding: Encoding | None, number_reading: Reading) -> Reading:
+def feature_column(
+    schema: Schema, position: int, content: Kind, encoding: Encoding | None, number_reading: Reading
+) -> FeatureColumn:
     """Return how a column is read. It holds labels, unless it has numbers and the labels are words."""
     if encoding is None:
-        return number_reading
+        return FeatureColumn(Request(position, number_reading), content, ())
+    labels = encoding.codebook.labels
     if content in (Kind.NUMBER, Kind.WIDE_NUMBER) and not encoding.codebook.takes_numbers:
         if encoding.unseen is None:
-            return number_reading
-        encoding = checked_codes(encoding.codebook.labels, schema.missing_value, encoding.unseen)
-    return Reading.for_model(schema, encoding=encoding, absent_is_missing=number_reading.absent_is_missing)
+            return FeatureColumn(Request(position, number_reading), content, labels)
+        encoding = checked_codes(labels, schema.missing_value, encoding.unseen)
+    reading = number_reading._replace(to_float32=number_reading.missing_value is not None, encoding=encoding)
+    return FeatureColumn(Request(position, reading), content, labels)

@@ -25,18 +25,11 @@ class Reading(NamedTuple):
     adds_repeats_in: Precision | None = None  # Of sparse input. Otherwise a cell's last entry counts.
 
     @classmethod
-    def for_model(
-        cls,
-        schema: Schema,
-        *,
-        to_float32: bool = False,
-        absent_is_missing: bool = False,
-        encoding: Encoding | None = None,
-    ) -> Reading:
+    def for_model(cls, schema: Schema, *, to_float32: bool = False) -> Reading:
         missing = schema.missing_value
         if missing is not None and math.isnan(missing):
             missing = None
-        return cls(to_float32 or missing is not None, missing, absent_is_missing, encoding)
+        return cls(to_float32 or missing is not None, missing)
 
     def of_codes(self) -> Reading:
         """Return what is left to do once labels are codes and integers are floats."""

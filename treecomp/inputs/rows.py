@@ -13,7 +13,7 @@ from treecomp.compiler.config import WIDEST_BLOCK_ROWS
 from treecomp.compiler.interface import ColumnType
 from treecomp.errors import InputError
 from treecomp.forest import Schema
-from treecomp.inputs.labels.rule import Labels, Unseen
+from treecomp.inputs.labels.rule import Unseen
 from treecomp.inputs.request import Request, Values
 
 Matching = Literal["name", "position"]
@@ -43,19 +43,14 @@ class Rows(ABC):
     count: int
     layout: Hashable  # `select` depends on nothing else of the rows.
 
+    @abstractmethod
     def select(
         self, schema: Schema, features: tuple[int, ...], columns: Matching, unseen: Unseen = None
     ) -> tuple[Request, ...]:
         """Return one request per given feature, and then any that only check a column.
 
-        Raises an InputError if the rows do not fit the model.
+        Raises an InputError if the rows do not fit the model. The options have passed `check_options`.
         """
-        check_options(columns, unseen)
-        return self._select(schema, features, columns, unseen)
-
-    def coded_columns(self, schema: Schema, columns: Matching) -> dict[Hashable, Labels] | None:
-        """Return the labels of each column that holds codes, by its name; None if all columns do."""
-        return None
 
     def piece(self, requests: Sequence[Request], start: int, stop: int) -> Piece:
         """Make the rows from `start` to `stop` ready for a kernel, copying only what must be converted."""
@@ -73,11 +68,6 @@ class Rows(ABC):
         return False
 
     @abstractmethod
-    def _select(
-        self, schema: Schema, features: tuple[int, ...], columns: Matching, unseen: Unseen
-    ) -> tuple[Request, ...]: ...
-
-    @abstractmethod
     def _piece(self, requests: tuple[Request, ...], start: int, stop: int) -> Piece: ...
 
 
@@ -90,16 +80,13 @@ class NoRows(Rows):
     def spans(self, requests: Sequence[Request], longest: int) -> Iterable[tuple[int, int]]:
         return ()
 
-    def _select(
-        self, schema: Schema, features: tuple[int, ...], columns: Matching, unseen: Unseen
+    def select(
+        self, schema: Schema, features: tuple[int, ...], columns: Matching, unseen: Unseen = None
     ) -> tuple[Request, ...]:
         return tuple(map(Request, features))
 
     def _piece(self, requests: tuple[Request, ...], start: int, stop: int) -> Piece:
         return Piece(np.zeros((len(requests), LOCATION_FIELDS), np.int64), None)
-
-    def coded_columns(self, schema: Schema, columns: Matching) -> dict[Hashable, Labels]:
-        return {}
 
 
 def check_options(columns: Matching, unseen: Unseen) -> None:

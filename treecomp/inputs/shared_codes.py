@@ -6,7 +6,8 @@ from collections.abc import Hashable, Iterable
 
 from treecomp.errors import InputError
 from treecomp.forest import Schema
-from treecomp.inputs.kinds.matrix import MatrixRows
+from treecomp.inputs.frame import FrameRows
+from treecomp.inputs.kinds.arrays import ArrayRows
 from treecomp.inputs.labels.owners import usual_labels
 from treecomp.inputs.labels.rule import Labels, codebook_of, same_coding
 from treecomp.inputs.rows import Matching, Rows
@@ -19,12 +20,17 @@ def check_shared_codes(rows: Rows, schemas: Iterable[Schema], columns: Matching)
     for schema in dict.fromkeys(schemas):
         if not (schema.category_labels or schema.has_labels):
             continue
-        labels_by_column = rows.coded_columns(schema, columns)
-        if labels_by_column is None:
+        labels_by_column: dict[Hashable, Labels] = {}
+        if isinstance(rows, FrameRows):
+            for request, _, labels in rows.match(schema, columns, None):
+                if labels and request.reading.encoding is None:
+                    labels_by_column[rows.names[request.column]] = labels
+        elif isinstance(rows, ArrayRows):
             labels_by_column = _by_position(schema)
-            for feature in _read_as_labels(rows, schema):
-                label_columns.add(feature)
-                labels_by_column.pop(feature, None)
+            for request, _, _ in rows.match(schema, None) if schema.takes_labels_in_arrays else ():
+                if request.reading.encoding:
+                    label_columns.add(request.column)
+                    labels_by_column.pop(request.column, None)
         for column, labels in labels_by_column.items():
             lists_by_column.setdefault(column, {})[labels] = None
     for column, label_lists in lists_by_column.items():
@@ -46,16 +52,4 @@ def _by_position(schema: Schema) -> dict[Hashable, Labels]:
     """Return each list of labels by its feature's position, or if that is unknown by ("list", index)."""
     if usual := usual_labels(schema):
         return dict(usual.items())
-    return {("list", number): labels or () for number, labels in enumerate(schema.category_labels or ())}
-
-
-def _read_as_labels(rows: Rows, schema: Schema) -> list[int]:
-    """Return the features for which an array holds labels."""
-    if not schema.takes_labels_in_arrays:
-        return []
-    if isinstance(rows, MatrixRows):
-        return [column for (column, reading), _, _ in rows.match(schema, None) if reading.encoding]
-    listed = [
-        feature for feature, labels in usual_labels(schema).items() if codebook_of(labels).takes_numbers
-    ]
-    return [*listed, *schema.hashed_features]
+    return {("list", index): labels or () for index, labels in enumerate(schema.category_labels or ())}

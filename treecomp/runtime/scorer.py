@@ -12,7 +12,7 @@ from treecomp.compiler import Task
 from treecomp.forest import Array
 from treecomp.inputs import Matching, Rows, Unseen, open_rows, rereadable
 from treecomp.inputs.frame import FrameRows
-from treecomp.inputs.kinds.array_labels import reads_categories
+from treecomp.inputs.kinds.arrays import reads_categories
 from treecomp.inputs.kinds.matrix import MatrixRows
 from treecomp.inputs.kinds.sparse import SparseRows, adds_repeated_entries
 from treecomp.inputs.names import match_columns

@@ -1,4 +1,5 @@
 import tracemalloc
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -6,6 +7,7 @@ import pytest
 import xgboost
 from numpy.testing import assert_array_equal
 
+import treecomp
 from tests.support.gathering import (
     assert_read_as_by_trainer,
     gather,
@@ -144,8 +146,12 @@ def test_refusals(data, message):
 
 
 def test_an_unknown_way_of_matching_is_refused():
-    with pytest.raises(InputError, match="'names'"):
-        gather(X, plain_schema(6), columns="names")
+    booster = train("lightgbm", np.nan_to_num(X), np.arange(len(X)))
+    model, ensemble = treecomp.compile(booster), treecomp.compile_many([booster])
+    routed = partial(ensemble.predict_routed, keys=[0] * len(X))
+    for method in (model.predict, model.predict_leaves, ensemble.predict, ensemble.explain, routed):
+        with pytest.raises(InputError, match="'names'"):
+            method(X, columns="names")
 
 
 def test_a_piece_cannot_reach_past_the_rows():

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import functools
+from abc import abstractmethod
 from bisect import bisect_right
 from collections.abc import Iterator
-from itertools import accumulate
+from itertools import accumulate, chain, filterfalse
 from typing import Any
 
 import numpy as np
@@ -16,8 +17,7 @@ from treecomp.inputs.columns import Column, advanced
 from treecomp.inputs.content import Content, Kind, content_of
 from treecomp.inputs.frame import FrameRows
 from treecomp.inputs.labels.distinct import MISSING_INDEX, Dictionary, Factorized, factorize_numbers, joined
-from treecomp.inputs.labels.open_codebooks import own_encoding
-from treecomp.inputs.labels.rule import Encoding
+from treecomp.inputs.labels.rule import is_missing
 from treecomp.inputs.request import Reading, Values
 from treecomp.inputs.rows import COLUMN_TYPES, Location
 from treecomp.process.forks import cached_property
@@ -175,12 +175,18 @@ class _ChunkedColumn(Column):
             start += len(part)
             chunk_index += 1
 
+    def numbers(self, start: int, stop: int, reading: Reading) -> Values:
+        parts = [self._numbers_of(index, part, reading) for index, part in self._parts(start, stop)]
+        return parts[0] if len(parts) == 1 else np.concatenate(parts or [np.empty(0)])
+
     def labels(self, start: int, stop: int) -> Factorized:
         return joined([self._labels_of(chunk_index, part) for chunk_index, part in self._parts(start, stop)])
 
-    def _labels_of(self, chunk_index: int, part: pa.Array) -> Factorized:
-        """Return the labels in a slice of the chunk at that index."""
-        return factorize_arrow(part)
+    @abstractmethod
+    def _numbers_of(self, chunk_index: int, part: pa.Array, reading: Reading) -> Values: ...
+
+    @abstractmethod
+    def _labels_of(self, chunk_index: int, part: pa.Array) -> Factorized: ...
 
 
 class _NumberColumn(_ChunkedColumn):
@@ -202,13 +208,10 @@ class _NumberColumn(_ChunkedColumn):
             return None
         return advanced(self._chunk_locations[chunk_index], start - self._chunk_starts[chunk_index])
 
-    def numbers(self, start: int, stop: int, reading: Reading) -> Values:
-        parts = []
-        for _, part in self._parts(start, stop):
-            stored, is_present = _stored_values(part)
-            values = reading.convert(stored)
-            parts.append(values if is_present is None else np.where(is_present, values, np.nan))
-        return parts[0] if len(parts) == 1 else np.concatenate(parts or [np.empty(0)])
+    def _numbers_of(self, chunk_index: int, part: pa.Array, reading: Reading) -> Values:
+        stored, is_present = _stored_values(part)
+        values = reading.convert(stored)
+        return values if is_present is None else np.where(is_present, values, np.nan)
 
     def _labels_of(self, chunk_index: int, part: pa.Array) -> Factorized:
         if pa.types.is_decimal(part.type):  # Long identifiers stay exact.
@@ -246,12 +249,17 @@ class _LabelColumn(_ChunkedColumn):
         return pa.chunked_array([part for _, part in self._parts(start, stop)])
 
     @cached_property
-    def _own_encoding(self) -> Encoding:
-        return own_encoding(dict.fromkeys(self._dictionaries))
+    def _own_codes(self) -> dict[Dictionary, Values]:
+        """The code of each dictionary's entries. Values are counted in the order in which they first come."""
+        values = {dictionary: dictionary.values() for dictionary in dict.fromkeys(self._dictionaries)}
+        labels = dict.fromkeys(filterfalse(is_missing, chain(*values.values())))
+        code_of = {label: code for code, label in enumerate(labels)}.get
+        return {dictionary: np.array(list(map(code_of, each)), float) for dictionary, each in values.items()}
 
-    def numbers(self, start: int, stop: int, reading: Reading) -> Values:
+    def _numbers_of(self, chunk_index: int, part: pa.Array, reading: Reading) -> Values:
         """Return the column's own codes, for a model that stores no labels."""
-        return self.read(start, stop, reading._replace(encoding=self._own_encoding))
+        codes = self._own_codes[self._dictionaries[chunk_index]]
+        return reading.convert(codes.take(_dictionary_indices(part)))
 
     def _labels_of(self, chunk_index: int, part: pa.Array) -> Factorized:
         if not self._dictionaries:

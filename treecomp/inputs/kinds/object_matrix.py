@@ -37,14 +37,14 @@ class ObjectRows(MatrixRows):
         self._refuse_bad_cells([request.column for request, _, _ in matched if not request.reading.encoding])
         return matched
 
-    def _select(
-        self, schema: Schema, features: tuple[int, ...], columns: Matching, unseen: Unseen
+    def select(
+        self, schema: Schema, features: tuple[int, ...], columns: Matching, unseen: Unseen = None
     ) -> tuple[Request, ...]:
         if not schema.takes_labels_in_arrays:
             if self._is_text:
                 raise InputError(f"The data holds text, not real numbers. {_REMEDY}")
             self._refuse_bad_cells(list(self._bad_rows))
-        return super()._select(schema, features, columns, unseen)
+        return super().select(schema, features, columns, unseen)
 
     def sliced(self, start: int, stop: int) -> Values:
         return self._objects[start:stop]

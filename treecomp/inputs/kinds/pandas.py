@@ -11,14 +11,8 @@ from treecomp.inputs.columns import ArrayColumn, CategoryColumn, Column
 from treecomp.inputs.content import OBJECT_KINDS, Content, Kind, content_of
 from treecomp.inputs.frame import FrameRows
 from treecomp.inputs.kinds.objects import ObjectColumn, content_of_array
-from treecomp.inputs.labels.distinct import (
-    Dictionary,
-    Factorized,
-    factorize_numbers,
-    has_booleans_among_numbers,
-    scalars,
-)
-from treecomp.inputs.request import Reading, Values
+from treecomp.inputs.labels.distinct import Dictionary, has_booleans_among_numbers, scalars
+from treecomp.inputs.request import Values
 
 NULLABLE_ARRAYS = (pd.arrays.IntegerArray, pd.arrays.FloatingArray, pd.arrays.BooleanArray)
 
@@ -93,8 +87,8 @@ def _column(name: str, array: Any) -> Column:
         return _PandasObjectColumn(name, array)
     if isinstance(array, NULLABLE_ARRAYS):
         return ArrayColumn(name, array._data, array._mask)  # pandas has no public view of these.
-    if isinstance(array.dtype, pd.SparseDtype):
-        return _SparseColumn(name, array)
+    if isinstance(array.dtype, pd.SparseDtype):  # As for the trainers, an absent entry is its fill value.
+        return ArrayColumn(name, array)
     return ArrayColumn(name, np.asarray(array))
 
 
@@ -103,20 +97,6 @@ def _dictionary(categories: pd.Index, row_count: int) -> Dictionary:
         return pandas_scalars(categories if len(indices) == len(categories) else categories.take(indices))
 
     return Dictionary(len(categories), values_at, row_count)
-
-
-class _SparseColumn(Column):
-    """Both trainers make these dense, so an absent entry is the column's fill value."""
-
-    def __init__(self, name: str, array: pd.arrays.SparseArray) -> None:
-        self.name = name
-        self._array = array
-
-    def numbers(self, start: int, stop: int, reading: Reading) -> Values:
-        return reading.convert(np.asarray(self._array[start:stop]))
-
-    def labels(self, start: int, stop: int) -> Factorized:
-        return factorize_numbers(np.asarray(self._array[start:stop]))
 
 
 class _PandasObjectColumn(ObjectColumn):

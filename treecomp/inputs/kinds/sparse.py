@@ -16,29 +16,18 @@ from treecomp.compiler.interface import CSR_MATRIX, SPARSE_TYPE
 from treecomp.compiler.tables import records
 from treecomp.forest import ZERO_BAND, Precision, Schema
 from treecomp.inputs.columns import ArrayColumn
-from treecomp.inputs.content import Kind, rounds_twice
-from treecomp.inputs.frame import requests_of
-from treecomp.inputs.kinds.array_labels import column_name, match_array, reads_categories
+from treecomp.inputs.content import rounds_twice
+from treecomp.inputs.kinds.arrays import ArrayRows, Block, block_of_codes
 from treecomp.inputs.labels.rule import Unseen
-from treecomp.inputs.request import Reading, Request, RequestGroup, Values, group_by_reading
-from treecomp.inputs.rows import (
-    COLUMN_TYPES,
-    LOCATION_FIELDS,
-    Matching,
-    Piece,
-    Rows,
-    check_width,
-    describe_columns,
-    even_spans,
-    span_length,
-)
+from treecomp.inputs.request import Reading, Request, RequestGroup, Values
+from treecomp.inputs.rows import COLUMN_TYPES, Matching, Piece, check_width, even_spans, span_length
 from treecomp.process.forks import cached_property
 
 _ENTRIES_PER_SCAN = 1 << 18  # Bounds the temporary arrays of the search for tiny values.
 _SCRATCH_CELLS_PER_ENTRY = 3  # The temporary arrays that a stored entry takes, whether it is used or not.
 
 
-class SparseRows(Rows):
+class SparseRows(ArrayRows):
     def __init__(self, matrix: Any, *, is_flushed: bool) -> None:
         """`is_flushed`: LightGBM would take this matrix by columns, and so flush tiny values to zero."""
         self._matrix = (matrix.reshape(1, -1) if matrix.ndim == 1 else matrix).tocsr()
@@ -66,24 +55,13 @@ class SparseRows(Rows):
                 return True
         return False
 
-    def _select(
-        self, schema: Schema, features: tuple[int, ...], columns: Matching, unseen: Unseen
-    ) -> tuple[Request, ...]:
-        check_width(self._width, schema)
-        conventions = schema.conventions
+    def _number_reading(self, schema: Schema) -> Reading:
         to_float32 = schema.rounds_wide_integers_once and rounds_twice(self._matrix.dtype)
-        reading = Reading.for_model(
-            schema, to_float32=to_float32, absent_is_missing=conventions.absent_entries_are_missing
-        )
-        if reads_categories(schema, unseen):
-            matched = match_array(schema, [Kind.NUMBER] * self._width, reading, unseen)
-            requests = requests_of(matched, features, unseen)
-        else:
-            requests = self._requests(features, reading)
-        if not adds_repeated_entries(schema, self._matrix):
-            return requests
         precision: Precision = "float64" if schema.reads_float64 else "float32"
-        return tuple(Request(column, each._replace(adds_repeats_in=precision)) for column, each in requests)
+        return Reading.for_model(schema, to_float32=to_float32)._replace(
+            absent_is_missing=schema.conventions.absent_entries_are_missing,
+            adds_repeats_in=precision if adds_repeated_entries(schema, self._matrix) else None,
+        )
 
     def _matrix_for(self, reading: Reading) -> Any:
         precision = reading.adds_repeats_in
@@ -95,59 +73,36 @@ class SparseRows(Rows):
             self._summed[precision] = summed
         return self._summed[precision]
 
-    def _requests(self, features: tuple[int, ...], reading: Reading) -> tuple[Request, ...]:
-        return tuple(Request(feature, reading) for feature in features)
-
     def spans(self, requests: Sequence[Request], longest: int) -> Iterable[tuple[int, int]]:
         scratch_per_row = _SCRATCH_CELLS_PER_ENTRY * self._matrix.nnz // max(self.count, 1)
         return even_spans(self.count, span_length(longest, len(requests) + scratch_per_row))
 
-    def _piece(self, requests: tuple[Request, ...], start: int, stop: int) -> Piece:
+    def _block(self, group: RequestGroup, start: int, stop: int) -> Block:
         """Scatter the stored entries into a dense block, in which each column is contiguous."""
+        reading = group.reading
         row_count = stop - start
-        table = np.empty((len(requests), LOCATION_FIELDS), np.int64)
-        buffers = []
-        for group in group_by_reading(requests):
-            dense_column, dense_width = self._dense_columns(group)
-            matrix = self._matrix_for(group.reading)
-            row_starts = matrix.indptr[start : stop + 1]
-            entries = slice(row_starts[0], row_starts[-1])
-            entry_rows = np.repeat(np.arange(row_count), np.diff(row_starts))
-            values = matrix.data[entries]
-            if group.reading.encoding is None:
-                values = group.reading.convert(values)
-            absent_value = np.nan if group.reading.absent_is_missing else 0
-            block = np.full((dense_width, row_count), absent_value, values.dtype)
-            block.reshape(-1)[dense_column[matrix.indices[entries]] * np.intp(row_count) + entry_rows] = (
-                values
-            )
-            wanted_columns = dense_column[group.columns].astype(np.intp)
-            if group.reading.encoding is not None:
-                block = _recoded(block[wanted_columns], group)
-                wanted_columns = np.arange(len(block))
-            table[group.request_indices] = describe_columns(block.T, wanted_columns)
-            buffers.append(block)
-        return Piece(table, buffers)
-
-    def _dense_columns(self, group: RequestGroup) -> tuple[Values, int]:
-        """Return each column's index in a dense block, and its width. Unwanted columns all go to 0."""
-        dense_width = len(group.columns) + 1
+        # Each column's index in the block. Unwanted columns all go to 0.
         dense_column = np.zeros(self._width, np.int32)  # Zeroed lazily, so a great width costs little.
-        dense_column[group.columns] = np.arange(1, dense_width)
-        return dense_column, dense_width
+        dense_column[group.columns] = np.arange(1, len(group.columns) + 1)
+        matrix = self._matrix_for(reading)
+        row_starts = matrix.indptr[start : stop + 1]
+        entries = slice(row_starts[0], row_starts[-1])
+        entry_rows = np.repeat(np.arange(row_count), np.diff(row_starts))
+        values = matrix.data[entries] if reading.encoding else reading.convert(matrix.data[entries])
+        absent_value = np.nan if reading.absent_is_missing else 0
+        dense = np.full((len(group.columns) + 1, row_count), absent_value, values.dtype)
+        dense.reshape(-1)[dense_column[matrix.indices[entries]] * np.intp(row_count) + entry_rows] = values
+        wanted_columns = dense_column[group.columns].astype(np.intp)
+        if reading.encoding is None:
+            return dense.T, wanted_columns
+        columns = map(ArrayColumn, map(str, group.columns), dense[wanted_columns])
+        return block_of_codes(columns, 0, row_count, reading)
 
 
 def adds_repeated_entries(schema: Schema, matrix: Any) -> bool:
     """Return whether the trainer adds up what this matrix stores twice. Otherwise the last counts."""
     rule = schema.conventions.repeated_entries
     return rule == "sum" or (rule != "last" and matrix.dtype != np.float32)
-
-
-def _recoded(columns: Values, group: RequestGroup) -> Values:
-    names = map(column_name, group.columns.tolist())
-    return np.stack(
-        [each.read(0, columns.shape[1], group.reading) for each in map(ArrayColumn, names, columns)]
-    )
 
 
 class CsrRows(SparseRows):
@@ -157,10 +112,14 @@ class CsrRows(SparseRows):
     def entries_per_row(self) -> float:
         return float(self._matrix.nnz / max(self.count, 1))
 
-    def take(self, row_numbers: Values) -> CsrRows:
-        return CsrRows(self._matrix[row_numbers], is_flushed=self._is_flushed)
+    def take(self, row_indices: Values) -> CsrRows:
+        return CsrRows(self._matrix[row_indices], is_flushed=self._is_flushed)
 
-    def _requests(self, features: tuple[int, ...], reading: Reading) -> tuple[Request, ...]:
+    def select(
+        self, schema: Schema, features: tuple[int, ...], columns: Matching, unseen: Unseen = None
+    ) -> tuple[Request, ...]:
+        check_width(self._width, schema)
+        reading = self._number_reading(schema)
         return (Request(0, reading._replace(absent_is_missing=False)),)  # The model's tables know that.
 
     def spans(self, requests: Sequence[Request], longest: int) -> Iterable[tuple[int, int]]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from numbers import Integral
 from typing import Any
 
@@ -11,7 +11,6 @@ import numpy as np
 
 from treecomp.forest import Array
 from treecomp.forest.city_hash import city_hash, city_hashes
-from treecomp.inputs.labels.distinct import Dictionary
 from treecomp.inputs.labels.rule import (
     Cell,
     Codebook,
@@ -19,7 +18,6 @@ from treecomp.inputs.labels.rule import (
     LabelError,
     Labels,
     Unseen,
-    is_missing,
     is_number,
     parse_numeral,
 )
@@ -98,19 +96,6 @@ class _Codes(_Irregular):
 def checked_codes(labels: Labels, missing_value: float | None, unseen: Unseen) -> Encoding:
     """Return the encoding that leaves the codes of those labels as they are, and takes no other number."""
     return Encoding(_Codes(labels, missing_value), unseen)
-
-
-class _ExactValues(_Irregular):
-    """For a column's own values, which may be of any type."""
-
-    def find(self, value: Any) -> int | None:
-        return self._code_by_label.get(value)
-
-
-def own_encoding(dictionaries: Iterable[Dictionary]) -> Encoding:
-    """Return the codes that a category column gives its values, for a model that stores no labels."""
-    values = (value for each in dictionaries for value in each.values() if not is_missing(value))
-    return Encoding(_ExactValues(tuple(dict.fromkeys(values))), "missing")
 
 
 HASHES = _Hashes(())

@@ -10,7 +10,7 @@ import numpy as np
 from treecomp.forest import Array
 from treecomp.inputs import Request, Rows, open_rows, rereadable
 from treecomp.inputs.frame import FrameRows
-from treecomp.inputs.kinds.array_labels import reads_categories
+from treecomp.inputs.kinds.arrays import reads_categories
 from treecomp.inputs.kinds.dicts import DictRows
 from treecomp.inputs.kinds.matrix import MatrixRows
 from treecomp.inputs.kinds.sparse import SparseRows
