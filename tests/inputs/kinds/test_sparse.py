@@ -1,10 +1,12 @@
 import tracemalloc
 
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_array_equal
 from scipy import sparse
 
+import treecomp
 from tests.support.gathering import assert_read_as_by_trainer, gather, plain_schema, train
 from treecomp.errors import InputError
 from treecomp.forest import ZERO_BAND
@@ -75,3 +77,12 @@ def test_a_wide_matrix_is_never_dense():
 def test_wrong_width():
     with pytest.raises(InputError, match="has 5 columns, but the model takes 6"):
         gather(sparse.csr_matrix(X), plain_schema(6))
+
+
+@pytest.mark.parametrize("dtype", [bool, np.int8, np.int64, np.float32])
+def test_an_absent_entry_stays_missing_when_codes_are_checked(dtype):
+    codes = np.arange(400) % 4 - 1
+    frame = pd.DataFrame({"shop": pd.Categorical.from_codes(codes, list("pqr"))})
+    model = treecomp.compile(train("xgboost", frame, codes))
+    rows = sparse.csr_matrix(np.array([[0], [1]], dtype))
+    assert_array_equal(model.predict(rows, unseen="error"), model.predict(np.array([[np.nan], [1]])))

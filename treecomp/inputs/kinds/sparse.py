@@ -19,7 +19,7 @@ from treecomp.inputs.columns import ArrayColumn
 from treecomp.inputs.content import rounds_twice
 from treecomp.inputs.kinds.arrays import ArrayRows, Block, block_of_codes
 from treecomp.inputs.labels.rule import Unseen
-from treecomp.inputs.request import Reading, Request, RequestGroup, Values
+from treecomp.inputs.request import AS_STORED, Reading, Request, RequestGroup, Values
 from treecomp.inputs.rows import COLUMN_TYPES, Matching, Piece, check_width, even_spans, span_length
 from treecomp.process.forks import cached_property
 
@@ -88,7 +88,11 @@ class SparseRows(ArrayRows):
         row_starts = matrix.indptr[start : stop + 1]
         entries = slice(row_starts[0], row_starts[-1])
         entry_rows = np.repeat(np.arange(row_count), np.diff(row_starts))
-        values = matrix.data[entries] if reading.encoding else reading.convert(matrix.data[entries])
+        values = matrix.data[entries]
+        if reading.encoding is None:
+            values = reading.convert(values)
+        elif reading.absent_is_missing:
+            values = AS_STORED.convert(values)  # Only floats can hold NaN.
         absent_value = np.nan if reading.absent_is_missing else 0
         dense = np.full((len(group.columns) + 1, row_count), absent_value, values.dtype)
         dense.reshape(-1)[dense_column[matrix.indices[entries]] * np.intp(row_count) + entry_rows] = values
