@@ -123,6 +123,13 @@ def test_records_are_matched_by_name():
     assert_array_equal(gather(records, plain_schema(2, names="ab")), [[2, 1.5], [4, 3.5]])
 
 
+def test_a_field_with_several_values_a_record_is_refused_where_it_is_read():
+    records = np.ones(3, [("a", "f8"), ("b", "f8", (2,))])
+    assert_array_equal(gather(records, plain_schema(1, names="a")), np.ones((3, 1)))
+    with pytest.raises(InputError, match=r"'b' holds an array of shape \(3, 2\)"):
+        gather(records, plain_schema(2, names="ab"))
+
+
 @pytest.mark.parametrize(
     ("data", "message"),
     [

@@ -156,8 +156,7 @@ def open_sequence(name: str, values: Any) -> tuple[Content, Column]:
     if kind is InputKind.ARRAY:
         array = np.asarray(values)
         mask = np.ma.getmaskarray(values) if is_instance(values, "numpy.ma", "MaskedArray") else None
-        content = content_of_array(array) if array.ndim == 1 else f"an array of shape {array.shape}"
-        return content, array_column(name, array, mask)
+        return content_of_array(array), array_column(name, array, mask)
     if kind in _PANDAS_COLUMNS and values.ndim == 1:
         from treecomp.inputs.kinds.pandas import open_column
 

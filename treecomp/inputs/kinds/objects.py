@@ -41,6 +41,8 @@ def content_of_values(values: Sequence[Any] | Values) -> Content:
 
 
 def content_of_array(array: Any) -> Content:
+    if array.ndim != 1:
+        return f"an array of shape {array.shape}"
     if array.dtype != object:
         return content_of(array.dtype)
     if len(array) and isinstance(array[0], str):  # The usual case needs no pass over the values.
