@@ -2,7 +2,8 @@
 
 import sys
 import warnings
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
 from itertools import islice
 from types import FrameType
 
@@ -69,6 +70,17 @@ def require(holds: object, fault: str) -> None:
     """Check something that holds for every sound model."""
     if not holds:
         raise damaged(fault)
+
+
+@contextmanager
+def naming(place: str, kind: type[TreecompError] = TreecompError) -> Iterator[None]:
+    """Start the message of an error of that kind with the place where it arose, unless that is empty."""
+    try:
+        yield
+    except kind as error:
+        if not place:
+            raise
+        raise type(error)(f"{place}: {error}") from error.__cause__
 
 
 def warn(message: str) -> None:

@@ -18,7 +18,7 @@ from treecomp.building.kernels import compile_kernels, decode_with_kernels, rene
 from treecomp.cache.disk import Cache
 from treecomp.cache.keys import Key, entry_key
 from treecomp.compiler import Task, choose_config, make_plan
-from treecomp.errors import UnsupportedModelError
+from treecomp.errors import UnsupportedModelError, naming
 from treecomp.forest import Array, Forest
 from treecomp.importers import Source, import_forest, read_source
 from treecomp.importers.missing import with_missing
@@ -101,10 +101,8 @@ def _look_up_or_compile(
 ) -> StoredModel:
     def make_entry() -> tuple[bytearray, Sequence[Buffer]]:
         forest = get_forest()
-        try:
+        with naming(name, UnsupportedModelError):
             code = _compile(forest, target, task, cache)
-        except UnsupportedModelError as error:
-            raise UnsupportedModelError(f"{name}: {error}") from None
         model = StoredModel(forest.schema, pack_forest(forest), (code,))
         about = {"kind": "model", "name": name, "target": target.name}
         return encode([model], with_objects=False, about=about)

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from treecomp.calls.description import all_feature_names
 from treecomp.datafiles.options import ReadOptions
 from treecomp.datafiles.source import DataFile
-from treecomp.errors import InputError, listed
+from treecomp.errors import InputError, listed, naming
 from treecomp.forest import Schema
 from treecomp.inputs.names import generated_names, generated_names_in, match_columns
 
@@ -115,11 +115,8 @@ class ColumnSelector:
 
         Unless `is_ordered`, the order of the header means nothing.
         """
-        try:
+        with naming(f"{file.name}, line {line}" if line else file.name, InputError):
             return self._select(file, header, width, is_ordered=is_ordered)
-        except InputError as error:
-            where = f"{file.name}, line {line}" if line else file.name
-            raise InputError(f"{where}: {error}") from None
 
     def _select(
         self, file: DataFile, header: Sequence[str] | None, width: int, *, is_ordered: bool

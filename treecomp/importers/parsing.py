@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from treecomp.errors import InputError, ModelError
+from treecomp.errors import InputError, ModelError, naming
 from treecomp.forest import Forest
 from treecomp.importers import documents, ubjson
 from treecomp.importers.families import document_formats, format_of_document
@@ -17,10 +17,8 @@ from treecomp.importers.source import Source
 
 def import_forest(source: Source) -> Forest:
     """Parse a model of any supported format. For any other file, raise an error that says what it is."""
-    try:
+    with naming(source.name, ModelError):
         forest = _parse(unpack(source.data), source.options)
-    except ModelError as error:
-        raise type(error)(f"{source.name}: {error}") from None
     marker = forest.schema.missing_value
     if "missing" in source.options and marker is None:
         raise InputError(

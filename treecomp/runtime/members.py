@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from itertools import pairwise
 from typing import NamedTuple, get_args
 
@@ -15,7 +16,7 @@ from treecomp.building.sources import Name
 from treecomp.building.workers import run_jobs
 from treecomp.cache.disk import Cache
 from treecomp.compiler import Task
-from treecomp.errors import InputError, ModelError, UnsupportedModelError, listed
+from treecomp.errors import InputError, ModelError, UnsupportedModelError, listed, naming
 from treecomp.forest import Array, Forest, Schema
 from treecomp.inputs.labels.rule import same_coding
 from treecomp.process.forks import cached_property
@@ -47,7 +48,7 @@ class Members:
 
     @classmethod
     def unpack(cls, packed: Container, name: str, cache: Cache, *, jit: bool) -> Members:
-        """`name` is what errors call the container."""
+        """Read the members from a container, which errors call `name`."""
         models = decode(packed.header, packed.blobs, "artifact", name)
         selectors = [CodeSelector(model, cache, jit=jit, name=name) for model in models]
         return cls(selectors, packed.header.get("names"), packed)
@@ -110,6 +111,11 @@ class Members:
         assert self.names is not None
         return MemberNames(self.names)
 
+    def naming(self, index: int) -> AbstractContextManager[None]:
+        """Start the message of an InputError with that member's name."""
+        assert self.names is not None
+        return naming(f"Member {self.names[index]!r}", InputError)
+
     @cached_property
     def _has_mixed_classes(self) -> bool:
         return self.class_conflict() is not None
@@ -119,8 +125,8 @@ class Members:
         assert self.names is not None
         name_by_classes = {
             schema.classes: name
-            for number, (name, schema) in enumerate(zip(self.names, self.schemas, strict=True))
-            if schema.classes is not None and (weights is None or weights[number])
+            for index, (name, schema) in enumerate(zip(self.names, self.schemas, strict=True))
+            if schema.classes is not None and (weights is None or weights[index])
         }
         for (classes, name), (other_classes, other_name) in pairwise(name_by_classes.items()):
             if len(classes) != len(other_classes) or not same_coding([classes, other_classes]):
@@ -136,14 +142,14 @@ class Members:
         if self._has_mixed_classes and (conflict := self.class_conflict(weights)):
             raise InputError(conflict)
 
-    def single(self, number: int) -> Members:
-        """One member as a model of its own, which shares its linked code."""
-        return Members([self.selectors[number]])
+    def single(self, index: int) -> Members:
+        """Return one member as a model of its own, which shares its linked code."""
+        return Members([self.selectors[index]])
 
-    def subset(self, numbers: Sequence[int]) -> Members:
-        """Those members as an ensemble, which shares their linked code."""
+    def subset(self, indices: Sequence[int]) -> Members:
+        """Return those members as an ensemble, which shares their linked code."""
         assert self.names is not None
-        return Members([self.selectors[each] for each in numbers], [self.names[each] for each in numbers])
+        return Members([self.selectors[each] for each in indices], [self.names[each] for each in indices])
 
     def link(self, task: Task = "scores", n_jobs: int | None = None) -> None:
         """Make all of them ready for a task. Those without code for it are compiled side by side."""
@@ -155,7 +161,7 @@ class Members:
             selector.link(code, tree_code)
 
     def take_sparse_rows(self) -> bool:
-        """Whether all of them read a CSR matrix as it is."""
+        """Return whether all of them read a CSR matrix as it is."""
         plans = [selector.kernel().plan for selector in self.selectors]
         return all(plan.config.sparse or not plan.features for plan in plans)
 
@@ -167,7 +173,7 @@ class Members:
         return costliest({selector.selected_code(task).origin for selector in self.selectors})
 
     def retargeted(self, targets: Sequence[Target], tasks: Sequence[Task] | None = None) -> Members:
-        """The same models with code for exactly these targets, and by default the tasks that each has."""
+        """Return them with code for exactly these targets, and by default the tasks that each has."""
         needs = [
             _Need(selector, target, task)
             for selector in dict.fromkeys(self.selectors)
@@ -177,7 +183,7 @@ class Members:
         return self._with_code(self.selectors, _find_or_compile(needs))
 
     def made_alike(self, targets: Sequence[Target], tasks: Sequence[Task], n_jobs: int | None) -> Members:
-        """The same models with code for exactly these targets and tasks. Those that have it stay linked.
+        """Return them with code for exactly these targets and tasks. Those that have it stay linked.
 
         A model that has no SHAP values goes without that code, and says why when it is asked for them.
         """
@@ -192,7 +198,7 @@ class Members:
         return self._with_code(unlike, _find_or_compile(needs, n_jobs, shap_is_optional=True))
 
     def _with_code(self, changed: Sequence[CodeSelector], found: _Found) -> Members:
-        """The same models, of which the changed ones have only the code that was found for them."""
+        """Return the same models, of which the changed ones have only the code that was found for them."""
         new_code: dict[CodeSelector, list[TargetCode]] = {selector: [] for selector in changed}
         for selector, code in found:
             new_code[selector].append(code)
@@ -200,12 +206,12 @@ class Members:
         return Members(selectors, self.names)
 
     def with_all_tasks(self) -> Members:
-        """The same models with code for leaf numbers and SHAP values too."""
+        """Return the same models with code for leaf numbers and SHAP values too."""
         return self.retargeted(self.targets, get_args(Task))
 
 
 def common_width(names: Sequence[Name], widths: Sequence[int]) -> int:
-    """The number of values that every member gives for a row."""
+    """Return the number of values that every member gives for a row."""
     for name, width in zip(names, widths, strict=True):
         if width != widths[0]:
             raise ModelError(

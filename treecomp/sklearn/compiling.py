@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
 from copy import deepcopy
 from itertools import chain, islice
 from types import MethodType
@@ -12,7 +10,7 @@ from typing import Any
 
 from treecomp.building.workers import Outcome, compile_sources
 from treecomp.cache.disk import Cache
-from treecomp.errors import ModelError, TreecompError, UnsupportedModelError
+from treecomp.errors import ModelError, TreecompError, UnsupportedModelError, naming
 from treecomp.importers import Source, family_table
 from treecomp.importers.refusals import ANY_LIBRARY
 from treecomp.importers.sklearn.estimators import reads_its_trees_itself
@@ -55,7 +53,7 @@ def compile(
 
     sources: list[list[Source]] = []
     for path, original, maker in originals:
-        with _naming(estimator, path):
+        with naming(_place(estimator, path)):
             sources.append(maker.sources(original))
             check_untested_release(original, opened_cache)
     outcomes = iter(compile_sources(list(chain(*sources)), targets, opened_cache, n_jobs, missing))
@@ -65,14 +63,14 @@ def compile(
         id(value): value for _, value in found if isinstance(value, StandIn | CompiledBase)
     }
     for (path, original, maker), its_sources in zip(originals, sources, strict=True):
-        with _naming(estimator, path):
+        with naming(_place(estimator, path)):
             models = [_model(outcome, opened_cache) for outcome in islice(outcomes, len(its_sources))]
             stand_in = maker.make(original, its_sources, models)
             mirror(original, stand_in, is_alone=original is estimator)
         replacements[id(original)] = stand_in
     for path, value in found:
         if isinstance(value, MethodType):
-            with _naming(estimator, path):
+            with naming(_place(estimator, path)):
                 replacements[id(value)] = _same_method(value, replacements[id(value.__self__)])
     return _copy(estimator, replacements)
 
@@ -117,15 +115,9 @@ def _tree_models(estimator: object, found: list[Found]) -> list[tuple[str, Any, 
     return list(by_id.values())
 
 
-@contextmanager
-def _naming(estimator: object, path: str) -> Iterator[None]:
-    """Start the message of an error with where in the estimator it arose."""
-    try:
-        yield
-    except TreecompError as error:
-        if not path:
-            raise
-        raise type(error)(f"{type(estimator).__name__}{path}: {error}") from error.__cause__
+def _place(estimator: object, path: str) -> str:
+    """Return what an error calls a part of the estimator. The whole needs no name."""
+    return f"{type(estimator).__name__}{path}" if path else ""
 
 
 def _model(outcome: Outcome, cache: Cache) -> Model:

@@ -122,10 +122,8 @@ class RoutedLayout:
             try:
                 codes = labels.coder.routed_codes(column.labels(start, stop), encoding_of_row)
             except RefusedRow as refusal:
-                name = self._names[member_of_row[refusal.row]]
-                raise InputError(
-                    f"Member {name!r}: {column.describe(start + refusal.row, refusal)}"
-                ) from None
+                with self._members.naming(member_of_row[refusal.row]):
+                    raise InputError(column.describe(start + refusal.row, refusal)) from None
             table[index] = locate(codes)
             buffers.append(codes)
         return Piece(table, buffers)
@@ -154,10 +152,8 @@ class RoutedLayout:
         selector = self._members.selectors[index]
         kernel = selector.kernel_for(rows, "scores")
         common_width([self._names[0], self._names[index]], [width, kernel.plan.width(raw=self._options.raw)])
-        try:
+        with self._members.naming(index):
             requests = self._select(rows, selector.stored.schema, kernel.plan.features)
-        except InputError as error:
-            raise InputError(f"Member {self._names[index]!r}: {error}") from None
 
         use_ids = []
         for request in requests:

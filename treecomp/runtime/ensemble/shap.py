@@ -49,20 +49,19 @@ def explain_blend(
     link_for_explaining(active, n_jobs)
     kernels = [selector.kernel_for(rows, "explain") for selector in active.selectors]
     output_count = common_width(active.names, [kernel.plan.output_count for kernel in kernels])
-    layout = _ColumnLayout(rows, active.schemas, feature_names, columns)
+    names = _result_names(rows, active.schemas, feature_names, columns)
+    bias_column = active.schemas[0].feature_count if names is None else len(names)
 
     parts = []
-    for name, schema, kernel, weight in zip(
-        active.names, active.schemas, kernels, weights[weights != 0], strict=True
+    for index, (schema, kernel, weight) in enumerate(
+        zip(active.schemas, kernels, weights[weights != 0], strict=True)
     ):
-        member_rows = (
-            rows.as_stored(unseen) if kernel.plan.config.sparse and isinstance(rows, SparseRows) else rows
-        )
-        try:
-            requests = member_rows.select(schema, kernel.plan.features, columns, unseen)
-            result_columns = layout.columns_of(schema, kernel.plan.features)
-        except InputError as error:
-            raise InputError(f"Member {name!r}: {error}") from None
+        plan = kernel.plan
+        member_rows = rows.as_stored(unseen) if plan.config.sparse and isinstance(rows, SparseRows) else rows
+        with active.naming(index):
+            requests = member_rows.select(schema, plan.features, columns, unseen)
+            positions = range(bias_column) if names is None else match_columns(names, schema, "name")
+        result_columns = np.array([*(positions[feature] for feature in plan.features), bias_column])
         parts.append(_Part(kernel, member_rows, requests, result_columns, weight))
     check_shared_codes(rows, active.schemas, columns)
 
@@ -70,8 +69,8 @@ def explain_blend(
     values = _weighted_sum(parts, used_columns, output_count, n_jobs)
     values /= weights.sum()
     if all(wants_sparse_shap_values(schema, X) for schema in members.schemas):
-        return sparse_shap_values(values, used_columns, layout.count + 1, X)
-    all_values = np.zeros((rows.count, layout.count + 1, output_count))
+        return sparse_shap_values(values, used_columns, bias_column + 1, X)
+    all_values = np.zeros((rows.count, bias_column + 1, output_count))
     all_values[:, used_columns] = values.swapaxes(1, 2)
     return without_single_axis(all_values)
 
@@ -119,34 +118,20 @@ def _weighted_sum(
     return total
 
 
-class _ColumnLayout:
-    """The result has `feature_names` if the rows are matched by name, or else their columns."""
-
-    def __init__(
-        self, rows: Rows, schemas: Sequence[Schema], feature_names: Sequence[str] | None, columns: Matching
-    ) -> None:
-        self._frame = rows if isinstance(rows, FrameRows) and columns == "name" else None
-        self._names: Sequence[str] | None = None  # None if every member goes by position.
-        if self._frame and feature_names is not None and not _goes_by_position(self._frame, feature_names):
-            self._names = feature_names
-        elif self._frame and feature_names is None and any(schema.feature_names for schema in schemas):
-            if isinstance(rows, DictRows):
-                raise InputError(
-                    "Only some members have names for their features, so the SHAP values of a dict would "
-                    "have no order. Pass a data frame or an array."
-                )
-            self._names = None if is_numbered(self._frame.names) else self._frame.names
-        elif not rows.count and not isinstance(rows, FrameRows) and feature_names is not None:
-            self._names = feature_names
-        self.count = schemas[0].feature_count if self._names is None else len(self._names)
-
-    def columns_of(self, schema: Schema, features: Sequence[int]) -> Array:
-        if self._names is None:
-            return np.array([*features, self.count])
-        positions = match_columns(self._names, schema, "name")
-        return np.array([*(positions[feature] for feature in features), self.count])
-
-
-def _goes_by_position(frame: FrameRows, feature_names: Sequence[str]) -> bool:
-    """Return whether the frame was made from a bare array."""
-    return is_numbered(frame.names) and set(feature_names).isdisjoint(frame.names)
+def _result_names(
+    rows: Rows, schemas: Sequence[Schema], feature_names: Sequence[str] | None, columns: Matching
+) -> Sequence[str] | None:
+    """Return the names of the result's features, or None if every member takes the columns by position."""
+    if not isinstance(rows, FrameRows):
+        return None if rows.count else feature_names
+    if columns == "position" or not any(schema.feature_names for schema in schemas):
+        return None
+    if feature_names is not None:
+        is_from_array = is_numbered(rows.names) and set(feature_names).isdisjoint(rows.names)
+        return None if is_from_array else feature_names
+    if isinstance(rows, DictRows):
+        raise InputError(
+            "Only some members have names for their features, so the SHAP values of a dict would "
+            "have no order. Pass a data frame or an array."
+        )
+    return None if is_numbered(rows.names) else rows.names
