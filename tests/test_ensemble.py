@@ -260,3 +260,10 @@ def test_a_packaged_model_is_not_taken_for_a_folder_of_members(folder):
     (folder / "MLmodel").write_text("flavors:\n  lightgbm:\n    data: 00.txt\n")
     with pytest.raises(treecomp.ModelError, match="MLflow"):
         treecomp.compile_many(folder)
+
+
+def test_a_refusal_is_about_the_rows_of_its_own_call(ensemble):
+    pair = ensemble[["linear", "constant"]]
+    for text in ("first", "second"):
+        with pytest.raises(treecomp.InputError, match=f"Member 'linear': The key 'c' holds '{text}'"):
+            pair.predict({"a": 1.0, "c": text})

@@ -10,7 +10,7 @@ import numpy as np
 from treecomp.compiler.ensemble.plan import StagedColumn, index_distinct, plan_ensemble
 from treecomp.errors import InputError
 from treecomp.forest import Array, starts
-from treecomp.inputs import Matching, Request, Rows
+from treecomp.inputs import Request, Rows
 from treecomp.inputs.labels.coder import ColumnCoder
 from treecomp.inputs.labels.rule import Encoding
 from treecomp.inputs.selection import Selection
@@ -38,20 +38,20 @@ class Layout:
     def __init__(self, members: Members, rows: Rows, options: CallOptions, shared: SharedParts) -> None:
         """`rows` stands for all input with its layout."""
         self._members = members
-        self._columns: Matching = options.columns
+        self._options = options
         kernels = [selector.kernel_for(rows, "scores") for selector in members.selectors]
         plans = [kernel.plan for kernel in kernels]
         self._row_seconds = np.array([row_seconds(plan, rows) for plan in plans])
 
-        # Why a member cannot read these rows. That is no error if its weight is zero.
-        self._misfits: dict[int, str] = {}
+        # The features of each member that cannot read these rows. That is no error if its weight is zero.
+        self._misfits: dict[int, tuple[int, ...]] = {}
         member_requests: list[tuple[Request, ...]] = []
         for index, (schema, plan) in enumerate(zip(members.schemas, plans, strict=True)):
             try:
                 member_requests.append(rows.select(schema, plan.features, options.columns, options.unseen))
-            except InputError as error:
+            except InputError:
                 member_requests.append(())
-                self._misfits[index] = str(error)
+                self._misfits[index] = plan.features
         self._codes_conflict = False  # Between any members, though some may get the weight zero.
         try:
             fitting = [schema for index, schema in enumerate(members.schemas) if index not in self._misfits]
@@ -86,13 +86,15 @@ class Layout:
     def check(self, rows: Rows, weights: Array | None) -> None:
         """Raise an InputError unless the rows fit all the members that have a weight."""
         members = self._members
-        assert members.names is not None
-        for index, fault in self._misfits.items():
+        _, columns, unseen, _ = self._options
+        for index, features in self._misfits.items():
             if weights is None or weights[index]:
-                raise InputError(f"Member {members.names[index]!r}: {fault}")
+                with members.naming(index):  # It fails again, with a message about these very rows.
+                    rows.select(members.selectors[index].stored.schema, features, columns, unseen)
+                raise AssertionError("rows of one layout must fit a member alike")
         if self._codes_conflict:
             active = members.schemas if weights is None else compress(members.schemas, weights)
-            check_shared_codes(rows, active, self._columns)
+            check_shared_codes(rows, active, columns)
 
     def needed_by(self, weights: Array) -> Array:
         """Return, for each request, whether a member with a weight makes it."""
