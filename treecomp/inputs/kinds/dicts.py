@@ -128,9 +128,9 @@ def open_dicts(rows: Sequence[Any], schemas: Sequence[Schema]) -> DictRows:
 
 def _wanted_keys(keys: Iterable[Hashable], schemas: Sequence[Schema]) -> list[Hashable]:
     """Return the keys that some model has a name for, with spaces and underscores alike, or else all."""
-    name_lists: set[tuple[str, ...]] = set()
-    for schema in {(each.feature_names, each.feature_count): each for each in schemas}.values():
-        name_lists.update([schema.feature_names] if schema.feature_names else generated_names(schema))
+    name_lists: list[tuple[str, ...]] = []
+    for schema in schemas:
+        name_lists += [schema.feature_names] if schema.feature_names else generated_names(schema)
     names = {name.replace(" ", "_") for names in name_lists for name in names}
     return [key for key in keys if str(key).replace(" ", "_") in names] or list(keys)
 

@@ -17,7 +17,7 @@ def open_call(members: Members, method: str, X: Any, options: Options) -> tuple[
     """Return the rows and the options, ready to be cut into shards. `options` are from `checked_values`."""
     if method == "predict_routed":
         return open_routed(X, options, members)
-    data = open_input(X, members.schemas, options["columns"])
+    data = open_input(X, members.schemas_by_names, options["columns"])
     if members.names is None and isinstance(data.rows, DictRows | ObjectRows):
         # Here an error gives the row's index in the whole.
         data.rows.select(members.schemas[0], (), options["columns"])

@@ -28,16 +28,16 @@ def open_routed(X: Any, options: Options, members: Members) -> tuple[ShardableIn
     X, keys = take_keys_from_dicts(X, options["keys"], columns)
 
     if isinstance(keys, str):
-        data = open_input(X, members.schemas, columns, key_column=keys)
+        data = open_input(X, members.schemas_by_names, columns, key_column=keys)
         rows = data.rows
         if isinstance(rows, FrameRows) and rows.names.count(keys) == 1:  # If not, a worker says so.
             member_keys.indices_in(keys, *rows.column(rows.names.index(keys)), rows.count, default_index)
         return data, ShardOptions(options, {})
 
     if is_list_of_dicts(X) and columns == "name":
-        data = open_unlike_dicts(X, members.schemas)
+        data = open_unlike_dicts(X, members.schemas_by_names)
     else:
-        data = open_input(X, members.schemas, columns)
+        data = open_input(X, members.schemas_by_names, columns)
     indices = member_keys.indices(keys, data.rows.count, default_index)
     return data, ShardOptions(options | {"keys": None}, {"keys": _names_of(indices, member_keys)})
 

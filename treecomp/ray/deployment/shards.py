@@ -62,7 +62,7 @@ def open_unlike_dicts(data: Sequence[Any], schemas: Sequence[Schema]) -> Shardab
     wanted = open_dicts([all_keys], schemas).columns
 
     def cut(start: int, stop: int) -> Any:
-        return [{key: value for key, value in row.items() if key in wanted} for row in data[start:stop]]
+        return [{key: row[key] for key in row if key in wanted} for row in data[start:stop]]
 
     return ShardableInput(rows, _CELL_BYTES * len(data[0]), cut)
 
@@ -72,12 +72,10 @@ def _needed_columns(
 ) -> list[int]:
     """Return the positions of the columns that are worth sending. If some stay behind, in features' order."""
     every_column = list(range(len(names)))
-    # The members of an ensemble mostly have the same features, which are then matched once.
-    distinct_schemas = {(each.library, each.feature_names, each.feature_count): each for each in schemas}
     positions = [position for position, name in enumerate(names) if name == key_column]
     if key_column is not None and not positions:
         return every_column  # For the worker's error to list.
-    for schema in distinct_schemas.values():
+    for schema in schemas:
         try:
             positions += match_columns(names, schema, columns)
         except InputError:  # A worker will raise the model's own error, which lists the other columns.
