@@ -15,7 +15,7 @@ from tests.ray.models import assert_same, codes, frame, matrix, train_lightgbm
 from tests.support.plans import stored_of
 from treecomp.ray.deployment.parcel import Parcel
 from treecomp.ray.deployment.shard_length import shard_length
-from treecomp.ray.deployment.shards import open_input
+from treecomp.ray.deployment.shards import open_input, open_unlike_dicts
 
 ROWS, FRAME = matrix(100, seed=99), frame(100, seed=99)
 STORED = np.nan_to_num(ROWS).clip(0)
@@ -172,3 +172,13 @@ def test_long_integers_beside_floats_stay_exact():
     expected = trained.predict(rows)
     assert len(set(expected)) >= 4
     assert_same(in_shards(treecomp.compile(trained), rows), expected)
+
+
+def test_routed_dicts_are_read_through_their_own_getitem(model):
+    class Doubled(dict):
+        def __getitem__(self, key):
+            return 2 * super().__getitem__(key)
+
+    rows = [Doubled({f"f{index}": value for index, value in enumerate(row)}) for row in ROWS]
+    shard = open_unlike_dicts(rows, [stored_of(model).schema]).cut(0, len(rows))
+    assert_same(model.predict(shard), model.predict(2 * ROWS))

@@ -8,7 +8,6 @@ import numpy as np
 
 from treecomp.calls.trainer_options import Options
 from treecomp.forest import Array
-from treecomp.inputs.frame import FrameRows
 from treecomp.inputs.kinds.dicts import is_list_of_dicts
 from treecomp.ray.deployment.shards import ShardableInput, open_input, open_unlike_dicts
 from treecomp.ray.methods import ShardOptions
@@ -27,18 +26,14 @@ def open_routed(X: Any, options: Options, members: Members) -> tuple[ShardableIn
     columns = options["columns"]
     X, keys = take_keys_from_dicts(X, options["keys"], columns)
 
-    if isinstance(keys, str):
-        data = open_input(X, members.schemas_by_names, columns, key_column=keys)
-        rows = data.rows
-        if isinstance(rows, FrameRows) and rows.names.count(keys) == 1:  # If not, a worker says so.
-            member_keys.indices_in(keys, *rows.column(rows.names.index(keys)), rows.count, default_index)
-        return data, ShardOptions(options, {})
-
+    key_column = keys if isinstance(keys, str) else None
     if is_list_of_dicts(X) and columns == "name":
         data = open_unlike_dicts(X, members.schemas_by_names)
     else:
-        data = open_input(X, members.schemas_by_names, columns)
-    indices = member_keys.indices(keys, data.rows.count, default_index)
+        data = open_input(X, members.schemas_by_names, columns, key_column=key_column)
+    indices = member_keys.indices_for(data.rows, keys, default_index)
+    if key_column is not None:
+        return data, ShardOptions(options, {})
     return data, ShardOptions(options | {"keys": None}, {"keys": _names_of(indices, member_keys)})
 
 

@@ -73,8 +73,6 @@ def _needed_columns(
     """Return the positions of the columns that are worth sending. If some stay behind, in features' order."""
     every_column = list(range(len(names)))
     positions = [position for position, name in enumerate(names) if name == key_column]
-    if key_column is not None and not positions:
-        return every_column  # For the worker's error to list.
     for schema in schemas:
         try:
             positions += match_columns(names, schema, columns)

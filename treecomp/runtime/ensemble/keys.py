@@ -18,10 +18,11 @@ from treecomp.errors import InputError, UnknownMemberError, listed
 from treecomp.forest import Array
 from treecomp.inputs.columns import Column
 from treecomp.inputs.content import Content
+from treecomp.inputs.frame import FrameRows
 from treecomp.inputs.kinds.dicts import is_column, is_list_of_dicts, open_sequence
 from treecomp.inputs.labels.coder import ColumnCoder, KnownCodes
 from treecomp.inputs.labels.rule import Codebook, Encoding, Finding, LabelError, is_missing
-from treecomp.inputs.rows import Matching
+from treecomp.inputs.rows import Matching, NoRows, Rows
 from treecomp.process.libraries import is_sparse
 
 UNKNOWN = -1
@@ -108,6 +109,27 @@ class MemberKeys(KnownCodes):
                 raise UnknownMemberError(f"The keys hold {error_text}")
             indices[is_unknown] = default_index
         return indices
+
+    def indices_for(self, rows: Rows, keys: Any, default_index: int) -> Array:
+        """Do the same for opened rows, where `keys` may also be the name of their column."""
+        if not isinstance(keys, str):
+            return self.indices(keys, rows.count, default_index)
+        if isinstance(rows, NoRows):
+            return np.zeros(0, np.int32)
+        if not isinstance(rows, FrameRows):
+            raise InputError(
+                f"keys={keys!r} names a column, and the data's have no names. Give one key a row."
+            )
+        if keys not in rows.names:
+            raise InputError(
+                f"keys={keys!r} names no column of the data. Use one of {listed(rows.names)}, "
+                "or give one key a row."
+            )
+        if rows.names.count(keys) > 1:
+            raise InputError(
+                f"The data has more than one column called {keys!r}. Drop or rename all but one."
+            )
+        return self.indices_in(keys, *rows.column(rows.names.index(keys)), rows.count, default_index)
 
     def indices_in(
         self, name: str, content: Content, column: Column, row_count: int, default_index: int

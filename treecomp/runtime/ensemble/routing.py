@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import numpy as np
 
-from treecomp.errors import InputError, listed
+from treecomp.errors import InputError
 from treecomp.forest import Array, starts
-from treecomp.inputs import Matching, Rows, Unseen, open_rows, rereadable
+from treecomp.inputs import Matching, Unseen, open_rows, rereadable
 from treecomp.inputs.frame import FrameRows
-from treecomp.inputs.kinds.dicts import is_list_of_dicts
+from treecomp.inputs.kinds.dicts import is_list_of_dicts, open_dicts
 from treecomp.inputs.kinds.single_values import NOT_SINGLE, single_cell, single_item
 from treecomp.inputs.kinds.sparse import SparseRows
 from treecomp.inputs.labels.rule import LabelError
@@ -90,7 +90,7 @@ class Router:
     def _predict_few_dicts(
         self, rows: list[Any], keys: Any, default: Any, raw: bool, n_jobs: int | None
     ) -> Array | None:
-        """Return None for anything unusual, or for a member that `_predict_dicts` has not yet called."""
+        """Score them row by row. Return None for anything unusual, or a member new to `_predict_dicts`."""
         if type(rows[0]) is not dict:
             return None
         if n_jobs is not None:
@@ -125,21 +125,14 @@ class Router:
             return self._predict_dicts(X, member_of_row, options)
 
         rows = open_rows(X, self._members.schemas_by_names if columns == "name" else [])
-        key_position = None
-        if not isinstance(keys, str):
-            member_of_row = self._keys.indices(keys, rows.count, default_index)
-        elif isinstance(X, list | tuple) and not X:
-            member_of_row = np.zeros(0, np.int32)
-        else:
-            frame, key_position = _find_keys(rows, keys)
-            member_of_row = self._keys.indices_in(
-                keys, *frame.column(key_position), rows.count, default_index
-            )
-
+        member_of_row = self._keys.indices_for(rows, keys, default_index)
         active, out = self._start(member_of_row, options)
         if len(active):
             if isinstance(rows, SparseRows) and self._members.subset(active.tolist()).take_sparse_rows():
                 rows = rows.as_stored(unseen)
+            key_position = None
+            if isinstance(keys, str) and isinstance(rows, FrameRows):
+                key_position = rows.names.index(keys)
             key = type(rows), rows.layout, rows.keeps_tiny_values, options[:3], key_position
             layout = self._layouts.get(key)
             if layout is None:
@@ -171,6 +164,7 @@ class Router:
             try:
                 scores = scorer.predict(sorted_rows[span], raw, 0, None, "name", unseen, n_jobs)
             except InputError as error:
+                open_dicts(rows, self._members.schemas_by_names)  # Refuses a row that is no dict.
                 fault = _first_fault(scorer, rows, order[span], unseen) or f": {error}"
                 raise InputError(f"Member {self._names[index]!r}{fault}") from None
             scores = scores.reshape(len(scores), -1)
@@ -191,26 +185,9 @@ def _widened(parts: list[Array]) -> Array:
     return np.concatenate(parts, dtype=np.float64)
 
 
-def _find_keys(rows: Rows, name: str) -> tuple[FrameRows, int]:
-    """Return the rows as a frame, and the position of the column of that name."""
-    if not isinstance(rows, FrameRows):
-        raise InputError(f"keys={name!r} names a column, and the data's have no names. Give one key a row.")
-    if name not in rows.names:
-        raise InputError(
-            f"keys={name!r} names no column of the data. Use one of {listed(rows.names)}, "
-            "or give one key a row."
-        )
-    if rows.names.count(name) > 1:
-        raise InputError(f"The data has more than one column called {name!r}. Drop or rename all but one.")
-    return rows, rows.names.index(name)
-
-
 def _first_fault(scorer: Scorer, rows: Sequence[Any], row_indices: Array, unseen: Unseen) -> str | None:
     """Find a member's bad row again, by the caller's count. The member counts only its own."""
     for index in row_indices.tolist():
-        if not isinstance(rows[index], Mapping):
-            kind = type(rows[index]).__name__
-            return f": Row 0 is a dict, but row {index} is a {kind}. Make them all dicts."
         try:
             scorer.predict(rows[index], False, 0, None, "name", unseen, 1)
         except InputError as error:
