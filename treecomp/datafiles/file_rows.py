@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
-from treecomp.inputs.columns import Column
+from treecomp.inputs.columns import CategoryColumn, Column
 from treecomp.inputs.frame import FrameRows
 from treecomp.inputs.kinds.arrow import arrow_column, arrow_content
 from treecomp.inputs.labels.coder import RefusedRow
@@ -50,19 +50,16 @@ class FileRows(FrameRows):
         )
 
 
-class _LabelColumn(Column):
+class _LabelColumn(CategoryColumn):
     """Some models may take the same column for plain numbers."""
 
     def __init__(self, stored: Column, labels: FileLabels) -> None:
+        super().__init__(stored.name, *labels.cells)
         self._stored = stored
-        self._labels = labels
+        self._where = labels.where
 
     def numbers(self, start: int, stop: int, reading: Reading) -> Values:
         return self._stored.numbers(start, stop, reading)
 
-    def labels(self, start: int, stop: int) -> Factorized:
-        indices, dictionary = self._labels.cells
-        return Factorized(indices[start:stop], dictionary)
-
     def describe(self, row: int, refusal: RefusedRow) -> str:
-        return f"{self._labels.where(row)}: it holds {refusal}"
+        return f"{self._where(row)}: it holds {refusal}"

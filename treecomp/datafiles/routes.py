@@ -5,7 +5,7 @@ Which member a key names is decided by the rule for labels, whose labels are her
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -23,14 +23,11 @@ from treecomp.inputs.labels.rule import Cell, Finding, Unseen, is_missing
 from treecomp.runtime.ensemble.keys import UNKNOWN, KeyEncoding, MemberKeys
 
 
-@dataclass(frozen=True, kw_only=True, eq=False)
+@dataclass(frozen=True, kw_only=True)
 class _FileKeys(KeyEncoding):
     """Its errors name the command's options."""
 
-    misfits: Mapping[int, str]  # Why a member, by its index, cannot read the file.
-
-    __eq__ = object.__eq__
-    __hash__ = object.__hash__
+    misfits: Mapping[int, str] = field(compare=False)  # Why a member, by its index, cannot read the file.
 
     def find_all(self, values: Sequence[Any]) -> None:
         return None

@@ -74,30 +74,22 @@ class Predictor:
 
     def __call__(self, batch: Any) -> Any:
         """Return a batch of the kind given: an Arrow table, a pandas frame or a dict of arrays."""
-        match kind_of(batch):
-            case InputKind.MAPPING:
-                return self._score_arrays(batch)
-            case InputKind.ARROW_TABLE:
-                return self._score_table(batch)
-        return self._score_frame(batch)
+        kind = kind_of(batch)
+        if kind is InputKind.MAPPING:
+            return self._score_arrays(batch)
+        is_table = kind is InputKind.ARROW_TABLE
+        names = batch.column_names if is_table else list(batch)
+        schemas = self._schemas_in_use(batch, names)
+        features = self._feature_columns(names, schemas)
+        types = {name: batch[name].type if is_table else batch[name].dtype for name in features}
+        self._check_categories([name for name in features if _is_category(types[name])], schemas)
+        results = self._result_columns(batch.select(features) if is_table else batch[features], batch)
+        if is_table:
+            import pyarrow as pa
 
-    def _score_table(self, batch: Any) -> Any:
-        import pyarrow as pa
-
-        schemas = self._schemas_in_use(batch, batch.column_names)
-        features = self._feature_columns(batch.column_names, schemas)
-        categories = [name for name in features if pa.types.is_dictionary(batch[name].type)]
-        self._check_categories(categories, schemas)
-        results = self._result_columns(batch.select(features), batch)
-        return pa.table({name: batch[name] for name in self._keep} | results)
-
-    def _score_frame(self, batch: Any) -> Any:
+            return pa.table({name: batch[name] for name in self._keep} | results)
         import pandas as pd
 
-        schemas = self._schemas_in_use(batch, list(batch))
-        features = self._feature_columns(list(batch), schemas)
-        self._check_categories([name for name in features if _is_category(batch[name].dtype)], schemas)
-        results = self._result_columns(batch[features], batch)
         return pd.concat([batch[self._keep], pd.DataFrame(results, batch.index)], axis=1)
 
     def _score_arrays(self, batch: Mapping[str, Array]) -> dict[str, Array]:
@@ -234,4 +226,4 @@ def _numpy_batch_error(subject: str) -> InputError:
 
 
 def _is_category(dtype: Any) -> bool:
-    return str(dtype).startswith(("category", "dictionary"))  # The second is Arrow-backed.
+    return str(dtype).startswith(("category", "dictionary"))  # The second is Arrow's.
