@@ -71,7 +71,7 @@ def advanced(location: Location, row_count: int) -> Location:
 
 
 def _holds_nan_in_gaps(values: Values, is_present: Values) -> bool:
-    """Nulls made from NaN usually still hold it, and checking that is cheaper than a copy."""
+    """Return whether every null holds NaN. Those made from NaN usually do, and then need no copy."""
     return values.dtype.kind == "f" and bool((np.isnan(values) | is_present).all())
 
 

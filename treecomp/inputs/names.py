@@ -46,7 +46,7 @@ def match_columns(
 def generated_names(schema: Schema) -> list[tuple[str, ...]]:
     """Return each way to call features that have no names, such as `f0`, `f1`. The trainer's own is first."""
     prefixes = dict.fromkeys([schema.conventions.generated_name_prefix, *_GENERATED_PREFIXES])
-    return [tuple(f"{prefix}{number}" for number in range(schema.feature_count)) for prefix in prefixes]
+    return [tuple(f"{prefix}{index}" for index in range(schema.feature_count)) for prefix in prefixes]
 
 
 def generated_names_in(names: Sequence[str], schema: Schema) -> tuple[str, ...] | None:

@@ -40,7 +40,6 @@ class _Hashes(_Irregular):
 
     has_text = True
     takes_numbers = True
-    labels_are_codes = False
     refuses_missing = True
     # It hashes what `Column.plain_labels` gives, or declines. The runtime sets it once the code is linked.
     hash_natively: Callable[[Any], Array | None] | None = None

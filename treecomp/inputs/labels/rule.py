@@ -178,14 +178,14 @@ class Codebook:
     def _unique_code(
         self, value: object, codes: list[int] | None, remedy: str = "Keep the column as text."
     ) -> int | None:
-        """The code among those that match `value`, if any. Several are an error."""
+        """Return the code among those that match `value`, if any. Several are an error."""
         if codes and len(codes) > 1:
             first, second = (self.labels[code] for code in codes[:2])
             raise LabelError(f"{value}, which could be the label {first!r} or {second!r}. {remedy}")
         return codes[0] if codes else None
 
     def _check_precision(self, value: Any) -> None:
-        """A long identifier that has been through a float may have become its neighbour."""
+        """Refuse a long identifier that has been through a float, and so may have become its neighbour."""
         if isinstance(value, float | np.float32):
             rounded = self._rounded_in_float32 if isinstance(value, np.float32) else self._rounded_in_float64
             if (label := rounded.get(float(value))) is not None:
@@ -331,12 +331,12 @@ class Encoding:
 
 @lru_cache(maxsize=4096)
 def codebook_of(labels: Labels) -> Codebook:
-    """Equal labels share one codebook, so that models with those labels share the work of recoding."""
+    """Return the one codebook of those labels, so that the models with them share the work of recoding."""
     return Codebook(labels)
 
 
 def same_coding(lists: Sequence[tuple[Any, ...]]) -> bool:
-    """Whether each code means one label in all the lists. Some may lack the last labels."""
+    """Return whether each code means one label in all the lists. Some may lack the last labels."""
     longest = codebook_of(max(lists, key=len))
     try:
         return all(longest.find(label) == code for labels in lists for code, label in enumerate(labels))
@@ -355,7 +355,7 @@ def is_missing(value: Any) -> bool:
 
 
 def pandas_missing_value() -> object:
-    """`pandas.NA`, or None if pandas is not imported."""
+    """Return `pandas.NA`, or None if pandas is not imported."""
     return getattr(sys.modules.get("pandas"), "NA", None)
 
 
@@ -376,12 +376,12 @@ def is_shortened_number(text: str) -> bool:
 
 
 def parse_numeral(text: str) -> Number | None:
-    """The number that a text spells, if any. Whole numbers stay exact, however long."""
+    """Return the number that a text spells, if any. Whole numbers stay exact, however long."""
     return _exact_value(Decimal(text)) if _NUMERAL.fullmatch(text) else None
 
 
 def number_spelt_by(text: str) -> Number | None:
-    """The same, where "true" is 1 and "false" is 0."""
+    """Return the same, where "true" is 1 and "false" is 0."""
     return _TRUTH_VALUES.get(text.strip().lower(), parse_numeral(text))
 
 
@@ -391,7 +391,7 @@ def _exact_value(number: Decimal) -> Number:
 
 
 def _number_forms(value: Any) -> list[Number]:
-    """A number's own value; then, if it is a float32, the short decimal that it is written as.
+    """Return a number's own value; then, if it is a float32, the short decimal that it is written as.
 
     The float32 nearest to 0.1 is 0.10000000149011612 to Python, and "0.1" in a file.
     """
