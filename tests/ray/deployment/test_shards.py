@@ -13,7 +13,9 @@ import scipy.sparse
 import treecomp
 from tests.ray.models import assert_same, codes, frame, matrix, train_lightgbm
 from tests.support.plans import stored_of
+from treecomp.portable import members_of
 from treecomp.ray.deployment.parcel import Parcel
+from treecomp.ray.deployment.routing import open_routed
 from treecomp.ray.deployment.shard_length import shard_length
 from treecomp.ray.deployment.shards import open_input, open_unlike_dicts
 
@@ -182,3 +184,14 @@ def test_routed_dicts_are_read_through_their_own_getitem(model):
     rows = [Doubled({f"f{index}": value for index, value in enumerate(row)}) for row in ROWS]
     shard = open_unlike_dicts(rows, [stored_of(model).schema]).cut(0, len(rows))
     assert_same(model.predict(shard), model.predict(2 * ROWS))
+
+
+def test_the_column_of_keys_is_checked_on_the_driver_and_travels_with_its_rows(named):
+    ensemble = treecomp.compile_many({"only": named})
+    rows = FRAME.assign(key="only", extra=0)
+    options = {"keys": "key", "default": None, "columns": "name"}
+    data, shard_options = open_routed(rows, options, members_of(ensemble))
+    shard = Parcel.of(data.cut(0, 100)).open()
+    assert_same(ensemble.predict_routed(shard, **shard_options.for_rows(range(100))), named.predict(FRAME))
+    with pytest.raises(treecomp.InputError, match="names no column"):
+        open_routed(FRAME, options, members_of(ensemble))
