@@ -38,7 +38,7 @@ def with_hashes(frame, schema):
     rows = open_rows(frame)
     columns = []
     for position, reading in rows.select(schema, tuple(range(schema.feature_count)), "name"):
-        _, column = rows.column(position)
+        column = rows.column(position)
         columns.append(column.read(0, rows.count, reading))
     return np.column_stack(columns).astype(np.float64)
 

@@ -42,7 +42,7 @@ class FrameRows(Rows):
         self.count = count
         self.layout = ("frame", names, contents)
         self.names = names
-        self._contents = contents
+        self.contents = contents
         self._open_columns = open_columns
         self._columns: dict[int, Column] = {}
 
@@ -64,8 +64,8 @@ class FrameRows(Rows):
         labels = [np.nan if is_missing(value) else encoding.label_of(value) for value in dictionary.values()]
         return np.array(labels, object)[indices]
 
-    def column(self, position: int) -> tuple[Content, Column]:
-        return self._contents[position], self._opened([Request(position)])[position]
+    def column(self, position: int) -> Column:
+        return self._opened([Request(position)])[position]
 
     def without(self, position: int) -> FrameRows:
         """Return the other columns."""
@@ -73,7 +73,7 @@ class FrameRows(Rows):
         return FrameRows(
             self.count,
             tuple(self.names[each] for each in kept),
-            tuple(self._contents[each] for each in kept),
+            tuple(self.contents[each] for each in kept),
             lambda positions: self._open_columns([kept[each] for each in positions]),
         )
 
@@ -81,7 +81,7 @@ class FrameRows(Rows):
         """Return how each of the model's features is read. Raises an InputError if the rows do not fit it."""
         positions = self._positions(schema, columns)
         names = [self.names[position] for position in positions]
-        found = [self._contents[position] for position in positions]
+        found = [self.contents[position] for position in positions]
         contents = [Kind.WIDE_NUMBER if content is Kind.MISSING else content for content in found]
         for position, content in zip(positions, contents, strict=True):
             if isinstance(content, str):
@@ -113,7 +113,7 @@ class FrameRows(Rows):
         """Raise an InputError if some rows lack the column, as only dicts can."""
 
     def _misfit_message(self, position: int, wanted: str) -> str:
-        content = self._contents[position]
+        content = self.contents[position]
         held = content if isinstance(content, str) else content.value
         return (
             f"Column {self.names[position]!r} holds {held}, but the model takes {wanted} there. "

@@ -80,8 +80,7 @@ class Selection(NamedTuple):
         buffers: list[object] = [piece]
         for request, coder, request_indices, wanted in self.label_columns:
             assert isinstance(rows, FrameRows)
-            _, column = rows.column(request.column)
-            codes = column.codes(start, stop, coder, wanted)
+            codes = rows.column(request.column).codes(start, stop, coder, wanted)
             table[request_indices] = describe_columns(codes, np.arange(len(request_indices)))
             buffers.append(codes)
         return Piece(table, buffers)

@@ -142,3 +142,14 @@ def test_more_layouts_than_are_remembered(models, frame, monkeypatch):
     wanted = alone(models[:-1], frame)
     for call in range(15):
         assert_same_bits(ensemble.predict(frame.assign(**{f"extra {call % 5}": 0})), wanted)
+
+
+@pytest.mark.parametrize("form", [np.asarray, np.ndarray.tolist, lambda codes: codes.astype(object)])
+def test_a_routed_array_has_its_codes_checked_only_by_each_rows_member(form):
+    boosters = [train_lightgbm(make_frame(400, 0, CITIES[:count])[["city"]]) for count in (2, 5)]
+    ensemble = treecomp.compile_many(boosters)
+    codes = np.array([[1.0], [4.0], [np.nan]])
+    wanted = np.concatenate([boosters[0].predict(codes[:1]), boosters[1].predict(codes[1:])])
+    assert_same_bits(ensemble.predict_routed(form(codes), [0, 1, 1], unseen="error"), wanted)
+    with pytest.raises(treecomp.InputError, match="Member 0: Column '0' holds the label 4"):
+        ensemble.predict_routed(form(codes), [1, 0, 1], unseen="error")

@@ -59,7 +59,7 @@ class MatrixRows(ArrayRows):
     def _contents(self) -> list[Kind]:
         return [Kind.BOOLEAN if self._values.dtype == bool else Kind.NUMBER] * self._width
 
-    def _label_column(self, position: int) -> Column:
+    def column(self, position: int) -> Column:
         if self._labels is not None:
             return ObjectColumn(str(position), self._labels[:, position])
         mask = None if self._mask is None else self._mask[:, position]
@@ -74,7 +74,7 @@ class MatrixRows(ArrayRows):
 
     def _block(self, group: RequestGroup, start: int, stop: int) -> Block:
         if group.reading.encoding is not None:
-            return block_of_codes(map(self._label_column, group.columns.tolist()), start, stop, group.reading)
+            return block_of_codes(map(self.column, group.columns.tolist()), start, stop, group.reading)
         if self._reads_in_place(group):
             return self._values[start:stop], group.columns
         converts_all = self._converted_width(group) == self._width

@@ -129,7 +129,10 @@ class MemberKeys(KnownCodes):
             raise InputError(
                 f"The data has more than one column called {keys!r}. Drop or rename all but one."
             )
-        return self.indices_in(keys, *rows.column(rows.names.index(keys)), rows.count, default_index)
+        position = rows.names.index(keys)
+        return self.indices_in(
+            keys, rows.contents[position], rows.column(position), rows.count, default_index
+        )
 
     def indices_in(
         self, name: str, content: Content, column: Column, row_count: int, default_index: int

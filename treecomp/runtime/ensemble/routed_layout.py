@@ -15,6 +15,7 @@ from treecomp.forest import Array, Schema, starts
 from treecomp.inputs import Piece, Request, Rows
 from treecomp.inputs.columns import locate
 from treecomp.inputs.frame import FrameRows
+from treecomp.inputs.kinds.matrix import MatrixRows
 from treecomp.inputs.kinds.sparse import CsrRows
 from treecomp.inputs.labels.coder import NO_ENCODING, ColumnCoder, RefusedRow
 from treecomp.inputs.labels.rule import Encoding
@@ -27,7 +28,7 @@ from treecomp.runtime.threads import run_spans
 
 
 class _LabelColumn:
-    """A column of a frame in which each row gets its own member's code."""
+    """A column in which each row gets its own member's code."""
 
     def __init__(self, position: int, member_count: int) -> None:
         self.position = position
@@ -116,8 +117,8 @@ class RoutedLayout:
         table[list(call.requests)] = piece.table
         buffers: list[object] = [piece]
         for index, labels in call.label_columns.items():
-            assert isinstance(rows, FrameRows)
-            _, column = rows.column(labels.position)
+            assert isinstance(rows, FrameRows | MatrixRows)
+            column = rows.column(labels.position)
             encoding_of_row = labels.encoding_of_member.take(member_of_row)
             try:
                 codes = labels.coder.routed_codes(column.labels(start, stop), encoding_of_row)
@@ -158,7 +159,7 @@ class RoutedLayout:
         use_ids = []
         for request in requests:
             use: _Use = request, None
-            if isinstance(rows, FrameRows) and (encoding := request.listing_encoding):
+            if isinstance(rows, FrameRows | MatrixRows) and (encoding := request.listing_encoding):
                 labels = self._label_columns.get(request.column) or _LabelColumn(
                     request.column, len(self._names)
                 )
