@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from bisect import bisect_right
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -42,7 +42,7 @@ class FrameRows(Rows):
         self.count = count
         self.layout = ("frame", names, contents)
         self.names = names
-        self._contents = contents
+        self.contents = contents
         self._open_columns = open_columns
         self._columns: dict[int, Column] = {}
 
@@ -64,8 +64,8 @@ class FrameRows(Rows):
         labels = [np.nan if is_missing(value) else encoding.label_of(value) for value in dictionary.values()]
         return np.array(labels, object)[indices]
 
-    def column(self, position: int) -> tuple[Content, Column]:
-        return self._contents[position], self._opened([Request(position)])[position]
+    def column(self, position: int) -> Column:
+        return self._opened([Request(position)])[position]
 
     def without(self, position: int) -> FrameRows:
         """Return the other columns."""
@@ -73,22 +73,15 @@ class FrameRows(Rows):
         return FrameRows(
             self.count,
             tuple(self.names[each] for each in kept),
-            tuple(self._contents[each] for each in kept),
+            tuple(self.contents[each] for each in kept),
             lambda positions: self._open_columns([kept[each] for each in positions]),
         )
-
-    def coded_columns(self, schema: Schema, columns: Matching) -> dict[Hashable, Labels]:
-        return {
-            self.names[request.column]: labels
-            for request, _, labels in self.match(schema, columns, None)
-            if labels and request.reading.encoding is None
-        }
 
     def match(self, schema: Schema, columns: Matching, unseen: Unseen) -> list[FeatureColumn]:
         """Return how each of the model's features is read. Raises an InputError if the rows do not fit it."""
         positions = self._positions(schema, columns)
         names = [self.names[position] for position in positions]
-        found = [self._contents[position] for position in positions]
+        found = [self.contents[position] for position in positions]
         contents = [Kind.WIDE_NUMBER if content is Kind.MISSING else content for content in found]
         for position, content in zip(positions, contents, strict=True):
             if isinstance(content, str):
@@ -105,13 +98,11 @@ class FrameRows(Rows):
             if found[feature] is Kind.MISSING and encoding and encoding.codebook.has_text:
                 content = Kind.TEXT
             number_reading = wide_reading if content is Kind.WIDE_NUMBER else plain_reading
-            reading = reading_for(schema, content, encoding, number_reading)
-            labels = encoding.codebook.labels if encoding else ()
-            matched.append(FeatureColumn(Request(position, reading), content, labels))
+            matched.append(feature_column(schema, position, content, encoding, number_reading))
         return matched
 
-    def _select(
-        self, schema: Schema, features: tuple[int, ...], columns: Matching, unseen: Unseen
+    def select(
+        self, schema: Schema, features: tuple[int, ...], columns: Matching, unseen: Unseen = None
     ) -> tuple[Request, ...]:
         return requests_of(self.match(schema, columns, unseen), features, unseen)
 
@@ -122,7 +113,7 @@ class FrameRows(Rows):
         """Raise an InputError if some rows lack the column, as only dicts can."""
 
     def _misfit_message(self, position: int, wanted: str) -> str:
-        content = self._contents[position]
+        content = self.contents[position]
         held = content if isinstance(content, str) else content.value
         return (
             f"Column {self.names[position]!r} holds {held}, but the model takes {wanted} there. "
@@ -192,12 +183,16 @@ def requests_of(matched: Sequence[FeatureColumn], used: Sequence[int], unseen: U
     return tuple(matched[feature].request for feature in features_to_read(matched, used, unseen))
 
 
-def reading_for(schema: Schema, content: Kind, encoding: Encoding | None, number_reading: Reading) -> Reading:
+def feature_column(
+    schema: Schema, position: int, content: Kind, encoding: Encoding | None, number_reading: Reading
+) -> FeatureColumn:
     """Return how a column is read. It holds labels, unless it has numbers and the labels are words."""
     if encoding is None:
-        return number_reading
+        return FeatureColumn(Request(position, number_reading), content, ())
+    labels = encoding.codebook.labels
     if content in (Kind.NUMBER, Kind.WIDE_NUMBER) and not encoding.codebook.takes_numbers:
         if encoding.unseen is None:
-            return number_reading
-        encoding = checked_codes(encoding.codebook.labels, schema.missing_value, encoding.unseen)
-    return Reading.for_model(schema, encoding=encoding, absent_is_missing=number_reading.absent_is_missing)
+            return FeatureColumn(Request(position, number_reading), content, labels)
+        encoding = checked_codes(labels, schema.missing_value, encoding.unseen)
+    reading = number_reading._replace(to_float32=number_reading.missing_value is not None, encoding=encoding)
+    return FeatureColumn(Request(position, reading), content, labels)

@@ -1,4 +1,5 @@
 import tracemalloc
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -6,6 +7,7 @@ import pytest
 import xgboost
 from numpy.testing import assert_array_equal
 
+import treecomp
 from tests.support.gathering import (
     assert_read_as_by_trainer,
     gather,
@@ -121,6 +123,13 @@ def test_records_are_matched_by_name():
     assert_array_equal(gather(records, plain_schema(2, names="ab")), [[2, 1.5], [4, 3.5]])
 
 
+def test_a_field_with_several_values_a_record_is_refused_where_it_is_read():
+    records = np.ones(3, [("a", "f8"), ("b", "f8", (2,))])
+    assert_array_equal(gather(records, plain_schema(1, names="a")), np.ones((3, 1)))
+    with pytest.raises(InputError, match=r"'b' holds an array of shape \(3, 2\)"):
+        gather(records, plain_schema(2, names="ab"))
+
+
 @pytest.mark.parametrize(
     ("data", "message"),
     [
@@ -144,8 +153,12 @@ def test_refusals(data, message):
 
 
 def test_an_unknown_way_of_matching_is_refused():
-    with pytest.raises(InputError, match="'names'"):
-        gather(X, plain_schema(6), columns="names")
+    booster = train("lightgbm", np.nan_to_num(X), np.arange(len(X)))
+    model, ensemble = treecomp.compile(booster), treecomp.compile_many([booster])
+    routed = partial(ensemble.predict_routed, keys=[0] * len(X))
+    for method in (model.predict, model.predict_leaves, ensemble.predict, ensemble.explain, routed):
+        with pytest.raises(InputError, match="'names'"):
+            method(X, columns="names")
 
 
 def test_a_piece_cannot_reach_past_the_rows():
