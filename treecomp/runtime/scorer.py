@@ -34,7 +34,7 @@ class Scorer:
         self._schema = selector.stored.schema
         # The first call that links the code for scores sets these six.
         self._kernel: LinkedKernel | None = None
-        self.default_iteration_count = 0
+        self._default_iteration_count = 0
         self._final_entry: PythonEntry = decline
         self._raw_entry: PythonEntry = decline
         # The same for the caller's own arrays, which may hold labels where an entry takes codes.
@@ -59,7 +59,7 @@ class Scorer:
         """Score `X` by the native entry if that accepts it, or else by `run`. It is one row's hot path."""
         kernel = self._kernel
         if kernel is not None and (n_jobs is None or (type(n_jobs) is int and (n_jobs > 0 or n_jobs == -1))):
-            first, end = 0, self.default_iteration_count
+            first, end = 0, self._default_iteration_count
             if start_iteration != 0 or type(start_iteration) is not int or num_iteration is not None:
                 iterations = iteration_range(kernel.plan, self._schema, start_iteration, num_iteration)
                 first, end = iterations.start, iterations.stop
@@ -143,7 +143,7 @@ class Scorer:
             if not self._selector.is_at_hand("scores"):
                 return
             kernel = self._selector.kernel()
-            self.default_iteration_count = kernel.plan.default_iteration_count
+            self._default_iteration_count = kernel.plan.default_iteration_count
             self._raw_entry = make_python_entry(kernel, schema, raw=True)
             self._final_entry = make_python_entry(kernel, schema, raw=False)
             if not self._takes_labels_in_arrays:

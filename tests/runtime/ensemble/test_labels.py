@@ -153,3 +153,20 @@ def test_a_routed_array_has_its_codes_checked_only_by_each_rows_member(form):
     assert_same_bits(ensemble.predict_routed(form(codes), [0, 1, 1], unseen="error"), wanted)
     with pytest.raises(treecomp.InputError, match="Member 0: Column '0' holds the label 4"):
         ensemble.predict_routed(form(codes), [1, 0, 1], unseen="error")
+
+
+@pytest.mark.parametrize("form", ["categories", "plain", "dicts"])
+def test_readers_leave_many_rows_of_many_members_to_the_coder(models, frame, form, monkeypatch):
+    monkeypatch.setattr("treecomp.runtime.small_calls.readers.fields._FEW_REPEATS_IN_ROW", 1)
+    convert = FORMS.get(form, lambda rows: rows.to_dict("records"))
+    ensemble = treecomp.compile_many(models[:-1])
+    wanted = alone(models[:-1], frame)
+    coded = []
+    codes = coder.ColumnCoder.codes
+    for _ in range(2):
+        ensemble.predict(convert(frame[1:20]))
+    monkeypatch.setattr(coder.ColumnCoder, "codes", lambda *given: coded.append(1) or codes(*given))
+    assert_same_bits(ensemble.predict(convert(frame[1:20])), wanted[1:20])
+    assert not coded
+    assert_same_bits(ensemble.predict(convert(frame[:5000])), wanted[:5000])
+    assert coded

@@ -57,7 +57,7 @@ class FrameReader(MatrixReader):
         python = self.python
         none = python.addresses.none
         arrays, block_of_column, row_of_column = (python.item(self.data, index) for index in (1, 2, 3))
-        with f.range(0, self.width) as column:
+        with f.range(0, self.width) as column, f.when(self.fields.at(column).run_length != 0):
             field = self.fields.at(column)
             block = f.variable(field.position)
             block_row = f.variable(ABSENT)
@@ -83,10 +83,9 @@ class FrameReader(MatrixReader):
         ):
             field = self.fields.at(column)
             array = Pointer.from_address(batch.children, I64)[field.position]
-            with f.when(self._is_read.value):
-                storages = {"storage": field.storage, "dictionary_storage": field.dictionary_storage}
-                rows = {"array": array, "offset": batch.offset, "row_count": batch.length}
-                self._read(_read_arrow_column, column, first_row, **rows, **storages)
+            storages = {"storage": field.storage, "dictionary_storage": field.dictionary_storage}
+            rows = {"array": array, "offset": batch.offset, "row_count": batch.length}
+            self._read(_read_arrow_column, column, first_row, **rows, **storages)
         self.give_up_if(~self._is_read.value)
         f.finish(self.matrix)
 
@@ -145,9 +144,12 @@ class FrameReader(MatrixReader):
         self._read(_read_numpy_column, column, 0, row_count=self._row_count, block_row=block_row, **arrays)
 
     def _read(self, read: Callable[..., Value], column: Value, first_row: Index, **source: Argument) -> None:
-        out = self.out + column * self._row_count + first_row
-        status = read(self.f, context=self.context.pointer, field=self.fields + column, out=out, **source)
-        self._is_read.value = status != 0
+        """Read one column's values for the run of fields that starts there, unless a read has declined."""
+        f = self.f
+        with f.range(column, column + self.fields.at(column).run_length) as each, f.when(self._is_read.value):
+            out = self.out + each * self._row_count + first_row
+            status = read(f, context=self.context.pointer, field=self.fields + each, out=out, **source)
+            self._is_read.value = status != 0
 
 
 @subroutine(Signature(I64, **_OF_COLUMN, values=I64, block_row=I64, mask=I64, labels=I64))

@@ -139,6 +139,7 @@ FIELD = record(
     storage="<i8",  # In an Arrow batch, where ABSENT skips the column. For a tuple, what its floats were.
     dictionary_storage="<i8",  # That of the labels, for a column of indices in an Arrow batch.
     unwrap="<i8",  # The address of a function, for a column that is no NumPy array. See `emit_frames.py`.
+    run_length="<i8",  # So many fields from this one on are read together. For the later ones it is 0.
     is_category="<i8",  # If so, a bare NumPy array is declined.
     # What becomes of them. A code may be the NaN of DECLINED_BITS.
     accepted_kinds="<i8",  # A bit for each ValueKind.

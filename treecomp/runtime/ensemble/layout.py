@@ -59,7 +59,11 @@ class Layout:
         except InputError:
             self._codes_conflict = True
 
-        self.requests, indices = index_distinct(member_requests)
+        # Those for one column stay together, for the readers.
+        by_column: dict[int, list[Request]] = {}
+        for request in chain(*member_requests):
+            by_column.setdefault(request.column, []).append(request)
+        self.requests, (_, *indices) = index_distinct([chain(*by_column.values()), *member_requests])
         self.selection = Selection.of(rows, self.requests, shared.coder_for)
         self._request_counts = np.array(list(map(len, indices)))
         self._request_indices = np.fromiter(chain(*indices), np.int64)
@@ -77,6 +81,7 @@ class Layout:
         self.linked = linked
         # What small calls have learned: a frame's fields, and each class of matrix with its `raw_score`.
         self.fields: list[Field] = []
+        self.most_read_rows = 0.0
         self.tried_shortcuts: set[tuple[type, bool]] = set()
 
     @property

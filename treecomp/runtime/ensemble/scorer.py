@@ -27,7 +27,13 @@ from treecomp.runtime.ensemble.linked import EnsembleEntry
 from treecomp.runtime.members import Members, common_width
 from treecomp.runtime.results import without_single_axis
 from treecomp.runtime.small_calls import cpython
-from treecomp.runtime.small_calls.readers import Field, Readers, fields_of, may_have_reader
+from treecomp.runtime.small_calls.readers import (
+    Field,
+    Readers,
+    fields_of,
+    may_have_reader,
+    rows_worth_reading,
+)
 
 _MOST_LAYOUTS = 128
 _MOST_SHORTCUTS = 16
@@ -130,9 +136,12 @@ class EnsembleScorer:
         raw, columns, unseen, _ = options
         addresses = self._members.selectors[0].kernel().addresses
         if isinstance(rows, FrameRows) and may_have_reader(rows, columns):
-            layout.fields = layout.fields or self._fields_of(layout, rows, options)
-            shortcut = self._shortcut(layout, options, None, len(layout.fields))
-            shortcut.readers.learn(addresses, X, rows, layout.fields)
+            if not layout.fields:
+                layout.fields = self._fields_of(layout, rows, options)
+                layout.most_read_rows = rows_worth_reading(layout.fields, in_dicts=isinstance(rows, DictRows))
+            if rows.count <= layout.most_read_rows:
+                shortcut = self._shortcut(layout, options, None, len(layout.fields))
+                shortcut.readers.learn(addresses, X, rows, layout.fields)
         elif isinstance(rows, MatrixRows) and (type(X), raw) not in layout.tried_shortcuts:
             layout.tried_shortcuts.add((type(X), raw))
             schemas = self._members.schemas

@@ -7,7 +7,7 @@ on how that is stored. It returns None for other input, and for any value that c
 general path then takes over.
 """
 
-from treecomp.runtime.small_calls.readers.fields import MOST_ROWS, Field, fields_of
+from treecomp.runtime.small_calls.readers.fields import MOST_ROWS, Field, fields_of, rows_worth_reading
 from treecomp.runtime.small_calls.readers.learning import Readers, may_have_reader
 
-__all__ = ["MOST_ROWS", "Field", "Readers", "fields_of", "may_have_reader"]
+__all__ = ["MOST_ROWS", "Field", "Readers", "fields_of", "may_have_reader", "rows_worth_reading"]

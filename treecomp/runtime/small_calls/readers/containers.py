@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Hashable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,7 +14,7 @@ from treecomp.forest import Array, Schema
 from treecomp.inputs.kinds.dicts import plain_dict
 from treecomp.runtime.small_calls import cpython
 from treecomp.runtime.small_calls.python_entry import decline
-from treecomp.runtime.small_calls.readers.fields import Addresses, FieldTable, Read
+from treecomp.runtime.small_calls.readers.fields import Addresses, FieldTable, Read, rows_worth_reading
 
 _MOST_ARRAY_CELLS = 2048  # Past these, making Python objects of them takes longer than the general path.
 
@@ -31,9 +33,16 @@ def list_reader(addresses: Addresses, schema: Schema) -> Read:
 def dict_reader(table: FieldTable, keys: Sequence[Hashable], example: object) -> Read:
     """Return a reader of one row, a list of rows and a dict of lists alike. `keys` has each field's."""
     read = table.reader("readers", keys, key=list(map(id, keys)))
+    if (row_limit := rows_worth_reading(table.fields, in_dicts=True)) < math.inf:
+        read = partial(_read_few, read, keys[0], row_limit)
     if type(example) is dict or not isinstance(example, Mapping):
         return read
     return lambda mapping: read(plain_dict(mapping))
+
+
+def _read_few(read: Read, key: Hashable, row_limit: float, data: Any) -> Array | None:
+    rows: Any = data.get(key) if type(data) is dict else data
+    return None if type(rows) in (list, tuple) and len(rows) > row_limit else read(data)
 
 
 def arrays_reader(table: FieldTable, keys: Sequence[Hashable], _example: object) -> Read:

@@ -28,6 +28,10 @@ _Layout = TypeVar("_Layout")
 # Past these, copying a frame costs more than the general path's work for each column.
 MOST_ROWS = 8192
 _MOST_CELLS = 1 << 21
+# A reader looks a label up again for each member that has labels of its own, and the general path only once.
+_MOST_REPEATS_IN_CALL = {False: 1 << 13, True: 1 << 16}  # By whether all are categories, which cost less.
+_FEW_REPEATS_IN_ROW = 48  # So many take less time than the general path needs for a dict.
+_MOST_REPEATS_IN_ROW = 1024  # The labels of more members than that are in no cache.
 _MOST_LAYOUTS = 64  # Making another takes less time than any trainer's call.
 
 _DECLINED = float(np.int64(DECLINED_BITS).view(np.float64))
@@ -100,6 +104,16 @@ def fields_of(matched: Sequence[FeatureColumn], used: Sequence[int], unseen: Uns
     ]
 
 
+def rows_worth_reading(fields: Sequence[Field], *, in_dicts: bool) -> float:
+    """Return the most rows for which repeated lookups cost less than the general path. It may be infinite."""
+    labelled = [field for field in fields if field.has_labels]
+    repeats = len(labelled) - len({field.position for field in labelled})
+    if repeats <= (_FEW_REPEATS_IN_ROW if in_dicts else 0):
+        return math.inf
+    are_categories = all(field.content is Kind.CATEGORY for field in labelled)
+    return 0 if repeats > _MOST_REPEATS_IN_ROW else _MOST_REPEATS_IN_CALL[are_categories] // repeats
+
+
 class FieldTable:
     """All that native code is told of some fields, but for where their values are."""
 
@@ -112,7 +126,9 @@ class FieldTable:
     ) -> None:
         """Take fields whose positions are among the `names`. Without `locate`, a frame must have those."""
         self.fields = fields
-        self.row_limit = min(MOST_ROWS, _MOST_CELLS // len(fields))
+        self.row_limit = min(
+            MOST_ROWS, _MOST_CELLS // len(fields), rows_worth_reading(fields, in_dicts=False)
+        )
         self._addresses = addresses
         self._names = names
         self._positions = [field.position for field in fields]
@@ -150,7 +166,7 @@ class FieldTable:
         searches = [Search.REMEMBERED] * len(ValueKind)
         codes: list[object] = [None] * len(ValueKind)
         codes[ValueKind.OTHER] = partial(convert_other, accepted, encoding, reading.to_float32, limit)
-        record: dict[str, Any] = {"missing_code": math.nan}
+        record: dict[str, Any] = {"missing_code": math.nan, "run_length": 1}
         if encoding is not None:
             for kind in kinds:
                 searches[kind], codes[kind] = search_for(encoding, _VALUE_TYPES[kind][0])

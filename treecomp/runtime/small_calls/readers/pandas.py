@@ -7,6 +7,7 @@ is private to pandas, so a frame that is built otherwise is declined.
 
 from __future__ import annotations
 
+from itertools import groupby
 from operator import attrgetter
 from typing import Any
 
@@ -63,7 +64,13 @@ class SeriesReader(_NamedReader):
 class PandasReader(_NamedReader):
     def __init__(self, table: FieldTable) -> None:
         super().__init__(table)
-        self._unwrappers = [_Unwrapper(field).unwrap for field in table.fields]
+        self._unwrappers: list[Any] = []
+        self._run_lengths: list[int] = []
+        # An ensemble may have a field for each member's labels in a column, which is taken apart only once.
+        for _, alike in groupby(table.fields, attrgetter("position", "content", "is_read", "has_labels")):
+            first, *later = alike
+            self._unwrappers += [_Unwrapper(first).unwrap] * (1 + len(later))
+            self._run_lengths += [1 + len(later)] + [0] * len(later)
 
     def read(self, frame: pd.DataFrame) -> Array | None:
         try:
@@ -78,10 +85,8 @@ class PandasReader(_NamedReader):
             return None
 
     def _read_at(self, positions: Any) -> Read:
-        unwrappers = self._unwrappers
-        return self._table.reader(
-            "readers_arrays", unwrappers, position=positions, unwrap=list(map(id, unwrappers))
-        )
+        sources = {"unwrap": list(map(id, self._unwrappers)), "run_length": self._run_lengths}
+        return self._table.reader("readers_arrays", self._unwrappers, position=positions, **sources)
 
 
 class _Unwrapper:
