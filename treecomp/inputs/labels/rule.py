@@ -76,7 +76,9 @@ class Codebook:
 
     def __init__(self, labels: Labels) -> None:
         self.labels = labels
-        self._code_by_label: dict[object, int] = {label: code for code, label in enumerate(labels)}
+        # Members with the same text share one copy of it, which then stays in the CPU's cache.
+        keys = (sys.intern(label) if type(label) is str else label for label in labels)
+        self._code_by_label: dict[object, int] = {label: code for code, label in enumerate(keys)}
 
     @cached_property
     def has_text(self) -> bool:
