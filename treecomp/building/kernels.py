@@ -29,6 +29,8 @@ if TYPE_CHECKING:
 
 KernelFiles = dict[tuple[str, Target], ObjectFile]  # By symbol and target.
 
+_SMALL_KERNEL_BYTES = 7000  # The IR of such a kernel is mostly young objects, which are quick to collect.
+
 _in_memory: KernelFiles = {}
 
 
@@ -107,7 +109,7 @@ def _compile(kernel: Kernel, target: Target, cache: Cache, is_first_model: bool)
         file = ObjectFile(kernel.name, kernel.to_object(target))
         # llvmlite's IR is cyclic garbage. The first model needs every kernel, and would pile up 12 MB of it.
         if is_first_model:
-            gc.collect()
+            gc.collect(generation=1 if len(file.content) < _SMALL_KERNEL_BYTES else 2)
         return _entry(file, target)
 
     entry, _ = cache.get_or_build(_key(kernel.name, target), make_entry)

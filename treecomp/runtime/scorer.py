@@ -120,8 +120,8 @@ class Scorer:
         return results
 
     def native_calls(self, *, raw: bool) -> tuple[Callable[[Any], Array | None], PythonEntry]:
-        """Return the reader and the entry for the default options. The first call makes them."""
-        return self._default_readers.read, self._raw_entry if raw else self._final_entry
+        """Return the reader of the last list of dicts, and the entry, both for the default options."""
+        return self._default_readers.newest(list), self._raw_entry if raw else self._final_entry
 
     def _span_entry(self, kernel: LinkedKernel, raw: bool) -> PythonEntry:
         """Return the entry for a batch on one thread. The general path would take up to a fifth longer."""

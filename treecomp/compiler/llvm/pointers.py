@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 from llvmlite import ir
@@ -29,7 +29,7 @@ class Pointer:
         return Value(self.builder, self.builder.ptrtoint(self.raw, llvm_type(I64)), I64)
 
     def cast(self, element: Element) -> Pointer:
-        return replace(self, element=element)
+        return Pointer(self.builder, self.raw, element)
 
     def as_vectors(self, lanes: int) -> Pointer:
         """Return the same address, with each `lanes` elements taken as one vector."""
@@ -43,9 +43,13 @@ class Pointer:
         return self._advanced(count, 1)
 
     def _advanced(self, count: Index, stride: int) -> Pointer:
+        if isinstance(count, int) and count == 0:
+            return self
         index = count.to(I64).raw if isinstance(count, Value) else llvm_type(I64)(count)
         step_type = ir.ArrayType(llvm_type(U8), stride)
-        return replace(self, raw=self.builder.gep(self.raw, [index], source_etype=step_type))
+        return Pointer(
+            self.builder, self.builder.gep(self.raw, [index], source_etype=step_type), self.element
+        )
 
     def __getitem__(self, index: Index) -> Value:
         assert isinstance(self.element, Type)

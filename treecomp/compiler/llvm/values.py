@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import reduce
+from functools import cache, reduce
 from operator import or_
 from typing import NoReturn
 
@@ -18,6 +18,7 @@ from treecomp.compiler.llvm.types import BOOL, I32, Type
 _FLOAT_TYPES = {32: ir.FloatType(), 64: ir.DoubleType()}
 
 
+@cache  # An LLVM type remembers its text, which is a good part of rendering a module.
 def llvm_type(type: Type) -> ir.Type:
     scalar = _FLOAT_TYPES[type.bits] if type.kind == "f" else ir.IntType(type.bits)
     return ir.VectorType(scalar, type.lanes) if type.lanes else scalar

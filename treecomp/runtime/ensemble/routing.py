@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -96,23 +97,24 @@ class Router:
         if n_jobs is not None:
             check_thread_count(n_jobs)
         calls = self._native_calls[bool(raw)]
-        default_index = self._keys.default_index(default)
+        default_index = UNKNOWN if default is None else self._keys.default_index(default)
         try:
             if type(keys) is str:
-                keys = [row[keys] for row in rows]
+                keys = map(itemgetter(keys), rows)
             elif type(keys) is np.ndarray and keys.dtype.kind in "iU":
                 keys = keys.tolist()
-            if type(keys) not in (list, tuple) or len(rows) > _FEW_ROWS + _FEW_ROWS_EACH * len(set(keys)):
+            elif type(keys) not in (list, tuple):
                 return None
-            indices: Any = map(self._keys.__getitem__, keys)
+            indices = list(map(self._keys.__getitem__, keys))
+            if len(rows) > _FEW_ROWS and len(rows) > _FEW_ROWS + _FEW_ROWS_EACH * len(set(indices)):
+                return None
             if default_index != UNKNOWN:
                 indices = [default_index if index == UNKNOWN else index for index in indices]
             row_calls = zip(rows, map(calls.__getitem__, indices), strict=True)
-            scores = [entry(read([row])) for row, (read, entry) in row_calls]
-            joined = np.concatenate(scores) if self._all_give_float64 else _widened(scores)
+            scores = [entry(read((row,))) for row, (read, entry) in row_calls]
+            return np.concatenate(scores) if self._all_give_float64 else _widened(scores)
         except (LookupError, TypeError, ValueError, LabelError):
             return None
-        return joined
 
     @in_default_float_mode
     def _predict_rows(self, X: Any, keys: Any, default: Any, options: CallOptions) -> Array:

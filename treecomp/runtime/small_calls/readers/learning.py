@@ -14,6 +14,7 @@ from treecomp.inputs.kinds.dicts import DictRows
 from treecomp.inputs.kinds.recognition import InputKind, kind_of
 from treecomp.process.bounded_cache import BoundedCache
 from treecomp.runtime.small_calls import cpython
+from treecomp.runtime.small_calls.python_entry import decline
 from treecomp.runtime.small_calls.readers.containers import (
     arrays_reader,
     dict_reader,
@@ -39,6 +40,10 @@ class Readers:
             if matrix is not None:
                 return matrix
         return None
+
+    def newest(self, data_type: type) -> Read:
+        """Return the reader that was learned last for that class."""
+        return self._newest_first.get(data_type, (decline,))[0]
 
     def learn_lists(self, addresses: Addresses, data: Any, schema: Schema) -> None:
         """Read lists of numbers from now on, if the data is a list."""
