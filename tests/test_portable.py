@@ -19,6 +19,7 @@ from tests.support.kinds import lightgbm_text, stump
 from tests.support.processes import run_python
 from treecomp import Target, portable
 from treecomp.portable import members_of
+from treecomp.process.bounded_cache import BoundedCache
 
 MADE = RandomModel(Recipe(seed=4, trees=12, categories=9))
 TEXT, ROWS = MADE.lightgbm_text(), MADE.rows(600)
@@ -149,7 +150,7 @@ WAYS = {
 @pytest.mark.parametrize("way", WAYS)
 @pytest.mark.parametrize("target", ["native", FOREIGN])
 def test_a_model_survives_pickling(way, target, monkeypatch):
-    monkeypatch.setattr(portable, "_recent_arrivals", portable._RecentArrivals())
+    monkeypatch.setattr(portable, "_recent_arrivals", BoundedCache(1 << 30))
     model = treecomp.compile(TEXT, target=target)
     check(model)
     arrived = WAYS[way](model)
@@ -169,7 +170,7 @@ def pickled_stumps(count):
 
 
 def test_a_model_that_arrives_again_is_not_linked_again(monkeypatch):
-    monkeypatch.setattr(portable, "_recent_arrivals", portable._RecentArrivals())
+    monkeypatch.setattr(portable, "_recent_arrivals", BoundedCache(1 << 30))
     pickles = pickled_stumps(300)
     kept = list(map(pickle.loads, pickles))
     assert all(pickle.loads(data) is model for data, model in zip(pickles, kept, strict=True))
@@ -179,15 +180,15 @@ def test_a_cycle_of_too_many_models_still_finds_most(monkeypatch):
     pickles = pickled_stumps(22)
     size = portable._linked_size(portable.members_of(pickle.loads(pickles[0])))
     assert size > len(pickles[0])
-    arrivals = portable._RecentArrivals(most_bytes=20 * size)
+    arrivals = BoundedCache(20 * size)
     monkeypatch.setattr(portable, "_recent_arrivals", arrivals)
     first, second = (list(map(pickle.loads, pickles)) for _ in range(2))
     assert 11 < sum(map(operator.is_, first, second)) <= 20
-    assert len(arrivals._arrivals) <= 20
+    assert len(arrivals) <= 20
 
 
 def test_a_model_over_the_limit_is_kept_alone(monkeypatch):
-    monkeypatch.setattr(portable, "_recent_arrivals", portable._RecentArrivals(most_bytes=1))
+    monkeypatch.setattr(portable, "_recent_arrivals", BoundedCache(1))
     first, other = pickled_stumps(2)
     kept = pickle.loads(first)
     assert pickle.loads(first) is kept

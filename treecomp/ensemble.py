@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from functools import partial
+from functools import cache, partial
 from typing import Any, overload
 
 from treecomp.building.sources import Name
@@ -35,7 +35,8 @@ class Ensemble(CompiledBase):
         super().__init__(members)
         self._scorer = EnsembleScorer(members)
         self._member_count = float(len(members.selectors))
-        self._models: dict[int, Model] = {}
+        # A model learns the layout of its input, so it is kept for the next call.
+        self._model_at = cache(lambda index: Model(members.single(index)))
 
     @property
     def names(self) -> tuple[Name, ...]:
@@ -73,11 +74,7 @@ class Ensemble(CompiledBase):
 
     def member(self, name: Name) -> Model:
         """Return one member as a model of its own."""
-        index = self._members.by_name.index(name)
-        # A model learns the layout of its input, so it is kept for the next call.
-        if index not in self._models:
-            self._models[index] = Model(self._members.single(index))
-        return self._models[index]
+        return self._model_at(self._members.by_name.index(name))
 
     def predict(
         self,

@@ -16,6 +16,7 @@ from treecomp.inputs import Matching, Unseen
 from treecomp.portable import CompiledBase
 from treecomp.process.float_mode import in_default_float_mode
 from treecomp.runtime import results
+from treecomp.runtime.arguments import CallOptions
 from treecomp.runtime.checking import check_untested_release
 from treecomp.runtime.members import Members
 from treecomp.runtime.scorer import Scorer
@@ -114,8 +115,9 @@ class Model(CompiledBase):
                 )
         scorer = self._scorer
         if base_margin is not None:
-            options = start_iteration, num_iteration, columns, unseen, n_jobs, base_margin, bool(raw_score)
-            return results.without_single_axis(scorer.run("scores", X, *options))
+            options = CallOptions(bool(raw_score), columns, unseen, n_jobs)
+            sums = scorer.run("scores", X, start_iteration, num_iteration, options, base_margin)
+            return results.without_single_axis(sums)
         # The plainest call goes straight to native code, which spares a tenth of the time that a row takes.
         if (
             start_iteration is _FIRST_ITERATION
@@ -141,7 +143,8 @@ class Model(CompiledBase):
         n_jobs: int | None = None,
     ) -> Array:
         """Return the trainer's own number of the leaf that each row reaches in each tree: its `pred_leaf`."""
-        leaves = self._scorer.run("leaves", X, start_iteration, num_iteration, columns, unseen, n_jobs)
+        options = CallOptions(True, columns, unseen, n_jobs)
+        leaves = self._scorer.run("leaves", X, start_iteration, num_iteration, options)
         is_flat = self._schema.conventions.leaves_of_one_tree_are_flat
         return results.without_single_axis(leaves) if is_flat else leaves
 
@@ -162,9 +165,8 @@ class Model(CompiledBase):
         Each output has a value per feature and then the bias, and these sum to its raw score. The result is
         an array, but sparse where LightGBM's is: for sparse `X`. The options are those of `predict`.
         """
-        values = self._scorer.run(
-            "explain", X, start_iteration, num_iteration, columns, unseen, n_jobs, base_margin
-        )
+        options = CallOptions(True, columns, unseen, n_jobs)
+        values = self._scorer.run("explain", X, start_iteration, num_iteration, options, base_margin)
         return results.lay_out_shap_values(values, self._selector.kernel("explain").plan, self._schema, X)
 
     def _other_result(

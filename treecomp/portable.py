@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import os
 import pickle
-import random
-from typing import Any, NamedTuple, Self, SupportsIndex
+from typing import Any, Self, SupportsIndex
 
 from treecomp.artifact import container, streams
 from treecomp.artifact.stored_model import Origin
 from treecomp.cache.disk import Cache
 from treecomp.errors import InputError
+from treecomp.process.bounded_cache import BoundedCache
 from treecomp.process.float_mode import in_default_float_mode
 from treecomp.runtime.members import Members
 from treecomp.targets import Target, Targets, parse_targets
@@ -68,54 +68,13 @@ def members_of(compiled: CompiledBase) -> Members:
     return compiled._members
 
 
-_ArrivalKey = tuple[str, bool, Target]
-
 # What a model that has scored a frame holds besides its container, as measured.
 _BYTES_PER_MEMBER = 32 << 10
 _BYTES_PER_LABEL = 200
 _TREE_CODE_EXPANSION = 4  # From its compressed size.
-_SHARE_KEPT = 0.9  # Of the limit, once that is passed. The room saves a sweep for each later arrival.
 
-
-class _Arrival(NamedTuple):
-    model: CompiledBase
-    size: int  # In bytes.
-
-
-class _RecentArrivals:
-    """The models that were unpickled lately, ready to run. Ray unpickles an argument anew for every task.
-
-    It takes no lock, which a fork could leave held. At worst, racing threads unpickle a model twice.
-    """
-
-    def __init__(self, most_bytes: int = 1 << 30) -> None:
-        self._most_bytes = most_bytes
-        self._arrivals: dict[_ArrivalKey, _Arrival] = {}
-        self._total_bytes = 0
-        self._random = random.Random(0)
-
-    def get(self, key: _ArrivalKey) -> CompiledBase | None:
-        arrival = self._arrivals.get(key)
-        return None if arrival is None else arrival.model
-
-    def add(self, key: _ArrivalKey, model: CompiledBase) -> None:
-        """Keep the model, whatever its size, and as many of the others as the limit allows."""
-        size = _linked_size(members_of(model))
-        if self._total_bytes + size > self._most_bytes:
-            self._shrink_to(_SHARE_KEPT * self._most_bytes - size)
-        self._arrivals[key] = _Arrival(model, size)
-        self._total_bytes += size
-
-    def _shrink_to(self, most_bytes: float) -> None:
-        """Forget models at random. Forgetting the oldest would always miss on too long a cycle."""
-        arrivals = list(self._arrivals.copy().items())
-        self._random.shuffle(arrivals)
-        total_bytes = sum(arrival.size for _, arrival in arrivals)
-        while arrivals and total_bytes > most_bytes:
-            key, arrival = arrivals.pop()
-            self._arrivals.pop(key, None)
-            total_bytes -= arrival.size
-        self._total_bytes = total_bytes
+# The models that were unpickled lately, ready to run. Ray unpickles an argument anew for every task.
+_recent_arrivals: BoundedCache[tuple[str, bool, Target], CompiledBase] = BoundedCache(1 << 30)
 
 
 def _linked_size(members: Members) -> int:
@@ -126,9 +85,6 @@ def _linked_size(members: Members) -> int:
         packed_code_size = max((code.plan.packed_tree_code.size for code in stored.code), default=0)
         size += _BYTES_PER_MEMBER + _BYTES_PER_LABEL * label_count + _TREE_CODE_EXPANSION * packed_code_size
     return size
-
-
-_recent_arrivals = _RecentArrivals()
 
 
 @in_default_float_mode
@@ -145,5 +101,5 @@ def _arrive(kind: type[CompiledBase], buffer: container.Buffer, jit: bool) -> Co
         unchanging = view if memoryview(view.obj).readonly else view.tobytes()
         name = "The pickled model"
         model = kind(Members.unpack(container.unpack(unchanging, name=name), name, Cache.open(True), jit=jit))
-        _recent_arrivals.add(key, model)
+        _recent_arrivals.add(key, model, _linked_size(members_of(model)))
     return model

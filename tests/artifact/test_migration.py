@@ -15,6 +15,7 @@ from tests.support.forests import RandomModel, Recipe, assert_same_bits
 from treecomp import Target, portable
 from treecomp.artifact import container
 from treecomp.compiler import ABI
+from treecomp.process.bounded_cache import BoundedCache
 from treecomp.runtime.ensemble.linked import ROWS_BEFORE_PLANNING
 
 FIRST = Path(__file__).parents[1] / "fixtures/format-1"
@@ -31,7 +32,7 @@ pytestmark = pytest.mark.skipif(not Target.parse("x86-64@linux").runs_on("native
 
 @pytest.fixture(autouse=True)
 def _nothing_has_arrived(monkeypatch):
-    monkeypatch.setattr(portable, "_recent_arrivals", portable._RecentArrivals())
+    monkeypatch.setattr(portable, "_recent_arrivals", BoundedCache(1 << 30))
 
 
 def check(model, name):

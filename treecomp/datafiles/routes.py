@@ -3,7 +3,6 @@
 Which member a key names is decided by the rule for labels, whose labels are here the members' names.
 """
 
-import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -25,36 +24,39 @@ from treecomp.runtime.ensemble.keys import UNKNOWN, KeyEncoding, MemberKeys
 
 @dataclass(frozen=True, kw_only=True)
 class _FileKeys(KeyEncoding):
-    """Its errors name the command's options."""
+    """It applies the default, and its errors name the command's options."""
 
+    default_index: int
     misfits: Mapping[int, str] = field(compare=False)  # Why a member, by its index, cannot read the file.
 
     def find_all(self, values: Sequence[Any]) -> None:
         return None
 
     def find(self, value: Any) -> Finding:
-        finding = super().find(value)
-        if math.isnan(finding.code):  # It could be several members' name.
-            return Finding(math.nan, f"it holds {finding.error}")
-        if finding.code in self.misfits:
-            index = int(finding.code)
-            return Finding(
-                index, f"the row goes to member {self.codebook.labels[index]!r}. {self.misfits[index]}"
-            )
-        return finding
+        code, error = super().find(value)
+        if error:  # It could be several members' name.
+            return Finding(code, f"it holds {error}")
+        if code == UNKNOWN and (error := self._refusal_of_unknown(value)):
+            return Finding(code, error)
+        index = self.default_index if code == UNKNOWN else int(code)
+        if index in self.misfits:
+            error = f"the row goes to member {self.codebook.labels[index]!r}. {self.misfits[index]}"
+        return Finding(index, error)
 
-    def unknown(self, key: Any) -> Finding:
+    def _refusal_of_unknown(self, key: Any) -> str:
+        """Return why a key that names no member cannot go to the default, or "" if it can."""
         is_checked = isinstance(key, Cell) and self.unseen != "missing"
         if is_checked and (near_miss := self.codebook.near_miss(key)):
             remedy = "Correct it, or pass --unseen missing to give such rows to --default."
-            return Finding(UNKNOWN, f"no member is named {key!r:.60}, {near_miss}. {remedy}")
+            return f"no member is named {key!r:.60}, {near_miss}. {remedy}"
         if self.default_index != UNKNOWN:
-            return super().unknown(key)
+            return ""
         shown = key.item() if isinstance(key, np.generic) else key
         is_empty = is_missing(key) or (isinstance(key, Cell) and not key.text.strip())
         cause = "the key is missing" if is_empty else f"no member is named {shown!r:.60}"
-        remedy = f"Use one of {listed(self.codebook.labels)}, or pass --default MEMBER or --default nan."
-        return Finding(UNKNOWN, f"{cause}. {remedy}")
+        return (
+            f"{cause}. Use one of {listed(self.codebook.labels)}, or pass --default MEMBER or --default nan."
+        )
 
 
 class RouteReader:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -34,7 +34,7 @@ class Selection(NamedTuple):
 
     @classmethod
     def of(
-        cls, rows: Rows, requests: Sequence[Request], coder_for: Callable[[tuple[Encoding, ...]], ColumnCoder]
+        cls, rows: Rows, requests: Sequence[Request], coders: Mapping[tuple[Encoding, ...], ColumnCoder]
     ) -> Selection:
         """Group the requests by column. `rows` stands for all input with its layout."""
         encodings_by_column: dict[int, dict[int, Encoding]] = {}
@@ -42,7 +42,7 @@ class Selection(NamedTuple):
             if encoding := request.listing_encoding:
                 encodings_by_column.setdefault(request.column, {})[index] = encoding
         label_columns = [
-            _LabelColumn(requests[min(each)], coder_for(tuple(each.values())), np.array(list(each)))
+            _LabelColumn(requests[min(each)], coders[tuple(each.values())], np.array(list(each)))
             for each in encodings_by_column.values()
             if len(each) > 1
         ]

@@ -18,7 +18,7 @@ from treecomp.inputs.labels.rule import Codebook, LabelError, number_spelt_by
 
 
 class CallOptions(NamedTuple):
-    """What every method of an ensemble takes."""
+    """What every method takes. The paths for one row of a model spare themselves making it."""
 
     raw: bool
     columns: Matching

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -19,7 +19,7 @@ from treecomp.inputs.names import match_columns
 from treecomp.inputs.rows import check_options
 from treecomp.process.cpus import thread_count
 from treecomp.process.float_mode import in_default_float_mode
-from treecomp.runtime.arguments import base_margins, iteration_range
+from treecomp.runtime.arguments import CallOptions, base_margins, iteration_range
 from treecomp.runtime.linked_kernel import SPAN_SECONDS, LinkedKernel
 from treecomp.runtime.results import without_single_axis
 from treecomp.runtime.selector import CodeSelector
@@ -41,7 +41,8 @@ class Scorer:
         self.final_entry: PythonEntry = decline
         self.raw_entry: PythonEntry = decline
         self._takes_labels_in_arrays = self._schema.takes_labels_in_arrays
-        self._span_entries: dict[bool, PythonEntry] = {}
+        # For a batch on one thread, of which the general path would take up to a fifth of the time.
+        self._span_entry = cache(partial(make_python_entry, schema=self._schema, most_seconds=SPAN_SECONDS))
         self._default_readers = Readers()
         self._readers: dict[tuple[Matching, Unseen], Readers] = {("name", None): self._default_readers}
         self._csr_classes: set[type] = set()
@@ -75,29 +76,20 @@ class Scorer:
                 rows = None if needs_sums else CsrArrays((X.data, X.indices, X.indptr))
             scores = self._raw_entry(rows, first, end) if raw else self._final_entry(rows, first, end)
             if scores is None and type(rows) is np.ndarray and thread_count(n_jobs) == 1:
-                scores = self._span_entry(kernel, bool(raw))(rows, first, end)
+                scores = self._span_entry(kernel, raw=bool(raw))(rows, first, end)
             if scores is not None:
                 return scores
             if matrix is not None:
                 X = MatrixRows(matrix, holds_codes=True)
-        return without_single_axis(
-            self.run("scores", X, start_iteration, num_iteration, columns, unseen, n_jobs, raw=bool(raw))
-        )
+        options = CallOptions(bool(raw), columns, unseen, n_jobs)
+        return without_single_axis(self.run("scores", X, start_iteration, num_iteration, options))
 
     @in_default_float_mode
     def run(
-        self,
-        task: Task,
-        X: Any,
-        start_iteration: int,
-        num_iteration: int | None,
-        columns: Matching,
-        unseen: Unseen,
-        n_jobs: int | None,
-        base_margin: Any = None,
-        raw: bool = True,
+        self, task: Task, X: Any, start: int, count: int | None, options: CallOptions, base_margin: Any = None
     ) -> Array:
-        """Return the kernel's own (rows, width) result, by the general path."""
+        """Return the kernel's own (rows, width) result for `count` iterations, by the general path."""
+        raw, columns, unseen, n_jobs = options
         schema = self._schema
         readers = self._readers_for(columns, unseen)
         X = rereadable(X)
@@ -109,7 +101,7 @@ class Scorer:
         plan = kernel.plan
         if plan.config.sparse and isinstance(rows, SparseRows):
             rows = rows.as_stored(unseen)
-        iterations = iteration_range(plan, schema, start_iteration, num_iteration)
+        iterations = iteration_range(plan, schema, start, count)
         requests = rows.select(schema, plan.features, columns, unseen)
         margins = None
         if base_margin is not None:
@@ -122,14 +114,6 @@ class Scorer:
     def native_calls(self, *, raw: bool) -> tuple[Callable[[Any], Array | None], PythonEntry]:
         """Return the reader of the last list of dicts, and the entry, both for the default options."""
         return self._default_readers.newest(list), self._raw_entry if raw else self._final_entry
-
-    def _span_entry(self, kernel: LinkedKernel, raw: bool) -> PythonEntry:
-        """Return the entry for a batch on one thread. The general path would take up to a fifth longer."""
-        if raw not in self._span_entries:
-            self._span_entries[raw] = make_python_entry(
-                kernel, self._schema, raw=raw, most_seconds=SPAN_SECONDS
-            )
-        return self._span_entries[raw]
 
     def _readers_for(self, columns: Matching, unseen: Unseen) -> Readers:
         check_options(columns, unseen)

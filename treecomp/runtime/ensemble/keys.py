@@ -7,8 +7,7 @@ the member "412", which a folder names after its file 412.txt.
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -32,34 +31,19 @@ class _NameCodebook(Codebook):
     takes_numbers = True  # A number is never a member's position.
 
 
-@dataclass(frozen=True, kw_only=True)
 class KeyEncoding(Encoding):
-    """A key's code is its member's index. That of a row that gets NaN is the index after the last."""
-
-    # What an unknown key gets. With UNKNOWN it is refused, and with None it gets UNKNOWN.
-    default_index: int | None = None
+    """A key's code is its member's index, or UNKNOWN."""
 
     def find(self, value: Any) -> Finding:
         try:
             index = None if is_missing(value) else self.codebook.find(value)
         except LabelError as error:
             return Finding(math.nan, str(error))
-        return self.unknown(value) if index is None else Finding(index)
-
-    def unknown(self, key: Any) -> Finding:
-        """Return what a key comes to that names no member."""
-        if self.default_index != UNKNOWN:
-            return Finding(UNKNOWN if self.default_index is None else self.default_index)
-        shown = key.item() if isinstance(key, np.generic) else key
-        return Finding(
-            UNKNOWN,
-            f"{shown!r:.60}, and no member is so named. Use one of {listed(self.codebook.labels)}, "
-            "or set default to the member for unknown keys, or to NaN.",
-        )
+        return Finding(UNKNOWN if index is None else index)
 
 
 class MemberKeys(KnownCodes):
-    """The member's index for any key, or UNKNOWN."""
+    """The member's index for any key, or UNKNOWN. A row that gets NaN has the index after the last."""
 
     def __init__(self, names: Sequence[Name]) -> None:
         self.names = names
@@ -103,12 +87,7 @@ class MemberKeys(KnownCodes):
             raise InputError(f"The keys must be text or whole numbers: {error}.") from None
         except LabelError as error:
             raise InputError(f"The keys hold {error}") from None
-        is_unknown = indices == UNKNOWN
-        if is_unknown.any():
-            if error_text := self._with_default(default_index).unknown(keys[is_unknown.argmax()]).error:
-                raise UnknownMemberError(f"The keys hold {error_text}")
-            indices[is_unknown] = default_index
-        return indices
+        return self._with_default(indices, default_index, "The keys hold", keys.__getitem__)
 
     def indices_for(self, rows: Rows, keys: Any, default_index: int) -> Array:
         """Do the same for opened rows, where `keys` may also be the name of their column."""
@@ -142,11 +121,27 @@ class MemberKeys(KnownCodes):
             raise InputError(
                 f"Column {name!r} holds {content}, which are no keys. Use text or whole numbers."
             )
-        coder = ColumnCoder([self._with_default(default_index)])
-        return column.codes(0, row_count, coder)[:, 0].astype(np.int32)
+        indices = column.codes(0, row_count, ColumnCoder([self.encoding]))[:, 0].astype(np.int32)
 
-    def _with_default(self, default_index: int) -> KeyEncoding:
-        return KeyEncoding(self.encoding.codebook, default_index=default_index)
+        def key_at(row: int) -> Any:
+            return column.labels(row, row + 1).compacted().dictionary.values()[0]
+
+        return self._with_default(indices, default_index, f"Column {name!r} holds", key_at)
+
+    def _with_default(
+        self, indices: Array, default: int, subject: str, key_at: Callable[[int], Any]
+    ) -> Array:
+        """Give the rows with unknown keys the default index, or refuse the first of them if there is none."""
+        is_unknown = indices == UNKNOWN
+        if default == UNKNOWN and is_unknown.any():
+            key = key_at(int(is_unknown.argmax()))
+            shown = key.item() if isinstance(key, np.generic) else key
+            raise UnknownMemberError(
+                f"{subject} {shown!r:.60}, and no member is so named. Use one of {listed(self.names)}, "
+                "or set default to the member for unknown keys, or to NaN."
+            )
+        indices[is_unknown] = default
+        return indices
 
 
 def take_keys_from_dicts(data: Any, keys: Any, columns: Matching) -> tuple[Any, Any]:

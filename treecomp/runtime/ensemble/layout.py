@@ -28,10 +28,7 @@ class SharedParts:
 
     def __init__(self) -> None:
         self.linked: BoundedCache[Hashable, LinkedEnsemble] = BoundedCache(16)
-        self._coders: BoundedCache[tuple[Encoding, ...], ColumnCoder] = BoundedCache(1024)
-
-    def coder_for(self, encodings: tuple[Encoding, ...]) -> ColumnCoder:
-        return self._coders.get(encodings) or self._coders.add(encodings, ColumnCoder(encodings))
+        self.coders: BoundedCache[tuple[Encoding, ...], ColumnCoder] = BoundedCache(1024, ColumnCoder)
 
 
 class Layout:
@@ -64,7 +61,7 @@ class Layout:
         for request in chain(*member_requests):
             by_column.setdefault(request.column, []).append(request)
         self.requests, (_, *indices) = index_distinct([chain(*by_column.values()), *member_requests])
-        self.selection = Selection.of(rows, self.requests, shared.coder_for)
+        self.selection = Selection.of(rows, self.requests, shared.coders)
         self._request_counts = np.array(list(map(len, indices)))
         self._request_indices = np.fromiter(chain(*indices), np.int64)
         staged = tuple(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Sequence
+from functools import cache, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -74,7 +75,7 @@ class RoutedLayout:
         self._prepared: dict[int, _Member] = {}
         self._records = np.zeros(len(self._names), MEMBER)  # Of those, like the next.
         self._drivers = np.zeros(len(self._names), np.int64)
-        self._label_columns: dict[int, _LabelColumn] = {}  # By position.
+        self._label_column_at = cache(partial(_LabelColumn, member_count=len(self._names)))
         self._uses: dict[int, _Use] = {}
         self._use_ids: dict[_Use, int] = {}
         self._unused_ids = itertools.count()
@@ -160,10 +161,7 @@ class RoutedLayout:
         for request in requests:
             use: _Use = request, None
             if isinstance(rows, FrameRows | MatrixRows) and (encoding := request.listing_encoding):
-                labels = self._label_columns.get(request.column) or _LabelColumn(
-                    request.column, len(self._names)
-                )
-                labels = self._label_columns.setdefault(request.column, labels)
+                labels = self._label_column_at(request.column)
                 labels.add(index, encoding)
                 use = labels, request.reading.missing_value
             if use not in self._use_ids:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
+from functools import cache
 from operator import itemgetter
 from typing import Any
 
@@ -40,7 +41,7 @@ class Router:
         self._members = members
         self._names = members.names
         self._keys = MemberKeys(members.names)
-        self._scorers: dict[int, Scorer] = {}
+        self._scorer = cache(lambda index: Scorer(members.selectors[index]))
         self._layouts: BoundedCache[Hashable, RoutedLayout] = BoundedCache(_MOST_LAYOUTS)
         # For final and then for raw scores: the reader and the entry of each member that has scored dicts.
         self._native_calls: tuple[dict[int, tuple[Callable[..., Any], ...]], ...] = {}, {}
@@ -78,7 +79,7 @@ class Router:
                 default_index = self._keys.default_index(default)
                 index = default_index if index == UNKNOWN else index
             if 0 <= index < len(self._names):
-                scorer = self._scorers.get(index) or self._scorer(index)
+                scorer = self._scorer(index)
                 try:
                     scores = scorer.predict(X, raw, 0, None, columns, unseen, n_jobs)
                 except InputError as error:
@@ -175,11 +176,6 @@ class Router:
             self._all_give_float64 &= scores.dtype is _FLOAT64
             self._native_calls[raw][index] = scorer.native_calls(raw=raw)
         return out
-
-    def _scorer(self, index: int) -> Scorer:
-        if index not in self._scorers:
-            self._scorers[index] = Scorer(self._members.selectors[index])
-        return self._scorers[index]
 
 
 @in_default_float_mode

@@ -10,10 +10,11 @@ import pyarrow as pa
 from treecomp.compiler.python.tables import ABSENT, NUMBER_STORAGES, Storage
 from treecomp.forest import Array
 from treecomp.inputs.kinds.arrow import arrow_content
+from treecomp.process.bounded_cache import BoundedCache
 from treecomp.runtime.small_calls.readers.fields import (
+    MOST_LAYOUTS,
     Field,
     FieldTable,
-    Layouts,
     Read,
     cast_by_field,
     unless_in_order,
@@ -40,7 +41,7 @@ class _Layout(NamedTuple):
 class ArrowReader:
     def __init__(self, table: FieldTable) -> None:
         self._table = table
-        self._layouts = Layouts(self._layout_of)
+        self._layouts = BoundedCache(MOST_LAYOUTS, self._layout_of)
         self._last: tuple[pa.Schema, _Layout | None] = pa.schema([]), None
 
     def read(self, data: Any) -> Array | None:

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,14 +16,12 @@ from treecomp.inputs import Request, Unseen
 from treecomp.inputs.content import Content, Kind
 from treecomp.inputs.frame import FeatureColumn, features_to_read
 from treecomp.inputs.labels.rule import EXACT_INTEGERS, Finding
-from treecomp.process.bounded_cache import BoundedCache
 from treecomp.runtime.small_calls import cpython
 from treecomp.runtime.small_calls.readers.codes import convert_other, search_for
 
 Addresses = Mapping[str, int]  # Of a linked kernel's functions.
 Read = Callable[[Any], Array | None]  # It returns a matrix of rows by fields, or None to decline.
 Locate = Callable[[tuple[str, ...]], Sequence[int]]  # From a frame's names to each field's position.
-_Layout = TypeVar("_Layout")
 
 # Past these, copying a frame costs more than the general path's work for each column.
 MOST_ROWS = 8192
@@ -32,7 +30,7 @@ _MOST_CELLS = 1 << 21
 _MOST_REPEATS_IN_CALL = {False: 1 << 13, True: 1 << 16}  # By whether all are categories, which cost less.
 _FEW_REPEATS_IN_ROW = 48  # So many take less time than the general path needs for a dict.
 _MOST_REPEATS_IN_ROW = 1024  # The labels of more members than that are in no cache.
-_MOST_LAYOUTS = 64  # Making another takes less time than any trainer's call.
+MOST_LAYOUTS = 64  # Making another takes less time than any trainer's call.
 
 _DECLINED = float(np.int64(DECLINED_BITS).view(np.float64))
 _NUMBERS = Kind.NUMBER, Kind.WIDE_NUMBER
@@ -187,17 +185,6 @@ class FieldTable:
 
 def _native_code(finding: Finding) -> float:
     return _DECLINED if finding.error else finding.code
-
-
-class Layouts(BoundedCache[Hashable, _Layout]):
-    """What a reader has made for each layout of frame. Looking up a new layout makes it."""
-
-    def __init__(self, make: Callable[[Any], _Layout]) -> None:
-        super().__init__(_MOST_LAYOUTS)
-        self._make = make
-
-    def __missing__(self, key: Hashable) -> _Layout:
-        return self.add(key, self._make(key))
 
 
 def cast_by_field(matrix: Array, positions: Sequence[int] | None) -> Array:

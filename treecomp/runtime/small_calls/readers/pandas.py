@@ -17,8 +17,9 @@ import pandas as pd
 from treecomp.forest import Array
 from treecomp.inputs.content import Kind
 from treecomp.inputs.kinds.pandas import NULLABLE_ARRAYS, names_of, pandas_scalars
+from treecomp.process.bounded_cache import BoundedCache
 from treecomp.runtime.small_calls.python_entry import decline
-from treecomp.runtime.small_calls.readers.fields import Field, FieldTable, Layouts, Read
+from treecomp.runtime.small_calls.readers.fields import MOST_LAYOUTS, Field, FieldTable, Read
 
 _BLOCK_VALUES = attrgetter("values")
 _NO_LABELS = np.empty(0, object)
@@ -32,7 +33,7 @@ class _NamedReader:
 
     def __init__(self, table: FieldTable) -> None:
         self._table = table
-        self._reads = Layouts(self._read_for_names)
+        self._reads = BoundedCache(MOST_LAYOUTS, self._read_for_names)
         self._last: tuple[list[Any], Any, Read] = [], None, decline
 
     def _read_for(self, index: pd.Index) -> Read:

@@ -11,12 +11,13 @@ from treecomp.compiler.python.tables import Storage
 from treecomp.forest import Array
 from treecomp.inputs.content import Kind
 from treecomp.inputs.kinds.arrow import polars_content, polars_types
+from treecomp.process.bounded_cache import BoundedCache
 from treecomp.process.forks import cached_property
 from treecomp.runtime.small_calls.readers.arrow import stream_reader
 from treecomp.runtime.small_calls.readers.fields import (
+    MOST_LAYOUTS,
     Field,
     FieldTable,
-    Layouts,
     Read,
     cast_by_field,
     unless_in_order,
@@ -47,7 +48,7 @@ class PolarsReader:
         self._has_all_labels = all(
             field.has_labels for field in table.fields if field.is_read and field.content is Kind.CATEGORY
         )
-        self._layouts = Layouts(self._layout_of)
+        self._layouts = BoundedCache(MOST_LAYOUTS, self._layout_of)
         self._last: tuple[list[str], tuple[type, ...], _PolarsLayout | None] = [], (), None
 
     def read(self, frame: pl.DataFrame) -> Array | None:
