@@ -51,8 +51,7 @@ def emit_cpu_check(module: ir.Module, name: str, target: Target) -> None:
     answer.linkage = "internal"
     answer.initializer = f.constant(-1, I32).raw  # Not asked yet.
     known = Value(f.builder, f.builder.load_atomic(answer, "monotonic", 4), I32)
-    with f.when(known >= 0):
-        f.finish(known)
+    f.finish_if(known >= 0, known)
     found = f.call("treecomp.probe", SUPPORTED)
     f.builder.store_atomic(found.raw, answer, "monotonic", 4)
     f.finish(found)
@@ -67,23 +66,19 @@ def _emit_probe(module: ir.Module, name: str, target: Target) -> None:
     needed = target.features | ({"osxsave"} if "avx" in target.features else set())
     assert needed <= {feature for bits in _FEATURE_BITS.values() for feature in bits}
 
-    def refuse_unless(condition: Value) -> None:
-        with f.when(~condition):
-            f.finish(0)
-
     cpuid = f.address_of("treecomp.cpuid", _CPUID)
     f.call_as_on_unix(cpuid, f.constant(0), registers)
     last_leaf = registers[_EAX]
     for (leaf, register), bits in _FEATURE_BITS.items():
         if mask := sum(1 << bit for feature, bit in bits.items() if feature in needed):
-            refuse_unless(last_leaf >= leaf)
+            f.finish_if(last_leaf < leaf, 0)
             f.call_as_on_unix(cpuid, f.constant(leaf), registers)
-            refuse_unless((registers[register] & mask) == mask)
+            f.finish_if((registers[register] & mask) != mask, 0)
     if "avx" in needed:
         # macOS starts to save the AVX-512 state at its first use.
         needs_zmm = "avx512f" in needed and target.object_format is not ObjectFormat.MACHO
         state = _YMM_STATE | _ZMM_STATE if needs_zmm else _YMM_STATE
         emit_x86_function(module, "treecomp.xgetbv", _XGETBV, _XGETBV_CODE)
         f.call_as_on_unix(f.address_of("treecomp.xgetbv", _XGETBV), registers)
-        refuse_unless((registers[_EAX] & state) == state)
+        f.finish_if((registers[_EAX] & state) != state, 0)
     f.finish(1)

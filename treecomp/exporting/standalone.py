@@ -99,8 +99,7 @@ class Standalone:
             self._emit(Function(module, f"{self.name}_{suffix}", predict_signature(row_type)), row_type)
 
     def _emit(self, f: Function, row_type: ColumnType) -> None:
-        with f.when(f.call(f"{self.name}_supported", SUPPORTED) == 0):
-            f.finish(UNSUPPORTED_CPU)
+        f.finish_if(f.call(f"{self.name}_supported", SUPPORTED) == 0, UNSUPPORTED_CPU)
         ensure_default_float_mode(f)
         row_count = f.arguments.count.to(I64)
         raw = f.arguments.raw != 0
@@ -110,8 +109,7 @@ class Standalone:
             status = self._score(f, f.arguments.rows, row_type, row_count, raw, results)
         else:
             status = self._score_with_missing_value(f, row_count, raw, results, width)
-        with f.when(status != 0):
-            f.finish(status.to(I32))
+        f.finish_if(status != 0, status.to(I32))
         if results.element == F32:
             with f.range(0, row_count * width) as done:
                 index = row_count * width - 1 - done  # From the end, so that no float is overwritten unread.
@@ -149,9 +147,8 @@ class Standalone:
         status = f.variable(0)
         with (
             scratch(f, {"copy": (F32, row_count.at_most(block_rows) * feature_count)}) as memory,
-            f.range(0, row_count, block_rows) as first_row,
+            f.pieces(row_count, block_rows) as (first_row, copied_rows),
         ):
-            copied_rows = (row_count - first_row).at_most(block_rows)
             with f.range(0, copied_rows * feature_count) as cell:
                 value = f.arguments.rows[first_row * feature_count + cell].to(F32)
                 memory.copy[cell] = (value != missing).select(value, float("nan"))

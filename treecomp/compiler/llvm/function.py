@@ -142,7 +142,7 @@ class Function:
             assert result is not None and isinstance(self.signature.returns, Type)
             self.builder.ret(coerce(self.builder, result, self.signature.returns).raw)
 
-    def finish_if(self, condition: Value, result: Operand) -> None:
+    def finish_if(self, condition: Value, result: Operand | Pointer) -> None:
         """Return early if the condition holds. The result is worked out either way, so it must be no call."""
         with self.when(condition):
             self.finish(result)

@@ -52,8 +52,7 @@ def emit_walk(f: Function, config: KernelConfig) -> None:
                 walk.deliver(tree + lane, row, f.constant(1), reached + lane)
         with many_rows, f.range(args.first_tree, args.end_tree) as tree:
             walk.fetch_ahead(tree)
-            with f.range(0, args.row_count, _BATCH_ROWS) as first_row:
-                row_count = (args.row_count - first_row).at_most(_BATCH_ROWS)
+            with f.pieces(args.row_count, _BATCH_ROWS) as (first_row, row_count):
                 walk.deliver(tree, first_row, row_count, walk.descend_batch(tree, first_row, row_count))
 
 

@@ -9,22 +9,19 @@ import numpy as np
 from llvmlite import ir
 
 from treecomp.compiler.llvm.attachments import Attachment
-from treecomp.compiler.llvm.function import Function
+from treecomp.compiler.llvm.function import Function, subroutine
 from treecomp.compiler.llvm.pointers import Index, Pointer
 from treecomp.compiler.llvm.signature import Signature
 from treecomp.compiler.llvm.types import F64, I32, I64, POINTER, U8, U32
 from treecomp.compiler.llvm.values import Value
 from treecomp.exporting.library.contents import Library
-from treecomp.exporting.library.emit_numerals import Numeral, emit_normalize
+from treecomp.exporting.library.emit_numerals import Numeral
 from treecomp.exporting.library.interface import INTERFACE_VERSION, NOT_FOUND, TEXT, descriptors
 from treecomp.exporting.library.plan_names import HashTable, plan_hash_table, plan_strings
 from treecomp.exporting.library.tables import FNV_OFFSET, FNV_PRIME, KeyKind
 
-# Both return a code, or NOT_FOUND.
 _LOOK_UP = "treecomp.look_up"
-_LOOK_UP_SIGNATURE = Signature(I64, list=I64, key=POINTER, length=I64)
-_FIND = "treecomp.find"
-_FIND_SIGNATURE = Signature(I64, owner=I64, text=TEXT)
+_LOOK_UP_SIGNATURE = Signature(I64, list=I64, key=POINTER, length=I64)  # Returns a code, or NOT_FOUND.
 
 
 def emit_description(module: ir.Module, library: Library, data: Attachment) -> None:
@@ -35,9 +32,7 @@ def emit_description(module: ir.Module, library: Library, data: Attachment) -> N
     columns = library.row.columns
     member_names = library.member_names or ()
     table = plan_hash_table([*(column.labels or () for column in columns), member_names])
-    emit_normalize(module)
     _emit_look_up(Function(module, _LOOK_UP, _LOOK_UP_SIGNATURE), table, data)
-    _emit_find(Function(module, _FIND, _FIND_SIGNATURE))
 
     define("interface_version").finish(INTERFACE_VERSION)
     define("feature_count").finish(len(columns))
@@ -56,17 +51,15 @@ def emit_description(module: ir.Module, library: Library, data: Attachment) -> N
 def finish_with_string(f: Function, texts: Sequence[object], index: Value, data: Attachment) -> None:
     """Return that one of the texts, or NULL. `index` is unsigned."""
     strings = plan_strings(texts)
-    with f.when(index >= len(texts)):
-        f.finish(f.null())
+    f.finish_if(index >= len(texts), f.null())
     f.finish(data.pointer_to(f, strings.characters) + data.pointer_to(f, strings.starts)[index])
 
 
 def _emit_code(f: Function, has_labels: list[bool], data: Attachment) -> None:
     args = f.arguments
-    with f.when((args.feature >= len(has_labels)) | (args.label.address() == 0)):
-        f.finish(math.nan)
+    f.finish_if((args.feature >= len(has_labels)) | (args.label.address() == 0), math.nan)
     with f.when(data.pointer_to(f, np.array(has_labels, np.uint8))[args.feature] != 0):
-        code = f.call(_FIND, _FIND_SIGNATURE, owner=args.feature, text=args.label)
+        code = _find(f, owner=args.feature, text=args.label)
         f.finish((code != NOT_FOUND).select(code.to(F64), math.nan))
     numeral = Numeral(f, args.label)
     with f.when(numeral.exists()):
@@ -75,14 +68,13 @@ def _emit_code(f: Function, has_labels: list[bool], data: Attachment) -> None:
 
 
 def _emit_member_index(f: Function, owner: int) -> None:
-    with f.when(f.arguments.name.address() == 0):
-        f.finish(NOT_FOUND)
-    f.finish(f.call(_FIND, _FIND_SIGNATURE, owner=owner, text=f.arguments.name).to(I32))
+    f.finish_if(f.arguments.name.address() == 0, NOT_FOUND)
+    f.finish(_find(f, owner=owner, text=f.arguments.name).to(I32))
 
 
-def _emit_find(f: Function) -> None:
-    """Emit the search for a text's code. An exact match comes first, and then the number that it spells."""
-    f.make_internal()
+@subroutine(Signature(I64, owner=I64, text=TEXT))
+def _find(f: Function) -> None:
+    """Return a text's code, or NOT_FOUND. An exact match comes first, and then the number that it spells."""
     args = f.arguments
 
     def look_up(kind: KeyKind, key: Pointer, length: Index) -> Value:
@@ -91,11 +83,9 @@ def _emit_find(f: Function) -> None:
         return code
 
     exact = look_up(KeyKind.TEXT, args.text, f.call_external("strlen", I64, args.text))
-    with f.when(exact != NOT_FOUND):
-        f.finish(exact)
+    f.finish_if(exact != NOT_FOUND, exact)
     numeral = Numeral(f, args.text)
-    with f.when(~numeral.exists()):
-        f.finish(NOT_FOUND)
+    f.finish_if(~numeral.exists(), NOT_FOUND)
     with f.when(numeral.is_whole()):
         f.finish(look_up(KeyKind.WHOLE_NUMBER, numeral.characters, numeral.length))
     number = f.stack(F64, 1)
@@ -115,7 +105,6 @@ def _emit_look_up(f: Function, table: HashTable, data: Attachment) -> None:
         loop.break_unless(slot.code != NOT_FOUND)
         with f.when((slot.list == args.list) & (slot.key_length == args.length)):
             key = data.pointer_to(f, table.keys) + slot.key_start
-            with f.when(f.call_external("memcmp", I32, key, args.key, args.length) == 0):
-                f.finish(slot.code)
+            f.finish_if(f.call_external("memcmp", I32, key, args.key, args.length) == 0, slot.code)
         slot_index.value += 1
     f.finish(NOT_FOUND)

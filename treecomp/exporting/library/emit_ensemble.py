@@ -111,8 +111,8 @@ class EnsembleEmitter:
         members = f.arguments.members
         member_count = len(self._plan.members)
         count = f.arguments.count.to(I64)
-        with f.range(0, count) as row, f.when((members[row] < NOT_FOUND) | (members[row] >= member_count)):
-            f.finish(INVALID_ARGUMENT)
+        with f.range(0, count) as row:
+            f.finish_if((members[row] < NOT_FOUND) | (members[row] >= member_count), INVALID_ARGUMENT)
 
         arguments = self._loop_arguments(f)
         status = f.variable(0)

@@ -42,7 +42,7 @@ def emit_entries(module: ir.Module, library: Library, data: Attachment) -> None:
             continue
         _check_arguments(f)
         for target in _each_supported(f, library):
-            f.finish(f.call(f"{library.prefix(target)}_{suffix}", signature, **vars(f.arguments)))
+            f.finish(f.forward(f"{library.prefix(target)}_{suffix}", signature))
         f.finish(UNSUPPORTED_CPU)
 
 
@@ -61,5 +61,4 @@ def _check_arguments(f: Function) -> None:
         if isinstance(argument, Pointer) and name not in _OPTIONAL_POINTERS
     ]
     count = f.arguments.count.to(I64)
-    with f.when((count < 0) | ((count > 0) & union(is_null))):
-        f.finish(INVALID_ARGUMENT)
+    f.finish_if((count < 0) | ((count > 0) & union(is_null)), INVALID_ARGUMENT)

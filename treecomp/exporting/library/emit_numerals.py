@@ -8,9 +8,7 @@ it alike in every locale:
 
 from __future__ import annotations
 
-from llvmlite import ir
-
-from treecomp.compiler.llvm.function import Function
+from treecomp.compiler.llvm.function import Function, subroutine
 from treecomp.compiler.llvm.pointers import Index, Pointer
 from treecomp.compiler.llvm.signature import Signature
 from treecomp.compiler.llvm.types import F64, I8, I64, PointerTo
@@ -19,8 +17,6 @@ from treecomp.exporting.library.interface import TEXT
 from treecomp.exporting.library.plan_names import normal_form
 from treecomp.exporting.library.tables import EXPONENT_DIGITS
 
-_NORMALIZE = "treecomp.normalize"
-_NORMALIZE_SIGNATURE = Signature(I64, text=TEXT, numeral=PointerTo(I8))  # Returns the length, or 0.
 _MOST_DIGITS = 800  # Significant ones. No float64 has more than 767.
 _NUMERAL_BYTES = _MOST_DIGITS + 16
 _MOST_EXPONENT_DIGITS = 3  # In the text.
@@ -39,7 +35,7 @@ class Numeral:
     def __init__(self, f: Function, text: Pointer) -> None:
         self._f = f
         self.characters = f.stack(I8, _NUMERAL_BYTES)
-        self.length: Value = f.call(_NORMALIZE, _NORMALIZE_SIGNATURE, text=text, numeral=self.characters)
+        self.length = _normalize(f, text=text, numeral=self.characters)
 
     def exists(self) -> Value:
         return self.length != 0
@@ -52,9 +48,9 @@ class Numeral:
         return number
 
 
-def emit_normalize(module: ir.Module) -> None:
-    f = Function(module, _NORMALIZE, _NORMALIZE_SIGNATURE)
-    f.make_internal()
+@subroutine(Signature(I64, text=TEXT, numeral=PointerTo(I8)))
+def _normalize(f: Function) -> None:
+    """Store the text's normal form. Return its length, or 0 if the text spells no number."""
     numeral = f.arguments.numeral
     text = _Cursor(f, f.arguments.text)
     text.skip_spaces()
@@ -74,8 +70,7 @@ def emit_normalize(module: ir.Module) -> None:
     trailing_zeros = mantissa.digits_stored.value - length
     exponent = _take_exponent(f, text) + trailing_zeros - decimals
     text.skip_spaces()
-    with f.when(~text.is_at_end() | (length > _MOST_DIGITS)):
-        f.finish(0)
+    f.finish_if(~text.is_at_end() | (length > _MOST_DIGITS), 0)
     with f.when(length == 0):
         _finish_with(f, 0)
     numeral[0] = _sign(f, is_negative)
@@ -153,8 +148,7 @@ def _take_exponent(f: Function, text: _Cursor) -> Value:
             is_digit, character = text.take_digit()
             with f.when(is_digit):
                 exponent.value = exponent.value * 10 + (character - ord("0")).to(I64)
-        with f.when(text.position.value == start):
-            f.finish(0)
+        f.finish_if(text.position.value == start, 0)
         exponent.value = is_negative.select(-exponent.value, exponent.value)
     return exponent.value
 

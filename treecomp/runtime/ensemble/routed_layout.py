@@ -164,11 +164,9 @@ class RoutedLayout:
                 labels = self._label_column_at(request.column)
                 labels.add(index, encoding)
                 use = labels, request.reading.missing_value
-            if use not in self._use_ids:
-                new_id = next(self._unused_ids)
-                self._uses[new_id] = use
-                self._use_ids[use] = new_id
-            use_ids.append(self._use_ids[use])
+            use_id = self._use_ids.setdefault(use, next(self._unused_ids))
+            self._uses.setdefault(use_id, use)
+            use_ids.append(use_id)
         self._records[index] = describe_members([kernel], driver=index)[0]
         self._drivers[index] = kernel.addresses["driver"]
         member = _Member(kernel, np.array(use_ids, np.int64).tobytes(), row_seconds(kernel.plan, rows))
