@@ -68,6 +68,12 @@ def members_of(compiled: CompiledBase) -> Members:
     return compiled._members
 
 
+def check_compiled(value: object, expectation: str) -> None:
+    """Refuse anything but a model or an ensemble, with a message that starts with `expectation`."""
+    if not isinstance(value, CompiledBase):
+        raise InputError(f"{expectation}, not a {type(value).__name__}. Call treecomp.compile first.")
+
+
 # What a model that has scored a frame holds besides its container, as measured.
 _BYTES_PER_MEMBER = 32 << 10
 _BYTES_PER_LABEL = 200

@@ -7,7 +7,7 @@ import sys
 import time
 from collections.abc import Iterator
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 from treecomp.errors import FileError, TreecompError
 
@@ -16,6 +16,12 @@ _MOST_NAME_CHARACTERS = 48  # Keeps the whole within the file system's limit.
 _RANDOM_BYTES = 8
 _PATIENCE_SECONDS = 2.0  # With a program that has the file open.
 _POLL_SECONDS = 0.02
+
+
+def write_file(path: str | os.PathLike[str], *pieces: Any, mode: int = 0o666, durable: bool = True) -> None:
+    """Write these buffers one after another, through `atomic_write`."""
+    with atomic_write(path, mode=mode, durable=durable) as file:
+        file.writelines(pieces)
 
 
 @contextlib.contextmanager

@@ -21,7 +21,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from treecomp.artifact.atomic import atomic_write
+from treecomp.artifact.atomic import write_file
 from treecomp.compiler.llvm.types import ALIGNMENT, as_bytes
 from treecomp.compiler.tables import aligned_empty, round_up
 from treecomp.errors import ArtifactError, FileError, MissingFileError
@@ -71,9 +71,7 @@ def pack(header: Header, blobs: Sequence[Buffer], *, label: str = "") -> Contain
 
 def write_unpacked(path: str | os.PathLike[str], header: Header, blobs: Sequence[Buffer]) -> None:
     """Write the bytes that `pack` would give, without a second copy of the blobs in memory."""
-    pieces = _pieces(header, blobs, label="")
-    with atomic_write(path) as file:
-        file.writelines(pieces)
+    write_file(path, *_pieces(header, blobs, label=""))
 
 
 def to_json(value: object) -> bytes:
@@ -187,8 +185,7 @@ def is_artifact(path: str | os.PathLike[str]) -> bool:
 
 
 def write(path: str | os.PathLike[str], container: Container) -> None:
-    with atomic_write(path) as file:
-        file.write(container.data.data)
+    write_file(path, container.data.data)
 
 
 def _read_preamble(data: Bytes, name: str) -> _Preamble:

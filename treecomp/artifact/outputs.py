@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterable
 from pathlib import Path
 
-from treecomp.artifact.atomic import atomic_write
 from treecomp.errors import FileError, InputError
 
 
@@ -27,11 +26,6 @@ def make_folder(folder: Path) -> None:
         raise FileError(f"{folder} is a file, and the output must name a folder here.") from None
     except OSError as error:
         raise FileError(f"Cannot make the folder {folder}: {error.strerror}.") from error
-
-
-def write_file(path: Path, content: bytes | bytearray) -> None:
-    with atomic_write(path) as file:
-        file.write(content)
 
 
 def _file_identity(path: Path) -> tuple[int, int] | None:

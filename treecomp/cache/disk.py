@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from treecomp.artifact.atomic import atomic_write
+from treecomp.artifact.atomic import write_file
 from treecomp.artifact.container import Buffer, Container, Header, pack
 from treecomp.cache import folder as files
 from treecomp.cache.sizes import parse_size
@@ -144,8 +144,7 @@ class Cache:
             with contextlib.suppress(PermissionError):
                 path.unlink(missing_ok=True)
             # Not durable: what a power cut damages fails its checksum.
-            with atomic_write(path, mode=mode, durable=False) as file:
-                file.write(entry.data.data)
+            write_file(path, entry.data.data, mode=mode, durable=False)
             files.record_write(folder, entry.data.size, self.max_size, mode)
         except OSError as error:
             _warn_unwritable(folder, error)

@@ -7,7 +7,7 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from treecomp.artifact import outputs
+from treecomp.artifact import atomic, outputs
 from treecomp.artifact.stored_model import StoredModel
 from treecomp.building.sources import files_by_name
 from treecomp.ensemble import Ensemble
@@ -15,7 +15,7 @@ from treecomp.errors import InputError
 from treecomp.exporting.module import Module, c_name, modules_of, named_models
 from treecomp.loading import open_path
 from treecomp.model import Model
-from treecomp.portable import members_of
+from treecomp.portable import check_compiled, members_of
 from treecomp.process.float_mode import in_default_float_mode
 from treecomp.process.stack import on_large_stack
 from treecomp.targets import Targets, parse_targets
@@ -49,11 +49,7 @@ def export(
         inputs = list(files_by_name([Path(model)]).values())
         name = name or default_name(Path(model))
         model = open_path(Path(model), targets)
-    elif not isinstance(model, Model | Ensemble):
-        raise InputError(
-            f"export takes a Model, an Ensemble or a path, not a {type(model).__name__}. "
-            "Call treecomp.compile first."
-        )
+    check_compiled(model, "export takes a Model, an Ensemble or a path")
     name = name or "model"
     members = members_of(model)
     members = members.retargeted(targets or parse_targets(members.targets or "native"), ["scores"])
@@ -93,7 +89,7 @@ def write_modules(
     outputs.protect_inputs(inputs, [file for _, files in written for file in files])
     outputs.make_folder(folder)
     for module, (object_file, header, example) in written:
-        outputs.write_file(object_file, module.to_object())
-        outputs.write_file(header, c_sources.header(module).encode())
-        outputs.write_file(example, c_sources.example(module).encode())
+        atomic.write_file(object_file, module.to_object())
+        atomic.write_file(header, c_sources.header(module).encode())
+        atomic.write_file(example, c_sources.example(module).encode())
     return written

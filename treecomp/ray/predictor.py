@@ -19,7 +19,7 @@ from treecomp.inputs.kinds.dicts import open_sequence
 from treecomp.inputs.kinds.recognition import InputKind, kind_of
 from treecomp.inputs.names import stored_name
 from treecomp.model import Model
-from treecomp.portable import members_of
+from treecomp.portable import check_compiled, members_of
 from treecomp.ray.methods import (
     PER_ROW_OPTIONS,
     checked_values,
@@ -51,11 +51,7 @@ class Predictor:
     ) -> None:
         if isinstance(model, ray.ObjectRef):  # Ray Data does not resolve a constructor's arguments.
             model = ray.get(model)
-        if not isinstance(model, Model | Ensemble):
-            raise InputError(
-                f"Predictor takes a Model or an Ensemble, not a {type(model).__name__}. "
-                "Call treecomp.compile first."
-            )
+        check_compiled(model, "Predictor takes a Model or an Ensemble")
         members = members_of(model)
         options = checked_values(method, _checked_options(model, method, options), members)
         self._model = model
@@ -82,7 +78,9 @@ class Predictor:
         schemas = self._schemas_in_use(batch, names)
         features = self._feature_columns(names, schemas)
         types = {name: batch[name].type if is_table else batch[name].dtype for name in features}
-        self._check_categories([name for name in features if _is_category(types[name])], schemas)
+        # "dictionary" is Arrow's word for a category.
+        categories = [name for name in features if str(types[name]).startswith(("category", "dictionary"))]
+        self._check_categories(categories, schemas)
         results = self._result_columns(batch.select(features) if is_table else batch[features], batch)
         if is_table:
             import pyarrow as pa
@@ -186,7 +184,8 @@ def _checked_options(model: Model | Ensemble, method: str, options: Options) -> 
         )
     try:
         bound = inspect.signature(getattr(model, method)).bind(None, **options)  # None stands for the rows.
-        trainer_options = bound.arguments.get("trainer_options", {})
+        bound.apply_defaults()
+        trainer_options = bound.arguments.pop("trainer_options", {})
         check_names(trainer_options)
     except TypeError as error:
         raise InputError(f"The options do not fit {class_name}.{method}: {error}.") from None
@@ -199,8 +198,6 @@ def _checked_options(model: Model | Ensemble, method: str, options: Options) -> 
         return options
     if "data" in trainer_options:
         raise InputError("A Predictor takes its rows from each batch. Leave out data.")
-    bound.apply_defaults()
-    del bound.arguments["trainer_options"]
     _, translated = in_our_spelling(members_of(model), bound.arguments, trainer_options)
     del translated["X"]
     return translated
@@ -223,7 +220,3 @@ def _numpy_batch_error(subject: str) -> InputError:
         f"{subject}, and NumPy batches can corrupt those: a missing category may become a real one, and "
         'integers beside a missing value are rounded. Pass batch_format="pyarrow" or "pandas" to map_batches.'
     )
-
-
-def _is_category(dtype: Any) -> bool:
-    return str(dtype).startswith(("category", "dictionary"))  # The second is Arrow's.

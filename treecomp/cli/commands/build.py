@@ -9,7 +9,7 @@ from typing import Annotated, Literal
 
 import typer
 
-from treecomp.artifact import outputs
+from treecomp.artifact import atomic, outputs
 from treecomp.artifact.container import is_artifact
 from treecomp.artifact.stored_model import StoredModel
 from treecomp.cache.disk import Cache
@@ -156,7 +156,7 @@ def _write_modules(modules: Sequence[Module], emit: Emit, out: Path | None, inpu
     for file in files:
         _check_module_path(file, suffix)
     for module, file in zip(modules, files, strict=True):
-        outputs.write_file(file, _render(module, emit))
+        atomic.write_file(file, _render(module, emit))
         _report_written(file, f"{module.name}_predict, for {module.target}")
 
 

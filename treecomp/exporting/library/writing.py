@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from treecomp.artifact import outputs
-from treecomp.artifact.atomic import atomic_write
+from treecomp.artifact.atomic import atomic_write, write_file
 from treecomp.errors import FileError, warn
 from treecomp.exporting.c_sources import source_files
 from treecomp.exporting.library import c_sources, linking
@@ -51,14 +51,13 @@ def _write(library: Library, folder: Path, inputs: Sequence[Path]) -> list[Path]
             warning = f"{library_file} was not linked, as {obstacle}\n{_remedy(library, folder, script_name)}"
             _remove_earlier(library_file)
             files = [_copy(scratch / name, folder) for name in part_names]
-            with atomic_write(script, mode=_EXECUTABLE) as stream:
-                stream.write(script_text.encode())
+            write_file(script, script_text.encode(), mode=_EXECUTABLE)
             files.append(script)
         else:
             _remove_earlier(script)
             files = [_copy(scratch / library.file_name, folder)]
     for file, content in texts.items():
-        outputs.write_file(file, content)
+        write_file(file, content)
     if warning:
         warn(warning)
     return [*files, *texts]
@@ -74,10 +73,9 @@ def _remove_earlier(file: Path) -> None:
 
 def _write_parts(library: Library, folder: Path) -> None:
     for name, content in zip(object_names(library), compile_objects(library), strict=True):
-        with atomic_write(folder / name, durable=False) as file:
-            file.write(content)
+        write_file(folder / name, content, durable=False)
     for name, text in linking.export_lists(library).items():
-        outputs.write_file(folder / name, text.encode())
+        write_file(folder / name, text.encode())
 
 
 def _copy(source: Path, folder: Path) -> Path:

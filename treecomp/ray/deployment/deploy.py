@@ -19,7 +19,7 @@ from treecomp.compiler import Task
 from treecomp.ensemble import Ensemble
 from treecomp.errors import ClusterError, IncompatibleTargetError, InputError
 from treecomp.model import Model
-from treecomp.portable import members_of
+from treecomp.portable import check_compiled, members_of
 from treecomp.process.cpus import thread_count
 from treecomp.ray.cluster.connection import connect
 from treecomp.ray.cluster.node_labels import NodeLabels, checked_selector
@@ -55,7 +55,6 @@ class Deployment(Generic[CompiledType]):
     ) -> None:
         self._model = model
         self._members = members_of(model)
-        self._schemas = self._members.schemas
         self._pool = pool
         self._shard_rows = shard_rows
         survey = usable(pool.examined.values())
@@ -69,7 +68,7 @@ class Deployment(Generic[CompiledType]):
     @property
     def feature_names(self) -> tuple[str, ...] | None:
         """The columns that the model or the ensemble needs. None if it has no names for them."""
-        return all_feature_names(self._schemas)
+        return all_feature_names(self._members.schemas)
 
     def report(self) -> Report:
         """Return the strategy, and for each node the code in use and the rows that it has scored so far."""
@@ -167,13 +166,12 @@ def _on_cluster(
     def call(self: Deployment[Any], /, *arguments: Parameters.args, **options: Parameters.kwargs) -> Any:
         try:
             bound = signature.bind(self, *arguments, **options)
-            trainer_options = bound.arguments.get("trainer_options", {})
+            bound.apply_defaults()
+            trainer_options = bound.arguments.pop("trainer_options", {})
             check_names(trainer_options)
         except TypeError as error:
             raise TypeError(f"{type(self).__name__}.{method.__name__}(): {error}") from None
-        bound.apply_defaults()
         del bound.arguments["self"]
-        bound.arguments.pop("trainer_options", None)
         if not trainer_options:
             return self._score(method.__name__, task, **bound.arguments)
         asked_task, translated = in_our_spelling(self._members, bound.arguments, trainer_options)
@@ -258,10 +256,7 @@ def deploy(
     what a row costs. A node that gives no answer in `timeout` seconds is left out, with a warning, until it
     does. Where no node has CPUs, this and each call wait that long for one to join.
     """
-    if not isinstance(model, Model | Ensemble):
-        raise InputError(
-            f"deploy takes a Model or an Ensemble, not a {type(model).__name__}. Call treecomp.compile first."
-        )
+    check_compiled(model, "deploy takes a Model or an Ensemble")
     if not (shard_rows is None or (isinstance(shard_rows, Integral) and shard_rows > 0)):
         raise InputError(f"shard_rows must be a positive whole number or None, not {shard_rows!r}.")
     check_strategy(strategy, model)
