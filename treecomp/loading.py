@@ -158,19 +158,16 @@ def _named_sources(sources: Any) -> dict[Name, Any]:
         if member in named and not isinstance(named[member], CodeSelector):
             raise InputError(f"{member!r} and {name!r} name one member, and have two models. Rename one.")
         source = given[name]
-        named[member] = (
-            _only_selector(name, members_of(source)) if isinstance(source, CompiledBase) else source
-        )
+        if isinstance(source, CompiledBase):
+            members = members_of(source)
+            if members.names is not None:
+                raise InputError(
+                    f"Member {name!r} is an Ensemble, and a member is one model. "
+                    "To merge ensembles, give a dict of their members: {**first, **second}."
+                )
+            source = members.selectors[0]
+        named[member] = source
     return named
-
-
-def _only_selector(name: Name, members: Members) -> CodeSelector:
-    if members.names is not None:
-        raise InputError(
-            f"Member {name!r} is an Ensemble, and a member is one model. "
-            "To merge ensembles, give a dict of their members: {**first, **second}."
-        )
-    return members.selectors[0]
 
 
 def compile_named(

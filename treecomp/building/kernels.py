@@ -8,7 +8,7 @@ from __future__ import annotations
 import functools
 import gc
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -67,10 +67,6 @@ def renew_kernels(code: TargetCode, cache: Cache) -> None:
     for digest in cache.renew(by_digest):
         file = by_digest[digest]
         cache.get_or_build(_key(file.symbol, code.target), functools.partial(_entry, file, code.target))
-
-
-def kernels_of(all_code: Iterable[TargetCode]) -> KernelFiles:
-    return {(file.symbol, code.target): file for code in all_code for file in code.objects.values()}
 
 
 def adopt_kernels(files: KernelFiles) -> None:

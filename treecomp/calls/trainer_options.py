@@ -92,9 +92,13 @@ def translate(
         elif name == "missing":
             _check_missing(value, members)
         elif name == "task_type":
-            _check_is_cpu(value)
+            if value != "CPU":
+                raise InputError(
+                    f"task_type={value!r} is not supported: treecomp runs on the CPU. Leave it out."
+                )
         elif name in _UNSUPPORTED:
-            _check_is_off(name, value)
+            if value and str(value).lower() not in _LIGHTGBM_SPELLINGS_OF_FALSE:
+                raise InputError(f"{name}={value!r} is not supported: {_UNSUPPORTED[name]}")
         elif name not in _IGNORED:
             raise TypeError(f"predict() {_unknown_option(name)}")
     return X, raw_score, start_iteration, num_iteration, columns, n_jobs, wants_other_result
@@ -235,13 +239,3 @@ def _check_missing(missing: Any, members: Members) -> None:
                 f"{'NaN' if compiled is None else compiled}. Put NaN in place of the missing values and "
                 f"leave the option out, or for XGBoost use treecomp.compile(source, missing={missing!r})."
             )
-
-
-def _check_is_cpu(task_type: object) -> None:
-    if task_type != "CPU":
-        raise InputError(f"task_type={task_type!r} is not supported: treecomp runs on the CPU. Leave it out.")
-
-
-def _check_is_off(name: str, value: object) -> None:
-    if value and str(value).lower() not in _LIGHTGBM_SPELLINGS_OF_FALSE:
-        raise InputError(f"{name}={value!r} is not supported: {_UNSUPPORTED[name]}")

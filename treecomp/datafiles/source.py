@@ -85,7 +85,9 @@ def open_data_file(part: DataPart, *, name: str | None = None) -> Iterator[DataF
             raw = (
                 sys.stdin.buffer if is_standard_input else stack.enter_context(path.open("rb", _BUFFER_BYTES))
             )
-            compression = _compression(raw.peek() if isinstance(raw, io.BufferedReader) else b"")
+            start = raw.peek() if isinstance(raw, io.BufferedReader) else b""
+            codecs = (codec for codec, magic in _COMPRESSIONS.items() if re.match(magic, start))
+            compression = next(codecs, None)
             is_pipe = is_standard_input or not raw.seekable()
             if isinstance(raw, io.BufferedReader) and not is_pipe and not compression:
                 stream = raw
@@ -100,10 +102,6 @@ def open_data_file(part: DataPart, *, name: str | None = None) -> Iterator[DataF
                 with path.open("wb") as copy:
                     shutil.copyfileobj(stream, copy)
         yield DataFile(name, path, file_format, part.partitions, head, stream, raw)
-
-
-def _compression(head: bytes) -> str | None:
-    return next((codec for codec, magic in _COMPRESSIONS.items() if re.match(magic, head)), None)
 
 
 def _format(name: str, head: bytes) -> Format:

@@ -37,8 +37,9 @@ def check_thread_count(n_jobs: int) -> None:
 
 def cpu_limits() -> dict[str, float]:
     """Return the CPUs that each limit in force allows, by the limit's name."""
+    affinity = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     limits = {
-        "CPU affinity": _affinity(),
+        "CPU affinity": affinity,
         "cgroup quota": _recent_quota(int(time.monotonic())),
         "OMP_NUM_THREADS": _openmp_threads(),
         "Ray task": _ray_cpus(),
@@ -73,10 +74,6 @@ def _setting() -> int:
             f"TREECOMP_NUM_THREADS must be a positive whole number, or -1 for all CPUs, not {text!r}."
         )
     return int(text)
-
-
-def _affinity() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def _openmp_threads() -> int | None:

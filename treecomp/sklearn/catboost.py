@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -141,12 +142,8 @@ class CompiledCatBoost(StandIn):
         return self.classes_.take(indices) if has_names else indices
 
 
-def _has_score(stand_in: CompiledCatBoost) -> bool:
-    return stand_in.has_score
-
-
 class CompiledCatBoostRegressor(Regressor, CompiledCatBoost):
-    @available_if(_has_score)  # type: ignore[untyped-decorator]
+    @available_if(attrgetter("has_score"))  # type: ignore[untyped-decorator]
     def score(self, X: Any, y: Any = None) -> float:
         """Return R², with the squares of all targets pooled, as CatBoost has it."""
         predictions = self.predict(X)
@@ -185,7 +182,7 @@ class CompiledCatBoostClassifier(Classifier, CompiledCatBoost):
             data, "LogProbability", ntree_start, ntree_end, thread_count, verbose, task_type, **options
         )
 
-    @available_if(_has_score)  # type: ignore[untyped-decorator]
+    @available_if(attrgetter("has_score"))  # type: ignore[untyped-decorator]
     def score(self, X: Any, y: Any = None) -> float:
         """Return the accuracy. scikit-learn's method would refuse classes such as 2.5."""
         predictions = np.asarray(self.predict(X))
@@ -212,7 +209,7 @@ class CompiledCatBoostRanker(CompiledCatBoost):
             self, X, prediction_type, ntree_start, ntree_end, thread_count, verbose, **options
         )
 
-    @available_if(_has_score)  # type: ignore[untyped-decorator]
+    @available_if(attrgetter("has_score"))  # type: ignore[untyped-decorator]
     def score(
         self,
         X: Any,

@@ -134,7 +134,8 @@ def _copy_row_by_row(
     def one_by_one(columns: list[Pointer], offsets: list[Value]) -> list[Value]:
         return [vector([column.plus_bytes(offset)[0] for offset in offsets]).to(F64) for column in columns]
 
-    are_neighbours = _are_neighbours(sources)
+    gaps = [source.address() - (sources[0] + index).address() for index, source in enumerate(sources)]
+    are_neighbours = union(gaps) == 0
     with f.when(are_neighbours):
         copy(lambda offsets: _load_pairs([sources[0].plus_bytes(offset) for offset in offsets]))
     with f.when(~are_neighbours):
@@ -150,11 +151,6 @@ def _copy_row_by_row(
             last_value = source.plus_bytes(last_row * stride)[0].to(F64)
             with f.range(last_row, padded_rows, _SQUARE) as row:
                 out.fill(row, _SQUARE, last_value)
-
-
-def _are_neighbours(sources: list[Pointer]) -> Value:
-    gaps = [source.address() - (sources[0] + index).address() for index, source in enumerate(sources)]
-    return union(gaps) == 0
 
 
 def _load_pairs(rows: list[Pointer]) -> list[Value]:

@@ -48,7 +48,9 @@ def lay_out_row(models: Mapping[str, StoredModel], category_columns: Sequence[st
     """`models` are by what messages call them."""
     schemas = [model.schema for model in models.values()]
     names = _column_names(schemas)
-    _check_exist(category_columns, names, schemas)
+    for column in category_columns:
+        if not any(stored_name(str(column), schema) in names for schema in schemas):
+            raise InputError(f"There is no category column {column!r}. The columns are {listed(names)}.")
     members = [_place(title, model, names, category_columns) for title, model in models.items()]
 
     columns = []
@@ -70,12 +72,6 @@ def _column_names(schemas: Sequence[Schema]) -> tuple[str, ...]:
         return all_feature_names(named) or ()
     prefix = schemas[0].conventions.generated_name_prefix
     return tuple(f"{prefix}{position}" for position in range(schemas[0].feature_count))
-
-
-def _check_exist(category_columns: Sequence[str], names: Sequence[str], schemas: Sequence[Schema]) -> None:
-    for column in category_columns:
-        if not any(stored_name(str(column), schema) in names for schema in schemas):
-            raise InputError(f"There is no category column {column!r}. The columns are {listed(names)}.")
 
 
 def _place(title: str, model: StoredModel, names: Sequence[str], category_columns: Sequence[str]) -> _Member:

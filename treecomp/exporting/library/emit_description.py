@@ -45,14 +45,16 @@ def emit_description(module: ir.Module, library: Library, data: Attachment) -> N
         define("member_count").finish(len(member_names))
         f = define("member_name")
         finish_with_string(f, member_names, f.arguments.member, data)
-        _emit_member_index(define("member_index"), owner=len(columns))
+        f = define("member_index")
+        f.finish_if(f.arguments.name.address() == 0, NOT_FOUND)
+        f.finish(_find(f, owner=len(columns), text=f.arguments.name).to(I32))
 
 
 def finish_with_string(f: Function, texts: Sequence[object], index: Value, data: Attachment) -> None:
     """Return that one of the texts, or NULL. `index` is unsigned."""
-    strings = plan_strings(texts)
+    characters, starts = plan_strings(texts)
     f.finish_if(index >= len(texts), f.null())
-    f.finish(data.pointer_to(f, strings.characters) + data.pointer_to(f, strings.starts)[index])
+    f.finish(data.pointer_to(f, characters) + data.pointer_to(f, starts)[index])
 
 
 def _emit_code(f: Function, has_labels: list[bool], data: Attachment) -> None:
@@ -65,11 +67,6 @@ def _emit_code(f: Function, has_labels: list[bool], data: Attachment) -> None:
     with f.when(numeral.exists()):
         f.finish(numeral.to_float())
     f.finish(math.nan)
-
-
-def _emit_member_index(f: Function, owner: int) -> None:
-    f.finish_if(f.arguments.name.address() == 0, NOT_FOUND)
-    f.finish(_find(f, owner=owner, text=f.arguments.name).to(I32))
 
 
 @subroutine(Signature(I64, owner=I64, text=TEXT))

@@ -42,7 +42,7 @@ _PAIRWISE_LANES = 8
 class EnsembleEmitter:
     def __init__(self, library: Library, target: Target) -> None:
         self._prefix = library.prefix(target)
-        self._feature_count = len(library.row.columns)
+        self._row_bytes = F64.itemsize * len(library.row.columns)
         self.data = Attachment(TABLES)
         self.code = Attachment(TREE_CODE, is_code=True)
         plans = library.plans(target)
@@ -141,9 +141,8 @@ class EnsembleEmitter:
             drivers=drivers.address(),
         )
         matrix = f.stack(COLUMN, 1)
-        row_stride = F64.itemsize * self._feature_count
         matrix.at(0).store(
-            address=args.rows.address(), stride=row_stride, type=ColumnType.FLOAT64, validity=0
+            address=args.rows.address(), stride=self._row_bytes, type=ColumnType.FLOAT64, validity=0
         )
         return {
             "ensemble": loaded,

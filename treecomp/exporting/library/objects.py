@@ -30,7 +30,7 @@ def compile_objects(library: Library) -> Iterator[bytearray]:
     yield _exported_functions(library)
     total_bytes = 0
     for target in library.targets:
-        content = _ensemble_object(library, target) if library.is_ensemble else _model_object(library, target)
+        content = _target_object(library, target)
         total_bytes += len(content)
         if total_bytes > MOST_BYTES:
             raise UnsupportedModelError(
@@ -47,15 +47,12 @@ def _exported_functions(library: Library) -> bytearray:
     return to_object_with(render([*emitters, data.emit], baseline), baseline, [data])
 
 
-def _model_object(library: Library, target: Target) -> bytearray:
-    [plan] = library.plans(target)
-    return Standalone(library.prefix(target), plan, library.models[0].schema, target).to_object(hidden=True)
-
-
-def _ensemble_object(library: Library, target: Target) -> bytearray:
+def _target_object(library: Library, target: Target) -> bytearray:
+    prefix = library.prefix(target)
+    if not library.is_ensemble:
+        [plan] = library.plans(target)
+        return Standalone(prefix, plan, library.models[0].schema, target).to_object(hidden=True)
     ensemble = EnsembleEmitter(library, target)
     entries = [ensemble.emit, ensemble.data.emit, ensemble.code.emit]
-    text = render_with_kernels(
-        library.prefix(target), ensemble.kernels.values(), entries, target, hidden=True
-    )
+    text = render_with_kernels(prefix, ensemble.kernels.values(), entries, target, hidden=True)
     return to_object_with(text, target, [ensemble.data, ensemble.code])

@@ -17,19 +17,15 @@ from treecomp.inputs.labels.rule import Codebook, Labels
 _SLOTS_PER_KEY = 2  # At least, so that an unseen label soon meets an empty slot.
 
 
-class Strings(NamedTuple):
-    characters: Array  # Each string ends with NUL.
-    starts: Array
-
-
 class HashTable(NamedTuple):
     slots: Array  # Their count is a power of two.
     keys: Array
 
 
-def plan_strings(texts: Sequence[object]) -> Strings:
+def plan_strings(texts: Sequence[object]) -> tuple[Array, Array]:
+    """Return the characters of all the texts, which each end with NUL, and where each starts."""
     strings = [_utf8(str(text)) + b"\0" for text in texts]
-    return Strings(np.frombuffer(b"".join(strings), np.int8), starts(list(map(len, strings))))
+    return np.frombuffer(b"".join(strings), np.int8), starts(list(map(len, strings)))
 
 
 def plan_hash_table(labels_by_owner: Sequence[Labels]) -> HashTable:
