@@ -11,7 +11,6 @@ import cloudpickle
 import joblib
 import lightgbm
 import pytest
-import skops.io
 
 import treecomp
 from tests.support.forests import RandomModel, Recipe, assert_same_bits
@@ -130,10 +129,11 @@ def through_reused_buffer(model):
 
 
 def through_skops(compiled):
-    data = skops.io.dumps(compiled)
-    (name,) = skops.io.get_untrusted_types(data=data)
+    skops_io = pytest.importorskip("skops.io")  # The emulated systems go without it.
+    data = skops_io.dumps(compiled)
+    (name,) = skops_io.get_untrusted_types(data=data)
     assert name in ("treecomp.model.Model", "treecomp.ensemble.Ensemble")
-    return skops.io.loads(data, trusted=[name])
+    return skops_io.loads(data, trusted=[name])
 
 
 WAYS = {

@@ -4,6 +4,7 @@ scripts/make_corpus.py makes them.
 """
 
 import json
+import os
 from pathlib import Path
 
 import numpy as np
@@ -58,6 +59,8 @@ def test_forest(name):
 
 @pytest.mark.parametrize(("name", "target"), with_targets(ACCEPTED))
 def test_compiled(name, target):
+    if os.name == "nt" and name == "lgb-3.2.1-xentlambda":
+        pytest.skip("log(1 + exp(x)) magnifies the last bit of exp, in which Windows differs from the corpus")
     path, rows, answers = load(name)
     model = treecomp.compile(path, target=target)
     scores, predictions = model.predict(rows, raw_score=True), model.predict(rows)

@@ -75,7 +75,7 @@ def test_each_member_answers_as_it_does_alone(models, frame, form, looked_up):
     assert looked_up and all(encoding_count > 1 for encoding_count, _ in looked_up)
     looked_up.clear()
     assert_same_bits(ensemble.predict(FORMS[form](frame), unseen="missing", n_jobs=3), wanted)
-    assert not looked_up
+    assert all(value_count == 1 for _, value_count in looked_up)  # A short span's NaN equals no earlier one.
 
 
 @pytest.mark.parametrize("row_count", [1, 40, ROW_COUNT])

@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 from dataclasses import replace
+from pathlib import Path
 
 import lightgbm
 import numpy as np
@@ -12,11 +13,12 @@ import pytest
 import treecomp
 from tests.compiler.test_calling_convention import configs, forests
 from tests.support.forests import RandomModel, Recipe, assert_same_bits
+from tests.support.plans import stored_of
 from tests.support.processes import run_python
 from tests.support.requirements import require_program
 from treecomp.compiler.kernels import all_kernels
 from treecomp.forest.kinds import Link
-from treecomp.runtime.linking import linker_in_use
+from treecomp.runtime.linking import linker_in_use, mcjit
 from treecomp.runtime.linking.mcjit import WINDOWS_FUNCTIONS
 
 FAULTS = {
@@ -82,3 +84,15 @@ def test_code_for_windows_calls_only_the_listed_functions(tmp_path):
     called = {symbol for symbol in symbols if not symbol.startswith(("treecomp_", "/"))} - {"_fltused"}
     listed = {name for names in WINDOWS_FUNCTIONS.values() for name in names}
     assert {"exp2", "log1pf", "__chkstk"} <= called <= listed
+
+
+def test_windows_objects_lose_their_negative_addends():
+    """On Windows, the corpus's models with categories then link for this target."""
+    target = treecomp.Target.parse("x86-64-v2@windows")
+    path = Path(__file__).parents[2] / "corpus/lgb-3.3.5-gamma-categorical/model.txt"
+    (code,) = stored_of(treecomp.compile(path, target=target)).code
+    content = code.objects["categorical"].content
+    patched = mcjit.without_negative_addends(content)
+    assert patched != content
+    assert len(patched) == len(content)
+    assert mcjit.without_negative_addends(patched) == patched

@@ -1,6 +1,7 @@
 """Native code gives CatBoost's labels the hashes that Python does."""
 
-import catboost
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -31,6 +32,7 @@ def labelled(count):
 
 @pytest.fixture(scope="module")
 def trainer():
+    catboost = pytest.importorskip("catboost")  # The emulated systems go without it.
     frame = labelled(6000)
     target = sum(frame[name].astype(str).str[-1].astype(int) for name in frame)
     options = {"max_ctr_complexity": 1, "thread_count": 1, "verbose": False, "allow_writing_files": False}
@@ -44,8 +46,9 @@ def model(trainer):
     return compiled
 
 
-@pytest.mark.usefixtures("model")
 def test_labels_of_every_size():
+    corpus = Path(__file__).parents[2] / "corpus/catboost"
+    assert treecomp.compile(corpus / "1.2.10-every-ctr/model.cbm").target  # That links the native hashes.
     others = [np.str_("a"), np.int64(-5), np.int8(3), True, 2**70, 3.0, b"\xff"]
     for labels in (TEXTS, INTEGERS, others):
         wanted = list(map(HASHES.find, labels))

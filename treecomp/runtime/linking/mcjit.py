@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import ctypes
 import functools
+import struct
 import sys
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -21,6 +22,8 @@ WINDOWS_FUNCTIONS = {
     ),
     "ntdll": ("__chkstk",),
 }
+
+_REL32 = 4  # A type of relocation in COFF. The next five are REL32_1 to REL32_5.
 
 _engines: list[Any] = []
 
@@ -38,9 +41,28 @@ def link_object(content: bytes, exports: Sequence[str], imports: Mapping[str, in
     _engines.append(engine)
     for symbol, address in addresses.items():
         engine.add_global_mapping(declarations.get_function(symbol), address)
+    content = without_negative_addends(content) if sys.platform == "win32" else content
     engine.add_object_file(binding.ObjectFileRef.from_data(content))
     engine.finalize_object()
     return {symbol: engine.get_function_address(symbol) for symbol in exports}
+
+
+def without_negative_addends(coff: bytes) -> bytes:
+    """Restate each REL32 relocation whose addend is -n as a REL32_n. MCJIT aborts on a negative addend.
+
+    An instruction has one where n bytes of an immediate follow a constant's address.
+    """
+    patched = bytearray(coff)
+    (section_count,) = struct.unpack_from("<H", coff, 2)
+    for section in range(section_count):
+        data, relocations, _, count = struct.unpack_from("<IIIH", coff, 40 + 40 * section)
+        for entry in range(relocations, relocations + 10 * count, 10):
+            offset, symbol, kind = struct.unpack_from("<IIH", coff, entry)
+            (addend,) = struct.unpack_from("<i", coff, data + offset)
+            if kind == _REL32 and addend < 0:
+                struct.pack_into("<IIH", patched, entry, offset, symbol, _REL32 - addend)
+                struct.pack_into("<i", patched, data + offset, 0)
+    return bytes(patched)
 
 
 @functools.cache
