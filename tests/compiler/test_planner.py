@@ -92,7 +92,11 @@ def test_every_section_has_one_group_and_every_array_is_aligned():
 def test_a_plan_survives_json():
     example = forest(EXAMPLE)
     plan = make_plan(example, config_for(example))
-    assert Plan.from_json(plan.to_json(), plan.tables, plan.packed_tree_code) == plan
+    restored = Plan.from_json(plan.to_json(), plan.tables, plan.packed_tree_code)
+    for name in Plan.__slots__:  # From Python 3.13, comparing the plans would compare their arrays.
+        assert getattr(restored, name) is getattr(plan, name) or getattr(restored, name) == getattr(
+            plan, name
+        )
     assert KernelConfig.from_json(plan.config.to_json()) == plan.config
 
 
