@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
-from functools import cache
 from operator import itemgetter
 from typing import Any
 
@@ -41,7 +40,9 @@ class Router:
         self._members = members
         self._names = members.names
         self._keys = MemberKeys(members.names)
-        self._scorer = cache(lambda index: Scorer(members.selectors[index]))
+        self._scorers = BoundedCache[int, Scorer](
+            len(self._names), lambda index: Scorer(members.selectors[index])
+        )
         self._layouts: BoundedCache[Hashable, RoutedLayout] = BoundedCache(_MOST_LAYOUTS)
         # For final and then for raw scores: the reader and the entry of each member that has scored dicts.
         self._native_calls: tuple[dict[int, tuple[Callable[..., Any], ...]], ...] = {}, {}
@@ -67,21 +68,20 @@ class Router:
             few_scores = self._predict_few_dicts(X, keys, default, raw, n_jobs)
             if few_scores is not None:
                 return few_scores
-        if not isinstance(keys, str):
+        if type(keys) is not str:  # A subclass finds no single item, and takes the general path.
             key = single_item(keys)
         elif columns == "name" and self._all_have_names:  # So the keys' column is in no member's way.
             key = single_cell(X, keys)
         else:
             key = NOT_SINGLE
         if key is not NOT_SINGLE:
-            index = self._keys.index_of(key)
+            index = self._keys.get(key) or self._keys.index_of(key)  # The first spares a call.
             if default is not None:
                 default_index = self._keys.default_index(default)
                 index = default_index if index == UNKNOWN else index
             if 0 <= index < len(self._names):
-                scorer = self._scorer(index)
                 try:
-                    scores = scorer.predict(X, raw, 0, None, columns, unseen, n_jobs)
+                    scores = self._scorers[index].predict(X, raw, 0, None, columns, unseen, n_jobs)
                 except InputError as error:
                     raise InputError(f"Member {self._names[index]!r}: {error}") from None
                 if len(scores) == 1:
@@ -163,7 +163,7 @@ class Router:
         first_rows = starts(np.bincount(member_of_row)).tolist()
         for index in active.tolist():
             span = slice(first_rows[index], first_rows[index + 1])
-            scorer = self._scorer(index)
+            scorer = self._scorers[index]
             try:
                 scores = scorer.predict(sorted_rows[span], raw, 0, None, "name", unseen, n_jobs)
             except InputError as error:
