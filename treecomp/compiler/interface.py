@@ -11,7 +11,7 @@ from treecomp.compiler.llvm.signature import Signature
 from treecomp.compiler.llvm.types import I64, POINTER, U8, PointerTo
 from treecomp.compiler.tables import record
 
-ABI = 6  # Stored code of any other number is never run. Its forest is compiled again.
+ABI = 7  # Stored code of any other number is never run. Its forest is compiled again.
 
 
 class ColumnType(IntEnum):
