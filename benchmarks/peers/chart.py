@@ -28,7 +28,8 @@ def svg(race: Race, size: int) -> str | None:
             parts.append(_text(LEFT + width + 6, y + BAR - 5, f"{times(ratio)} {engine}"))
             y += BAR
         y += GAP
-    for line in textwrap.wrap(f"Grey: the fastest other engine with right answers. {race.setting}", 125):
+    note = "Grey: the fastest other engine with right answers. YDF scores its own model of the same shape."
+    for line in textwrap.wrap(f"{note} {race.setting}", 125):
         y += 14
         parts.append(_text(16, y, line, 'font-size="10" fill="#57606a"'))
     return "\n".join(

@@ -2,6 +2,7 @@
 
 import statistics
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +23,14 @@ LARGEST_INPUT = 2 * GIB
 
 def measure_peer(name: str, model: str, folder: str, task: dict[str, Any]) -> dict[str, Any]:
     peer = BY_NAME[name]
-    return _measure(lambda: peer.load(Path(model), Path(folder)), peer.dtype, **task)
+    files = Path(model), Path(folder)
+    return _measure(
+        partial(peer.load, *files),
+        peer.dtype,
+        load_reference=peer.load_reference and partial(peer.load_reference, *files),
+        own_benchmark=peer.own_benchmark and partial(peer.own_benchmark, Path(folder)),
+        **task,
+    )
 
 
 def measure_treecomp(model: str, target: str, task: dict[str, Any]) -> dict[str, Any]:
@@ -74,6 +82,8 @@ def _measure(
     answers: str,
     sizes: list[int],
     limit: float,
+    load_reference: Callable[[], Predict] | None = None,
+    own_benchmark: Callable[[Array, int], float] | None = None,
 ) -> dict[str, Any]:
     rows = np.asarray(repeated(np.load(rows_file, mmap_mode="r"), VARIED_ROWS), dtype)
     expected = np.load(answers)
@@ -82,13 +92,16 @@ def _measure(
     predict = load()
     found, checking = timed(lambda: predict(rows[:CHECKED_ROWS]))
     memory = peak_bytes() - before
+    if load_reference:
+        expected = load_reference()(rows[:CHECKED_ROWS])
+    time_batch = own_benchmark or partial(_seconds, predict)
     per_row, seconds = checking / CHECKED_ROWS, {}
     for size in sorted(sizes):
         if size <= VARIED_ROWS:
-            seconds[str(size)] = _seconds(predict, rows, size)
+            seconds[str(size)] = time_batch(rows, size)
             per_row = min(per_row, seconds[str(size)] / size)
         elif size * per_row <= limit and size * rows[0].nbytes <= LARGEST_INPUT:
-            seconds[str(size)] = _seconds(predict, repeated(rows, size), size)
+            seconds[str(size)] = time_batch(repeated(rows, size), size)
     return {"wrong_share": _wrong_share(found, expected), "predict_peak_bytes": memory, "seconds": seconds}
 
 

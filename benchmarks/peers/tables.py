@@ -20,6 +20,7 @@ def _blocks(race: Race) -> Iterator[str]:
     yield (
         f"One thread, final predictions, each engine's best of {race.passes} passes. "
         f"Each engine is checked against the trainer on {CHECKED_ROWS:,} rows, to within {TOLERANCE:g}. "
+        "YDF scores a model of its own, of the same shape. "
         "A time in brackets comes with wrong answers, and does not count. The lead "
         "is over the fastest correct peer, which is in bold. A dash: the engine does not read this format. "
         f"Not run: a call would take over {race.limit_seconds:g} s, "
