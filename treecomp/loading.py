@@ -9,6 +9,7 @@ from typing import Any, get_args
 
 from treecomp.artifact import container, streams
 from treecomp.artifact.stored_model import StoredModel
+from treecomp.building.kernels import build_deferred
 from treecomp.building.sources import Name, sources_by_name
 from treecomp.building.workers import compile_sources
 from treecomp.cache.disk import Cache
@@ -100,7 +101,9 @@ def compile_many(
     An error names every bad source; the good ones stay cached.
     `missing` applies to every member, as in `treecomp.compile`.
     """
-    return Ensemble(collect_members(sources, target, cache, n_jobs, missing))
+    members = collect_members(sources, target, cache, n_jobs, missing)
+    build_deferred(members.stored, skipped=["readers"])
+    return Ensemble(members)
 
 
 def collect_members(

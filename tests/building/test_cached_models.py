@@ -83,6 +83,44 @@ def test_a_models_entry_holds_no_kernels_and_a_hit_needs_no_ir_builder(work):
     assert run_python(script, cwd=work) == "cache False"
 
 
+KERNELS_BY_STEP = """
+import pathlib, pickle, sys, numpy, treecomp
+from treecomp.cache import folder
+
+def report(known=set()):
+    entries = (folder.read_entry(each.path).header["about"] for each in folder.entries(pathlib.Path("new")))
+    names = {about["name"].split("_")[1] for about in entries if about["kind"] == "kernel"}
+    print(*sorted((names - known) & {"driver", "python", "readers", "ensemble"}), sep="+", end=";")
+    known |= names
+
+rows, scores = numpy.load("rows.npy"), numpy.load("scores.npy")
+model = treecomp.compile("model.txt", cache="new")
+for count in (1, 1, len(rows)):
+    assert (model.predict(rows[:count]) == scores[:count]).all()
+report()
+assert (model.predict(rows[:2].tolist()) == scores[:2]).all()
+report()
+pathlib.Path("model.pickle").write_bytes(pickle.dumps(model))
+report()
+"""
+WITHOUT_A_COMPILER = """
+import pathlib, pickle, sys, numpy, treecomp
+
+rows, scores = numpy.load("rows.npy")[:2].tolist(), numpy.load("scores.npy")[:2]
+sent = pickle.loads(pathlib.Path("model.pickle").read_bytes())
+for model in treecomp.compile("model.txt", cache="new"), sent:
+    ensemble = treecomp.compile_many([model, model], cache=False)
+    for call in [model.predict, ensemble.predict_mean] * 2:
+        assert (call(rows) == scores).all()
+print("treecomp.compiler.kernels" in sys.modules)
+"""
+
+
+def test_kernels_are_compiled_when_first_needed_and_then_kept_and_sent(work):
+    assert run_python(KERNELS_BY_STEP, cwd=work) == "driver+python;readers;ensemble;"
+    assert run_python(WITHOUT_A_COMPILER, cwd=work) == "False"
+
+
 def test_a_lost_or_damaged_kernel_is_compiled_again(work):
     *_, lost, damaged = sorted(entries_of(work / "cache", "kernel"), key=os.path.getsize, reverse=True)
     lost.unlink()

@@ -123,9 +123,9 @@ class Suite:
     def _call(self, name, build, rows, answers, *, raw=True, iterations=None):
         program, plan = self.program, build.plan
         self.configs.add(plan.config)
-        for stage, (_, code) in build.objects.items():
+        for stage, file in build.objects.items():
             if stage != "entry":  # Only Python calls it.
-                program.link(code)
+                program.link(file.content)
         by_columns = not rows.flags.c_contiguous
         iterations = iterations or range(plan.default_iteration_count)
         result = program.result((len(rows), plan.width(raw=raw, iterations=iterations)), plan.result_dtype)

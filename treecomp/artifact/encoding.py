@@ -11,7 +11,7 @@ from typing import Any, TypeVar, get_args
 from treecomp.artifact.container import Buffer, aligned_copy, to_json
 from treecomp.artifact.stored_model import Origin, OutdatedCode, StoredModel, TargetCode, unpack_forest
 from treecomp.compiler import ABI, Plan, Task
-from treecomp.compiler.objects import ObjectFile, Objects
+from treecomp.compiler.objects import Code, ObjectFile, Objects
 from treecomp.errors import ArtifactError
 from treecomp.forest import Array, Schema
 from treecomp.importers.families import upgraded_schema
@@ -85,10 +85,12 @@ class _Encoder:
         self.blobs.append(blob)
         return len(self.blobs) - 1
 
-    def _add_object(self, file: ObjectFile) -> int | None:
-        if self._with_objects and file.content not in self._object_blobs:
+    def _add_object(self, file: Code) -> int | None:
+        if not self._with_objects:
+            return None
+        if file.content not in self._object_blobs:
             self._object_blobs[file.content] = self._add(file.content)
-        return self._object_blobs.get(file.content)
+        return self._object_blobs[file.content]
 
 
 class _Decoder:

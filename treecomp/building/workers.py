@@ -19,7 +19,7 @@ from typing import Any, NamedTuple
 from treecomp.artifact.encoding import encode
 from treecomp.artifact.stored_model import StoredModel
 from treecomp.building.jobs import ForestJob, SourceJob
-from treecomp.building.kernels import KernelFiles, adopt_kernels, decode_with_kernels
+from treecomp.building.kernels import KernelFiles, adopt_kernels, compiled_kernels, decode_with_kernels
 from treecomp.cache.disk import Cache
 from treecomp.cache.keys import compiler_version
 from treecomp.errors import TreecompError
@@ -164,7 +164,7 @@ def _answer(job: Job) -> _Answer:
     outcome = _run(job)
     if not isinstance(outcome, StoredModel):
         return outcome
-    kernels = {(file.symbol, code.target): file for code in outcome.code for file in code.objects.values()}
+    kernels = compiled_kernels(outcome)
     new_kernels = {name: file for name, file in kernels.items() if name not in _sent_kernels}
     _sent_kernels.update(new_kernels)
     return _Compiled(*encode([outcome], with_objects=False), new_kernels)

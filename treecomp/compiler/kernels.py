@@ -102,10 +102,10 @@ def all_kernels(config: KernelConfig) -> dict[str, Kernel]:
     stages = model_kernels(config)
     if config.task == "scores":
         stages["entry"] = _kernel(config, emit_python_entry, [])
-        stages["readers"] = _kernel(config, emit_readers, [])
         stages["shared_ranks"] = _kernel(config, emit_shared_ranks, ["block_rows"])
         stages["shared_masks"] = _kernel(config, emit_shared_masks, ["block_rows"])
         stages["ensemble"] = _kernel(config, emit_ensemble, ["block_rows"], callees=_names(stages))
+        stages["readers"] = _kernel(config, emit_readers, [])  # Last, so that no other stage waits for it.
     return stages
 
 

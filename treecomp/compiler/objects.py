@@ -1,7 +1,22 @@
 """Machine code as plain data, which artifacts store and the runtime links."""
 
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
+
+# A model can score arrays once it has the stages up to this one. Later ones are built when first needed.
+LAST_EAGER_STAGE = "entry"
+
+
+class Code(Protocol):
+    """A kernel's object. Reading `content` compiles it, if that was put off."""
+
+    @property
+    def symbol(self) -> str: ...
+
+    @property
+    def content(self) -> bytes: ...
+
+    def __hash__(self) -> int: ...
 
 
 class ObjectFile(NamedTuple):
@@ -9,4 +24,4 @@ class ObjectFile(NamedTuple):
     content: bytes
 
 
-Objects = Mapping[str, ObjectFile]  # By stage. An object calls only those before it.
+Objects = Mapping[str, Code]  # By stage. An object calls only those before it.

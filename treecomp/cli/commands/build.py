@@ -12,6 +12,7 @@ import typer
 from treecomp.artifact import atomic, outputs
 from treecomp.artifact.container import is_artifact
 from treecomp.artifact.stored_model import StoredModel
+from treecomp.building.kernels import build_deferred
 from treecomp.cache.disk import Cache
 from treecomp.cli import building
 from treecomp.cli.options import Missing
@@ -83,6 +84,7 @@ def command(
     if explain:
         # One by one, since artifacts may differ in their targets.
         stored = [Members.of([model], Cache.open(True)).with_all_tasks().stored[0] for model in stored]
+    build_deferred(stored)
     subject = named[0][0] if len(named) == 1 else f"{len(named):,} models"
     print(f"{subject}: {_summary(stored)}.")
 

@@ -17,9 +17,9 @@ from typing import Any, TypeVar
 
 from llvmlite import ir
 
-from treecomp.compiler.llvm.pointers import LLVM_POINTER, Index, Pointer, Record
+from treecomp.compiler.llvm.pointers import LLVM_POINTER, Index, Pointer, Record, byte_array_type
 from treecomp.compiler.llvm.signature import Signature
-from treecomp.compiler.llvm.types import ALIGNMENT, I64, U8, Element, PointerTo, Type
+from treecomp.compiler.llvm.types import ALIGNMENT, I64, Element, PointerTo, Type
 from treecomp.compiler.llvm.values import (
     Operand,
     Value,
@@ -84,7 +84,7 @@ class Function:
         """Allocate an array in the function's frame."""
         builder = ir.IRBuilder(self._entry)
         builder.position_at_start(self._entry)
-        slot = builder.alloca(ir.ArrayType(llvm_type(U8), element.itemsize * count))
+        slot = builder.alloca(byte_array_type(element.itemsize * count))
         slot.align = ALIGNMENT
         slot.type = LLVM_POINTER
         return Pointer(self.builder, slot, element)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 from llvmlite import ir
@@ -13,6 +14,11 @@ from treecomp.compiler.llvm.values import Operand, Value, coerce, emit_call, llv
 LLVM_POINTER = ir.PointerType()
 
 Index = Value | int
+
+
+@cache
+def byte_array_type(size: int) -> ir.Type:
+    return ir.ArrayType(llvm_type(U8), size)
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,7 +52,7 @@ class Pointer:
         if isinstance(count, int) and count == 0:
             return self
         index = count.to(I64).raw if isinstance(count, Value) else llvm_type(I64)(count)
-        step_type = ir.ArrayType(llvm_type(U8), stride)
+        step_type = byte_array_type(stride)
         return Pointer(
             self.builder, self.builder.gep(self.raw, [index], source_etype=step_type), self.element
         )

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, Literal, cast
 
 import numpy as np
@@ -28,11 +28,11 @@ class Type:
         return cls(cast(Kind, dtype.base.kind), 8 * dtype.base.itemsize, *dtype.shape)
 
     def __mul__(self, lanes: int) -> Type:
-        return replace(self, lanes=lanes)
+        return Type(self.kind, self.bits, lanes)
 
     @property
     def scalar(self) -> Type:
-        return replace(self, lanes=0)
+        return Type(self.kind, self.bits)
 
     @property
     def itemsize(self) -> int:

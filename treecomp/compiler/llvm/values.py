@@ -6,8 +6,8 @@ Arithmetic is strict IEEE, never fused. Comparisons are false for NaN, but `!=` 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from functools import cache, reduce
+from dataclasses import dataclass
+from functools import cache, lru_cache, reduce
 from operator import or_
 from typing import NoReturn
 
@@ -47,7 +47,8 @@ class Value:
 
     def _binary(self, other: Operand, signed: str, unsigned: str = "", floating: str = "") -> Value:
         instruction = {"i": signed, "u": unsigned or signed, "f": floating}[self.type.kind]
-        return replace(self, raw=getattr(self.builder, instruction)(self.raw, self.like(other).raw))
+        raw = getattr(self.builder, instruction)(self.raw, self.like(other).raw)
+        return Value(self.builder, raw, self.type)
 
     def __add__(self, other: Operand) -> Value:
         return self._binary(other, "add", floating="fadd")
@@ -82,7 +83,7 @@ class Value:
 
     def __neg__(self) -> Value:
         if self.type.kind == "f":
-            return replace(self, raw=self.builder.fneg(self.raw))
+            return Value(self.builder, self.builder.fneg(self.raw), self.type)
         return self.like(0) - self
 
     def __abs__(self) -> Value:
@@ -120,7 +121,9 @@ class Value:
 
     def select(self, then: Value, otherwise: Operand) -> Value:
         """Return `then if self else otherwise`, lane by lane and without a branch."""
-        return replace(then, raw=self.builder.select(self.raw, then.raw, then.like(otherwise).raw))
+        return Value(
+            self.builder, self.builder.select(self.raw, then.raw, then.like(otherwise).raw), then.type
+        )
 
     def at_most(self, bound: Operand) -> Value:
         """Return the lesser of the two; `bound` for NaN."""
@@ -152,7 +155,7 @@ class Value:
         if (old.kind == "f") != (new.kind == "f"):
             instruction = {"i": "sitofp", "u": "uitofp", "f": "fptosi"}[old.kind]
         elif old.bits == new.bits:
-            return replace(self, type=new)
+            return Value(self.builder, self.raw, new)
         elif old.bits > new.bits:
             instruction = "fptrunc" if old.kind == "f" else "trunc"
         else:
@@ -169,7 +172,7 @@ class Value:
 
     def shuffle(self, lanes: Sequence[int], other: Value | None = None) -> Value:
         """Pick lanes from this vector followed by `other`."""
-        picks = ir.Constant(llvm_type(I32 * len(lanes)), list(lanes))
+        picks = _shuffle_mask(tuple(lanes))
         second = self if other is None else other
         return Value(
             self.builder, self.builder.shuffle_vector(self.raw, second.raw, picks), self.type * len(lanes)
@@ -179,13 +182,19 @@ class Value:
 Operand = Value | float
 
 
+@lru_cache(maxsize=256)  # A constant remembers its text too, and kernels repeat a few shuffles many times.
+def _shuffle_mask(lanes: tuple[int, ...]) -> ir.Constant:
+    return ir.Constant(llvm_type(I32 * len(lanes)), list(lanes))
+
+
 def constant(builder: ir.IRBuilder, type: Type, number: float | Sequence[float]) -> Value:
     """Make a constant. For a vector, one number fills every lane."""
     convert = float if type.kind == "f" else int
     if isinstance(number, Sequence):
         return Value(builder, ir.Constant(llvm_type(type), [convert(lane) for lane in number]), type)
-    content = [convert(number)] * type.lanes if type.lanes else convert(number)
-    return Value(builder, ir.Constant(llvm_type(type), content), type)
+    scalar = ir.Constant(llvm_type(type.scalar), convert(number))
+    raw = ir.Constant(llvm_type(type), [scalar] * type.lanes) if type.lanes else scalar
+    return Value(builder, raw, type)
 
 
 def coerce(builder: ir.IRBuilder, operand: Operand, type: Type) -> Value:

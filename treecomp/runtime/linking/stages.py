@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Mapping
+from itertools import takewhile
 
-from treecomp.compiler.objects import ObjectFile, Objects
+from treecomp.compiler.objects import Code, Objects
 from treecomp.runtime.linking.linkers import link_object
 
 _CALLING_STAGES = {"sparse_masks", "driver", "ensemble"}  # They call earlier stages by name.
@@ -16,25 +17,36 @@ _FURTHER_FUNCTIONS = {
     "entry": ["_ensemble"],
     "readers": ["_lists", "_arrays", "_arrow"],
 }
+_STAGE_OF_FUNCTION = {stage + suffix: stage for stage, each in _FURTHER_FUNCTIONS.items() for suffix in each}
 
 
 def link(objects: Objects) -> Mapping[str, int]:
-    """Return the functions' addresses by stage. The host must be able to run the code."""
-    return _addresses(tuple(objects.items()))
+    """Return the functions' addresses by stage. The host must be able to run the code.
+
+    A stage is linked when an address in it is first looked up, so nothing is compiled for one that is unused.
+    """
+    return _Addresses.shared(tuple(objects.items()))
 
 
-@functools.cache
-def _addresses(stages: tuple[tuple[str, ObjectFile], ...]) -> Mapping[str, int]:
-    by_stage: dict[str, int] = {}
-    by_symbol: dict[str, int] = {}
-    for stage, (symbol, content) in stages:
+class _Addresses(dict[str, int]):
+    def __init__(self, objects: Objects) -> None:
+        self._objects = objects
+
+    @staticmethod
+    @functools.cache
+    def shared(stages: tuple[tuple[str, Code], ...]) -> _Addresses:
+        return _Addresses(dict(stages))
+
+    def __missing__(self, function: str) -> int:
+        stage = _STAGE_OF_FUNCTION.get(function, function)
+        code = self._objects[stage]
         suffixes = ["", *_FURTHER_FUNCTIONS.get(stage, [])]
-        imports = tuple(by_symbol.items()) if stage in _CALLING_STAGES else ()
-        exported = _link_once(content, tuple(symbol + suffix for suffix in suffixes), imports)
+        callees = takewhile(stage.__ne__, self._objects) if stage in _CALLING_STAGES else ()
+        imports = tuple((self._objects[callee].symbol, self[callee]) for callee in callees)
+        exported = _link_once(code.content, tuple(code.symbol + suffix for suffix in suffixes), imports)
         for suffix in suffixes:
-            by_stage[stage + suffix] = exported[symbol + suffix]
-        by_symbol[symbol] = exported[symbol]
-    return by_stage
+            self.setdefault(stage + suffix, exported[code.symbol + suffix])
+        return self[function]
 
 
 @functools.cache

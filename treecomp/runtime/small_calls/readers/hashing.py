@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 from treecomp.forest import Array
@@ -10,7 +11,7 @@ from treecomp.inputs.labels.open_codebooks import HASHES
 from treecomp.inputs.labels.rule import Encoding
 from treecomp.inputs.request import Reading, Request
 from treecomp.runtime.small_calls import cpython
-from treecomp.runtime.small_calls.readers.fields import Addresses, Field, FieldTable
+from treecomp.runtime.small_calls.readers.fields import Addresses, Field, FieldTable, Read
 
 # A category's labels may be of any kind.
 _FIELD = Field(
@@ -22,10 +23,15 @@ def lend_native_hashes(addresses: Addresses) -> None:
     """Give `HASHES` the reader of one column. Any model's will do, since linked code is never dropped."""
     if HASHES.hash_natively or not cpython.is_supported():
         return
-    read = FieldTable(addresses, [_FIELD]).reader("readers_arrays", unwrap=[id(_unwrap)], is_category=[False])
+
+    @functools.cache
+    def reader() -> Read:
+        """Return the reader, which is made when labels first come, since that may compile it."""
+        table = FieldTable(addresses, [_FIELD])
+        return table.reader("readers_arrays", unwrap=[id(_unwrap)], is_category=[False])
 
     def hash_all(labels: Any) -> Array | None:
-        hashes = read((len(labels), [labels], None, None))
+        hashes = reader()((len(labels), [labels], None, None))
         return None if hashes is None else hashes[:, 0]
 
     HASHES.hash_natively = hash_all
