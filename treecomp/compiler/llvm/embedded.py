@@ -2,10 +2,16 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from llvmlite import ir
+from numpy.typing import NDArray
 
 from treecomp.compiler.llvm.function import UNIX_X86_CONVENTION, Function
+from treecomp.compiler.llvm.pointers import LLVM_POINTER, Pointer
 from treecomp.compiler.llvm.signature import Signature
+from treecomp.compiler.llvm.types import ALIGNMENT, U8, Type
+from treecomp.compiler.llvm.values import llvm_type
 
 
 def emit_x86_function(
@@ -20,6 +26,19 @@ def emit_x86_function(
     # llvmlite sorts attributes, which puts the prologue last, where LLVM wants it.
     prologue = f"prologue {byte_string(code)}"
     set.update(f.raw.attributes, ("naked", "noinline", "optnone", prologue))
+
+
+def constant_array(f: Function, name: str, array: NDArray[Any]) -> Pointer:
+    """Put an array among the module's constants, under a name that is new in this function."""
+    content = array.tobytes()
+    array_type = ir.ArrayType(llvm_type(U8), len(content))
+    variable = ir.GlobalVariable(f.raw.module, array_type, f"{f.name}.{name}")
+    variable.linkage = "internal"
+    variable.global_constant = True
+    variable.align = ALIGNMENT
+    variable.initializer = ir.FormattedConstant(array_type, byte_string(content).partition("] ")[2])
+    variable.type = LLVM_POINTER
+    return Pointer(f.builder, variable, Type.of(array.dtype))
 
 
 def byte_string(content: bytes | bytearray) -> str:

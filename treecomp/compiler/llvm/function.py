@@ -64,6 +64,10 @@ class Function:
     def is_x86(self) -> bool:
         return bool(self.raw.module.triple.startswith("x86_64"))
 
+    @property
+    def is_linux(self) -> bool:
+        return "-linux" in self.raw.module.triple
+
     def make_internal(self) -> None:
         """Hide the function from other modules."""
         self.raw.linkage = "internal"
