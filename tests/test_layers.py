@@ -29,7 +29,7 @@ ORDERS = {
     ),
     "treecomp.compiler": (
         "llvm machine objects config tables model_tables interface plan table_view costs nodes tree_order "
-        "masks lookups binning scores block row combinations walk sparse shap driver ensemble python "
+        "masks lookups binning scores block row combinations walk sparse shap driver threads ensemble python "
         "choose planner listing kernels __init__"
     ),
 }

@@ -1,19 +1,31 @@
 import contextlib
+import ctypes
 import gc
 import threading
 import time
 import weakref
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from textwrap import dedent
 
 import numpy as np
 import pytest
 
+import treecomp
 from tests.support.processes import run_python
 from tests.support.requirements import posix_only
-from treecomp.runtime import threads
-from treecomp.runtime.threads import run_spans
+from treecomp.runtime import linked_kernel, threads
+from treecomp.runtime.threads import run_pieces, run_spans
 
 HANG = 60  # Seconds after which a wait is a failure.
+MODEL = Path(__file__).parents[1] / "corpus/lgb-3.3.5-gamma-categorical/model.txt"
+# The pool's native code comes with any model that is linked.
+PRELUDE = f"import treecomp; treecomp.compile({str(MODEL)!r}).target\n"
+
+
+@pytest.fixture(autouse=True, scope="module")
+def pool_kernel():
+    exec(PRELUDE)
 
 
 def spans(count):
@@ -95,7 +107,7 @@ def test_repeated_ctrl_c_waits_for_running_spans():
         except KeyboardInterrupt:
             print(len(ended))
     """
-    assert run_python(script) == "1"
+    assert run_python(PRELUDE + dedent(script)) == "1"
 
 
 def test_many_callers_share_the_pool():
@@ -149,15 +161,101 @@ def test_the_pool_starts_lazily_stays_one_and_survives_fork_and_exit():
         os.wait()
         atexit.register(use_three_threads)
     """
-    assert run_python(script).split() == ["1", "3", "3", "3"]
+    assert run_python(PRELUDE + dedent(script)).split() == ["1", "3", "3", "3"]
 
 
 def test_the_caller_works_alone_where_no_thread_can_start(monkeypatch):
     def refuse(thread):
         raise RuntimeError("can't start new thread")
 
-    monkeypatch.setattr(threads, "_pool", threads._Pool())
+    monkeypatch.setattr(threads, "_pools", {})
     monkeypatch.setattr(threading.Thread, "start", refuse)
     ran = []
     run_spans(lambda *span: ran.append(span), spans(5), 4)
     assert ran == list(spans(5))
+
+
+def run_python_pieces(do_piece, count, limit):
+    callback = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.c_int64)(do_piece)
+    return run_pieces(ctypes.cast(callback, ctypes.c_void_p).value, 7, count, limit)
+
+
+def test_pieces_run_at_once_and_their_statuses_are_joined_and_stop_the_rest():
+    together, ran = threading.Barrier(5, timeout=HANG), []
+
+    def do_piece(context, piece):
+        together.wait()
+        ran.append((context, piece))
+        return 1 << piece
+
+    assert run_python_pieces(do_piece, 100, 5) == 0b11111
+    assert sorted(ran) == [(7, piece) for piece in range(5)]
+
+
+def test_every_piece_runs_once_while_callers_compete_for_helpers():
+    def call(count):
+        ran = []
+        assert run_python_pieces(lambda _, piece: ran.append(piece) or 0, count, 4) == 0
+        return sorted(ran) == list(range(count))
+
+    with ThreadPoolExecutor(6) as callers:
+        assert all(callers.map(call, [0, 1, 2, 3, 9] * 200))
+
+
+def test_a_call_gets_the_helpers_that_another_is_done_with(monkeypatch):
+    monkeypatch.setattr(threads, "_pools", {})
+    all_busy, second_began, workers = threading.Barrier(3, timeout=HANG), threading.Event(), set()
+
+    def hold(*_):
+        all_busy.wait()
+        second_began.wait(HANG)
+
+    def do_piece(*_):
+        second_began.set()
+        time.sleep(0.001)
+        workers.add(threading.get_ident())
+        return len(workers) - 1
+
+    with ThreadPoolExecutor(1) as other_caller:
+        other_caller.submit(run_spans, hold, spans(2), 2)
+        all_busy.wait()
+        assert run_python_pieces(do_piece, 1000 * HANG, 2) == 1
+
+
+@pytest.mark.parametrize("kind", ["array", "arrow", "sparse"])
+@pytest.mark.parametrize("limit", [2, 7])
+def test_rows_that_are_shared_natively_get_one_threads_bits(kind, limit, monkeypatch):
+    xgboost = pytest.importorskip("xgboost")
+    random = np.random.default_rng(0)
+    rows = random.normal(size=(9001, 4))
+    if kind == "sparse":  # Only wide models read sparse rows in place.
+        rows = np.pad(rows, [(0, 0), (0, 70)])
+    training = xgboost.DMatrix(rows, rows[:, :4].argmax(axis=1))
+    model = treecomp.compile(xgboost.train({"num_class": 4, "nthread": 1}, training, 3))
+    is_missing = random.random(rows.shape) < 0.3
+    if kind == "arrow":
+        pyarrow = pytest.importorskip("pyarrow")
+        columns = [pyarrow.array(rows[:, each], mask=is_missing[:, each]) for each in range(4)]
+        rows = pyarrow.table(columns, ["f0", "f1", "f2", "f3"])[3:]
+    elif kind == "sparse":
+        rows = pytest.importorskip("scipy.sparse").csr_matrix(np.where(is_missing, 0, rows))
+    margins = random.normal(size=(rows.shape[0], 4))
+
+    piece_counts = []
+
+    def counting(do_piece, context, piece_count, limit):
+        piece_counts.append(piece_count)
+        return run_pieces(do_piece, context, piece_count, limit)
+
+    monkeypatch.setattr(linked_kernel, "run_pieces", counting)
+    monkeypatch.setattr(linked_kernel, "THREAD_SECONDS", 1e-9)
+    monkeypatch.setattr(linked_kernel, "SHARED_SPAN_SECONDS", 1e-4)
+    with_margins = {"base_margin": margins}
+    for method, options in (
+        (model.predict, with_margins),
+        (model.explain, with_margins),
+        (model.predict_leaves, {}),
+    ):
+        piece_counts.clear()
+        assert method(rows, **options, n_jobs=limit).tobytes() == method(rows, **options, n_jobs=1).tobytes()
+        assert max(piece_counts) >= limit

@@ -32,6 +32,7 @@ from treecomp.compiler.scores.emit_link_functions import emit_link
 from treecomp.compiler.shap.emit import emit_explain
 from treecomp.compiler.sparse.emit_keys import emit_sparse_keys
 from treecomp.compiler.sparse.emit_masks import emit_sparse_masks
+from treecomp.compiler.threads.emit import emit_threads
 from treecomp.compiler.walk.emit import emit_walk
 from treecomp.compiler.walk.emit_keys import emit_walk_keys
 from treecomp.targets import Target
@@ -98,8 +99,9 @@ def _mask_kernels(config: KernelConfig) -> dict[str, Kernel]:
 
 
 def all_kernels(config: KernelConfig) -> dict[str, Kernel]:
-    """Return the model's kernels, and those that call it from Python and as a member of an ensemble."""
+    """Return the model's kernels, and those that call it on threads, from Python and in an ensemble."""
     stages = model_kernels(config)
+    stages["threads"] = _kernel(config, emit_threads, [])
     if config.task == "scores":
         stages["entry"] = _kernel(config, emit_python_entry, [])
         stages["shared_ranks"] = _kernel(config, emit_shared_ranks, ["block_rows"])

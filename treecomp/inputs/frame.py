@@ -125,12 +125,7 @@ class FrameRows(Rows):
 
         Where that would leave too few rows, the span crosses the boundary and the chunks are copied.
         """
-        # Per column: its chunk boundaries, or None if it is copied anyway.
-        columns = self._opened(requests)
-        boundaries = [
-            columns[position].chunk_boundaries if reading in _IN_PLACE_READINGS else None
-            for position, reading in requests
-        ]
+        boundaries = self._chunk_boundaries(requests)
         always_copied_count = boundaries.count(None)
         chunked_count = len([rows for rows in boundaries if rows])
         in_place_length = span_length(longest, always_copied_count)
@@ -145,6 +140,17 @@ class FrameRows(Rows):
                 stop = min(self.count, start + joined_length)
             yield start, stop
             start = stop
+
+    def is_in_place(self, requests: Sequence[Request]) -> bool:
+        return all(rows is not None and not rows for rows in self._chunk_boundaries(requests))
+
+    def _chunk_boundaries(self, requests: Sequence[Request]) -> list[Sequence[int] | None]:
+        """Return, for each request, the rows where its column's buffers meet, or None if it is copied."""
+        columns = self._opened(requests)
+        return [
+            columns[position].chunk_boundaries if reading in _IN_PLACE_READINGS else None
+            for position, reading in requests
+        ]
 
     def _piece(self, requests: tuple[Request, ...], start: int, stop: int) -> Piece:
         flat_table: list[int] = []

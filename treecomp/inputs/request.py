@@ -35,6 +35,11 @@ class Reading(NamedTuple):
         """Return what is left to do once labels are codes and integers are floats."""
         return Reading(self.missing_value is not None, self.missing_value)
 
+    def keeps(self, dtype: np.dtype[Any]) -> bool:
+        """Return whether `convert` leaves values of that type as they are."""
+        is_wanted_type = dtype == np.float32 or (dtype == np.float64 and not self.to_float32)
+        return is_wanted_type and self.missing_value is None
+
     def convert(self, values: Values) -> Values:
         """Return the values as native floats. `values` is never written to."""
         exact_in_float32 = np.can_cast(values.dtype, np.float32)

@@ -62,6 +62,10 @@ class Rows(ABC):
     def spans(self, requests: Sequence[Request], longest: int) -> Iterable[tuple[int, int]]:
         """Return consecutive (start, stop) that cover the rows, of at most `longest` and cheap to read."""
 
+    def is_in_place(self, requests: Sequence[Request]) -> bool:
+        """Return whether a piece of any length is made without copying its values."""
+        return False
+
     @property
     def keeps_tiny_values(self) -> bool:
         """Return whether LightGBM would see values here that it flushes to zero in other input."""

@@ -10,17 +10,21 @@ import numpy as np
 from treecomp.compiler import Plan, costs
 from treecomp.compiler.interface import DRIVER, MISSING_VALUE
 from treecomp.compiler.objects import Objects
+from treecomp.compiler.tables import divide_up, records, round_up
+from treecomp.compiler.threads.tables import ROW_PIECES
 from treecomp.errors import InputError
 from treecomp.forest import Array
 from treecomp.inputs import Request, Rows
 from treecomp.inputs.kinds.sparse import CsrRows
+from treecomp.inputs.rows import even_spans
 from treecomp.process.cpus import thread_count
 from treecomp.runtime.executable import executable_copy
 from treecomp.runtime.linking import link
-from treecomp.runtime.threads import run_spans
+from treecomp.runtime.threads import lend_pool_kernel, run_pieces, run_spans
 
 THREAD_SECONDS = 250e-6  # Less work than this is not worth waking a thread for.
 SPAN_SECONDS = 20e-3  # Ctrl-C is noticed between spans.
+SHARED_SPAN_SECONDS = 0.1  # The same where threads share a span, and wait for each other at its end.
 SPANS_PER_THREAD = 4  # So that a slow thread does not hold up the rest.
 
 _bind_driver = functools.cache(DRIVER.bind)  # Thousands of models share a few drivers.
@@ -35,6 +39,7 @@ class LinkedKernel:
         self.tree_code = executable_copy(plan.tree_code()) if tree_code is None else tree_code
         self.tree_code_address = self.tree_code.ctypes.data
         self._driver = _bind_driver(self.addresses["driver"])
+        lend_pool_kernel(self.addresses)
 
     def run(
         self,
@@ -73,12 +78,55 @@ class LinkedKernel:
             )
             check_status(status)
 
+        def share_span(start: int, stop: int) -> None:
+            piece = rows.piece(requests, start, stop)
+            first_rows = _cut_into_pieces(stop - start, plan.config.block_rows, threads)
+            fields = {
+                "driver": self.addresses["driver"],
+                "tables": self.tables_address,
+                "tree_code": self.tree_code_address,
+                "first_iteration": iterations.start,
+                "end_iteration": iterations.stop,
+                "columns": piece.table.ctypes.data,
+                "column_count": len(piece.table),
+                "margins": 0 if margins is None else margins[start:].ctypes.data,
+                "margin_stride": 0 if margins is None else margins.strides[0],
+                "out_stride": out.strides[0],
+                "out": out_address + start * out.strides[0],
+                "raw": raw,
+                "first_rows": first_rows.ctypes.data,
+            }
+            context = records(ROW_PIECES, 1, **fields)
+            do_piece = self.addresses["threads_rows"]
+            check_status(run_pieces(do_piece, context.ctypes.data, len(first_rows) - 1, threads))
+
         if span is not None:
             run_span(span.start, span.stop)
             return out
-        threads, span_rows = divide_rows(rows.count, row_seconds(plan, rows), plan.config.block_rows, n_jobs)
-        run_spans(run_span, rows.spans(requests, span_rows), threads)
+        seconds = row_seconds(plan, rows)
+        threads, span_rows = divide_rows(rows.count, seconds, plan.config.block_rows, n_jobs)
+        if threads > 1 and rows.is_in_place(requests):
+            span_blocks = int(SHARED_SPAN_SECONDS / seconds / plan.config.block_rows) + 1
+            for start, stop in even_spans(rows.count, threads * span_blocks * plan.config.block_rows):
+                share_span(start, stop)
+        else:
+            run_spans(run_span, rows.spans(requests, span_rows), threads)
         return out
+
+
+@functools.lru_cache(maxsize=64)
+def _cut_into_pieces(row_count: int, block_rows: int, threads: int) -> Array:
+    """Return each piece's first row, and then the count of rows.
+
+    In each round, the threads take equal pieces of about half of what is left, as in the *factoring* of
+    Hummel, Schonberg and Flynn. So most rows are in long pieces, and the threads still end together.
+    """
+    first_rows = [0]
+    while (rows_left := row_count - first_rows[-1]) > 0:
+        even_share = divide_up(rows_left, threads)
+        length = round_up(even_share // 2, block_rows) if even_share > block_rows else round_up(even_share, 8)
+        first_rows += [*range(first_rows[-1], row_count, length), row_count][1 : threads + 1]
+    return np.array(first_rows, np.int64)
 
 
 def row_seconds(plan: Plan, rows: Rows) -> float:

@@ -1,19 +1,54 @@
-"""The one thread pool of the process. Its threads start on demand, sleep when idle, and are not pinned."""
+"""The one thread pool of the process. Its threads start on demand, sleep when idle, and are not pinned.
+
+They live in native code, which `compiler/threads/` explains, and take the GIL only for work in Python.
+"""
 
 from __future__ import annotations
 
 import contextlib
+import ctypes
+import functools
 import itertools
 import os
-import queue
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any
 
+import numpy as np
+
+from treecomp.compiler.tables import records
+from treecomp.compiler.threads.tables import JOB, JOB_STEP, LOCK_FUNCTIONS, MAILBOX, POOL, RUN_JOB, SERVE
+from treecomp.forest import Array
+from treecomp.process.c_api import c_api, c_api_address
 from treecomp.process.float_mode import in_default_float_mode
 from treecomp.process.stack import LargeStackThread
 
 Span = tuple[int, int]
 Work = Callable[[int, int], None]
+
+_MOST_HELPERS = 1024
+
+_kernel_addresses: list[Mapping[str, int]] = []
+_pools: dict[None, _Pool] = {}  # A dict, so that racing threads agree on one without a lock.
+
+
+def lend_pool_kernel(addresses: Mapping[str, int]) -> None:
+    """Tell the pool where its native code is. Any model's will do, since linked code is never dropped."""
+    if not _kernel_addresses:
+        _kernel_addresses.append(addresses)
+
+
+def run_pieces(do_piece: int, context: int, piece_count: int, threads: int) -> int:
+    """Call a native DO_PIECE for each piece, on the caller's thread and up to `threads - 1` others.
+
+    Return the pieces' statuses, joined. Pieces start in order. The caller must be in the default float mode.
+    Ctrl-C is noticed only afterwards, so a long call is made of several of these.
+    """
+    helpers = min(threads, piece_count) - 1
+    pool = _pool_with(helpers)
+    return pool.run(
+        pool=pool.address, do_piece=do_piece, context=context, piece_count=piece_count, helpers_wanted=helpers
+    )
 
 
 def run_spans(work: Work, spans: Iterable[Span], threads: int) -> None:
@@ -29,24 +64,37 @@ def run_spans(work: Work, spans: Iterable[Span], threads: int) -> None:
             work(*span)
         return
 
-    job = _SharedWork(work, itertools.chain(first_spans, later_spans))
-    busy_locks = [threading.Lock() for _ in first_spans[1:]]  # Each helping thread holds one while it works.
+    shared = _SharedWork(work, itertools.chain(first_spans, later_spans))
+    helpers = len(first_spans) - 1
+    pool = _pool_with(helpers)
+    # A helper's piece is to take spans until none is left.
+    drain = ctypes.cast(_drain_callback(), ctypes.c_void_p).value
+    job = records(
+        JOB,
+        1,
+        pool=pool.address,
+        do_piece=drain,
+        context=id(shared),
+        piece_count=helpers,
+        helpers_wanted=helpers,
+    )
+    job_address = job.ctypes.data
     try:
-        _pool.offer(job, busy_locks)
-        job.drain()
+        shared.drain(before_span=lambda: pool.start(job=job_address))
     finally:
         while True:
             try:
-                job.close(busy_locks)
+                shared.stop()
+                pool.finish(job=job_address)
                 break
             except BaseException as interruption:
-                job.errors.append(interruption)
-    if job.errors:
+                shared.errors.append(interruption)
+    if shared.errors:
         try:
             # Ctrl-C goes first, so that a caller who handles errors does not swallow it.
-            raise min(job.errors, key=lambda error: isinstance(error, Exception))
+            raise min(shared.errors, key=lambda error: isinstance(error, Exception))
         finally:
-            job.errors.clear()  # Their tracebacks refer to the job, and would keep the buffers alive.
+            shared.errors.clear()  # Their tracebacks refer to the work, and would keep the buffers alive.
 
 
 class _SharedWork:
@@ -55,7 +103,7 @@ class _SharedWork:
         self._next_span_lock = threading.Lock()
         self.errors: list[BaseException] = []
 
-    def drain(self) -> None:
+    def drain(self, before_span: Callable[[], object] = lambda: None) -> None:
         try:
             while remaining := self._remaining:
                 work, spans = remaining
@@ -63,48 +111,80 @@ class _SharedWork:
                     span = next(spans, None)
                 if span is None:
                     return
+                before_span()
                 work(*span)
         except BaseException as error:
-            self._remaining = None
+            self.stop()
             self.errors.append(error)
 
-    def close(self, busy_locks: list[threading.Lock]) -> None:
-        """Wait for the threads that are busy with it. One that comes later finds nothing to do."""
+    def stop(self) -> None:
         self._remaining = None
-        for busy_lock in busy_locks:
-            with busy_lock:
-                pass
+
+
+@functools.cache
+def _drain_callback() -> Any:
+    """Return a DO_PIECE whose context is a `_SharedWork`."""
+
+    def drain(shared: _SharedWork, _piece: int) -> int:
+        shared.drain()
+        return 0
+
+    return ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.py_object, ctypes.c_int64)(drain)
 
 
 class _Pool:
-    def __init__(self) -> None:
-        self._offers: queue.SimpleQueue[tuple[_SharedWork, threading.Lock]] = queue.SimpleQueue()
+    def __init__(self, addresses: Mapping[str, int]) -> None:
+        self.run = RUN_JOB.bind(addresses["threads"])
+        self.start = JOB_STEP.bind(addresses["threads_start"])
+        self.finish = JOB_STEP.bind(addresses["threads_finish"])
+        # A thread starts in the float mode of the one that made it.
+        self._serve = in_default_float_mode(SERVE.bind(addresses["threads_serve"]))
+        self._mailboxes = _lasting_records(MAILBOX, _MOST_HELPERS)
+        self._fields = _lasting_records(POOL, 1)
+        self._fields["mailboxes"] = self._mailboxes.ctypes.data
+        for name in LOCK_FUNCTIONS:
+            self._fields[name] = c_api_address(name)
+        self.address = self._fields.ctypes.data
         self._growing = threading.Lock()
-        self._size = 0
+        self.size = 0
 
-    def offer(self, job: _SharedWork, busy_locks: list[threading.Lock]) -> None:
+    def grow(self, size: int) -> None:
         # Where no thread can start, as under a limit on processes, the caller does the work alone.
         with self._growing, contextlib.suppress(RuntimeError):
-            while self._size < len(busy_locks):
-                LargeStackThread(target=self._serve, name=f"treecomp-{self._size}", daemon=True).start()
-                self._size += 1
-        for busy_lock in busy_locks[: self._size]:
-            self._offers.put((job, busy_lock))
+            while self.size < min(size, _MOST_HELPERS):
+                self._add_helper()
 
-    @in_default_float_mode  # A thread starts in the mode of the one that made it.
-    def _serve(self) -> None:
-        while True:
-            job, busy_lock = self._offers.get()
-            with busy_lock:
-                job.drain()
-
-
-def _forget_pool() -> None:
-    """Start a new pool, since a forked child has none of the threads."""
-    global _pool
-    _pool = _Pool()
+    def _add_helper(self) -> None:
+        mailbox = self._mailboxes[self.size :]
+        if not mailbox["wake_lock"][0]:  # An earlier attempt may have made it.
+            lock = c_api("PyThread_allocate_lock", ctypes.c_void_p)()
+            if lock is None:
+                raise MemoryError
+            c_api("PyThread_acquire_lock", ctypes.c_int, ctypes.c_void_p, ctypes.c_int)(lock, 0)
+            mailbox["wake_lock"][0] = lock
+        serve = functools.partial(self._serve, pool=self.address, mailbox=mailbox.ctypes.data)
+        LargeStackThread(target=serve, name=f"treecomp-{self.size}", daemon=True).start()
+        self._fields["helper_count"] = self.size + 1
+        self.size += 1
 
 
-_pool = _Pool()
+def _lasting_records(dtype: np.dtype[Any], count: int) -> Array:
+    """Return zeroed records that are never freed, since helpers may read them while the interpreter exits."""
+    allocate = c_api("PyMem_RawCalloc", ctypes.c_void_p, ctypes.c_size_t, ctypes.c_size_t)
+    address = allocate(count, dtype.itemsize)
+    if address is None:
+        raise MemoryError
+    memory = (ctypes.c_char * (count * dtype.itemsize)).from_address(address)
+    return np.frombuffer(memoryview(memory), dtype)
+
+
+def _pool_with(helpers: int) -> _Pool:
+    """Return the pool, with that many threads if they can be started."""
+    pool = _pools.get(None) or _pools.setdefault(None, _Pool(_kernel_addresses[0]))
+    if pool.size < helpers:
+        pool.grow(helpers)
+    return pool
+
+
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_forget_pool)
+    os.register_at_fork(after_in_child=_pools.clear)  # A forked child has none of the threads.

@@ -19,7 +19,7 @@ from llvmlite import ir
 
 from treecomp.compiler.llvm.pointers import LLVM_POINTER, Index, Pointer, Record, byte_array_type
 from treecomp.compiler.llvm.signature import Signature
-from treecomp.compiler.llvm.types import ALIGNMENT, I64, Element, PointerTo, Type
+from treecomp.compiler.llvm.types import ALIGNMENT, I32, I64, Element, PointerTo, Type
 from treecomp.compiler.llvm.values import (
     Operand,
     Value,
@@ -36,6 +36,7 @@ Case = TypeVar("Case", bound=int)
 Choice = TypeVar("Choice")
 
 UNIX_X86_CONVENTION = "x86_64_sysvcc"
+_FULL_BARRIER = 15  # The operand of `isb sy`. On most cores `yield` takes no time.
 
 
 class Function:
@@ -135,6 +136,13 @@ class Function:
         function = self.builder.inttoptr(address.raw, function_type.as_pointer())
         convention = UNIX_X86_CONVENTION if self.is_x86 else None  # AArch64 has but one.
         self.builder.call(function, [argument.raw for argument in arguments], cconv=convention)
+
+    def pause(self) -> None:
+        """Idle for some nanoseconds, in a loop that waits for another thread."""
+        if self.is_x86:
+            self.call_external("llvm.x86.sse2.pause", None)
+        else:
+            self.call_external("llvm.aarch64.isb", None, self.constant(_FULL_BARRIER, I32))
 
     def finish(self, result: Operand | Pointer | None = None) -> None:
         """Emit a return."""

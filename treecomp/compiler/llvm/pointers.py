@@ -4,14 +4,16 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cache
+from typing import Literal
 
 import numpy as np
 from llvmlite import ir
 
-from treecomp.compiler.llvm.types import I32, I64, U8, Element, Type
+from treecomp.compiler.llvm.types import BOOL, I32, I64, U8, Element, Type
 from treecomp.compiler.llvm.values import Operand, Value, coerce, emit_call, llvm_type
 
 LLVM_POINTER = ir.PointerType()
+_ORDERING = "seq_cst"
 
 Index = Value | int
 
@@ -80,6 +82,29 @@ class Pointer:
     def at(self, index: Index) -> Record:
         """Return one of an array of records."""
         return Record(self + index)
+
+    def atomic_load(self) -> Value:
+        """Load an aligned integer that other threads write. Every atomic is sequentially consistent."""
+        assert isinstance(self.element, Type)
+        raw = self.builder.load_atomic(
+            self.raw, _ORDERING, self.element.itemsize, typ=llvm_type(self.element)
+        )
+        return Value(self.builder, raw, self.element)
+
+    def atomic(self, operation: Literal["add", "sub", "or", "xchg"], operand: Operand) -> Value:
+        """Update an aligned integer in one step, and return what it was."""
+        assert isinstance(self.element, Type)
+        value = coerce(self.builder, operand, self.element)
+        return Value(
+            self.builder, self.builder.atomic_rmw(operation, self.raw, value.raw, _ORDERING), value.type
+        )
+
+    def atomic_replace(self, expected: Operand, new: Operand) -> Value:
+        """Compare and swap: store `new` if the integer is as expected, and return whether it was."""
+        assert isinstance(self.element, Type)
+        operands = [coerce(self.builder, each, self.element).raw for each in (expected, new)]
+        outcome = self.builder.cmpxchg(self.raw, *operands, _ORDERING)
+        return Value(self.builder, self.builder.extract_value(outcome, 1), BOOL)
 
     def prefetch(self) -> None:
         """Start loading this address into the second-level cache. Any address is safe."""

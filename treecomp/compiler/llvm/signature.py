@@ -47,6 +47,8 @@ class Signature:
             for type in self.parameters.values()
         ]
         function = ctypes.CFUNCTYPE(_CTYPES[self.returns], *parameter_types)(address)
+        if len(self.parameters) == 1:  # `itemgetter` would give no tuple.
+            return lambda **arguments: function(*arguments.values())
         in_order = itemgetter(*self.parameters)
         return lambda **arguments: function(*in_order(arguments))
 

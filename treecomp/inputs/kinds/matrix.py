@@ -72,6 +72,9 @@ class MatrixRows(ArrayRows):
         )
         return even_spans(self.count, span_length(longest, converted_columns))
 
+    def is_in_place(self, requests: Sequence[Request]) -> bool:
+        return all(map(self._reads_in_place, group_by_reading(tuple(requests))))
+
     def _block(self, group: RequestGroup, start: int, stop: int) -> Block:
         if group.reading.encoding is not None:
             return block_of_codes(map(self.column, group.columns.tolist()), start, stop, group.reading)

@@ -130,6 +130,15 @@ class CsrRows(SparseRows):
         """Return spans that are sized as if all values needed converting, and so copying."""
         return even_spans(self.count, span_length(longest, math.ceil(self.entries_per_row) * len(requests)))
 
+    def is_in_place(self, requests: Sequence[Request]) -> bool:
+        matrix = self._matrix
+        arrays = matrix.data, matrix.indices
+        return (
+            all(array.flags.c_contiguous for array in arrays)
+            and matrix.indices.dtype == matrix.indptr.dtype
+            and all(reading.keeps(matrix.dtype) for _, reading in requests)
+        )
+
     def _piece(self, requests: tuple[Request, ...], start: int, stop: int) -> Piece:
         table = []
         buffers: list[object] = []

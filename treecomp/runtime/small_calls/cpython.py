@@ -23,6 +23,7 @@ from treecomp.compiler.python.tables import (
 )
 from treecomp.compiler.tables import records
 from treecomp.forest import Array
+from treecomp.process.c_api import c_api, c_api_address
 
 # CPython's flags for how a function takes its arguments.
 METH_O = 0x08  # Just one.
@@ -57,7 +58,7 @@ def make_function(address: int, convention: int, context: Context) -> Callable[.
     """Return the native function at an address as a Python one. It gets the context as its `self`."""
     definition = np.array([ctypes.addressof(_FUNCTION_NAME), address, convention, 0], "<i8")
     definition = _method_definitions.setdefault(address, definition)
-    new_function = _c_api(
+    new_function = c_api(
         "PyCFunction_NewEx", ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p
     )
     function: Callable[..., Any] = new_function(definition.ctypes.data, context, None)
@@ -86,21 +87,15 @@ def is_supported() -> bool:
 
 
 @functools.cache
-def _c_api(name: str, returns: Any, *parameters: Any) -> Any:
-    """Return a function of CPython. Other libraries may change the prototypes of `ctypes.pythonapi`."""
-    return ctypes.PYFUNCTYPE(returns, *parameters)((name, ctypes.pythonapi))
-
-
-@functools.cache
 def _interpreter() -> Array:
     core = "numpy.core" if np.__version__.startswith("1.") else "numpy._core"
     capsule = sys.modules[f"{core}._multiarray_umath"]._ARRAY_API
-    open_capsule = _c_api("PyCapsule_GetPointer", ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)
+    open_capsule = c_api("PyCapsule_GetPointer", ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)
     numpy_functions = open_capsule(capsule, None)
     return records(
         INTERPRETER,
         1,
-        **{name: ctypes.cast(_c_api(name, None), ctypes.c_void_p).value for name in CPYTHON_FUNCTIONS},
+        **{name: c_api_address(name) for name in CPYTHON_FUNCTIONS},
         **{name: id(instance) for name, instance in KNOWN_OBJECTS.items()},
         PyArray_New=_read(numpy_functions + 8 * _PYARRAY_NEW, np.dtype("<i8")),
         capsule_type=id(type(capsule)),
