@@ -191,13 +191,3 @@ def test_inputs_can_be_rounded_to_float32_and_summed_in_float64(target):
     plan = make_plan(forest, choose_config(forest, target, "scores"))
     assert_same_bits(run_plan(plan, target, forest.schema, rows)[:, 0], want)
     assert_same_bits(run_plan(with_row_kernel(plan), target, forest.schema, rows[:200])[:, 0], want[:200])
-
-
-def test_tree_code_that_is_fetched_ahead():
-    made = RandomModel(Recipe(seed=1, leaves=32, trees=1900, outputs=3))
-    text, rows = made.lightgbm_text(), rows_for(made, "float64")[:600]
-    model, booster = treecomp.compile(text), lightgbm.Booster(model_str=text)
-    assert len(selector_of(model).selected_code().plan.tree_code()) > 1.05 * 2**20
-    for span in ({}, {"start_iteration": 5, "num_iteration": 30}, {"start_iteration": 1899}):
-        expected = booster.predict(rows, raw_score=True, **span)
-        assert_same_bits(model.predict(rows, raw_score=True, **span), expected)

@@ -24,6 +24,7 @@ class Lookup(StrEnum):
     NEON_TBL = "tables"  # 16 at once, among 64 bytes.
     PSHUFB256 = "bytes"  # AVX2: 32 at once, among 16 bytes.
     VPERMI2 = "words"  # AVX-512: 16 at once, among 32 entries of 32 bits.
+    VPERMI2W = "shorts"  # AVX-512: 32 at once, among 64 entries of 16 bits.
     VPERMI2PD = "doubles"  # AVX-512: 8 at once, among 16 entries of 64 bits.
 
     @property
@@ -34,16 +35,18 @@ class Lookup(StrEnum):
 
 # With more leaves than this in a tree, looking them up in registers is no quicker than loading them.
 _MOST_LEAVES_IN_REGISTERS = {
-    "float64": {Lookup.PSHUFB256: 32, Lookup.VPERMI2: 128},
-    "float32": {Lookup.PSHUFB256: 64, Lookup.VPERMI2: 128, Lookup.NEON_TBL: 64},
+    "float64": {Lookup.PSHUFB256: 32, Lookup.VPERMI2: 256},
+    "float32": {Lookup.PSHUFB256: 64, Lookup.VPERMI2: 256, Lookup.NEON_TBL: 64},
 }
 _SMALLEST_LEAF_TABLES = {
     Lookup.BLEND: 2,
     Lookup.NEON_TBL: 16,
     Lookup.PSHUFB256: 16,
     Lookup.VPERMI2: 32,
+    Lookup.VPERMI2W: 64,
     Lookup.VPERMI2PD: 16,
 }
+_CHUNK_LEAVES = 1024
 # Artifacts and `treecomp inspect --json` spell some fields differently.
 _JSON_KEYS = {"block_rows": "block", "top_leaves": "slots", "has_tail": "deep"}
 
@@ -110,8 +113,8 @@ class KernelConfig:
 
     @property
     def chunk_trees(self) -> int:
-        """Count the trees that are traversed, then summed, together. Their leaves stay in the L1 cache."""
-        return 32 if self.tree_leaves <= 256 else 16
+        """Count the trees that are traversed, then summed, together: about what the L1 caches hold."""
+        return min(max(_CHUNK_LEAVES // self.tree_leaves, 8), 32)
 
     @property
     def key_chunk_size(self) -> int:
@@ -128,7 +131,9 @@ class KernelConfig:
         if self.lookup is Lookup.VPERMI2 and self.precision == "float64" and self.tree_leaves <= 16:
             return Lookup.VPERMI2PD
         fits_in_registers = self.tree_leaves <= _MOST_LEAVES_IN_REGISTERS[self.precision].get(self.lookup, 0)
-        return self.lookup if fits_in_registers else Lookup.LOADS
+        if not fits_in_registers:
+            return Lookup.LOADS
+        return Lookup.VPERMI2W if self.lookup is Lookup.VPERMI2 and self.tree_leaves > 32 else self.lookup
 
     @property
     def leaf_table_size(self) -> int:

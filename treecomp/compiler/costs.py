@@ -68,6 +68,7 @@ SHAP_POINT = {"float64": 1.0, "float32": 0.5}
 
 CYCLES_PER_SECOND = 3e9
 FIRST_LEVEL_CACHE_BYTES = 32 << 10
+SECOND_LEVEL_CACHE_BYTES = 1 << 20
 
 
 class BlockCycles(NamedTuple):

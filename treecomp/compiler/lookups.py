@@ -17,13 +17,15 @@ from operator import xor
 
 from treecomp.compiler.config import Lookup
 from treecomp.compiler.llvm.pointers import Pointer
-from treecomp.compiler.llvm.types import F32, U8, Type
+from treecomp.compiler.llvm.types import F32, U8, U16, Type
 from treecomp.compiler.llvm.values import Value, concatenate, constant
 
 WORD_LANES = 16  # Of 32 bits, in an AVX-512 register.
 DOUBLE_LANES = 8
+SHORT_LANES = 32
 BYTE_LANES = 32  # Two halves of 16, and no shuffle crosses between them.
 _HALF_BYTES = 16
+_SHORT_CHUNK = 2 * SHORT_LANES
 
 
 def load_words(entries: Pointer, count: int) -> list[Value]:
@@ -43,10 +45,39 @@ def look_up_words(table: Sequence[Value], index: Value) -> Value:
     return is_in_high_half.select(from_high_half, from_low_half)
 
 
+def look_up_wordwise(table: Pointer, indices: Sequence[Value], type: Type) -> list[Value]:
+    """Do as `look_up_shortwise` does, for WORD_LANES values and 32 bits at a time, among 32 entries."""
+    words = table.cast(F32)
+    by_part = [load_words(words + part * 2 * WORD_LANES, 2 * WORD_LANES) for part in range(type.bits // F32.bits)]
+    found = [[look_up_words(entries, index) for entries in by_part] for index in indices]
+    return [values for parts in found for values in _joined(parts, type)]
+
+
 def look_up_doubles(table: Pointer, index: Value) -> Value:
     """Return table[index] in each of DOUBLE_LANES lanes, from a table of 16 float64 values."""
     registers = table.as_vectors(DOUBLE_LANES)
     return registers[0].instruction("x86.avx512.vpermi2var.pd.512", index, registers[1])
+
+
+def look_up_shortwise(table: Pointer, entry_count: int, indices: Sequence[Value], type: Type) -> list[Value]:
+    """Look up SHORT_LANES values of a type for each index, 16 of their bits at a time. See `joined_order`.
+
+    The table has all the entries' first 16 bits, then their second, and so on. One permute picks from a chunk
+    of 64. It replaces only the indices that lie in its chunk, so a longer table needs no blends.
+    """
+    chunk_count = entry_count // _SHORT_CHUNK
+    registers = table.cast(U16 * SHORT_LANES)
+    found = [[index] * (type.bits // U16.bits) for index in indices]  # [index][part]
+    for chunk in range(chunk_count):
+        is_in_chunk = [index & (entry_count - _SHORT_CHUNK) == chunk * _SHORT_CHUNK for index in indices]
+        for part in range(type.bits // U16.bits):
+            first = registers + 2 * (part * chunk_count + chunk)
+            low = first[0]
+            high = first[1]
+            for parts, is_replaced in zip(found, is_in_chunk, strict=True):
+                picked = low.instruction("x86.avx512.vpermi2var.hi.512", parts[part], high)
+                parts[part] = is_replaced.select(picked, parts[part])
+    return [values for parts in found for values in _joined(parts, type)]
 
 
 def look_up_chunk(lookup: Lookup, chunk: Value, index: Value) -> Value:
@@ -66,7 +97,7 @@ def look_up_chunk(lookup: Lookup, chunk: Value, index: Value) -> Value:
 def look_up_bytewise(
     lookup: Lookup, table: Pointer, entry_count: int, index: Value, type: Type
 ) -> list[Value]:
-    """Look up BYTE_LANES values of a type, one of their bytes at a time. See `bytewise_order`.
+    """Look up BYTE_LANES values of a type, one of their bytes at a time. See `joined_order`.
 
     The table has all the entries' first bytes, then their second bytes, and so on.
     """
@@ -74,31 +105,24 @@ def look_up_bytewise(
     chunks = table.cast(U8 * (entry_count // chunk_count))
     index_in_chunk = [index - _HALF_BYTES * chunk for chunk in range(chunk_count)]
 
-    def look_up_bytes(first_byte: int, byte_count: int) -> list[Value]:
-        """Return `byte_count` vectors, which together hold those bytes of each value, side by side."""
-        if byte_count == 1:
-            found = [
-                look_up_chunk(lookup, chunks[first_byte * chunk_count + chunk], index_in_chunk[chunk])
-                for chunk in range(chunk_count)
-            ]
-            return [reduce(xor, found)]
-        half = byte_count // 2
-        low_bytes = look_up_bytes(first_byte, half)
-        high_bytes = look_up_bytes(first_byte + half, half)
-        vectors: list[Value] = []
-        for low, high in zip(low_bytes, high_bytes, strict=True):
-            vectors += _interleave(low, high, piece_bits=8 * half)
-        return vectors
+    def look_up_byte(byte: int) -> Value:
+        found = [
+            look_up_chunk(lookup, chunks[byte * chunk_count + chunk], index_in_chunk[chunk])
+            for chunk in range(chunk_count)
+        ]
+        return reduce(xor, found)
 
-    return [values.view(type * (BYTE_LANES // type.itemsize)) for values in look_up_bytes(0, type.itemsize)]
+    return _joined([look_up_byte(byte) for byte in range(type.itemsize)], type)
 
 
-def bytewise_order(type: Type) -> list[list[int]]:
-    """Return, for each lane of each result of `look_up_bytewise`, the lane of the index that it is for."""
+def joined_order(type: Type, index_type: Type) -> list[list[int]]:
+    """Return the lane of the index that each lane of each result is for, where values come part by part."""
+    indices_per_half = _HALF_BYTES // index_type.scalar.itemsize
     values_per_half = _HALF_BYTES // type.itemsize
+    halves = range(0, index_type.lanes, indices_per_half)
     return [
-        [half + first + lane for half in (0, _HALF_BYTES) for lane in range(values_per_half)]
-        for first in range(0, _HALF_BYTES, values_per_half)
+        [half + first + lane for half in halves for lane in range(values_per_half)]
+        for first in range(0, indices_per_half, values_per_half)
     ]
 
 
@@ -139,15 +163,23 @@ def times_sign(lookup: Lookup, words: Value, signed: Value) -> Value:
     return words * signed.at_least(-1).at_most(1)
 
 
-def _interleave(first: Value, second: Value, piece_bits: int) -> tuple[Value, Value]:
-    """Alternate the two's pieces from each half's low end (`punpckl`), and from its high end (`punpckh`)."""
-    lanes = 8 * BYTE_LANES // piece_bits
-    first = first.view(Type("u", piece_bits, lanes))
-    second = second.view(Type("u", piece_bits, lanes))
-    quarter = lanes // 4
-    low_ends = [*range(quarter), *range(2 * quarter, 3 * quarter)]
+def _joined(parts: Sequence[Value], type: Type) -> list[Value]:
+    """Return vectors of whole values, given one vector for each part of them, from the lowest."""
+    if len(parts) == 1:
+        return [parts[0].view(type * (parts[0].type.itemsize // type.itemsize))]
+    half = len(parts) // 2
+    half_type = Type("u", type.bits // 2)
+    pairs = zip(_joined(parts[:half], half_type), _joined(parts[half:], half_type), strict=True)
+    return [each.view(type * (low.type.lanes // 2)) for low, high in pairs for each in _interleave(low, high)]
+
+
+def _interleave(first: Value, second: Value) -> tuple[Value, Value]:
+    """Alternate the two's lanes from the low end of each 128 bits (`punpckl`), and from its high end."""
+    lanes = first.type.lanes
+    end_lanes = _HALF_BYTES // first.type.scalar.itemsize // 2
+    low_ends = [lane for lane in range(lanes) if not lane & end_lanes]
     low_picks = [pick for lane in low_ends for pick in (lane, lanes + lane)]
-    high_picks = [pick + quarter for pick in low_picks]
+    high_picks = [pick + end_lanes for pick in low_picks]
     return first.shuffle(low_picks, second), first.shuffle(high_picks, second)
 
 

@@ -1,7 +1,7 @@
-"""Fetch the next chunk's tree code during this chunk's sums, where the code outgrows the second-level cache.
+"""Fetch the next chunk's tree code and leaves during this chunk's sums, if a model outgrows the cache.
 
-A CPU fetches code from beyond that cache much more slowly than it runs it, while the sums leave memory idle.
-Symmetric trees have no tree code. Their leaves are fetched in the same way, since the rows would meet most.
+A CPU fetches code from beyond its second-level cache much more slowly than it runs it, while the sums leave
+memory idle. It drops prefetches that come too fast, so they are spread over all the blocks of a tile.
 """
 
 from __future__ import annotations
@@ -11,73 +11,71 @@ from typing import NamedTuple
 from treecomp.compiler.block.tables import BlockTables
 from treecomp.compiler.config import KernelConfig
 from treecomp.compiler.llvm.function import Function
-from treecomp.compiler.llvm.pointers import Pointer
-from treecomp.compiler.llvm.types import ALIGNMENT, I64
+from treecomp.compiler.llvm.pointers import Index, Pointer
+from treecomp.compiler.llvm.types import ALIGNMENT, I64, U8, U32
 from treecomp.compiler.llvm.values import Value
 from treecomp.compiler.table_view import TableView
+from treecomp.compiler.tables import record
 
-_MOST_CACHED_CODE_BYTES = 1 << 20
-_MOST_FETCHED_TREE_BYTES = 8 << 10  # Of leaves. A block would meet only some of a larger tree's.
-_LINES_PER_STEP = 2
-
-
-class CodeAhead(NamedTuple):
-    address: Value
-    bytes_per_tree: Value  # For each tree that is summed. It is 0 if the tree code stays in the cache.
+# What to fetch while some trees are summed. Both counts are 0 for a model that stays in the cache.
+AHEAD = record(code_address="<i8", code_bytes="<i8", first_leaf="<i8", leaf_count="<i8")
 
 
-def tree_code_ahead(
-    config: KernelConfig, tables: Pointer, tree_code: Pointer, first_tree: Value
-) -> CodeAhead:
-    """Return what to fetch while a chunk's trees are summed, from that one on. Chunk 0 follows the last."""
-    if config.symmetric:
-        return CodeAhead(tree_code.address(), first_tree.like(0))
-    block = TableView(tables, BlockTables)
-    last_chunk = (block.tree_count - 1) / config.chunk_trees
-    chunk = first_tree / config.chunk_trees
-    next_start = block.chunk_offsets[(chunk < last_chunk).select(chunk + 1, 0)].to(I64)
-
-    # The tables do not say where the last chunk ends, but neighbours are much alike.
-    measured_end = (chunk + 1).at_most(last_chunk)
-    measured_start = (measured_end - 1).at_least(0)
-    chunk_bytes = (block.chunk_offsets[measured_end] - block.chunk_offsets[measured_start]).to(I64)
-    stays_in_cache = block.chunk_offsets[last_chunk].to(I64) <= _MOST_CACHED_CODE_BYTES
-    bytes_per_tree = (~stays_in_cache).select(chunk_bytes / config.chunk_trees, 0)
-    offset = (first_tree - chunk * config.chunk_trees) * bytes_per_tree
-    return CodeAhead(tree_code.address() + next_start + offset, bytes_per_tree)
+class PlaceInTile(NamedTuple):
+    block: Value
+    block_count: Value
 
 
-def leaves_ahead(config: KernelConfig, tables: Pointer, chunk_leaves: Pointer) -> CodeAhead:
-    """Return what to fetch for symmetric trees, whose leaves start there. None exceeds `symmetric_depth`."""
-    leaf_bytes = chunk_leaves.element.itemsize
-    tree_bytes = leaf_bytes << config.symmetric_depth
-    leaf_count = TableView(tables, BlockTables).leaf_count
-    pays = (leaf_count * leaf_bytes > _MOST_CACHED_CODE_BYTES) & (tree_bytes <= _MOST_FETCHED_TREE_BYTES)
-    address = chunk_leaves.address() + config.chunk_trees * tree_bytes
-    return CodeAhead(address, pays.select(address.like(tree_bytes), 0))
+def find_ahead(
+    f: Function, config: KernelConfig, first_tree: Value, tree_count: Value, place: PlaceInTile
+) -> Pointer:
+    """Return an AHEAD with the share of the next chunk that falls to these trees and this block.
+
+    `f` has the driver's parameters. Chunk 0 follows the last.
+    """
+    block = TableView(f.arguments.tables, BlockTables)
+    ahead = f.stack(AHEAD, 1)
+    ahead.at(0).store(code_bytes=0, leaf_count=0)
+    with f.when(block.is_fetched_ahead != 0):
+        next_tree = (first_tree | (config.chunk_trees - 1)) + 1
+        next_chunk = block.chunks + (next_tree < block.tree_count).select(next_tree / config.chunk_trees, 0)
+        first_share = place.block * config.chunk_trees + (first_tree & (config.chunk_trees - 1))
+
+        def share_of(field: str) -> tuple[Value, Value]:
+            start, end = (getattr(next_chunk.at(index), field) for index in (0, 1))
+            share = _divided_up(end - start, place.block_count * config.chunk_trees)
+            return start + first_share * share, tree_count * share
+
+        code_offset, code_bytes = share_of("code_offset")
+        first_leaf, leaf_count = share_of("first_leaf")
+        code_address = f.arguments.tree_code.address() + code_offset
+        ahead.at(0).store(
+            code_address=code_address, code_bytes=code_bytes, first_leaf=first_leaf, leaf_count=leaf_count
+        )
+    return ahead
 
 
-class CodePrefetcher:
-    """It takes a step each time that one tree's leaves are added to `rows_at_once` rows."""
+class Prefetcher:
+    """Fetches an AHEAD in equal steps: `steps_per_rows` for each `rows_at_once` rows that are summed."""
 
-    def __init__(self, f: Function, config: KernelConfig, ahead: CodeAhead, rows_at_once: int) -> None:
-        steps_per_tree = config.block_rows // rows_at_once
+    def __init__(self, f: Function, leaves: Pointer, rows_at_once: int, steps_per_rows: Index = 1) -> None:
+        """Emit into a function with the parameters of `SUM`."""
+        ahead = f.arguments.ahead.at(0)
+        step_count = f.arguments.row_count.rounded_up(rows_at_once) / rows_at_once * steps_per_rows
+        byte_counts = ahead.code_bytes, ahead.leaf_count * leaves.element.itemsize
         self._f = f
-        self._step_bytes = (ahead.bytes_per_tree / steps_per_tree).at_most(_LINES_PER_STEP * ALIGNMENT)
-        self._address = f.variable(ahead.address)
+        self._is_needed = (ahead.code_bytes | ahead.leaf_count) != 0
+        self._step_bytes = [_divided_up(count, step_count) for count in byte_counts]
+        self._addresses = f.variable(ahead.code_address), f.variable((leaves + ahead.first_leaf).address())
 
     def step(self) -> None:
-        with self._f.when(self._step_bytes != 0):
-            for line in range(_LINES_PER_STEP):
-                Pointer.from_address(self._address.value + line * ALIGNMENT).prefetch()
-            self._address.value += self._step_bytes
+        with self._f.when(self._is_needed):
+            for address, step_bytes in zip(self._addresses, self._step_bytes, strict=True):
+                with self._f.range(0, step_bytes, ALIGNMENT) as offset:
+                    Pointer.from_address(address.value + offset).prefetch()
+                address.value += step_bytes
 
 
-def finish_fetching(
-    f: Function, config: KernelConfig, ahead: CodeAhead, tree_count: Value, row_count: Value
-) -> None:
-    """Fetch the share of the rows that a short block lacks: it takes fewer steps, but runs all the code."""
-    byte_count = tree_count * ahead.bytes_per_tree
-    fetched_bytes = byte_count * row_count / config.block_rows
-    with f.range(fetched_bytes, byte_count, ALIGNMENT) as offset:
-        Pointer.from_address(ahead.address + offset).prefetch()
+def _divided_up(count: Value, divisor: Value) -> Value:
+    """Divide in 32 bits, which many CPUs do several times as fast as 64."""
+    return ((count + divisor - 1).to(U32) / divisor.to(U32)).to(I64)

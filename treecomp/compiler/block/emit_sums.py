@@ -16,7 +16,7 @@ import numpy as np
 
 from treecomp.compiler.binning.emit_gather import staged_stride
 from treecomp.compiler.block.emit_leaf_shuffles import look_up_leaves, row_order
-from treecomp.compiler.block.emit_prefetch import CodeAhead, CodePrefetcher, leaves_ahead
+from treecomp.compiler.block.emit_prefetch import AHEAD, Prefetcher
 from treecomp.compiler.block.emit_traverse import leaf_number_type
 from treecomp.compiler.block.tables import TREE, BlockTables
 from treecomp.compiler.config import KernelConfig, Lookup
@@ -28,6 +28,7 @@ from treecomp.compiler.llvm.values import Value, concatenate
 from treecomp.compiler.model_tables import ModelTables
 from treecomp.compiler.scores.emit_linear import linear_value
 from treecomp.compiler.table_view import TableView
+from treecomp.forest import Array
 
 SUM = Signature(
     tables=POINTER,
@@ -36,9 +37,10 @@ SUM = Signature(
     reached=POINTER,
     row_count=I64,  # Later rows of the block may be summed too.
     sums=POINTER,  # Of one output. With vector leaves, of all, `sums_stride` apart.
+    starts_run=I64,  # Whether these are the first trees that add to the sums. Like the next, 0 or 1.
+    ends_run=I64,
     staged=PointerTo(F64),  # All columns, for linear leaves.
-    ahead_address=I64,  # Like the next, of a `CodeAhead`.
-    ahead_bytes_per_tree=I64,
+    ahead=PointerTo(AHEAD),
 )
 
 SUMS_AT_ONCE = 16  # That are set to their base margin.
@@ -83,7 +85,7 @@ class _ChunkSummer:
 
     def sum_by_loads(self) -> None:
         f = self.f
-        prefetcher = self._leaf_prefetcher(self.leaves) or self._prefetcher(_ROWS_AT_ONCE)
+        prefetcher = Prefetcher(f, self.leaves, _ROWS_AT_ONCE)
         with f.range(0, self.args.row_count, _ROWS_AT_ONCE) as row:
             sums = self.sums + row
             totals = [f.variable(sums[lane]) for lane in range(_ROWS_AT_ONCE)]
@@ -98,10 +100,9 @@ class _ChunkSummer:
         stride = sums_stride(self.config)
         leaf_count = self.block.leaf_count
         output_count = TableView(self.args.tables, ModelTables).output_count
-        code_prefetcher = self._prefetcher(_ROWS_AT_ONCE)
         with f.range(0, output_count, lanes) as output:
             leaves = (self.leaves + output * leaf_count).as_vectors(lanes)
-            prefetcher = self._leaf_prefetcher(leaves) or code_prefetcher
+            prefetcher = Prefetcher(f, leaves, _ROWS_AT_ONCE)
             with f.range(0, self.args.row_count, _ROWS_AT_ONCE) as row:
                 sums = self.sums + output * stride + row
                 by_output = [sums.load_vector(lane * stride, _ROWS_AT_ONCE) for lane in range(lanes)]
@@ -111,52 +112,41 @@ class _ChunkSummer:
                     sums.store_vector(lane * stride, output_sums)
 
     def _add_loaded_leaves(
-        self, leaves: Pointer, row: Value, totals: list[Variable], prefetcher: CodePrefetcher
+        self, leaves: Pointer, row: Value, totals: list[Variable], prefetcher: Prefetcher
     ) -> None:
+        prefetcher.step()
         with self.f.range(0, self.args.tree_count) as tree:
-            prefetcher.step()
             tree_leaves = leaves + self.args.trees.at(tree).first_leaf
             for total, number in zip(totals, _load_leaf_numbers(self._reached(tree, row)), strict=True):
                 total.value += tree_leaves[number]
 
     def sum_by_shuffles(self) -> None:
-        """Add leaves that shuffles look up. The sums are shuffled to match their rows' order, and back."""
+        """Add leaves that shuffles look up. The sums keep the shuffles' order of rows until the run ends."""
         f = self.f
-        order = row_order(self.config)
-        row_count = sum(map(len, order))
+        order = np.ravel(row_order(self.config))
+        lanes = len(row_order(self.config)[0])
+        vector_count = len(order) // lanes
         is_short_of_registers = self.config.leaf_lookup is Lookup.PSHUFB256
-        register_count = _AVX2_SUM_REGISTERS if is_short_of_registers else len(order)
-        prefetcher = self._prefetcher(row_count)
-        with f.range(0, self.args.row_count, row_count) as row:
-            sums = (self.sums + row).as_vectors(row_count)
-            first_sums = [sums[0].shuffle(rows) for rows in order]
-            in_registers = [f.variable(vector) for vector in first_sums[:register_count]]
-            in_memory = sums.cast(first_sums[0].type)
-            for index in range(register_count, len(first_sums)):
-                in_memory[index] = first_sums[index]
-
+        register_count = min(_AVX2_SUM_REGISTERS, vector_count) if is_short_of_registers else vector_count
+        prefetcher = Prefetcher(f, self.leaves, len(order), self.args.tree_count)
+        self._shuffle_sums(self.args.starts_run, order)
+        with f.range(0, self.args.row_count, len(order)) as row:
+            sums = (self.sums + row).as_vectors(lanes)
+            totals = [f.variable(sums[index]) for index in range(register_count)]
             with f.range(0, self.args.tree_count) as tree:
                 prefetcher.step()
                 found = look_up_leaves(self.config, self._leaves_of(tree), self._reached(tree, row))
-                for total, values in zip(in_registers, found, strict=False):
+                for total, values in zip(totals, found, strict=False):
                     total.value += values
-                for index in range(register_count, len(found)):
-                    in_memory[index] += found[index]
+                for index in range(register_count, vector_count):
+                    sums[index] += found[index]
+            for index, total in enumerate(totals):
+                sums[index] = total.value
+        self._shuffle_sums(self.args.ends_run, np.argsort(order))
 
-            totals = [total.value for total in in_registers]
-            totals += [in_memory[index] for index in range(register_count, len(first_sums))]
-            sums[0] = concatenate(totals).shuffle(np.argsort(order, axis=None).tolist())
-
-    def _prefetcher(self, rows_at_once: int) -> CodePrefetcher:
-        ahead = CodeAhead(self.args.ahead_address, self.args.ahead_bytes_per_tree)
-        return CodePrefetcher(self.f, self.config, ahead, rows_at_once)
-
-    def _leaf_prefetcher(self, leaves: Pointer) -> CodePrefetcher | None:
-        """Return a prefetcher of the next chunk's leaves, or None unless the trees are symmetric."""
-        if not self.config.symmetric_depth:
-            return None
-        ahead = leaves_ahead(self.config, self.args.tables, leaves + self.args.trees.at(0).first_leaf)
-        return CodePrefetcher(self.f, self.config, ahead, _ROWS_AT_ONCE)
+    def _shuffle_sums(self, is_needed: Value, order: Array) -> None:
+        with self.f.when(is_needed != 0), self.f.range(0, self.args.row_count, len(order)) as row:
+            self.sums.store_vector(row, self.sums.load_vector(row, len(order)).shuffle(order.tolist()))
 
     def _leaves_of(self, tree: Value) -> Pointer:
         """Return the leaves that a tree's entries in `reached` index."""

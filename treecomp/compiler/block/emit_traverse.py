@@ -60,7 +60,7 @@ def emit_traverse(f: Function, config: KernelConfig) -> None:
     args = f.arguments
     block = TableView(args.tables, BlockTables)
     if not config.symmetric:
-        chunk_code = args.tree_code + block.chunk_offsets[args.chunk]
+        chunk_code = args.tree_code + block.chunks.at(args.chunk).code_offset
         for offset in range(0, config.mask_bytes, config.instruction_set.vector_bytes):
             f.call_as_on_unix(chunk_code.address(), args.masks + offset, args.planes + offset)
 

@@ -7,16 +7,19 @@ import numpy as np
 from treecomp.compiler import costs
 from treecomp.compiler.binning.plan import Binning
 from treecomp.compiler.block.plan_leaves import arrange_leaves
+from treecomp.compiler.block.plan_tiles import blocks_per_tile
 from treecomp.compiler.block.plan_top import Tops, plan_tops
 from treecomp.compiler.block.plan_tree_code import plan_tree_code
-from treecomp.compiler.block.tables import TAIL_NODE, TREE, BlockTables
+from treecomp.compiler.block.tables import CHUNK, TAIL_NODE, TREE, BlockTables
 from treecomp.compiler.config import WIDEST_BLOCK_ROWS, KernelConfig, Lookup
+from treecomp.compiler.llvm.types import F64
 from treecomp.compiler.machine.assembler import assemble
 from treecomp.compiler.nodes import by_tree_and_bit
-from treecomp.compiler.tables import records, require_room
+from treecomp.compiler.tables import divide_up, records, require_room
 from treecomp.forest import Array, Forest, starts
 
 NO_TREE_CODE = np.zeros(0, np.uint8)
+_MOST_FETCHED_LEAVES = 1024  # Of a tree. A block would meet only some of a larger one's.
 
 
 def plan_block(
@@ -32,10 +35,18 @@ def plan_block(
     leaves = np.zeros((leaf_room.sum(), leaf_contents.shape[1]), leaf_contents.dtype)
     trees = records(TREE, forest.tree_count, first_leaf=first_leaf)
 
+    chunks = records(CHUNK, divide_up(forest.tree_count, config.chunk_trees) + 1)
+    if len(leaves) * config.leaf_lanes <= _MOST_FETCHED_LEAVES * forest.tree_count:
+        chunks["first_leaf"] = np.append(first_leaf[tree_order][:: config.chunk_trees], len(leaves))
+
     def tables(**of_this_kind: Array) -> BlockTables:
+        model_bytes = int(chunks["code_offset"][-1]) + leaves.nbytes
         return BlockTables(
             tree_count=forest.tree_count,
             leaf_count=len(leaves),
+            is_fetched_ahead=model_bytes > costs.SECOND_LEVEL_CACHE_BYTES,
+            most_tile_blocks=blocks_per_tile(model_bytes, _kept_bytes(forest, config, mask)),
+            chunks=chunks,
             trees=trees[tree_order],
             leaves=arrange_leaves(leaves, config),
             **of_this_kind,
@@ -52,7 +63,7 @@ def plan_block(
     tree_code = plan_tree_code(forest, config, tops, mask_offset, tree_order)
     code = assemble(tree_code.operations, config.instruction_set)
     require_room(code.content.size)
-    chunk_offsets = code.starts[tree_code.chunk_starts]
+    chunks["code_offset"] = np.append(code.starts[tree_code.chunk_starts], code.content.size)
 
     leaf_index = first_leaf[forest.node_tree] + tops.leaf_number
     leaves[leaf_index[forest.split_count :]] = leaf_contents
@@ -60,7 +71,7 @@ def plan_block(
     tail_roots = np.zeros(len(leaves) if config.has_tail else 0, np.int64)
     tail_roots[leaf_index[tops.open_leaves]] = as_child[tops.open_leaves]
     trees["open_inversion"][tops.starts_open] = -1
-    return tables(chunk_offsets=chunk_offsets, tail_roots=tail_roots, tail_nodes=tail_nodes), code.content
+    return tables(tail_roots=tail_roots, tail_nodes=tail_nodes), code.content
 
 
 def block_cycles(
@@ -95,6 +106,12 @@ def block_cycles(
         + costs.TAIL_SPLIT * reach_probability[~in_top].sum()
     )
     return costs.BlockCycles(per_block, per_row)
+
+
+def _kept_bytes(forest: Forest, config: KernelConfig, mask: Array) -> int:
+    """Return about what a block keeps from chunk to chunk: its masks and sums, and linear leaves' columns."""
+    value_count = forest.output_count + (len(forest.used_features) if config.linear else 0)
+    return int(mask.max(initial=0)) * config.mask_bytes + value_count * config.block_rows * F64.itemsize
 
 
 def _plan_tails(forest: Forest, tops: Tops, tail: Array, mask_offset: Array) -> tuple[Array, Array]:

@@ -1,6 +1,6 @@
 """Arrange each tree's leaf values for the instruction that looks them up. `lookups.py` explains those.
 
-A shuffle picks one byte or 32-bit word for each lane, so values are stored part by part. For float32 leaves
+A shuffle picks one, two or four bytes for each lane, so values are stored part by part. For float32 leaves
 A, B and C, and a shuffle of bytes:
 
     A0 B0 C0 ...   A1 B1 C1 ...   A2 B2 C2 ...   A3 B3 C3 ...
@@ -14,7 +14,8 @@ from treecomp.compiler.config import KernelConfig, Lookup
 from treecomp.compiler.nodes import in_lanes
 from treecomp.forest import Array
 
-_PARTS = {Lookup.VPERMI2: "<u4", Lookup.NEON_TBL: "u1", Lookup.PSHUFB256: "u1"}  # What each lane picks.
+# What each lane picks.
+_PARTS = {Lookup.VPERMI2: "<u4", Lookup.VPERMI2W: "<u2", Lookup.NEON_TBL: "u1", Lookup.PSHUFB256: "u1"}
 _PSHUFB_CHUNK = 16
 
 

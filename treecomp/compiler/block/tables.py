@@ -10,6 +10,8 @@ TREE = record(
     # The tree code's plane of open leaves is 0 for leaf 0. This is -1 if that leaf is open, and otherwise 0.
     open_inversion="<i4",
 )
+# Where a chunk of trees starts: its function in the tree code, and its leaves.
+CHUNK = record(code_offset="<u4", first_leaf="<u4")
 # A split of a tail. A child is an index in `tail_nodes`, or ~(a leaf number).
 TAIL_NODE = record(mask="<u4", left="<i4", right="<i4")
 
@@ -17,8 +19,10 @@ TAIL_NODE = record(mask="<u4", left="<i4", right="<i4")
 class BlockTables(TableGroup, section=Section.BLOCK):
     tree_count: int = number()
     leaf_count: int = number()  # With any padding.
+    is_fetched_ahead: bool = number()  # See `emit_prefetch.py`.
+    most_tile_blocks: int = number()  # See `plan_tiles.py`.
     trees: Array = array(TREE)
-    chunk_offsets: Array = optional_array("<u4")  # By chunk of trees: its function's, in the tree code.
+    chunks: Array = array(CHUNK)  # And one more.
     bit_masks: Array = optional_array("<u4")  # [symmetric tree][bit of a leaf's number]: its mask's offset.
     tail_roots: Array = optional_array("<i4")  # By leaf: for an open one, the first node of its tail.
     tail_nodes: Array = optional_array(TAIL_NODE)

@@ -1,16 +1,16 @@
 """The loop over blocks, for each task. In outline, for scores:
 
-for each block of rows:
-    for each group of 8 columns:  gather them, and make their conditions' masks
-    for each output:
-        for each chunk of trees:  traverse them, and add the leaves to their sums
-    apply the link function
+for each tile of blocks, each pass over it, and each of its blocks:
+    in the first pass, for each group of 8 columns:  gather them, and make their conditions' masks
+    for each output, and each chunk of the pass's trees:  traverse them, and add the leaves to their sums
+    in the last pass:  apply the link function
+
+A pass has one chunk of trees, or all of them if the tile is a single block. See `block/plan_tiles.py`.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import nullcontext
 from functools import partial
 from types import SimpleNamespace
 from typing import NamedTuple
@@ -21,85 +21,134 @@ from treecomp.compiler.binning.emit_group import make_group_masks
 from treecomp.compiler.binning.emit_prefetch import Prefetcher
 from treecomp.compiler.binning.tables import COLUMNS_PER_GROUP, CategoricalTables
 from treecomp.compiler.block.emit_leaf_numbers import LEAF_NUMBERS
-from treecomp.compiler.block.emit_prefetch import finish_fetching, tree_code_ahead
+from treecomp.compiler.block.emit_prefetch import PlaceInTile, find_ahead
 from treecomp.compiler.block.emit_sums import SUM, sums_stride
 from treecomp.compiler.block.emit_traverse import TRAVERSE, traversal_scratch
 from treecomp.compiler.block.tables import BlockTables
 from treecomp.compiler.combinations.emit import COMBINATION_MASKS
 from treecomp.compiler.driver.emit_call import DriverCall
-from treecomp.compiler.driver.emit_results import make_results, result_scratch
+from treecomp.compiler.driver.emit_results import Results, finish_results, result_scratch, run_outputs, start_results
 from treecomp.compiler.interface import MAKE_MASKS, MASK_MAKER
 from treecomp.compiler.llvm.function import Variable
 from treecomp.compiler.llvm.pointers import Index, Pointer
 from treecomp.compiler.llvm.scratch import Arrays, scratch
-from treecomp.compiler.llvm.types import F64
+from treecomp.compiler.llvm.types import F64, I64
 from treecomp.compiler.llvm.values import Value
 from treecomp.compiler.masks import mask_type
 from treecomp.compiler.shap.emit import EXPLAIN
 from treecomp.compiler.shap.emit_tree import workspace_size
 from treecomp.compiler.sparse.emit_masks import SPARSE_MASKS
-from treecomp.compiler.table_view import TableView
+from treecomp.compiler.table_view import TableView, tree_range
 
 
 class _Block(NamedTuple):
     first_row: Value
     row_count: Value
     memory: SimpleNamespace  # `masks`, `staged`, and the task's own arrays.
+
+
+class _Pass(NamedTuple):
+    """One block's turn in a pass."""
+
+    first_tree: Value  # That of a chunk.
+    end_tree: Value
+    place: PlaceInTile
     traversed_chunk: Variable  # The one whose leaf numbers `memory.reached` holds.
 
 
 def traverse_blocks(call: DriverCall, row_count: Value) -> None:
     """Make the scores or leaf numbers of the call's first rows."""
-    stride = sums_stride(call.config)
-    arrays = {**result_scratch(call, call.config.block_rows, stride), **traversal_scratch(call.config)}
-    with _blocks(call, row_count, arrays) as block:
-        run = partial(_run_trees, call, block)
-        make_results(call, block.memory, block.first_row, block.row_count, stride, run)
+    f = call.f
+    config = call.config
+    first_tree = tree_range(call.args.tables, 0, call.iterations)[0] & -config.chunk_trees
+    end_tree = tree_range(call.args.tables, call.model.run_count - 1, call.iterations)[1]
+    end_tree = end_tree.at_least(first_tree + 1)  # Without trees, one pass still makes the results.
+    tile_blocks = _blocks_per_tile(call, row_count, end_tree - first_tree)
+    pass_trees = (tile_blocks > 1).select(f.constant(config.chunk_trees), end_tree)
+
+    stride = sums_stride(config)
+    arrays = {**_mask_scratch(call), **result_scratch(call, config.block_rows, stride)}
+    # Each block of a tile keeps these from pass to pass.
+    kept = {name: length for name, (_, length) in arrays.items() if name != "staged" or config.linear}
+    arrays |= {name: (arrays[name][0], tile_blocks * length) for name, length in kept.items()}
+    with (
+        scratch(f, {**arrays, **traversal_scratch(config)}) as tile_memory,
+        f.pieces(row_count, tile_blocks * config.block_rows) as (tile_start, tile_rows),
+        f.range(first_tree, end_tree, pass_trees) as pass_start,
+        f.pieces(tile_rows, config.block_rows) as (row, block_rows),
+    ):
+        place = PlaceInTile(row / config.block_rows, _block_count(config, tile_rows))
+        own = {name: getattr(tile_memory, name) + place.block * length for name, length in kept.items()}
+        block = _Block(tile_start + row, block_rows, SimpleNamespace(**(vars(tile_memory) | own)))
+        results = Results(*block, stride)
+        with f.when(pass_start == first_tree):
+            _make_all_masks(call, block)
+            start_results(call, results)
+        this_pass = _Pass(pass_start, pass_start + pass_trees, place, traversed_chunk=f.variable(-1))
+        run_outputs(call, results, partial(_run_trees, call, block, this_pass))
+        with f.when(this_pass.end_tree >= end_tree):
+            finish_results(call, results)
 
 
 def explain_blocks(call: DriverCall) -> None:
-    arrays = {"workspace": (call.sum_type, workspace_size(call.config, call.args.tables))}
-    with _blocks(call, call.args.row_count, arrays) as block:
+    f = call.f
+    workspace = call.sum_type, workspace_size(call.config, call.args.tables)
+    with (
+        scratch(f, {**_mask_scratch(call), "workspace": workspace}) as memory,
+        f.pieces(call.args.row_count, call.config.block_rows) as (first_row, row_count),
+    ):
+        _make_all_masks(call, _Block(first_row, row_count, memory))
         call.run(
             "explain",
             EXPLAIN,
-            masks=block.memory.masks,
-            first_row=block.first_row,
-            row_count=block.row_count,
+            masks=memory.masks,
+            first_row=first_row,
+            row_count=row_count,
             out=call.args.out,
-            workspace=block.memory.workspace,
+            workspace=memory.workspace,
         )
 
 
-@contextmanager
-def _blocks(call: DriverCall, row_count: Value, task_arrays: Arrays) -> Iterator[_Block]:
-    """Loop over blocks, with the conditions' masks made."""
-    config = call.config
-    arrays = {
-        "masks": (mask_type(config), call.model.mask_count),
-        "staged": (F64, _staged_columns(call) * staged_stride(config)),
-        **task_arrays,
+def _blocks_per_tile(call: DriverCall, row_count: Value, tree_count: Value) -> Value:
+    """Return the size of the fewest tiles that hold the rows. A short last tile would gain little."""
+    tables = TableView(call.args.tables, BlockTables)
+    most_blocks = (tree_count > call.config.chunk_trees).select(tables.most_tile_blocks, 1)
+    block_count = _block_count(call.config, row_count).at_least(1)
+    tile_count = (block_count + most_blocks - 1) / most_blocks
+    return (block_count + tile_count - 1) / tile_count
+
+
+def _block_count(config: KernelConfig, row_count: Value) -> Value:
+    return row_count.rounded_up(config.block_rows) / config.block_rows
+
+
+def _mask_scratch(call: DriverCall) -> Arrays:
+    """Return the arrays in which one block's masks are made."""
+    return {
+        "masks": (mask_type(call.config), call.model.mask_count),
+        "staged": (F64, _staged_columns(call) * staged_stride(call.config)),
     }
-    with scratch(call.f, arrays) as memory, call.f.pieces(row_count, config.block_rows) as (first_row, count):
-        block = _Block(first_row, count, memory, traversed_chunk=call.f.variable(-1))
-        memory.masks[0] = 0  # The empty mask.
-        if config.sparse:
-            with call.f.if_else(call.has_sparse_rows) as (sparse, dense):
-                with sparse:
-                    _make_sparse_masks(call, block)
-                with dense:
-                    _make_masks(call, block)
-        else:
-            _make_masks(call, block)
-        if config.combinations:
-            call.run(
-                "combination_masks",
-                COMBINATION_MASKS,
-                staged=memory.staged,
-                row_count=count,
-                masks=memory.masks,
-            )
-        yield block
+
+
+def _make_all_masks(call: DriverCall, block: _Block) -> None:
+    memory = block.memory
+    memory.masks[0] = 0  # The empty mask.
+    if call.config.sparse:
+        with call.f.if_else(call.has_sparse_rows) as (sparse, dense):
+            with sparse:
+                _make_sparse_masks(call, block)
+            with dense:
+                _make_masks(call, block)
+    else:
+        _make_masks(call, block)
+    if call.config.combinations:
+        call.run(
+            "combination_masks",
+            COMBINATION_MASKS,
+            staged=memory.staged,
+            row_count=block.row_count,
+            masks=memory.masks,
+        )
 
 
 def _staged_columns(call: DriverCall) -> Value | int:
@@ -186,18 +235,26 @@ def _bin_columns(call: DriverCall, block: _Block) -> None:
 
 
 def _run_trees(
-    call: DriverCall, block: _Block, first_tree: Value, end_tree: Value, out: Pointer, stride: Index
+    call: DriverCall,
+    block: _Block,
+    this_pass: _Pass,
+    first_tree: Value,
+    end_tree: Value,
+    out: Pointer,
+    stride: Index,
 ) -> None:
-    """Do what `RunTrees` says, for the part of those trees in each chunk in turn."""
+    """Do what `RunTrees` says, for the part of those trees in each of the pass's chunks in turn."""
     f = call.f
     config = call.config
     chunk_trees = config.chunk_trees
-    with f.when(first_tree < end_tree), f.range(first_tree & -chunk_trees, end_tree, chunk_trees) as start:
+    first_start = (first_tree & -chunk_trees).at_least(this_pass.first_tree)
+    last_end = end_tree.at_most(this_pass.end_tree)
+    with f.when(first_tree < end_tree), f.range(first_start, last_end, chunk_trees) as start:
         chunk = start / chunk_trees
-        with f.when(chunk != block.traversed_chunk.value):  # Several outputs may have trees in it.
+        with f.when(chunk != this_pass.traversed_chunk.value):  # Several outputs may have trees in it.
             arrays = {name: getattr(block.memory, name) for name in ("masks", *traversal_scratch(config))}
             call.run("traverse", TRAVERSE, chunk=chunk, row_count=block.row_count, **arrays)
-            block.traversed_chunk.value = chunk
+            this_pass.traversed_chunk.value = chunk
         tree = start.at_least(first_tree)
         tree_count = (start + chunk_trees).at_most(end_tree) - tree
         leaves = {
@@ -209,7 +266,13 @@ def _run_trees(
         if config.finds_leaves:
             call.run("leaf_numbers", LEAF_NUMBERS, **leaves, out=out + (tree - first_tree), out_width=stride)
         else:
-            ahead = tree_code_ahead(config, call.args.tables, call.args.tree_code, tree)
-            fetching = {"ahead_address": ahead.address, "ahead_bytes_per_tree": ahead.bytes_per_tree}
-            call.run("sum", SUM, **leaves, **fetching, sums=out, staged=block.memory.staged)
-            finish_fetching(f, config, ahead, tree_count, block.row_count)
+            call.run(
+                "sum",
+                SUM,
+                **leaves,
+                sums=out,
+                starts_run=(tree == first_tree).to(I64),
+                ends_run=(tree + tree_count == end_tree).to(I64),
+                staged=block.memory.staged,
+                ahead=find_ahead(f, config, tree, tree_count, this_pass.place),
+            )

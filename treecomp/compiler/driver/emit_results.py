@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from types import SimpleNamespace
+from typing import NamedTuple
 
 from treecomp.compiler.driver.emit_call import DriverCall
 from treecomp.compiler.llvm.pointers import Index, Pointer
@@ -24,8 +25,17 @@ RunTrees = Callable[[Value, Value, Pointer, Index], None]
 _OUTPUTS_AT_ONCE = 8  # The last vector overlaps the one before, so a wide leaf has at least so many.
 
 
+class Results(NamedTuple):
+    """Some rows of a call, and where their results are made."""
+
+    first_row: Value
+    row_count: Value
+    memory: SimpleNamespace  # With the arrays of `result_scratch`.
+    sums_stride: Index
+
+
 def result_scratch(call: DriverCall, most_rows: Index, most_sums_stride: Index) -> Arrays:
-    """Return the arrays that `make_results` needs."""
+    """Return the arrays in which the results of so many rows are made."""
     if call.config.task == "leaves":
         return {}
     if call.config.wide_leaves:
@@ -33,29 +43,32 @@ def result_scratch(call: DriverCall, most_rows: Index, most_sums_stride: Index) 
     return {"sums": (call.sum_type, call.sum_count * most_sums_stride)}
 
 
-def make_results(
-    call: DriverCall,
-    memory: SimpleNamespace,
-    first_row: Value,
-    row_count: Value,
-    sums_stride: Index,
-    run: RunTrees,
-) -> None:
-    """Run the call's trees on those rows, and store their scores or leaf numbers."""
+def start_results(call: DriverCall, rows: Results) -> None:
     if not call.config.finds_leaves:
-        call.start_sums(memory.sums, sums_stride, first_row, row_count)
+        call.start_sums(rows.memory.sums, rows.sums_stride, rows.first_row, rows.row_count)
+
+
+def run_outputs(call: DriverCall, rows: Results, run: RunTrees) -> None:
+    """Give `run` the call's trees, output by output."""
+    if not call.config.finds_leaves:
         with call.f.range(0, call.model.run_count) as output:
             first_tree, end_tree = tree_range(call.args.tables, output, call.iterations)
-            run(first_tree, end_tree, memory.sums + output * sums_stride, sums_stride)
-        call.store_results(memory.sums, sums_stride, first_row, row_count)
+            run(first_tree, end_tree, rows.memory.sums + output * rows.sums_stride, rows.sums_stride)
         return
     first_tree, end_tree = tree_range(call.args.tables, 0, call.iterations)
     width = end_tree - first_tree
     if call.config.wide_leaves:
-        run(first_tree, end_tree, memory.leaf_starts, width)
-        _store_means(call, memory.leaf_starts, first_row, row_count)
+        run(first_tree, end_tree, rows.memory.leaf_starts, width)
     else:
-        run(first_tree, end_tree, call.args.out.cast(U32) + width * first_row, width)
+        run(first_tree, end_tree, call.args.out.cast(U32) + width * rows.first_row, width)
+
+
+def finish_results(call: DriverCall, rows: Results) -> None:
+    """Store the scores, once all trees have run. Leaf numbers are already in their place."""
+    if call.config.wide_leaves:
+        _store_means(call, rows.memory.leaf_starts, rows.first_row, rows.row_count)
+    elif not call.config.finds_leaves:
+        call.store_results(rows.memory.sums, rows.sums_stride, rows.first_row, rows.row_count)
 
 
 def _store_means(call: DriverCall, leaf_starts: Pointer, first_row: Value, row_count: Value) -> None:

@@ -12,7 +12,7 @@ from treecomp.compiler.binning.emit_gather import staged_stride
 from treecomp.compiler.binning.tables import COLUMNS_PER_GROUP
 from treecomp.compiler.block.emit_sums import SUMS_AT_ONCE
 from treecomp.compiler.driver.emit_call import DriverCall
-from treecomp.compiler.driver.emit_results import make_results, result_scratch
+from treecomp.compiler.driver.emit_results import Results, finish_results, result_scratch, run_outputs, start_results
 from treecomp.compiler.llvm.pointers import Index, Pointer
 from treecomp.compiler.llvm.scratch import scratch
 from treecomp.compiler.llvm.types import F64
@@ -42,7 +42,10 @@ def walk_tiles(call: DriverCall) -> None:
             trees = {"first_tree": first_tree, "end_tree": end_tree}
             call.run("walk", WALK, **trees, keys=memory.keys, row_count=row_count, out=out, out_stride=stride)
 
-        make_results(call, memory, first_row, row_count, row_count.rounded_up(SUMS_AT_ONCE), run)
+        results = Results(first_row, row_count, memory, row_count.rounded_up(SUMS_AT_ONCE))
+        start_results(call, results)
+        run_outputs(call, results, run)
+        finish_results(call, results)
 
 
 def _make_keys(call: DriverCall, first_row: Value, row_count: Value, staged: Pointer, keys: Pointer) -> None:
