@@ -21,7 +21,9 @@ VALUES = {
     "link": (Link.IDENTITY, Link.SOFTMAX, Link.ARGMAX),
     "block_rows": (256, 512),
     "instruction_set": tuple(InstructionSet),
-    "lookup": tuple(set(Lookup) - {Lookup.BLEND, Lookup.VPERMI2W, Lookup.VPERMI2PD}),  # Those only look up leaves.
+    "lookup": tuple(
+        set(Lookup) - {Lookup.BLEND, Lookup.VPERMI2W, Lookup.VPERMI2PD}
+    ),  # Those only look up leaves.
     "top_leaves": (2, 16, 512),
     "tree_leaves": (2, 16, 64, 512),
     "has_tail": (False, True),

@@ -46,7 +46,6 @@ _SMALLEST_LEAF_TABLES = {
     Lookup.VPERMI2W: 64,
     Lookup.VPERMI2PD: 16,
 }
-_CHUNK_LEAVES = 1024
 # Artifacts and `treecomp inspect --json` spell some fields differently.
 _JSON_KEYS = {"block_rows": "block", "top_leaves": "slots", "has_tail": "deep"}
 
@@ -114,7 +113,10 @@ class KernelConfig:
     @property
     def chunk_trees(self) -> int:
         """Count the trees that are traversed, then summed, together: about what the L1 caches hold."""
-        return min(max(_CHUNK_LEAVES // self.tree_leaves, 8), 32)
+        if self.leaf_lanes > 1:  # Its sums are transposed for each chunk.
+            return 32 if self.tree_leaves <= 256 else 16
+        chunk_leaves = 1024 if self.block_rows == WIDEST_BLOCK_ROWS else 2048
+        return min(max(chunk_leaves // self.tree_leaves, 8), 32)
 
     @property
     def key_chunk_size(self) -> int:

@@ -48,7 +48,9 @@ def look_up_words(table: Sequence[Value], index: Value) -> Value:
 def look_up_wordwise(table: Pointer, indices: Sequence[Value], type: Type) -> list[Value]:
     """Do as `look_up_shortwise` does, for WORD_LANES values and 32 bits at a time, among 32 entries."""
     words = table.cast(F32)
-    by_part = [load_words(words + part * 2 * WORD_LANES, 2 * WORD_LANES) for part in range(type.bits // F32.bits)]
+    by_part = [
+        load_words(words + part * 2 * WORD_LANES, 2 * WORD_LANES) for part in range(type.bits // F32.bits)
+    ]
     found = [[look_up_words(entries, index) for entries in by_part] for index in indices]
     return [values for parts in found for values in _joined(parts, type)]
 

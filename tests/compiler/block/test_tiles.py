@@ -67,8 +67,8 @@ def test_sparse_rows_and_given_margins(compile_in_tiles):
 
 
 def test_only_large_models_have_tiles_and_their_memory_is_bounded():
-    assert blocks_per_tile(model_bytes=100_000, block_bytes=50_000) == 1
-    assert blocks_per_tile(model_bytes=2 * MB, block_bytes=MB // 5) == 5
-    assert blocks_per_tile(model_bytes=2 * MB, block_bytes=MB) == 1
-    assert blocks_per_tile(model_bytes=1000 * MB, block_bytes=MB) == 4
-    assert blocks_per_tile(model_bytes=1000 * MB, block_bytes=5 * MB) == 1
+    assert blocks_per_tile(code_bytes=100_000, leaf_bytes=100_000, block_bytes=50_000) == 1
+    assert blocks_per_tile(code_bytes=MB, leaf_bytes=MB, block_bytes=MB // 5) == 5
+    assert blocks_per_tile(code_bytes=MB, leaf_bytes=MB, block_bytes=MB) == 1
+    assert blocks_per_tile(code_bytes=1000 * MB, leaf_bytes=MB, block_bytes=MB) == 4
+    assert blocks_per_tile(code_bytes=1000 * MB, leaf_bytes=MB, block_bytes=5 * MB) == 1

@@ -12,7 +12,7 @@ from treecomp.compiler.block.tables import BlockTables
 from treecomp.compiler.config import KernelConfig
 from treecomp.compiler.llvm.function import Function
 from treecomp.compiler.llvm.pointers import Index, Pointer
-from treecomp.compiler.llvm.types import ALIGNMENT, I64, U8, U32
+from treecomp.compiler.llvm.types import ALIGNMENT, I64, U32
 from treecomp.compiler.llvm.values import Value
 from treecomp.compiler.table_view import TableView
 from treecomp.compiler.tables import record

@@ -40,12 +40,12 @@ def plan_block(
         chunks["first_leaf"] = np.append(first_leaf[tree_order][:: config.chunk_trees], len(leaves))
 
     def tables(**of_this_kind: Array) -> BlockTables:
-        model_bytes = int(chunks["code_offset"][-1]) + leaves.nbytes
+        code_bytes = int(chunks["code_offset"][-1])
         return BlockTables(
             tree_count=forest.tree_count,
             leaf_count=len(leaves),
-            is_fetched_ahead=model_bytes > costs.SECOND_LEVEL_CACHE_BYTES,
-            most_tile_blocks=blocks_per_tile(model_bytes, _kept_bytes(forest, config, mask)),
+            is_fetched_ahead=code_bytes + leaves.nbytes > costs.SECOND_LEVEL_CACHE_BYTES,
+            most_tile_blocks=blocks_per_tile(code_bytes, leaves.nbytes, _kept_bytes(forest, config, mask)),
             chunks=chunks,
             trees=trees[tree_order],
             leaves=arrange_leaves(leaves, config),

@@ -26,8 +26,15 @@ from treecomp.compiler.block.emit_sums import SUM, sums_stride
 from treecomp.compiler.block.emit_traverse import TRAVERSE, traversal_scratch
 from treecomp.compiler.block.tables import BlockTables
 from treecomp.compiler.combinations.emit import COMBINATION_MASKS
+from treecomp.compiler.config import KernelConfig
 from treecomp.compiler.driver.emit_call import DriverCall
-from treecomp.compiler.driver.emit_results import Results, finish_results, result_scratch, run_outputs, start_results
+from treecomp.compiler.driver.emit_results import (
+    Results,
+    finish_results,
+    result_scratch,
+    run_outputs,
+    start_results,
+)
 from treecomp.compiler.interface import MAKE_MASKS, MASK_MAKER
 from treecomp.compiler.llvm.function import Variable
 from treecomp.compiler.llvm.pointers import Index, Pointer

@@ -12,7 +12,13 @@ from treecomp.compiler.binning.emit_gather import staged_stride
 from treecomp.compiler.binning.tables import COLUMNS_PER_GROUP
 from treecomp.compiler.block.emit_sums import SUMS_AT_ONCE
 from treecomp.compiler.driver.emit_call import DriverCall
-from treecomp.compiler.driver.emit_results import Results, finish_results, result_scratch, run_outputs, start_results
+from treecomp.compiler.driver.emit_results import (
+    Results,
+    finish_results,
+    result_scratch,
+    run_outputs,
+    start_results,
+)
 from treecomp.compiler.llvm.pointers import Index, Pointer
 from treecomp.compiler.llvm.scratch import scratch
 from treecomp.compiler.llvm.types import F64
