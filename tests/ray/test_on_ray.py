@@ -30,6 +30,7 @@ fresh_start = IsolatedGroup(INSIDE, ["arguments", "examples"])
 
 # Each has a cluster of its own.
 changing_cluster = IsolatedGroup(INSIDE, ["growing"])
+shared_cluster = IsolatedGroup(INSIDE, ["sharing"])
 service = IsolatedGroup(INSIDE, ["serving"])
 unlike_cluster = IsolatedGroup(INSIDE, ["unlike_nodes"])
 

@@ -1,5 +1,7 @@
 """`Predictor` on single batches. No cluster is started."""
 
+import warnings
+
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -186,3 +188,15 @@ def test_members_that_read_no_row_refuse_no_batch(unlike, form):
         assert np.isnan(columns(routed)["prediction"][1::2]).all()
     blended = Predictor(unlike, method="predict_mean", weights=[1, 0, 0])(batch)
     assert_same(columns(blended)["prediction"], expected)
+
+
+def test_a_large_ensemble_warns_once_of_batches_that_stay_short(model):
+    predictor = Predictor(treecomp.compile_many(dict.fromkeys(range(100), model)), method="predict_mean")
+    short, long = {"rows": matrix(10)}, {"rows": matrix(2048)}
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        for batch in [*[short] * 19, long, *[short] * 19]:
+            predictor(batch)
+        assert not caught
+        for batch in [short] * 25:
+            predictor(batch)
+    assert ["batch_size=16384" in str(each.message) for each in caught] == [True]

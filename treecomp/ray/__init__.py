@@ -4,7 +4,7 @@ The driver is the user's process, and a worker is a process on a node that runs 
 
     cluster/       `survey`: what each node can run.
     deployment/    `deploy`: picks a strategy for the usable nodes. A call is checked, cut into shards,
-                   sent out, scored and put together again.
+                   sent out, scored and put together again. shares.py has the cost model for that.
     predictor.py   `Predictor`: scores the batches of Ray Data, which does its own scheduling.
     planning/      `treecomp cluster --plan`: measures the cluster, and estimates from that.
 """

@@ -13,7 +13,7 @@ import ray
 from treecomp.calls.result_names import batch_column_names
 from treecomp.calls.trainer_options import Options, check_names
 from treecomp.ensemble import Ensemble
-from treecomp.errors import InputError, listed
+from treecomp.errors import InputError, listed, warn
 from treecomp.forest import Array, Schema
 from treecomp.inputs.kinds.dicts import open_sequence
 from treecomp.inputs.kinds.recognition import InputKind, kind_of
@@ -31,13 +31,20 @@ from treecomp.runtime.ensemble.keys import MemberKeys
 
 _COLUMN_OPTIONS = (*PER_ROW_OPTIONS, "keys")  # Each is given as the name of a column.
 
+# Every batch has all the members read from memory, which takes as long as scoring some hundreds of rows.
+_ENSEMBLE_BATCH_ROWS = 16_384
+_SHORT_BATCH_ROWS = 2048
+_MANY_MEMBERS = 100  # Fewer stay in the CPU's caches.
+_SHORT_BATCHES_BEFORE_WARNING = 20  # In a row. Each task's last batch may be short.
+
 
 class Predictor:
     """For `ds.map_batches(Predictor, fn_constructor_args=(model,), batch_format="pyarrow")`.
 
     `model` is a model, an ensemble or an object reference to one. Each batch gives the columns in `keep`,
     and the result of `method` in the column `output`, or in several with that prefix. `options` go to
-    the method; `keys` and `base_margin` name the column that holds them.
+    the method; `keys` and `base_margin` name the column that holds them. For a large ensemble, also give
+    `map_batches` a `batch_size` of about 16,384.
     """
 
     def __init__(
@@ -67,6 +74,7 @@ class Predictor:
         self._weighted_schemas = list(dict.fromkeys(weighted_members(members, options).schemas))
         self._member_keys = MemberKeys(members.names or ())
         self._default_index = self._member_keys.default_index(options.get("default"))
+        self._short_batch_count = 0
 
     def __call__(self, batch: Any) -> Any:
         """Return a batch of the kind given: an Arrow table, a pandas frame or a dict of arrays."""
@@ -162,6 +170,7 @@ class Predictor:
         if self._key_column is not None:
             per_row_options["keys"] = self._key_column  # So that members who go by position skip it.
         values = getattr(self._model, self._method)(rows, **(self._options | per_row_options))
+        self._note_batch_length(len(values))
         names = batch_column_names(
             self._output, members_of(self._model), self._method, self._options, _names(rows), values.shape[1:]
         )
@@ -172,6 +181,17 @@ class Predictor:
                 f"The results would replace the kept column {listed(taken)}. Set another `output`."
             )
         return results
+
+    def _note_batch_length(self, row_count: int) -> None:
+        """Warn if a large ensemble keeps getting short batches. Only Ray Data can join them."""
+        if len(self._member_schemas) < _MANY_MEMBERS:
+            return
+        self._short_batch_count = self._short_batch_count + 1 if row_count < _SHORT_BATCH_ROWS else 0
+        if self._short_batch_count == _SHORT_BATCHES_BEFORE_WARNING:
+            warn(
+                f"Batches of under {_SHORT_BATCH_ROWS:,} rows are slow for so many members. "
+                f"Pass batch_size={_ENSEMBLE_BATCH_ROWS} to map_batches."
+            )
 
 
 def _checked_options(model: Model | Ensemble, method: str, options: Options) -> Options:

@@ -16,7 +16,6 @@ from tests.support.plans import stored_of
 from treecomp.portable import members_of
 from treecomp.ray.deployment.parcel import Parcel
 from treecomp.ray.deployment.routing import open_routed
-from treecomp.ray.deployment.shard_length import shard_length
 from treecomp.ray.deployment.shards import open_input, open_unlike_dicts
 
 ROWS, FRAME = matrix(100, seed=99), frame(100, seed=99)
@@ -156,14 +155,6 @@ def test_chunks_with_their_own_dictionaries_are_numbered_as_in_the_whole(text):
     table = pa.table(FRAME).set_column(4, "city", pa.chunked_array(chunks))
     assert (model.predict(pa.Table.from_batches(table.to_batches()[1:])) != model.predict(table)[50:]).any()
     assert_same(in_shards(model, table), model.predict(table))
-
-
-def test_shards_are_many_but_bounded_in_bytes_and_in_number():
-    assert 24 <= 100_000 / shard_length(100_000, 2, 60e-6, 136) <= 40
-    assert shard_length(10**9, 2, 50e-9, 136) * 136 <= 1.01 * 2**24
-    assert shard_length(10**9, 500, 60e-6, 8000) * 8000 <= 8000 * 512
-    assert 10**6 / shard_length(10**6, 100, 60e-6, 136) <= 300
-    assert shard_length(10, 1, 0.0, 0) >= 10
 
 
 def test_long_integers_beside_floats_stay_exact():

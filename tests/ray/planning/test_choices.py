@@ -7,6 +7,7 @@ from tests.ray.models import frame, matrix, train_lightgbm
 from treecomp import InputError, Target
 from treecomp.portable import members_of
 from treecomp.ray.cluster.nodes import Node, Survey
+from treecomp.ray.deployment.shard_costs import ShardCost
 from treecomp.ray.deployment.strategies import check_strategy, choose_strategy, model_to_ship
 from treecomp.ray.planning.placement import estimate
 from treecomp.ray.planning.rates import NetworkLink, Rates, timing_rows
@@ -56,7 +57,7 @@ def estimates(core_rate, prices):
     """Ten million rows; the driver's node and another have V3, and a third is half as fast."""
     rates = Rates(
         driver_rows_per_second=4 * core_rate,
-        core_rows_per_second={V3: core_rate, V2: core_rate / 2},
+        shard_costs={V3: ShardCost(0, 1 / core_rate), V2: ShardCost(0, 2 / core_rate)},
         local_link=NetworkLink(4e9, 0, 0),
         remote_links=dict.fromkeys([V2, V3], NetworkLink(1e8, 0, 0)),
         driver_node_id="0",
@@ -77,7 +78,9 @@ def test_heavy_work_scales_until_the_drivers_link_is_full():
         ("predict", "100 nodes of x86-64-v3"): (800, "transfer", 8),
     }
     for key, (seconds, limit, cost) in expected.items():
-        assert (found[key].seconds, found[key].cost_per_million_rows) == pytest.approx((seconds, cost))
+        # The driver serves one CPU after another, and each CPU's last shards travel while it waits.
+        assert seconds * (1 - 1e-9) <= found[key].seconds <= seconds * 1.01
+        assert found[key].cost_per_million_rows == pytest.approx(cost * found[key].seconds / seconds)
         assert found[key].limit == limit
 
 

@@ -139,10 +139,12 @@ def _plan_json(row_count: int, rates: Rates, estimates: list[Estimate]) -> Facts
         links[_LOCAL_LINK] = rates.local_link
     for target, link in rates.remote_links.items():
         links[f"to another node, of {target}"] = link
+    costs = rates.shard_costs.items()
     return {
         "rows": row_count,
         "driver_rows_per_second": rates.driver_rows_per_second,
-        "core_rows_per_second": {target.name: rate for target, rate in rates.core_rows_per_second.items()},
+        "core_rows_per_second": {target.name: 1 / cost.row_seconds for target, cost in costs},
+        "core_seconds_per_shard": {target.name: cost.fixed_seconds for target, cost in costs},
         "links": {name: link._asdict() for name, link in links.items()},
         "input_bytes": rates.input_bytes,
         "result_bytes": rates.result_bytes,
@@ -197,7 +199,10 @@ def _plan_text(plan: Facts) -> Iterator[str]:
 def _rates_table(plan: Facts) -> str:
     rows = [("scoring on the driver, all threads", f"{plan['driver_rows_per_second']:,.0f} rows/s")]
     for target, rate in plan["core_rows_per_second"].items():
-        rows.append((f"scoring on one core of {target}", f"{rate:,.0f} rows/s"))
+        milliseconds = plan["core_seconds_per_shard"][target] * 1e3
+        rows.append(
+            (f"scoring on one core of {target}", f"{rate:,.0f} rows/s, and {milliseconds:.1f} ms a shard")
+        )
     for name, link in plan["links"].items():
         megabytes_per_second = link["bytes_per_second"] / 1e6
         milliseconds = link["round_trip_seconds"] * 1e3

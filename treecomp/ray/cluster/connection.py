@@ -29,10 +29,10 @@ def connection_id() -> tuple[str, str] | None:
     return context.get_node_id(), context.get_job_id()  # Each cluster numbers its jobs from 1.
 
 
-def busy_node_ids() -> set[str]:
-    """Return the nodes with no CPU free. It is only for display, so it is empty where Ray cannot tell."""
+def free_cpus() -> dict[str, float]:
+    """Return the CPUs that no task holds, by node. It is empty where Ray cannot tell."""
     try:
         free = ray._private.state.available_resources_per_node()  # type: ignore[no-untyped-call]
     except Exception:  # Ray has no public way to ask, and Ray Client none at all.
-        return set()
-    return {node_id for node_id, resources in free.items() if resources.get("CPU", 0) < 1}
+        return {}
+    return {node_id: resources.get("CPU", 0) for node_id, resources in free.items()}

@@ -12,7 +12,7 @@ import ray
 
 from treecomp import __version__
 from treecomp.errors import ClusterError, InputError, TargetError
-from treecomp.ray.cluster.connection import busy_node_ids, connect
+from treecomp.ray.cluster.connection import connect, free_cpus
 from treecomp.ray.cluster.node_labels import NodeLabels, checked_selector, matches
 from treecomp.ray.cluster.probe import make_probe
 from treecomp.ray.cluster.tasks import Future, cancel, error_summary, finished_within, start_on_node
@@ -127,7 +127,7 @@ def usable(nodes: Iterable[Node]) -> Survey:
 
 def examine(candidates: Sequence[Node], timeout: float) -> tuple[Node, ...]:
     """Run the probe on all the nodes at once."""
-    busy_ids = busy_node_ids()
+    busy_ids = {node_id for node_id, count in free_cpus().items() if count < 1}
     probes = [start_probe(candidate.id) for candidate in candidates]
     answered = set(finished_within(probes, timeout))
     cancel(probe for probe in probes if probe not in answered)

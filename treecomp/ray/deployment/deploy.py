@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import inspect
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import closing, suppress
 from numbers import Integral
 from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, cast, overload
@@ -20,6 +20,7 @@ from treecomp.ensemble import Ensemble
 from treecomp.errors import ClusterError, IncompatibleTargetError, InputError
 from treecomp.model import Model
 from treecomp.portable import check_compiled, members_of
+from treecomp.process.bounded_cache import BoundedCache
 from treecomp.process.cpus import thread_count
 from treecomp.ray.cluster.connection import connect
 from treecomp.ray.cluster.node_labels import NodeLabels, checked_selector
@@ -29,9 +30,11 @@ from treecomp.ray.deployment import worker
 from treecomp.ray.deployment.calls import open_call
 from treecomp.ray.deployment.dispatch import ShardDispatcher
 from treecomp.ray.deployment.parcel import Parcel
+from treecomp.ray.deployment.placing import ShardPlacer
 from treecomp.ray.deployment.pool import NodePool
 from treecomp.ray.deployment.report import NodeTally, Report
 from treecomp.ray.deployment.results import join
+from treecomp.ray.deployment.schedule import Experience
 from treecomp.ray.deployment.strategies import (
     CompiledType,
     Strategy,
@@ -44,6 +47,7 @@ from treecomp.ray.methods import checked_values, in_our_spelling
 Parameters = ParamSpec("Parameters")
 Result = TypeVar("Result")
 
+_MOST_KINDS_OF_CALL = 64
 _CLUSTER_NOTE = "On a deployment, the nodes score the rows, and `n_jobs` is the most CPUs to use at a time."
 
 
@@ -60,6 +64,8 @@ class Deployment(Generic[CompiledType]):
         survey = usable(pool.examined.values())
         self._chosen = choose_strategy(strategy, model, survey)
         self._tally = NodeTally()
+        self._placer = ShardPlacer()
+        self._experience = BoundedCache[Hashable, Experience](_MOST_KINDS_OF_CALL, lambda kind: Experience())
         # References to the model in the object store, with the code for each task. None once closed.
         self._shipped: dict[Task, Any] | None = {}
         self._shipping_lock = threading.Lock()
@@ -82,6 +88,8 @@ class Deployment(Generic[CompiledType]):
         """
         self._shipped = None
         self._pool.close()
+        if self._pool.is_connected():
+            self._placer.close()
 
     def __enter__(self) -> Self:
         return self
@@ -107,7 +115,7 @@ class Deployment(Generic[CompiledType]):
         raise fault
 
     def _score_shards(self, method: str, task: Task, X: Any, n_jobs: int | None, options: Options) -> Any:
-        most_in_flight = _cpu_limit(n_jobs)
+        most_cpus = _cpu_limit(n_jobs)
         data, shard_options = open_call(self._members, method, X, options)
         model = self._ship(task)
 
@@ -116,14 +124,16 @@ class Deployment(Generic[CompiledType]):
 
         dispatcher = ShardDispatcher(
             self._pool,
+            self._placer,
             self._tally,
+            self._experience[_kind_of_call(method, task, X, options)],
             data,
             score_arguments=lambda rows: (model, task, method, parcel_of(rows)),
             score_on_driver=lambda rows: worker.score_here(
                 self._model, task, method, *parcel_of(rows).open()
             ),
             shard_rows=self._shard_rows,
-            most_in_flight=most_in_flight,
+            most_cpus=most_cpus,
         )
         with closing(dispatcher):
             return join(dispatcher.results(), data.rows.count)
@@ -215,6 +225,12 @@ class EnsembleDeployment(Deployment[Ensemble]):
     explain = _on_cluster(Ensemble.explain, task="explain")
 
 
+def _kind_of_call(method: str, task: Task, X: Any, options: Options) -> tuple[object, ...]:
+    """Return what tells apart the calls whose rows cost much more or less than one another's."""
+    member_count = int(np.count_nonzero(options.get("weights", ())))
+    return method, task, type(X), member_count, str(options.get("num_iteration"))
+
+
 def _cpu_limit(n_jobs: int | None) -> int | None:
     """Return the most CPUs to use, or None for all. -1 means all of the cluster's, not of the driver's."""
     if n_jobs is None:
@@ -253,8 +269,8 @@ def deploy(
 
     "common" compiles once per architecture, for the lowest common target; "local" compiles on each node
     for its own CPU; "auto" chooses. `shard_rows` fixes the rows of a task, which otherwise follow from
-    what a row costs. A node that gives no answer in `timeout` seconds is left out, with a warning, until it
-    does. Where no node has CPUs, this and each call wait that long for one to join.
+    what shards cost on each kind of node. A node that gives no answer in `timeout` seconds is left out, with
+    a warning, until it does. Where no node has CPUs, this and each call wait that long for one to join.
     """
     check_compiled(model, "deploy takes a Model or an Ensemble")
     if not (shard_rows is None or (isinstance(shard_rows, Integral) and shard_rows > 0)):
@@ -264,7 +280,7 @@ def deploy(
     selector = checked_selector(labels)
     connect()
     pool = NodePool(selector, timeout)
-    pool.wait_for_cpus()
+    pool.wait_for_nodes()
     pool.examine_newcomers()
     if isinstance(model, Model):
         return ModelDeployment(model, strategy, pool, shard_rows)

@@ -1,10 +1,11 @@
-"""The nodes that a deployment may use, as they come and go. Ray chooses among them."""
+"""The nodes that a deployment may use, as they come and go."""
 
 from __future__ import annotations
 
 import threading
 import time
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import NoReturn
 
 from treecomp.errors import ClusterError, warn
@@ -44,15 +45,16 @@ class NodePool:
                 self._raise_no_node()
             warn(f"Some nodes will not score. {problems}")
 
-    def cpu_count(self) -> int:
-        """Return the usable nodes' CPU count, without waiting. It may be 0."""
+    def usable_nodes(self) -> list[Node]:
+        """Return the nodes that can score, without waiting. There may be none."""
         self._follow_slow_nodes()
-        return sum(node.cores for node in self._candidates())
+        # Ray's count of the CPUs decides how many tasks run there, whatever the probe found.
+        return [replace(self.examined.get(node.id, node), cores=node.cores) for node in self._candidates()]
 
-    def wait_for_cpus(self) -> int:
-        """Return the usable nodes' CPU count. If it is 0, ask for a CPU and wait up to `timeout`."""
-        if count := self.cpu_count():
-            return count
+    def wait_for_nodes(self) -> list[Node]:
+        """Return the nodes that can score. If there is none, ask for a CPU and wait up to `timeout`."""
+        if found := self.usable_nodes():
+            return found
         excluded = self._live_excluded()
         if excluded and not any(map(is_unanswered, excluded)):
             self._raise_no_node()  # An autoscaler would only start more of the same.
@@ -61,14 +63,14 @@ class NodePool:
         deadline = time.monotonic() + self.timeout
         request = request_cpu(self.selector())
         try:
-            while not (count := self.cpu_count()):
+            while not (found := self.usable_nodes()):
                 if time.monotonic() > deadline:
                     self._raise_no_node(has_waited=True)
                 time.sleep(_POLL_SECONDS)
         except BaseException:
             cancel([request])
             raise
-        return count
+        return found
 
     def selector(self) -> dict[str, str]:
         """Return Ray's `label_selector` for the pool's nodes, present and future."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+import weakref
 from typing import Any, NamedTuple
 
 import ray
@@ -18,7 +19,7 @@ from treecomp.runtime.members import Members
 
 class ShardResult(NamedTuple):
     values: Any  # What the model's method returned.
-    seconds: float  # Of scoring alone, without compiling or linking.
+    seconds: float | None  # None for the first such shard in a process, which also links and plans.
     node: NodeReport
 
 
@@ -27,6 +28,9 @@ class Unreadable(NamedTuple):
 
     node_id: str
     reason: str
+
+
+_methods_called: weakref.WeakKeyDictionary[Members, set[tuple[Task, str]]] = weakref.WeakKeyDictionary()
 
 
 def _prepare(model: CompiledBase, task: Task) -> NodeReport:
@@ -51,14 +55,17 @@ def _score(model: CompiledBase, task: Task, method: str, parcel: Parcel) -> Parc
 def score_here(
     model: CompiledBase, task: Task, method: str, shard: Any, options: dict[str, Any]
 ) -> ShardResult:
+    started = time.perf_counter()
     members = members_of(model)
+    called = _methods_called.setdefault(members, set())
+    is_warm = (task, method) in called
     if task == "explain" and members.names is not None:
         members = weighted_members(members, options)
         link_for_explaining(members, None)
     node = _link(members, task)
-    started = time.perf_counter()
     values = getattr(model, method)(shard, n_jobs=1, **options)  # The task holds one CPU.
-    return ShardResult(values, time.perf_counter() - started, node)
+    called.add((task, method))
+    return ShardResult(values, time.perf_counter() - started if is_warm else None, node)
 
 
 prepare: Any = ray.remote(_prepare)

@@ -6,11 +6,14 @@ A placement is a set of nodes that would score the rows, or else the driver alon
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain, repeat
 
+from treecomp.compiler.config import WIDEST_BLOCK_ROWS
 from treecomp.ray.cluster.nodes import Node, Survey, usable
-from treecomp.ray.deployment.shard_length import shard_length
+from treecomp.ray.deployment.shard_costs import ShardCost
+from treecomp.ray.deployment.shares import DRIVER_SECONDS_PER_SHARD, Share, share_out, with_travel
 from treecomp.ray.planning.rates import NetworkLink, Rates
 from treecomp.targets import Target
 
@@ -72,35 +75,56 @@ def _placements(survey: Survey, driver_node_id: str, imagined_nodes: int | None)
 
 
 def _duration_on_nodes(rates: Rates, nodes: Sequence[Node], row_count: int, method: str) -> tuple[float, str]:
-    """Return a call's seconds, and its limit. One driver sends each node rows in proportion to its speed."""
-    core_count = sum(node.cores for node in nodes)
+    """Return a call's seconds, and its limit, if the rows are shared out as a deployment would."""
     row_bytes = rates.input_bytes + rates.result_bytes[method]
-    row_seconds = 1 / max(rates.core_rows_per_second.values())
-    shard_count = math.ceil(row_count / shard_length(row_count, core_count, row_seconds, row_bytes))
 
-    total_rate = sum(_node_rate(rates, node) for node in nodes)
-    busy_fraction = min(1, shard_count / core_count)  # With fewer shards than cores, some cores idle.
-    scoring_seconds = row_count / (total_rate * busy_fraction)
+    def cost_on(node: Node) -> ShardCost:
+        assert node.target is not None
+        link = _link_to(rates, node)
+        transfer_seconds = row_bytes / link.bytes_per_second
+        return with_travel(rates.shard_costs[node.target], link.round_trip_seconds, transfer_seconds)
 
+    quickest_first = sorted(nodes, key=lambda node: cost_on(node).seconds(WIDEST_BLOCK_ROWS))
+
+    def node_of_each_cpu() -> Iterator[Node]:
+        return chain.from_iterable(repeat(node, node.cores) for node in quickest_first)
+
+    shares = share_out(row_count, row_bytes, ((0, cost_on(node)) for node in node_of_each_cpu()))
+    longest_cpu_seconds = 0.0
     transfer_seconds = 0.0
     task_seconds = 0.0
-    round_trip_seconds = 0.0
-    for node in nodes:
+    for turn, (share, node) in enumerate(zip(shares, node_of_each_cpu(), strict=False)):
         link = _link_to(rates, node)
-        fraction_of_rows = _node_rate(rates, node) / total_rate
-        transfer_seconds += fraction_of_rows * row_count * row_bytes / link.bytes_per_second
-        task_seconds += fraction_of_rows * shard_count * link.driver_seconds
-        round_trip_seconds += fraction_of_rows * link.round_trip_seconds
+        cost = cost_on(node)
+        queued_count, other_count = _shard_counts(share)
+        cpu_seconds = turn * DRIVER_SECONDS_PER_SHARD + share.rows * cost.row_seconds
+        cpu_seconds += (queued_count + other_count) * cost.fixed_seconds
+        # A shard that is queued behind another travels while the CPU scores.
+        shard_bytes = share.longest_shard * row_bytes
+        cpu_seconds -= queued_count * (link.round_trip_seconds + shard_bytes / link.bytes_per_second)
+        longest_cpu_seconds = max(longest_cpu_seconds, cpu_seconds)
+        transfer_seconds += share.rows * row_bytes / link.bytes_per_second
+        task_seconds += (queued_count + other_count) * link.driver_seconds
 
-    seconds = round_trip_seconds + max(scoring_seconds, transfer_seconds + task_seconds)
-    seconds_by_limit = {"scoring": scoring_seconds, "transfer": transfer_seconds, "tasks": task_seconds}
-    return seconds, max(seconds_by_limit, key=lambda limit: seconds_by_limit[limit])
+    # One driver sends everything. It is also why a CPU is left without a share.
+    driver_seconds = transfer_seconds + task_seconds
+    uses_every_cpu = len(shares) == sum(node.cores for node in nodes)
+    if uses_every_cpu and longest_cpu_seconds >= driver_seconds:
+        return longest_cpu_seconds, "scoring"
+    return max(
+        longest_cpu_seconds, driver_seconds
+    ), "transfer" if transfer_seconds > task_seconds else "tasks"
 
 
-def _node_rate(rates: Rates, node: Node) -> float:
-    """Return the rows that a node scores in a second."""
-    assert node.target is not None
-    return node.cores * rates.core_rows_per_second[node.target]
+def _shard_counts(share: Share) -> tuple[int, int]:
+    """Return how many of a share's shards are queued behind another, and how many are not."""
+    queued_count = max(0, math.ceil(share.rows / share.longest_shard) - 3)
+    share = share._replace(rows=share.rows - queued_count * share.longest_shard)
+    other_count = 0
+    while share.rows > 0:
+        share = share._replace(rows=share.rows - share.next_shard())
+        other_count += 1
+    return queued_count, other_count
 
 
 def _link_to(rates: Rates, node: Node) -> NetworkLink:

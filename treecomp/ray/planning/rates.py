@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 import timeit
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
@@ -20,7 +20,9 @@ from treecomp.portable import members_of
 from treecomp.process.cpus import thread_count
 from treecomp.ray.cluster.nodes import Node, Survey, usable
 from treecomp.ray.cluster.tasks import error_summary, reraise_treecomp_error, start_on_node
+from treecomp.ray.deployment import worker
 from treecomp.ray.deployment.parcel import Parcel
+from treecomp.ray.deployment.shard_costs import CostHistory, ShardCost
 from treecomp.ray.deployment.strategies import model_to_ship
 from treecomp.runtime.sample_input import sample_input
 from treecomp.targets import Target
@@ -44,7 +46,7 @@ class NetworkLink(NamedTuple):
 class Rates:
     driver_node_id: str
     driver_rows_per_second: float  # On all of its threads.
-    core_rows_per_second: Mapping[Target, float]  # On one core of each group.
+    shard_costs: Mapping[Target, ShardCost]  # On one core of each group.
     local_link: NetworkLink | None  # To the driver's own node, if that can score.
     remote_links: Mapping[Target, NetworkLink]  # To another node of each group that has one.
     input_bytes: int  # Of a row.
@@ -61,18 +63,20 @@ def measure(model: Model | Ensemble, survey: Survey, timeout: float) -> Rates:
     # An ensemble's methods score at much the same rate, and differ in the size of their results.
     methods = ["predict_mean", "predict"] if isinstance(model, Ensemble) else ["predict"]
     timed_method = methods[0]
-    driver_rate = _rows_per_second(model, timed_method, rows, n_jobs=None)
+    driver_rate = _driver_rows_per_second(model, timed_method, rows)
 
-    shipped_targets = () if members_of(model).jit else survey.targets
+    members = members_of(model)
+    nodes_compile = members.jit and not set(survey.targets) <= set(members.targets)
+    shipped_targets = () if nodes_compile else survey.targets
     shipped = ray.put(model_to_ship(model, shipped_targets))
     parcel = Parcel.of(rows)
-    core_rates = {}
+    shard_costs = {}
     local_link = None
     remote_links = {}
     for group in groups:
         # An idle node is best, and then one that does not run the driver too.
         nodes = sorted(group.nodes, key=lambda node: (node.busy, node.id == driver_node_id))
-        core_rates[group.target] = _run_on(nodes[0], timeout, _time_one_core, shipped, timed_method, parcel)
+        shard_costs[group.target] = _run_on(nodes[0], timeout, _time_one_core, shipped, timed_method, parcel)
         for node in nodes:
             if node.id == driver_node_id:
                 local_link = _measure_link(node, timeout)
@@ -81,7 +85,7 @@ def measure(model: Model | Ensemble, survey: Survey, timeout: float) -> Rates:
     return Rates(
         driver_node_id=driver_node_id,
         driver_rows_per_second=driver_rate,
-        core_rows_per_second=core_rates,
+        shard_costs=shard_costs,
         local_link=local_link,
         remote_links=remote_links,
         input_bytes=rows.nbytes // len(rows),
@@ -96,15 +100,37 @@ def timing_rows(model: Model | Ensemble) -> Any:
     return sample_input(members, max(WIDEST_BLOCK_ROWS, _SAMPLE_BYTES // row_bytes))
 
 
-def _rows_per_second(model: Model | Ensemble, method: str, rows: Any, n_jobs: int | None = 1) -> float:
+def _driver_rows_per_second(model: Model | Ensemble, method: str, rows: Any) -> float:
     def seconds_for(row_count: int) -> float:
-        return timeit.timeit(lambda: getattr(model, method)(rows[:row_count], n_jobs=n_jobs), number=1)
+        return timeit.timeit(lambda: getattr(model, method)(rows[:row_count]), number=1)
 
-    row_count = min(len(rows), _BLOCKS_PER_THREAD * WIDEST_BLOCK_ROWS * thread_count(n_jobs))
-    seconds_for(row_count)  # Compiles and links.
-    while row_count < len(rows) and seconds_for(row_count) < _SHORTEST_TIMING_SECONDS:
-        row_count = min(4 * row_count, len(rows))
+    fewest_rows = _BLOCKS_PER_THREAD * WIDEST_BLOCK_ROWS * thread_count(None)
+    row_count = _rows_worth_timing(seconds_for, fewest_rows, len(rows))
     return row_count / min(seconds_for(row_count) for _ in range(_REPEATS))
+
+
+def _shard_cost(model: Model | Ensemble, method: str, rows: Any) -> ShardCost:
+    """Time short and long shards as a deployment's worker does, and fit their cost as its driver does."""
+
+    def seconds_for(row_count: int) -> float:
+        return timeit.timeit(
+            partial(worker.score_here, model, "scores", method, rows[:row_count], {}), number=1
+        )
+
+    long_rows = _rows_worth_timing(seconds_for, _BLOCKS_PER_THREAD * WIDEST_BLOCK_ROWS, len(rows))
+    history = CostHistory()
+    for row_count in (WIDEST_BLOCK_ROWS, long_rows):
+        history.add(row_count, min(seconds_for(row_count) for _ in range(_REPEATS)))
+    assert history.cost is not None
+    return history.cost
+
+
+def _rows_worth_timing(seconds_for: Callable[[int], float], fewest_rows: int, most_rows: int) -> int:
+    row_count = min(fewest_rows, most_rows)
+    seconds_for(row_count)  # Compiles and links.
+    while row_count < most_rows and seconds_for(row_count) < _SHORTEST_TIMING_SECONDS:
+        row_count = min(4 * row_count, most_rows)
+    return row_count
 
 
 def _measure_link(node: Node, timeout: float) -> NetworkLink:
@@ -135,5 +161,5 @@ def _run_on(node: Node, timeout: float, function: Any, *arguments: Any) -> Any:
         ) from error
 
 
-_time_one_core: Any = ray.remote(lambda model, method, rows: _rows_per_second(model, method, rows.open()))
+_time_one_core: Any = ray.remote(lambda model, method, rows: _shard_cost(model, method, rows.open()))
 _receive: Any = ray.remote(lambda payload: payload.open().size)
