@@ -5,6 +5,7 @@ import threading
 import time
 import weakref
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 from textwrap import dedent
 
@@ -15,6 +16,7 @@ import treecomp
 from tests.support.processes import run_python
 from tests.support.requirements import posix_only
 from treecomp.runtime import linked_kernel, threads
+from treecomp.runtime.linked_kernel import LinkedKernel
 from treecomp.runtime.threads import run_pieces, run_spans
 
 HANG = 60  # Seconds after which a wait is a failure.
@@ -241,21 +243,19 @@ def test_rows_that_are_shared_natively_get_one_threads_bits(kind, limit, monkeyp
         rows = pytest.importorskip("scipy.sparse").csr_matrix(np.where(is_missing, 0, rows))
     margins = random.normal(size=(rows.shape[0], 4))
 
-    piece_counts = []
+    sharing, shared_among = LinkedKernel.sharing, []
 
-    def counting(do_piece, context, piece_count, limit):
-        piece_counts.append(piece_count)
-        return run_pieces(do_piece, context, piece_count, limit)
+    def noting_threads(kernel, pool, thread_count, *others, **options):
+        shared_among.append(thread_count)
+        return sharing(kernel, pool, thread_count, *others, **options)
 
-    monkeypatch.setattr(linked_kernel, "run_pieces", counting)
+    monkeypatch.setattr(LinkedKernel, "sharing", noting_threads)
     monkeypatch.setattr(linked_kernel, "THREAD_SECONDS", 1e-9)
     monkeypatch.setattr(linked_kernel, "SHARED_SPAN_SECONDS", 1e-4)
-    with_margins = {"base_margin": margins}
-    for method, options in (
-        (model.predict, with_margins),
-        (model.explain, with_margins),
-        (model.predict_leaves, {}),
-    ):
-        piece_counts.clear()
-        assert method(rows, **options, n_jobs=limit).tobytes() == method(rows, **options, n_jobs=1).tobytes()
-        assert max(piece_counts) >= limit
+    with_margins = partial(model.predict, base_margin=margins), partial(model.explain, base_margin=margins)
+    for call in *with_margins, model.predict_leaves:
+        assert call(rows, n_jobs=limit).tobytes() == call(rows, n_jobs=1).tobytes()
+    if kind == "array":  # This many go from the entry to the threads.
+        rows = np.tile(rows, (15, 1))
+        assert model.predict(rows, n_jobs=limit).tobytes() == model.predict(rows, n_jobs=1).tobytes()
+    assert shared_among == [limit] * (4 if kind == "array" else 3)

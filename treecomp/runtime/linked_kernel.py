@@ -10,8 +10,8 @@ import numpy as np
 from treecomp.compiler import Plan, costs
 from treecomp.compiler.interface import DRIVER, MISSING_VALUE
 from treecomp.compiler.objects import Objects
-from treecomp.compiler.tables import divide_up, records, round_up
-from treecomp.compiler.threads.tables import ROW_PIECES
+from treecomp.compiler.tables import divide_up
+from treecomp.compiler.threads.tables import SHARING
 from treecomp.errors import InputError
 from treecomp.forest import Array
 from treecomp.inputs import Request, Rows
@@ -20,7 +20,7 @@ from treecomp.inputs.rows import even_spans
 from treecomp.process.cpus import thread_count
 from treecomp.runtime.executable import executable_copy
 from treecomp.runtime.linking import link
-from treecomp.runtime.threads import lend_pool_kernel, run_pieces, run_spans
+from treecomp.runtime.threads import lend_pool_kernel, pool_address, run_spans
 
 THREAD_SECONDS = 250e-6  # Less work than this is not worth waking a thread for.
 SPAN_SECONDS = 20e-3  # Ctrl-C is noticed between spans.
@@ -62,10 +62,11 @@ class LinkedKernel:
         out = np.empty((row_count, plan.width(raw=raw, iterations=iterations)), plan.result_dtype)
         out_address = out.ctypes.data
 
-        def run_span(start: int, stop: int) -> None:
+        def run_span(start: int, stop: int, sharing: Array | None = None) -> None:
             piece = rows.piece(requests, start, stop)
-            status = self._driver(
-                tables=self.tables_address,
+            driver = self._driver if sharing is None else _bind_driver(self.addresses["threads_driver"])
+            status = driver(
+                tables=self.tables_address if sharing is None else sharing.ctypes.data,
                 tree_code=self.tree_code_address,
                 first_iteration=iterations.start,
                 end_iteration=iterations.stop,
@@ -78,55 +79,33 @@ class LinkedKernel:
             )
             check_status(status)
 
-        def share_span(start: int, stop: int) -> None:
-            piece = rows.piece(requests, start, stop)
-            first_rows = _cut_into_pieces(stop - start, plan.config.block_rows, threads)
-            fields = {
-                "driver": self.addresses["driver"],
-                "tables": self.tables_address,
-                "tree_code": self.tree_code_address,
-                "first_iteration": iterations.start,
-                "end_iteration": iterations.stop,
-                "columns": piece.table.ctypes.data,
-                "column_count": len(piece.table),
-                "margins": 0 if margins is None else margins[start:].ctypes.data,
-                "margin_stride": 0 if margins is None else margins.strides[0],
-                "out_stride": out.strides[0],
-                "out": out_address + start * out.strides[0],
-                "raw": raw,
-                "first_rows": first_rows.ctypes.data,
-            }
-            context = records(ROW_PIECES, 1, **fields)
-            do_piece = self.addresses["threads_rows"]
-            check_status(run_pieces(do_piece, context.ctypes.data, len(first_rows) - 1, threads))
-
         if span is not None:
             run_span(span.start, span.stop)
             return out
         seconds = row_seconds(plan, rows)
-        threads, span_rows = divide_rows(rows.count, seconds, plan.config.block_rows, n_jobs)
+        block_rows = plan.config.block_rows
+        threads, span_rows = divide_rows(rows.count, seconds, block_rows, n_jobs)
         if threads > 1 and rows.is_in_place(requests):
-            span_blocks = int(SHARED_SPAN_SECONDS / seconds / plan.config.block_rows) + 1
-            for start, stop in even_spans(rows.count, threads * span_blocks * plan.config.block_rows):
-                share_span(start, stop)
+            margin_stride = 0 if margins is None else margins.strides[0]
+            sharing = self.sharing(
+                pool_address(threads), threads, out.strides[0], margin_stride, len(requests)
+            )
+            span_blocks = threads * int(SHARED_SPAN_SECONDS / seconds / block_rows + 1)
+            for start, stop in even_spans(rows.count, span_blocks * block_rows):
+                run_span(start, stop, sharing)
         else:
+            if threads > 1 and rows.count < threads * SPANS_PER_THREAD * block_rows:
+                span_rows = divide_up(rows.count, threads)  # So few blocks could not be shared out evenly.
             run_spans(run_span, rows.spans(requests, span_rows), threads)
         return out
 
-
-@functools.lru_cache(maxsize=64)
-def _cut_into_pieces(row_count: int, block_rows: int, threads: int) -> Array:
-    """Return each piece's first row, and then the count of rows.
-
-    In each round, the threads take equal pieces of about half of what is left, as in the *factoring* of
-    Hummel, Schonberg and Flynn. So most rows are in long pieces, and the threads still end together.
-    """
-    first_rows = [0]
-    while (rows_left := row_count - first_rows[-1]) > 0:
-        even_share = divide_up(rows_left, threads)
-        length = round_up(even_share // 2, block_rows) if even_share > block_rows else round_up(even_share, 8)
-        first_rows += [*range(first_rows[-1], row_count, length), row_count][1 : threads + 1]
-    return np.array(first_rows, np.int64)
+    def sharing(
+        self, pool: int, threads: int, out_stride: int, margin_stride: int = 0, column_count: int = 0
+    ) -> Array:
+        """Return the SHARING that the sharing drivers take in place of the tables."""
+        drivers = self.addresses["driver"], self.addresses["driver_matrix"]
+        model = *drivers, self.tables_address, self.plan.config.block_rows
+        return np.array([(pool, threads, *model, out_stride, margin_stride, column_count)], SHARING)
 
 
 def row_seconds(plan: Plan, rows: Rows) -> float:
@@ -147,6 +126,14 @@ def check_status(status: int) -> None:
         raise MemoryError("treecomp could not allocate its working memory.")
 
 
+def useful_threads(seconds: float, n_jobs: int | None) -> int:
+    """Return how many threads to use for work that takes one about so long."""
+    most = max(int(seconds / THREAD_SECONDS), 1)
+    if most == 1 and n_jobs is None:
+        return 1  # Reading the process's limits takes longer than a small call.
+    return min(thread_count(n_jobs), most)
+
+
 def divide_rows(
     row_count: int,
     row_seconds: float,
@@ -155,12 +142,7 @@ def divide_rows(
     span_seconds: float = SPAN_SECONDS,
 ) -> tuple[int, int]:
     """Return how many threads to use, and the most rows of a span, which is a whole number of blocks."""
-    useful_threads = max(int(row_count * row_seconds / THREAD_SECONDS), 1)
-    threads = 1
-    if (
-        useful_threads > 1 or n_jobs is not None
-    ):  # Reading the process's limits takes longer than a small call.
-        threads = min(thread_count(n_jobs), useful_threads)
+    threads = useful_threads(row_count * row_seconds, n_jobs)
     span_rows = span_seconds / row_seconds
     if threads > 1:
         even_part = row_count / threads / SPANS_PER_THREAD

@@ -10,22 +10,22 @@ import numpy as np
 
 from treecomp.compiler import Task
 from treecomp.forest import Array
-from treecomp.inputs import Matching, Rows, Unseen, open_rows, rereadable
+from treecomp.inputs import Matching, Request, Rows, Unseen, open_rows, rereadable
 from treecomp.inputs.frame import FrameRows
 from treecomp.inputs.kinds.arrays import reads_categories
 from treecomp.inputs.kinds.matrix import MatrixRows
 from treecomp.inputs.kinds.sparse import SparseRows, adds_repeated_entries
 from treecomp.inputs.names import match_columns
 from treecomp.inputs.rows import check_options
-from treecomp.process.cpus import thread_count
 from treecomp.process.float_mode import in_default_float_mode
 from treecomp.runtime.arguments import CallOptions, base_margins, iteration_range
-from treecomp.runtime.linked_kernel import SPAN_SECONDS, LinkedKernel
+from treecomp.runtime.linked_kernel import SPAN_SECONDS, LinkedKernel, useful_threads
 from treecomp.runtime.results import without_single_axis
 from treecomp.runtime.selector import CodeSelector
 from treecomp.runtime.small_calls.cpython import CsrArrays
 from treecomp.runtime.small_calls.python_entry import PythonEntry, decline, make_python_entry
 from treecomp.runtime.small_calls.readers import MOST_ROWS, Readers, fields_of, may_have_reader
+from treecomp.runtime.threads import pool_address
 
 
 class Scorer:
@@ -41,11 +41,12 @@ class Scorer:
         self.final_entry: PythonEntry = decline
         self.raw_entry: PythonEntry = decline
         self._takes_labels_in_arrays = self._schema.takes_labels_in_arrays
-        # For a batch on one thread, of which the general path would take up to a fifth of the time.
+        # For a batch, of which the general path would take up to a fifth of the time, and all on one thread.
         self._span_entry = cache(partial(make_python_entry, schema=self._schema, most_seconds=SPAN_SECONDS))
         self._default_readers = Readers()
         self._readers: dict[tuple[Matching, Unseen], Readers] = {("name", None): self._default_readers}
         self._csr_classes: set[type] = set()
+        self._last_selection: tuple[object, tuple[Request, ...]] = None, ()
 
     def predict(
         self,
@@ -75,8 +76,11 @@ class Scorer:
                 needs_sums = adds_repeated_entries(self._schema, X) and not X.has_canonical_format
                 rows = None if needs_sums else CsrArrays((X.data, X.indices, X.indptr))
             scores = self._raw_entry(rows, first, end) if raw else self._final_entry(rows, first, end)
-            if scores is None and type(rows) is np.ndarray and thread_count(n_jobs) == 1:
-                scores = self._span_entry(kernel, raw=bool(raw))(rows, first, end)
+            if scores is None and type(rows) is np.ndarray:
+                row_count = rows.size // self._schema.feature_count
+                threads = useful_threads(row_count * kernel.plan.row_seconds, n_jobs)
+                pool = pool_address(threads) if threads > 1 else 0
+                scores = self._span_entry(kernel, raw=bool(raw), threads=threads, pool=pool)(rows, first, end)
             if scores is not None:
                 return scores
             if matrix is not None:
@@ -102,7 +106,7 @@ class Scorer:
         if plan.config.sparse and isinstance(rows, SparseRows):
             rows = rows.as_stored(unseen)
         iterations = iteration_range(plan, schema, start, count)
-        requests = rows.select(schema, plan.features, columns, unseen)
+        requests = self._select(rows, plan.features, columns, unseen)
         margins = None
         if base_margin is not None:
             margins = base_margins(base_margin, schema, (rows.count, plan.output_count), plan.result_dtype)
@@ -114,6 +118,19 @@ class Scorer:
     def native_calls(self, *, raw: bool) -> tuple[Callable[[Any], Array | None], PythonEntry]:
         """Return the reader of the last list of dicts, and the entry, both for the default options."""
         return self._default_readers.newest(list), self._raw_entry if raw else self._final_entry
+
+    def _select(
+        self, rows: Rows, features: tuple[int, ...], columns: Matching, unseen: Unseen
+    ) -> tuple[Request, ...]:
+        """Return `rows.select`, and keep it for a frame like this one. No thread could help with matching."""
+        if not isinstance(rows, FrameRows):
+            return rows.select(self._schema, features, columns, unseen)
+        key = rows.layout, features, columns, unseen
+        last_key, requests = self._last_selection
+        if key != last_key:
+            requests = rows.select(self._schema, features, columns, unseen)
+            self._last_selection = key, requests
+        return requests
 
     def _readers_for(self, columns: Matching, unseen: Unseen) -> Readers:
         check_options(columns, unseen)

@@ -38,6 +38,11 @@ def lend_pool_kernel(addresses: Mapping[str, int]) -> None:
         _kernel_addresses.append(addresses)
 
 
+def pool_address(threads: int) -> int:
+    """Return the address of the POOL, for native code that runs a job on that many threads."""
+    return _pool_with(threads - 1).address
+
+
 def run_pieces(do_piece: int, context: int, piece_count: int, threads: int) -> int:
     """Call a native DO_PIECE for each piece, on the caller's thread and up to `threads - 1` others.
 

@@ -9,7 +9,7 @@ from treecomp.compiler.llvm.function import Function, defines, subroutine
 from treecomp.compiler.llvm.pointers import Pointer, Record
 from treecomp.compiler.llvm.types import I32, I64
 from treecomp.compiler.llvm.values import Value
-from treecomp.compiler.threads.emit_rows import emit_row_piece
+from treecomp.compiler.threads.emit_drivers import emit_sharing_drivers
 from treecomp.compiler.threads.tables import DO_PIECE, JOB, JOB_STEP, MAILBOX, POOL, RUN_JOB, SERVE, TAKEN
 
 _RECRUITS_AT_ONCE = 2
@@ -17,11 +17,10 @@ _SPINS = 4096  # About 0.1 ms. The last pieces are short, and waking the caller 
 
 
 def emit_threads(module: ir.Module, name: str, config: KernelConfig) -> None:
-    """Emit `name`, a RUN_JOB, and `name`_start, `name`_finish, `name`_serve and `name`_rows."""
+    """Emit `name`, a RUN_JOB, then `name`_start, `name`_finish, `name`_serve, and the sharing drivers."""
     _emit_start(module, f"{name}_start")
     _emit_finish(module, f"{name}_finish")
     _emit_serve(module, f"{name}_serve")
-    emit_row_piece(Function(module, f"{name}_rows", DO_PIECE))
 
     f = Function(module, name, RUN_JOB)
     job = f.stack(JOB, 1)
@@ -30,6 +29,7 @@ def emit_threads(module: ir.Module, name: str, config: KernelConfig) -> None:
     _do_pieces(f, job=job)
     f.call(f"{name}_finish", JOB_STEP, job=job)
     f.finish(job.at(0).status)
+    emit_sharing_drivers(module, name)
 
 
 class _Pool:

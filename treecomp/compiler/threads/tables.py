@@ -42,19 +42,16 @@ RUN_JOB = Signature(I64, pool=I64, do_piece=I64, context=I64, piece_count=I64, h
 JOB_STEP = Signature(job=PointerTo(JOB))
 SERVE = Signature(pool=PointerTo(POOL), mailbox=PointerTo(MAILBOX))  # A helper's loop, which never returns.
 
-# The context of the DO_PIECE that runs a DRIVER on some of a call's rows.
-ROW_PIECES = record(
+# The *sharing drivers* are a DRIVER and a MATRIX_DRIVER that run a model's own on pieces of the rows. In
+# place of the tables, they take this.
+SHARING = record(
+    pool="<i8",
+    threads="<i8",
     driver="<i8",
+    matrix_driver="<i8",
     tables="<i8",
-    tree_code="<i8",
-    first_iteration="<i8",
-    end_iteration="<i8",
-    columns="<i8",
+    block_rows="<i8",
+    out_stride="<i8",  # In bytes, from row to row, like the next.
+    margin_stride="<i8",  # 0 if there are no margins.
     column_count="<i8",
-    margins="<i8",
-    margin_stride="<i8",  # In bytes, from row to row, like the next. It is 0 if there are no margins.
-    out_stride="<i8",
-    out="<i8",
-    raw="<i8",
-    first_rows="<i8",  # The address of each piece's first row, and then the count of rows.
 )

@@ -23,7 +23,7 @@ from treecomp.inputs.request import AS_STORED, Reading, Request, RequestGroup, V
 from treecomp.inputs.rows import COLUMN_TYPES, Matching, Piece, check_width, even_spans, span_length
 from treecomp.process.forks import cached_property
 
-_ENTRIES_PER_SCAN = 1 << 18  # Bounds the temporary arrays of the search for tiny values.
+_ENTRIES_PER_SCAN = 1 << 15  # Keeps the temporary arrays of the search for tiny values in the cache.
 _SCRATCH_CELLS_PER_ENTRY = 3  # The temporary arrays that a stored entry takes, whether it is used or not.
 
 

@@ -16,7 +16,7 @@ _FURTHER_FUNCTIONS = {
     "ensemble": ["_routed", "_sort"],
     "entry": ["_ensemble"],
     "readers": ["_lists", "_arrays", "_arrow"],
-    "threads": ["_start", "_finish", "_serve", "_rows"],
+    "threads": ["_start", "_finish", "_serve", "_driver", "_matrix"],
 }
 _STAGE_OF_FUNCTION = {stage + suffix: stage for stage, each in _FURTHER_FUNCTIONS.items() for suffix in each}
 

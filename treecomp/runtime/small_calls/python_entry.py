@@ -23,35 +23,43 @@ def decline(_rows: object, *_iterations: int) -> None:
 
 
 def make_python_entry(
-    kernel: LinkedKernel, schema: Schema, *, raw: bool, most_seconds: float = 2 * THREAD_SECONDS
+    kernel: LinkedKernel,
+    schema: Schema,
+    *,
+    raw: bool,
+    most_seconds: float = 2 * THREAD_SECONDS,
+    threads: int = 1,
+    pool: int = 0,
 ) -> PythonEntry:
-    """Return an entry for calls up to about that long: by default, those too small for a second thread."""
+    """Return an entry for calls up to about that long: by default, those too small for a second thread.
+
+    With more threads, `pool` is their pool's address, and the entry takes only arrays.
+    """
     if not cpython.is_supported():
         return decline
     plan = kernel.plan
     width = plan.width(raw=raw)
-    takes_sparse_rows = plan.config.sparse and schema.missing_value is None
-
-    def most_rows(row_seconds: float) -> int:
-        return max(plan.config.block_rows, int(most_seconds / row_seconds))
+    takes_sparse_rows = plan.config.sparse and schema.missing_value is None and threads == 1
+    dtype = np.dtype(plan.result_dtype)
+    sharing = kernel.sharing(pool, threads, out_stride=width * dtype.itemsize) if threads > 1 else None
 
     context = cpython.make_context(
         ENTRY_CONTEXT,
-        kernel,
-        matrix_driver=kernel.addresses["driver_matrix"],
+        (kernel, sharing),
+        matrix_driver=kernel.addresses["driver_matrix" if sharing is None else "threads_matrix"],
         sparse_driver=kernel.addresses["driver"] if takes_sparse_rows else 0,
-        tables=kernel.tables_address,
+        tables=kernel.tables_address if sharing is None else sharing.ctypes.data,
         tree_code=kernel.tree_code_address,
         default_iteration_count=plan.default_iteration_count,
         raw=raw,
         feature_count=schema.feature_count,
         missing_value=math.nan if schema.missing_value is None else schema.missing_value,
         declines_tiny_values=schema.conventions.sparse_input_keeps_tiny_values,
-        most_rows=most_rows(plan.row_seconds),
-        most_sparse_rows=most_rows(plan.sparse_row_seconds),
+        most_rows=max(1, int(threads * most_seconds / plan.row_seconds)),
+        most_sparse_rows=max(plan.config.block_rows, int(most_seconds / plan.sparse_row_seconds)),
         most_rows_with_gil=int(GIL_SECONDS / plan.single_row_seconds),
         result_rank=2 if width > 1 else 1,
         result_width=width,
-        result_type=np.dtype(plan.result_dtype).num,
+        result_type=dtype.num,
     )
     return cpython.make_function(kernel.addresses["entry"], cpython.METH_FASTCALL, context)
