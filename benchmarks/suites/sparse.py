@@ -30,10 +30,10 @@ _MOST_MATRICES = 200  # Of one size. Calls take turns through them.
 def run(options: Options) -> Iterator[str]:
     lines = []
     for name, (_, _, steepness) in MODELS.items():
-        path = _model_file(name)
+        path = model_file(name)
         trainer = LightGBM(path)
         model = treecomp.compile(path, target=options.target)
-        rows = _matrix(max(SIZES), steepness, seed=1)
+        rows = matrix(max(SIZES), steepness, seed=1)
         line = [name, f"{np.count_nonzero(trainer.booster.feature_importance()):,}"]
         for size in SIZES:
             starts = range(0, rows.shape[0], size)[:_MOST_MATRICES]
@@ -48,7 +48,7 @@ def run(options: Options) -> Iterator[str]:
     yield table(["model", "features used", *by_size], lines)
 
 
-def _matrix(row_count: int, steepness: float, seed: int) -> Any:
+def matrix(row_count: int, steepness: float, seed: int) -> Any:
     from scipy import sparse
 
     frequency = 1 / np.arange(10, FEATURES + 10) ** steepness
@@ -60,13 +60,13 @@ def _matrix(row_count: int, steepness: float, seed: int) -> Any:
     return sparse.csr_matrix((random.random(entry_count), (rows, features)), (row_count, FEATURES))
 
 
-def _model_file(name: str) -> Path:
+def model_file(name: str) -> Path:
     import lightgbm
 
     path = FOLDER / "sparse" / f"{name}.txt"
     if not path.exists():
         rounds, leaves, steepness = MODELS[name]
-        rows = _matrix(_TRAINING_ROWS, steepness, seed=0)
+        rows = matrix(_TRAINING_ROWS, steepness, seed=0)
         target = rows @ np.random.default_rng(0).normal(size=FEATURES)
         settings = {
             "verbose": -1,

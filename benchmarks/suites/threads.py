@@ -7,13 +7,14 @@ from functools import partial
 import numpy as np
 
 import treecomp
+from benchmarks import thread_gains
 from benchmarks.checks import require, same_bits
 from benchmarks.datasets import Array
 from benchmarks.fleets import FLIGHTS
 from benchmarks.report import duration, table, times
 from benchmarks.suites import Options
 from benchmarks.timing import best_seconds
-from benchmarks.workloads import BY_NAME, SMALL
+from benchmarks.workloads import SMALL
 
 MODEL_ROWS = 1_000_000
 ENSEMBLE_ROWS = 50_000
@@ -22,12 +23,10 @@ ENSEMBLE_ROWS = 50_000
 def run(options: Options) -> Iterator[str]:
     cores = len(os.sched_getaffinity(0))
     counts = sorted({cores, *(1 << power for power in range(cores.bit_length()))})
-    calls: dict[str, Callable[..., Array]] = {}
-    for workload in options.workloads or (SMALL, BY_NAME["lgb-300x255"]):
-        model = treecomp.compile(workload.model_file(), target=options.target)
-        for row_count in (MODEL_ROWS // 100, MODEL_ROWS):
-            calls[f"{workload.name}, {row_count:,} rows"] = partial(model.predict, workload.rows(row_count))
+    yield from thread_gains.gains(options, cores)
+    yield from thread_gains.serial_shares(options)
 
+    calls: dict[str, Callable[..., Array]] = {}
     ensemble = treecomp.compile_many(FLIGHTS.files(options.models or 1000), target=options.target, n_jobs=-1)
     members = f"{len(ensemble):,} members"
     rows = SMALL.rows(MODEL_ROWS)

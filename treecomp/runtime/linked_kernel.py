@@ -10,7 +10,6 @@ import numpy as np
 from treecomp.compiler import Plan, costs
 from treecomp.compiler.interface import DRIVER, MISSING_VALUE
 from treecomp.compiler.objects import Objects
-from treecomp.compiler.tables import divide_up
 from treecomp.compiler.threads.tables import SHARING
 from treecomp.errors import InputError
 from treecomp.forest import Array
@@ -26,6 +25,8 @@ THREAD_SECONDS = 250e-6  # Less work than this is not worth waking a thread for.
 SPAN_SECONDS = 20e-3  # Ctrl-C is noticed between spans.
 SHARED_SPAN_SECONDS = 0.1  # The same where threads share a span, and wait for each other at its end.
 SPANS_PER_THREAD = 4  # So that a slow thread does not hold up the rest.
+_QUICKLY_COPIED_CELLS = 1 << 20
+_SHAP_PIECE_ROWS = 128  # For SHAP values, a part of a block costs no more a row than a whole one.
 
 _bind_driver = functools.cache(DRIVER.bind)  # Thousands of models share a few drivers.
 
@@ -62,11 +63,20 @@ class LinkedKernel:
         out = np.empty((row_count, plan.width(raw=raw, iterations=iterations)), plan.result_dtype)
         out_address = out.ctypes.data
 
-        def run_span(start: int, stop: int, sharing: Array | None = None) -> None:
+        margin_stride = 0 if margins is None else margins.strides[0]
+
+        def run_span(start: int, stop: int, threads: int = 1) -> None:
             piece = rows.piece(requests, start, stop)
-            driver = self._driver if sharing is None else _bind_driver(self.addresses["threads_driver"])
+            driver = self._driver
+            tables = self.tables_address
+            if threads > 1:
+                sharing = self.sharing(
+                    pool_address(threads), threads, out.strides[0], margin_stride, len(requests)
+                )
+                driver = _bind_driver(self.addresses["threads_driver"])
+                tables = sharing.ctypes.data
             status = driver(
-                tables=self.tables_address if sharing is None else sharing.ctypes.data,
+                tables=tables,
                 tree_code=self.tree_code_address,
                 first_iteration=iterations.start,
                 end_iteration=iterations.stop,
@@ -85,26 +95,34 @@ class LinkedKernel:
         seconds = row_seconds(plan, rows)
         block_rows = plan.config.block_rows
         threads, span_rows = divide_rows(rows.count, seconds, block_rows, n_jobs)
+        shared_rows = threads * block_rows * int(SHARED_SPAN_SECONDS / seconds / block_rows + 1)
         if threads > 1 and rows.is_in_place(requests):
-            margin_stride = 0 if margins is None else margins.strides[0]
-            sharing = self.sharing(
-                pool_address(threads), threads, out.strides[0], margin_stride, len(requests)
-            )
-            span_blocks = threads * int(SHARED_SPAN_SECONDS / seconds / block_rows + 1)
-            for start, stop in even_spans(rows.count, span_blocks * block_rows):
-                run_span(start, stop, sharing)
+            shared_spans = even_spans(rows.count, shared_rows)
+        elif threads > 1 and rows.count <= self._most_rows_copied_by_one(threads):
+            shared_spans = rows.spans(requests, shared_rows)
         else:
-            if threads > 1 and rows.count < threads * SPANS_PER_THREAD * block_rows:
-                span_rows = divide_up(rows.count, threads)  # So few blocks could not be shared out evenly.
             run_spans(run_span, rows.spans(requests, span_rows), threads)
+            return out
+        for start, stop in shared_spans:
+            run_span(start, stop, useful_threads((stop - start) * seconds, threads))
         return out
+
+    def _most_rows_copied_by_one(self, threads: int) -> int:
+        """Return up to how many rows the caller alone converts input that kernels cannot read in place.
+
+        Beyond that, each thread converts and scores spans of its own, and they take turns with the GIL.
+        """
+        too_few_to_share_evenly = threads * SPANS_PER_THREAD * self.plan.config.block_rows
+        return max(_QUICKLY_COPIED_CELLS // max(len(self.plan.features), 1), too_few_to_share_evenly)
 
     def sharing(
         self, pool: int, threads: int, out_stride: int, margin_stride: int = 0, column_count: int = 0
     ) -> Array:
         """Return the SHARING that the sharing drivers take in place of the tables."""
         drivers = self.addresses["driver"], self.addresses["driver_matrix"]
-        model = *drivers, self.tables_address, self.plan.config.block_rows
+        config = self.plan.config
+        block_rows = _SHAP_PIECE_ROWS if config.task == "explain" else config.block_rows
+        model = *drivers, self.tables_address, block_rows
         return np.array([(pool, threads, *model, out_stride, margin_stride, column_count)], SHARING)
 
 
