@@ -189,7 +189,7 @@ def _separate_models(ensemble: treecomp.Ensemble, rows: Any) -> Iterator[str]:
         answers, seconds = timed(lambda: [ray.get(task.remote(model, rows[:100])) for model in models])
         scores, cpu_seconds, resident = zip(*answers, strict=True)
         require(same_bits(np.column_stack(scores), expected), "a task's answer differs")
-        worker_seconds = statistics.median(np.diff(cpu_seconds))
+        worker_seconds = statistics.median(np.diff(cpu_seconds).tolist())
         lines.append(
             [name, duration(seconds / len(models)), duration(worker_seconds), megabytes(resident[-1])]
         )
