@@ -29,13 +29,14 @@ _SHORT_CHUNK = 2 * SHORT_LANES
 
 
 def load_words(entries: Pointer, count: int) -> list[Value]:
-    """Load a table of 32-bit entries into registers. It reads at least 32 of them."""
-    register_count = max(2, count // WORD_LANES)
-    return [entries.cast(F32 * WORD_LANES)[index] for index in range(register_count)]
+    """Load a table of 32-bit entries into registers. Their count is a multiple of WORD_LANES."""
+    return [entries.cast(F32 * WORD_LANES)[index] for index in range(count // WORD_LANES)]
 
 
 def look_up_words(table: Sequence[Value], index: Value) -> Value:
     """Return table[index] in each lane. Index bits past the table's size are ignored."""
+    if len(table) == 1:
+        return table[0].instruction("x86.avx512.permvar.sf.512", index)
     if len(table) == 2:
         return table[0].instruction("x86.avx512.vpermi2var.ps.512", index, table[1])
     half = len(table) // 2

@@ -1,14 +1,20 @@
-"""Find bins with AVX-512: a binary search of 16 values at once, among pivots that are held in registers."""
+"""Find bins with AVX-512: a binary search of 16 values at once, among pivots that are held in registers.
+
+A value's *path* has bit k if it went left at level k, so a step only flips a bit. Each level's pivots are
+stored in the order of the paths that lead to them. The same XOR makes the bin, in the lane's second byte.
+"""
 
 from __future__ import annotations
+import os
 
 from treecomp.compiler import lookups
 from treecomp.compiler.binning.emit_search import BinSearch
-from treecomp.compiler.binning.tables import FEWEST_PIVOTS, MOST_PIVOT_LEVELS
+from treecomp.compiler.binning.tables import MOST_PIVOT_LEVELS
 from treecomp.compiler.llvm.types import BOOL, F32, I32, U8, Type
 from treecomp.compiler.llvm.values import Value, concatenate
 
-_TOP_LEVELS = FEWEST_PIVOTS.bit_length() - 1  # One permute chooses from them all.
+_TOP_LEVELS = lookups.WORD_LANES.bit_length()  # Each of these fits in one register.
+_BYTE_VECTORS_AT_ONCE = int(os.environ.get("BV", 2))  # Each level waits for the last, so many searches must overlap.
 
 
 def by_permutes(search: BinSearch) -> Value:
@@ -16,36 +22,42 @@ def by_permutes(search: BinSearch) -> Value:
     f = search.f
     lanes = lookups.WORD_LANES
     mask_bytes = search.config.mask_bytes
+    rows_at_once = _BYTE_VECTORS_AT_ONCE * mask_bytes
     pivots = (search.numeric.pivots + search.channel.first_pivot).cast(F32)
     levels = search.channel.pivot_levels
-    tied = f.variable(f.constant(0, BOOL * mask_bytes))
-    top_pivots = lookups.load_words(pivots, FEWEST_PIVOTS)
-    one = levels.at_most(1).to(I32)  # Not a constant, of which LLVM would make three instructions.
-    with f.range(0, search.row_count, mask_bytes) as row:
-        search.ahead.fetch(f, row, mask_bytes)
-        narrow = search.load_narrow(row, lanes)
-        nodes = [f.variable(f.constant(1, I32 * lanes)) for _ in narrow]
+    last_bin = (levels.like(1) << levels) - 1
+    start = f.constant(0, I32 * lanes).like((last_bin << 8).to(I32))
+    tied = f.variable(f.constant(0, BOOL * rows_at_once))
+    with f.range(0, search.row_count, rows_at_once) as row:
+        search.ahead.fetch(f, row, rows_at_once)
+        # A short block may have no last vector of bytes, so that the one before it is searched twice.
+        firsts = [(row + offset).at_most(search.row_count - mask_bytes) for offset in range(0, rows_at_once, mask_bytes)]
+        narrow = [values for first in firsts for values in search.load_narrow(first, lanes)]
+        paths = [f.variable(start) for _ in narrow]
         ceilings = [f.variable(values.like(float("nan"))) for values in narrow]  # Least pivots not exceeded.
 
-        def descend(level_pivots: list[Value]) -> None:
-            for values, node, ceiling in zip(narrow, nodes, ceilings, strict=True):
-                pivot = lookups.look_up_words(level_pivots, node.value)
-                left_child = node.value + node.value
-                node.value = (values > pivot).select(left_child + one, left_child)
-                ceiling.value = (values > pivot).select(ceiling.value, pivot)
+        def descend(level: Value, most_pivots: int) -> None:
+            level_size = level.like(1) << level
+            table = lookups.load_words(pivots + level_size, most_pivots)
+            left_turn = start.like((level_size | level.like(128) << (levels - level)).to(I32))
+            for values, path, ceiling in zip(narrow, paths, ceilings, strict=True):
+                pivot = lookups.look_up_words(table, path.value)
+                goes_left = values <= pivot
+                path.value = goes_left.select(path.value ^ left_turn, path.value)
+                ceiling.value = goes_left.select(pivot, ceiling.value)
 
-        with f.range(0, levels.at_most(_TOP_LEVELS)):
-            descend(top_pivots)
+        with f.range(0, levels.at_most(_TOP_LEVELS)) as top_level:
+            descend(top_level, lanes)
         for level in range(_TOP_LEVELS, MOST_PIVOT_LEVELS):
             with f.when(levels > level):
-                descend(lookups.load_words(pivots + (1 << level), 1 << level))
+                descend(f.constant(level), 1 << level)
 
-        first_leaf = (levels.like(1) << levels).to(I32)
-        for index, node in enumerate(nodes):
-            (search.bins + row).store_vector(lanes * index, (node.value - first_leaf).to(U8))
+        vector_rows = [first + offset for first in firsts for offset in range(0, mask_bytes, lanes)]
+        for vector_row, path in zip(vector_rows, paths, strict=True):
+            search.bins.store_vector(vector_row, (path.value >> 8).to(U8))
         tied.value |= concatenate(narrow) == concatenate([ceiling.value for ceiling in ceilings])
 
     # A model that rounds its input to float32 has no doubt: the tie goes left.
-    has_ties = tied.value.view(Type("u", mask_bytes)) != 0
+    has_ties = tied.value.view(Type("u", rows_at_once)) != 0
     is_in_doubt: Value = has_ties & (search.numeric.rounds_input == 0)
     return is_in_doubt

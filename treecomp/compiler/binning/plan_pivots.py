@@ -79,7 +79,11 @@ def _widened(trees: Array, least_size: int) -> Array:
 
 
 def _by_word(trees: Array) -> Array:
-    return _widened(trees, FEWEST_PIVOTS).view(np.uint8)
+    """Order each level by the paths to its nodes, which `emit_permutes.py` describes."""
+    nodes = [np.array([0]), np.array([1])]
+    while len(nodes[-1]) < trees.shape[1] // 2:
+        nodes.append(np.append(2 * nodes[-1] + 1, 2 * nodes[-1]))
+    return _widened(trees.take(np.concatenate(nodes)[: trees.shape[1]], axis=1), FEWEST_PIVOTS).view(np.uint8)
 
 
 def _by_byte(trees: Array, lookup: Lookup) -> Array:

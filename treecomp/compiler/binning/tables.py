@@ -19,7 +19,7 @@ SPARE_STEPS = 2  # The row kernel may search this many steps in any channel, so 
 
 BIN_BITS = 8
 MOST_PIVOT_LEVELS = BIN_BITS
-FEWEST_PIVOTS = 32  # Of float32: what one permute chooses from, and so what the kernel loads.
+FEWEST_PIVOTS = 32  # Of float32: the kernel loads a whole register from the start of each level.
 PIVOT_CHUNK = 16  # The same for short keys, and a byte shuffle.
 GREATEST_SHORT_KEY = 32766  # Of a value. Infinite bounds and padding have the next one.
 
