@@ -73,9 +73,9 @@ def test_a_grid_leaves_few_steps_where_it_can(bounds, steps):
     assert np.isinf(grids.bounds[len(bounds) :]).sum() >= 2**steps - 1  # So that no step reads past them.
 
 
-def test_pivots_are_in_eytzinger_order():
+def test_pivots_are_in_the_order_of_their_paths():
     searches = plan_searches([np.arange(1.0, 7)], Lookup.VPERMI2, rounds_input=False)
-    assert searches.pivots.view(np.float32)[1:8].tolist() == [4, 2, 6, 1, 3, 5, np.inf]
+    assert searches.pivots.view(np.float32)[1:8].tolist() == [4, 6, 2, np.inf, 3, 5, 1]
     assert searches.channels["pivot_levels"].tolist() == [3]
 
 

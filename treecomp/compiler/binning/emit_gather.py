@@ -175,6 +175,5 @@ def _copy_column(f: Function, config: KernelConfig, column: Record, out: Pointer
         vector_rows = is_contiguous.select(row_count & -_VALUES_AT_ONCE, 0)
         with f.range(0, vector_rows, _VALUES_AT_ONCE) as row:
             out.store_vector(row, _widened(source.load_vector(row, _VALUES_AT_ONCE), case))
-            (source + row + config.block_rows).prefetch()
         with f.range(vector_rows, padded_rows) as row:
             out[row] = _widened(source.plus_bytes(row.at_most(row_count - 1) * stride)[0], case)

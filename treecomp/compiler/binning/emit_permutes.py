@@ -5,7 +5,6 @@ stored in the order of the paths that lead to them. The same XOR makes the bin, 
 """
 
 from __future__ import annotations
-import os
 
 from treecomp.compiler import lookups
 from treecomp.compiler.binning.emit_search import BinSearch
@@ -14,7 +13,7 @@ from treecomp.compiler.llvm.types import BOOL, F32, I32, U8, Type
 from treecomp.compiler.llvm.values import Value, concatenate
 
 _TOP_LEVELS = lookups.WORD_LANES.bit_length()  # Each of these fits in one register.
-_BYTE_VECTORS_AT_ONCE = int(os.environ.get("BV", 2))  # Each level waits for the last, so many searches must overlap.
+_BYTE_VECTORS_AT_ONCE = 2  # Each level waits for the last, so many searches must overlap.
 
 
 def by_permutes(search: BinSearch) -> Value:

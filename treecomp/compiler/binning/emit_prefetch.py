@@ -1,4 +1,4 @@
-"""Fetch a row-major input ahead of the gather, a few cache lines at a time during the searches for bins.
+"""Fetch the input ahead of the gather, a few cache lines at a time during the searches for bins.
 
 Fetched all at once, the lines would fill the CPU's queue of cache misses, and it would wait for them.
 """
@@ -34,8 +34,12 @@ class Ahead(NamedTuple):
                 first.plus_bytes(self.stride * line).prefetch()
 
 
+def _chosen(condition: Value, then: Ahead, otherwise: Ahead) -> Ahead:
+    return Ahead(*map(condition.select, then, otherwise))
+
+
 class Prefetcher:
-    """For narrow rows it fetches the next block in order, and for wide ones this block's next group."""
+    """For narrow rows it fetches the next block in order, and for other input the next group of columns."""
 
     def __init__(self, f: Function, config: KernelConfig, first_row: Value, column_count: Value) -> None:
         """Emit into `f`, which has the driver's parameters."""
@@ -52,11 +56,18 @@ class Prefetcher:
         is_narrow = row_bytes <= _NARROW_ROW_BYTES
         narrow = self._in_next_block(channel)
         wide = self._in_next_group(group, channel)
-        is_row_major = row_bytes > F64.itemsize  # The CPU fetches a contiguous column ahead by itself.
-        return Ahead(
-            is_narrow.select(narrow.address, wide.address),
-            is_row_major.select(is_narrow.select(narrow.stride, wide.stride), 0),
-        )
+        by_rows = _chosen(is_narrow, narrow, wide)
+        return _chosen(row_bytes > F64.itemsize, by_rows, self._in_later_column(group, channel))
+
+    def _in_later_column(self, group: Value, channel: Value) -> Ahead:
+        """Return a contiguous column of the next group. The next block's first group follows the last."""
+        position = channel - self._first_channels[group].to(channel.type)
+        is_last = (group + 1) * COLUMNS_PER_GROUP >= self._column_count
+        index = (~is_last).select((group + 1) * COLUMNS_PER_GROUP, 0) + position
+        row = is_last.select(self._first_row + self._config.block_rows, self._first_row)
+        column = self._args.columns.at(index.at_most(self._column_count - 1))
+        is_wanted = (position < COLUMNS_PER_GROUP) & (row < self._args.row_count)
+        return Ahead(column.address + row * column.stride, is_wanted.select(column.stride * _ROWS_PER_LINE, 0))
 
     def _in_next_block(self, channel: Value) -> Ahead:
         column = self._args.columns.at(0)
