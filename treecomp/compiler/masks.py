@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from treecomp.compiler.config import KernelConfig
+from treecomp.compiler.config import WIDEST_BLOCK_ROWS, KernelConfig
 from treecomp.compiler.llvm.function import Function
 from treecomp.compiler.llvm.pointers import Pointer
 from treecomp.compiler.llvm.types import BOOL, I64, U64, Type
@@ -27,12 +27,18 @@ def transpose(vectors: Sequence[Value], unit_bits: int = 1) -> list[Value]:
     Vectors that are left out at the end count as zeros. The short swaps come first, since they skip those.
     """
     result = dict(enumerate(vectors))
+    has_bit_select = 8 * vectors[0].type.itemsize == WIDEST_BLOCK_ROWS  # AVX-512 mixes two vectors in one step.
     for distance in (1, 2, 4):  # Swap the corners of squares of 2, 4 and then 8 units a side.
         shift = distance * unit_bits
         low_corner = sum(1 << bit for bit in range(64) if not bit & shift)
         for low in [index for index in result if not index & distance]:
             high = low + distance
-            if high in result:
+            if high in result and has_bit_select:
+                into_low = (result[high] << shift) & ~low_corner
+                into_high = (result[low] >> shift) & low_corner
+                result[low] = result[low] & low_corner | into_low
+                result[high] = result[high] & ~low_corner | into_high
+            elif high in result:
                 difference = ((result[low] >> shift) ^ result[high]) & low_corner
                 result[low] ^= difference << shift
                 result[high] ^= difference

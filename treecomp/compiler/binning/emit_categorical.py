@@ -19,6 +19,7 @@ from treecomp.compiler.binning.tables import (
     MISSING_KEY,
     OTHER_KEY,
     SETS_PER_WORD,
+    WORDS_AT_ONCE,
     CategoricalTables,
 )
 from treecomp.compiler.config import KernelConfig
@@ -26,7 +27,7 @@ from treecomp.compiler.llvm.function import Function, defines
 from treecomp.compiler.llvm.pointers import Pointer, Record
 from treecomp.compiler.llvm.signature import Signature
 from treecomp.compiler.llvm.types import F32, F64, I32, I64, POINTER, U32, PointerTo
-from treecomp.compiler.llvm.values import Value, vector
+from treecomp.compiler.llvm.values import Value, concatenate
 from treecomp.compiler.masks import mask_type, transpose
 from treecomp.compiler.table_view import TableView
 
@@ -42,23 +43,30 @@ def emit_categorical(f: Function, config: KernelConfig) -> None:
     args = f.arguments
     categorical = TableView(args.tables, CategoricalTables)
     padded_rows = args.row_count.rounded_up(config.mask_bytes)
-    codes = f.stack(U32, config.block_rows)
+    offsets = f.stack(U32, config.block_rows)  # By row: that of its code's words.
+    words = f.stack(mask_type(config), WORDS_AT_ONCE * SETS_PER_WORD)
     with f.range(padded_rows, config.block_rows, 8) as row:  # The lookups take a whole block.
-        codes.fill(row, 8, OTHER_KEY)
+        offsets.fill(row, 8, OTHER_KEY)
 
     first_channels = categorical.first_channels + args.column_group
     with f.each(categorical.channels, first_channels[0], first_channels[1]) as channel:
         values = staged_column(config, args.staged, channel.column)
         find_keys = key_finder(categorical, channel)
+        key_lanes = config.mask_bytes // F32.itemsize
+        with f.range(0, padded_rows, key_lanes) as row:
+            offsets.store_vector(row, find_keys(values.load_vector(row, key_lanes)))
+        words_per_code = channel.load("word_count")
         for find_codes in code_finders(f, categorical, channel):
             with f.range(0, padded_rows, _ROWS_AT_ONCE) as row:
-                keys = find_keys(values.load_vector(row, _ROWS_AT_ONCE))
-                for lane, code in enumerate(find_codes(map(keys.lane, range(_ROWS_AT_ONCE)))):
-                    codes[row + lane] = code
-        with f.range(0, channel.word_count) as word:
-            word_of_code = categorical.set_words + channel.first_word + word * channel.code_count
-            masks = args.masks.cast(mask_type(config)) + channel.first_mask + word * SETS_PER_WORD
-            _store_masks(f, config, word_of_code, codes, masks)
+                keys = [(offsets + row)[lane] for lane in range(_ROWS_AT_ONCE)]
+                for lane, code in enumerate(find_codes(keys)):
+                    (offsets + row)[lane] = code * words_per_code
+        with f.pieces(channel.word_count, WORDS_AT_ONCE) as (first_word, word_count):
+            set_words = categorical.set_words + channel.first_word + first_word
+            _look_up_words(f, config, set_words, offsets, words)
+            masks = args.masks.cast(mask_type(config)) + channel.first_mask + first_word * SETS_PER_WORD
+            with f.range(0, word_count) as word:
+                _store_masks(f, words + word * SETS_PER_WORD, masks + word * SETS_PER_WORD)
 
 
 def key_finder(categorical: TableView, channel: Record) -> Callable[[Value], Value]:
@@ -100,20 +108,33 @@ def _search_codes(f: Function, sorted_keys: Pointer, steps: Value, keys: Iterabl
     ]
 
 
-def _store_masks(
-    f: Function, config: KernelConfig, word_of_code: Pointer, codes: Pointer, masks: Pointer
+def _look_up_words(
+    f: Function, config: KernelConfig, set_words: Pointer, offsets: Pointer, words: Pointer
 ) -> None:
+    """Store each row's next WORDS_AT_ONCE words, as [word][bit of a mask's byte][byte of a lane][lane]."""
+    lanes = config.mask_bytes // 8
+    with f.range(0, 8) as bit, f.range(0, 8) as byte:
+        first_row = offsets + (bit * config.mask_bytes + byte)
+        by_row = [(set_words + first_row[8 * lane]).load_vector(0, WORDS_AT_ONCE) for lane in range(lanes)]
+        # Each vector takes rows that are WORDS_AT_ONCE apart, so that squares of that size are left.
+        vectors = [concatenate(by_row[first::WORDS_AT_ONCE]) for first in range(WORDS_AT_ONCE)]
+        for distance in (1, 2):
+            low_picks = [lanes + lane - distance if lane & distance else lane for lane in range(lanes)]
+            high_picks = [pick + distance for pick in low_picks]
+            for low in [index for index in range(WORDS_AT_ONCE) if not index & distance]:
+                first, second = vectors[low], vectors[low + distance]
+                vectors[low] = first.shuffle(low_picks, second)
+                vectors[low + distance] = first.shuffle(high_picks, second)
+        for word, vector in enumerate(vectors):
+            (words + (bit * 8 + byte))[word * SETS_PER_WORD] = vector
+
+
+def _store_masks(f: Function, words: Pointer, masks: Pointer) -> None:
     """Store 64 sets' masks. Each 64-bit lane is a matrix: transpose the bits in its bytes, then its bytes."""
-    mask = mask_type(config)
-    half_transposed = f.stack(mask, SETS_PER_WORD)
     with f.range(0, 8) as byte:
-        # The rows that have this byte of each lane of a mask, bit by bit.
-        first_rows = range(0, config.block_rows, config.mask_bytes)
-        rows_by_bit = [range(first, first + config.mask_bytes, 8) for first in first_rows]
-        words = [vector([word_of_code[(codes + byte)[row]] for row in rows]) for rows in rows_by_bit]
-        for bit, part in enumerate(transpose(words)):
-            half_transposed[byte + 8 * bit] = part
+        for bit, part in enumerate(transpose([(words + byte)[8 * bit] for bit in range(8)])):
+            (words + byte)[8 * bit] = part
     with f.range(0, 8) as set_in_byte:
-        parts = [half_transposed[set_in_byte * 8 + index] for index in range(8)]
+        parts = [(words + set_in_byte * 8)[index] for index in range(8)]
         for index, set_mask in enumerate(transpose(parts, unit_bits=8)):
-            masks[set_in_byte + 8 * index] = set_mask
+            (masks + set_in_byte)[8 * index] = set_mask

@@ -20,6 +20,7 @@ from treecomp.compiler.binning.tables import (
     MISSING_KEY,
     OTHER_KEY,
     SETS_PER_WORD,
+    WORDS_AT_ONCE,
     CategoricalTables,
     SplitConditions,
 )
@@ -46,7 +47,7 @@ def plan_categorical(forest: Forest, conditions: SplitConditions, first_mask: in
     conditions.channel[splits] = channel_of_split
     channels = np.zeros(len(channel_columns), CATEGORY_CHANNEL)
     code_tables = [np.zeros(0, np.uint32)]
-    word_tables = [np.zeros(0, np.uint64)]
+    word_tables = []
     first_code = 0
     first_word = 0
     for channel, channel_column in enumerate(channel_columns):
@@ -84,7 +85,7 @@ def plan_categorical(forest: Forest, conditions: SplitConditions, first_mask: in
         first_channels=first_channels_by_group(forest, channel_columns),
         channels=channels,
         codes=np.concatenate(code_tables),
-        set_words=np.concatenate(word_tables),
+        set_words=np.concatenate([*word_tables, np.zeros(WORDS_AT_ONCE - 1, np.uint64)]),
     )
 
 
@@ -126,7 +127,7 @@ def _set_words(sets: _Sets, categories: Array, word_count: int, code_count: int)
 
     def send_left(set_indices: Array, codes: Array | int) -> None:
         word, bit = np.divmod(set_indices, SETS_PER_WORD)
-        np.bitwise_or.at(goes_left, word * code_count + codes, np.uint64(1) << bit.astype(np.uint64))
+        np.bitwise_or.at(goes_left, codes * word_count + word, np.uint64(1) << bit.astype(np.uint64))
 
     set_of_member = np.repeat(np.arange(len(sets.members)), [len(members) for members in sets.members])
     send_left(set_of_member, FIRST_KEY + np.searchsorted(categories, np.concatenate(sets.members)))

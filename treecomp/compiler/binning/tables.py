@@ -100,6 +100,7 @@ OTHER_KEY = 0
 MISSING_KEY = 1
 FIRST_KEY = 2
 SETS_PER_WORD = 64
+WORDS_AT_ONCE = 4  # The block kernel loads so many of a code's words, so the last code's are padded.
 
 CATEGORY_CHANNEL = record(
     column="<u4",
@@ -122,7 +123,7 @@ class CategoricalTables(TableGroup, section=Section.CATEGORICAL):
     first_channels: Array = array("<u4")  # By group of columns, and one more.
     channels: Array = array(CATEGORY_CHANNEL)
     codes: Array = array("<u4")
-    # uint64[channel][word][code]. Bit b is 1 if set 64 * word + b sends that code right.
+    # uint64[channel][code][word]. Bit b is 1 if set 64 * word + b sends that code right.
     set_words: Array = array("<u8")
 
 

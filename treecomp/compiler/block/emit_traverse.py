@@ -95,10 +95,8 @@ def _leaf_numbers(config: KernelConfig, planes: list[Value]) -> list[Value]:
     """Return vectors of `mask_bytes` rows."""
     numbers = _as_bytes(config, planes[:8])
     if planes[8:]:
-        lanes = config.mask_bytes
-        interleaved = [pick for lane in range(lanes) for pick in (lane, lanes + lane)]
         bytes_ = zip(numbers, _as_bytes(config, planes[8:]), strict=True)
-        numbers = [low.shuffle(interleaved, high).view(U16 * lanes) for low, high in bytes_]
+        numbers = [low.to(U16) | high.to(U16) << 8 for low, high in bytes_]
     return [each.to(leaf_number_type(config)) for each in numbers]
 
 

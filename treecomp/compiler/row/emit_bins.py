@@ -57,11 +57,10 @@ def store_set_keys(f: Function, tables: Pointer, codes: Pointer, keys: Pointer) 
     row_bins = TableView(tables, RowBinTables)
     with f.range(0, categorical.channel_count) as index:
         channel = categorical.channels.at(index)
-        words = categorical.set_words + channel.first_word + codes[index]
-        word_stride = channel.code_count
+        words = categorical.set_words + channel.first_word + channel.word_count * codes[index].to(I64)
         set_keys = (keys + (row_bins.set_key_offset + channel.first_mask)).as_vectors(SETS_PER_WORD)
         with f.range(0, channel.word_count) as word:
-            set_keys[word] = words[word * word_stride].view(BOOL * SETS_PER_WORD).to(U8)
+            set_keys[word] = words[word].view(BOOL * SETS_PER_WORD).to(U8)
 
 
 def _search(

@@ -145,7 +145,7 @@ class SimdTopPlanner:
 def _goes_right(channel: Array, set_words: Array, masks: Array) -> Array:
     """Return [code][each of those masks' sets], with 1 where the set sends the code right."""
     words = set_words[channel["first_word"] :][: channel["word_count"] * channel["code_count"]]
-    bytes_by_code = np.ascontiguousarray(words.reshape(channel["word_count"], -1).T).view(np.uint8)
+    bytes_by_code = words.reshape(channel["code_count"], -1).view(np.uint8)
     byte, bit = np.divmod(masks - channel["first_mask"], 8)
     answers: Array = (bytes_by_code[:, byte] >> bit.astype(np.uint8)) & 1
     return answers
