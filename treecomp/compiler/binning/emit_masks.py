@@ -31,6 +31,7 @@ MASKS = Signature(
 )
 
 _CONDITIONS_AT_ONCE = 4
+_FIRST_HIGH_MASKS = 3  # Up to "at least 1", which is all that ranks below 16 read.
 
 
 @defines(MASKS)
@@ -43,13 +44,20 @@ def emit_masks(f: Function, config: KernelConfig) -> None:
 
     # `tables.py` lists them. No condition reads "at least -1" but ANDed with an empty mask.
     without_missing = [missing.like(0), ~missing, *high_at_least[1:]]
-    with_missing = [mask | missing for mask in without_missing]
-    low_exceeds = low_at_least[1:]
     nibble_masks = f.stack(missing.type, 2 * HIGH_NIBBLE_MASKS + LOW_NIBBLE_MASKS)
-    for position, mask in enumerate(without_missing + with_missing + low_exceeds):
-        nibble_masks[position] = mask
-
     channel = args.channel.at(0)
+
+    def store_high_masks(positions: range) -> None:
+        for position in positions:
+            nibble_masks[position] = without_missing[position]
+            nibble_masks[HIGH_NIBBLE_MASKS + position] = without_missing[position] | missing
+
+    for position, mask in enumerate(low_at_least[1:]):
+        nibble_masks[2 * HIGH_NIBBLE_MASKS + position] = mask
+    store_high_masks(range(_FIRST_HIGH_MASKS))
+    with f.when(channel.bound_count > LOW_NIBBLE_MASKS):
+        store_high_masks(range(_FIRST_HIGH_MASKS, HIGH_NIBBLE_MASKS))
+
     conditions = TableView(args.tables, NumericTables).conditions.cast(U32)  # Both fields in one load.
     masks = args.masks.cast(missing.type) + FIRST_CONDITION_MASK
     for index in f.unrolled(channel.first_condition, channel.end_condition, _CONDITIONS_AT_ONCE):

@@ -6,9 +6,13 @@ stored in the order of the paths that lead to them. The same XOR makes the bin, 
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from functools import partial
+
 from treecomp.compiler import lookups
 from treecomp.compiler.binning.emit_search import BinSearch
 from treecomp.compiler.binning.tables import MOST_PIVOT_LEVELS
+from treecomp.compiler.llvm.pointers import Pointer
 from treecomp.compiler.llvm.types import BOOL, F32, I32, U8, Type
 from treecomp.compiler.llvm.values import Value, concatenate
 
@@ -35,21 +39,20 @@ def by_permutes(search: BinSearch) -> Value:
         paths = [f.variable(start) for _ in narrow]
         ceilings = [f.variable(values.like(float("nan"))) for values in narrow]  # Least pivots not exceeded.
 
-        def descend(level: Value, most_pivots: int) -> None:
-            level_size = level.like(1) << level
-            table = lookups.load_words(pivots + level_size, most_pivots)
-            left_turn = start.like((level_size | level.like(128) << (levels - level)).to(I32))
+        def descend(level: Value, find_pivots: Callable[[Value], Value]) -> None:
+            left_turn = start.like((level.like(1) << level | level.like(128) << (levels - level)).to(I32))
             for values, path, ceiling in zip(narrow, paths, ceilings, strict=True):
-                pivot = lookups.look_up_words(table, path.value)
+                pivot = find_pivots(path.value)
                 goes_left = values <= pivot
                 path.value = goes_left.select(path.value ^ left_turn, path.value)
                 ceiling.value = goes_left.select(pivot, ceiling.value)
 
-        with f.range(0, levels.at_most(_TOP_LEVELS)) as top_level:
-            descend(top_level, lanes)
+        descend(f.constant(0), lambda _: narrow[0].like(pivots[1]))
+        with f.range(1, levels.at_most(_TOP_LEVELS)) as top_level:
+            descend(top_level, _pivot_finder(pivots + (top_level.like(1) << top_level), lanes))
         for level in range(_TOP_LEVELS, MOST_PIVOT_LEVELS):
             with f.when(levels > level):
-                descend(f.constant(level), 1 << level)
+                descend(f.constant(level), _pivot_finder(pivots + (1 << level), 1 << level))
 
         vector_rows = [first + offset for first in firsts for offset in range(0, mask_bytes, lanes)]
         for vector_row, path in zip(vector_rows, paths, strict=True):
@@ -60,3 +63,8 @@ def by_permutes(search: BinSearch) -> Value:
     has_ties = tied.value.view(Type("u", rows_at_once)) != 0
     is_in_doubt: Value = has_ties & (search.numeric.rounds_input == 0)
     return is_in_doubt
+
+
+def _pivot_finder(level_pivots: Pointer, count: int) -> Callable[[Value], Value]:
+    """Load a level's pivots, and return an emitter of those at the ends of some paths."""
+    return partial(lookups.look_up_words, lookups.load_words(level_pivots, count))
