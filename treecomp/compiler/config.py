@@ -113,10 +113,10 @@ class KernelConfig:
     @property
     def chunk_trees(self) -> int:
         """Count the trees that are traversed, then summed, together: about what the L1 caches hold."""
-        if self.leaf_lanes > 1:  # Its sums are transposed for each chunk.
-            return 32 if self.tree_leaves <= 256 else 16
-        chunk_leaves = 1024 if self.block_rows == WIDEST_BLOCK_ROWS else 2048
-        return min(max(chunk_leaves // self.tree_leaves, 8), 32)
+        if self.leaf_lookup is Lookup.VPERMI2W:
+            return 16 if self.tree_leaves <= 64 else 8
+        most_leaves = 256 if self.leaf_lanes > 1 else 64  # Vector leaves' sums are transposed for each chunk.
+        return 32 if self.tree_leaves <= most_leaves else 16
 
     @property
     def key_chunk_size(self) -> int:

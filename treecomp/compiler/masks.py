@@ -27,7 +27,9 @@ def transpose(vectors: Sequence[Value], unit_bits: int = 1) -> list[Value]:
     Vectors that are left out at the end count as zeros. The short swaps come first, since they skip those.
     """
     result = dict(enumerate(vectors))
-    has_bit_select = 8 * vectors[0].type.itemsize == WIDEST_BLOCK_ROWS  # AVX-512 mixes two vectors in one step.
+    has_bit_select = (
+        8 * vectors[0].type.itemsize == WIDEST_BLOCK_ROWS
+    )  # AVX-512 mixes two vectors in one step.
     for distance in (1, 2, 4):  # Swap the corners of squares of 2, 4 and then 8 units a side.
         shift = distance * unit_bits
         low_corner = sum(1 << bit for bit in range(64) if not bit & shift)

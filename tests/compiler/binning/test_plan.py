@@ -82,7 +82,12 @@ def test_pivots_are_in_the_order_of_their_paths():
 def test_a_word_answers_for_a_code_and_each_set():
     binning = binning_of(stump(0, (3,), False), stump(0, (3, 8), False), stump(0, (3,), False))
     assert (binning.splits.mask - binning.first_set_mask).tolist() == [0, 1, 0]
-    assert (binning.categorical.set_words[:4] & 3).tolist() == [0b11, 0b11, 0b00, 0b01]  # Other, missing, 3, 8
+    assert (binning.categorical.set_words[:4] & 3).tolist() == [
+        0b11,
+        0b11,
+        0b00,
+        0b01,
+    ]  # Other, missing, 3, 8
 
 
 @pytest.mark.parametrize(("largest", "is_searched"), [(1000, False), (10_000_000, True)])

@@ -34,7 +34,10 @@ def by_permutes(search: BinSearch) -> Value:
     with f.range(0, search.row_count, rows_at_once) as row:
         search.ahead.fetch(f, row, rows_at_once)
         # A short block may have no last vector of bytes, so that the one before it is searched twice.
-        firsts = [(row + offset).at_most(search.row_count - mask_bytes) for offset in range(0, rows_at_once, mask_bytes)]
+        firsts = [
+            (row + offset).at_most(search.row_count - mask_bytes)
+            for offset in range(0, rows_at_once, mask_bytes)
+        ]
         narrow = [values for first in firsts for values in search.load_narrow(first, lanes)]
         paths = [f.variable(start) for _ in narrow]
         ceilings = [f.variable(values.like(float("nan"))) for values in narrow]  # Least pivots not exceeded.

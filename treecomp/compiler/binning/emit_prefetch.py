@@ -67,7 +67,9 @@ class Prefetcher:
         row = is_last.select(self._first_row + self._config.block_rows, self._first_row)
         column = self._args.columns.at(index.at_most(self._column_count - 1))
         is_wanted = (position < COLUMNS_PER_GROUP) & (row < self._args.row_count)
-        return Ahead(column.address + row * column.stride, is_wanted.select(column.stride * _ROWS_PER_LINE, 0))
+        return Ahead(
+            column.address + row * column.stride, is_wanted.select(column.stride * _ROWS_PER_LINE, 0)
+        )
 
     def _in_next_block(self, channel: Value) -> Ahead:
         column = self._args.columns.at(0)
