@@ -90,13 +90,13 @@ from treecomp.cache import folder
 def report(known=set()):
     entries = (folder.read_entry(each.path).header["about"] for each in folder.entries(pathlib.Path("new")))
     names = {about["name"].split("_")[1] for about in entries if about["kind"] == "kernel"}
-    print(*sorted((names - known) & {"driver", "python", "readers", "ensemble"}), sep="+", end=";")
+    print(*sorted((names - known) & {"driver", "python", "threads", "readers", "ensemble"}), sep="+", end=";")
     known |= names
 
 rows, scores = numpy.load("rows.npy"), numpy.load("scores.npy")
 model = treecomp.compile("model.txt", cache="new")
 for count in (1, 1, len(rows)):
-    assert (model.predict(rows[:count]) == scores[:count]).all()
+    assert (model.predict(rows[:count], n_jobs=1) == scores[:count]).all()
 report()
 assert (model.predict(rows[:2].tolist()) == scores[:2]).all()
 report()
@@ -117,7 +117,7 @@ print("treecomp.compiler.kernels" in sys.modules)
 
 
 def test_kernels_are_compiled_when_first_needed_and_then_kept_and_sent(work):
-    assert run_python(KERNELS_BY_STEP, cwd=work) == "driver+python;readers;ensemble;"
+    assert run_python(KERNELS_BY_STEP, cwd=work) == "driver+python;readers;ensemble+threads;"
     assert run_python(WITHOUT_A_COMPILER, cwd=work) == "False"
 
 

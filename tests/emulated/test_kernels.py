@@ -21,6 +21,7 @@ from treecomp import Target
 from treecomp.building.jobs import ForestJob
 from treecomp.cache.disk import Cache
 from treecomp.compiler.interface import ColumnType
+from treecomp.compiler.kernels import model_kernels
 from treecomp.compiler.llvm import backend
 from treecomp.compiler.row.tables import RowTables, SimdTopTables
 from treecomp.exporting.module import Module
@@ -124,7 +125,7 @@ class Suite:
         program, plan = self.program, build.plan
         self.configs.add(plan.config)
         for stage, file in build.objects.items():
-            if stage != "entry":  # Only Python calls it.
+            if stage in model_kernels(plan.config):  # Only Python calls the others.
                 program.link(file.content)
         by_columns = not rows.flags.c_contiguous
         iterations = iterations or range(plan.default_iteration_count)

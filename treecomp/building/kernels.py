@@ -1,7 +1,7 @@
 """The kernels that models share. Each has a cache entry of its own, and one copy in a process.
 
 A model's entry only names its kernels. One that has gone is compiled again from the model's configuration.
-The ensemble's kernels and the readers are *deferred*: compiled only when they are first linked or saved.
+Those for threads, ensembles and readers are *deferred*: compiled only when they are first linked or saved.
 """
 
 from __future__ import annotations
@@ -10,6 +10,7 @@ import functools
 import os
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
+from itertools import takewhile
 from typing import TYPE_CHECKING
 
 from treecomp.artifact.container import Buffer
@@ -18,7 +19,7 @@ from treecomp.artifact.stored_model import Origin, StoredModel, TargetCode
 from treecomp.cache.disk import Cache, key_digest
 from treecomp.cache.keys import Key, entry_key
 from treecomp.compiler import KernelConfig
-from treecomp.compiler.objects import LAST_EAGER_STAGE, Code, ObjectFile, Objects
+from treecomp.compiler.objects import FIRST_DEFERRED_STAGE, Code, ObjectFile, Objects
 from treecomp.process.float_mode import in_default_float_mode
 from treecomp.process.forks import cached_property
 from treecomp.process.heap import trim_heap
@@ -100,8 +101,7 @@ def adopt_kernels(files: KernelFiles) -> None:
 
 def _eager_stages(symbols: Iterable[str]) -> list[str]:
     """Return those of a configuration's stages that are compiled with a model."""
-    stages = list(symbols)
-    return stages[: stages.index(LAST_EAGER_STAGE) + 1] if LAST_EAGER_STAGE in stages else stages
+    return list(takewhile(FIRST_DEFERRED_STAGE.__ne__, symbols))
 
 
 def _with_kernels(code: TargetCode, cache: Cache) -> TargetCode:

@@ -25,7 +25,7 @@ from treecomp.compiler.ensemble.emit_masks import emit_shared_masks
 from treecomp.compiler.ensemble.emit_ranks import emit_shared_ranks
 from treecomp.compiler.llvm.backend import to_object
 from treecomp.compiler.llvm.module import Emitter, emit_writable_word, render
-from treecomp.compiler.python.emit_entry import emit_python_entry
+from treecomp.compiler.python.emit_entry import emit_ensemble_entry, emit_python_entry
 from treecomp.compiler.python.emit_readers import emit_readers
 from treecomp.compiler.row.emit import emit_row
 from treecomp.compiler.scores.emit_link_functions import emit_link
@@ -101,9 +101,11 @@ def _mask_kernels(config: KernelConfig) -> dict[str, Kernel]:
 def all_kernels(config: KernelConfig) -> dict[str, Kernel]:
     """Return the model's kernels, and those that call it on threads, from Python and in an ensemble."""
     stages = model_kernels(config)
-    stages["threads"] = _kernel(config, emit_threads, [])
     if config.task == "scores":
         stages["entry"] = _kernel(config, emit_python_entry, [])
+    stages["threads"] = _kernel(config, emit_threads, [])  # From here on, stages are deferred.
+    if config.task == "scores":
+        stages["entry_ensemble"] = _kernel(config, emit_ensemble_entry, [])
         stages["shared_ranks"] = _kernel(config, emit_shared_ranks, ["block_rows"])
         stages["shared_masks"] = _kernel(config, emit_shared_masks, ["block_rows"])
         stages["ensemble"] = _kernel(config, emit_ensemble, ["block_rows"], callees=_names(stages))

@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from typing import NamedTuple, Protocol
 
-# A model can score arrays once it has the stages up to this one. Later ones are built when first needed.
-LAST_EAGER_STAGE = "entry"
+# One thread scores a model's arrays with the stages before this one. The rest are built when first needed.
+FIRST_DEFERRED_STAGE = "threads"
 
 
 class Code(Protocol):

@@ -149,7 +149,9 @@ class Forest:
 
     @cached_property
     def used_features(self) -> Array:
-        return np.unique(np.concatenate([self.feature, self.term_feature, self.part_feature]))
+        features = np.concatenate([self.feature, self.term_feature, self.part_feature])
+        # Without counts, NumPy 2.3 and later would import `numpy.ma`, which takes longer than a small plan.
+        return np.unique(features, return_counts=True)[0]
 
     @cached_property
     def leaf_start(self) -> Array:

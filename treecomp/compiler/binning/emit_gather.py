@@ -143,14 +143,15 @@ def _copy_row_by_row(
             copy(partial(one_by_one, used_sources))
 
     last_row = args.row_count - 1
-    with f.when(square_rows < padded_rows):
-        for index, source in enumerate(sources):
-            out = args.staged + index * staged_stride(config)
-            with f.range(square_rows, last_row) as row:
-                out[row] = source.plus_bytes(row * stride)[0].to(F64)
-            last_value = source.plus_bytes(last_row * stride)[0].to(F64)
-            with f.range(last_row, padded_rows, _SQUARE) as row:
-                out.fill(row, _SQUARE, last_value)
+    with f.when(square_rows < padded_rows), f.range(0, args.column_count) as index:
+        first_address = args.columns.at(index).address + args.first_row * stride
+        source = Pointer.from_address(first_address, sources[0].element)
+        out = args.staged + index * staged_stride(config)
+        with f.range(square_rows, last_row) as row:
+            out[row] = source.plus_bytes(row * stride)[0].to(F64)
+        last_value = source.plus_bytes(last_row * stride)[0].to(F64)
+        with f.range(last_row, padded_rows, _SQUARE) as row:
+            out.fill(row, _SQUARE, last_value)
 
 
 def _load_pairs(rows: list[Pointer]) -> list[Value]:

@@ -49,9 +49,11 @@ _STACK_BYTES = 1024
 
 
 def emit_python_entry(module: ir.Module, name: str, config: KernelConfig) -> None:
-    """Emit `name`, a model's entry, and `name`_ensemble."""
     _EntryEmitter(Function(module, name, PYTHON_ENTRY)).score_model()
-    _EntryEmitter(Function(module, f"{name}_ensemble", PYTHON_ENTRY)).score_ensemble()
+
+
+def emit_ensemble_entry(module: ir.Module, name: str, config: KernelConfig) -> None:
+    _EntryEmitter(Function(module, name, PYTHON_ENTRY)).score_ensemble()
 
 
 class _EntryEmitter:

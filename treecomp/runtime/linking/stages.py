@@ -14,7 +14,6 @@ _CALLING_STAGES = {"sparse_masks", "driver", "ensemble"}  # They call earlier st
 _FURTHER_FUNCTIONS = {
     "driver": ["_matrix"],
     "ensemble": ["_routed", "_sort"],
-    "entry": ["_ensemble"],
     "readers": ["_lists", "_arrays", "_arrow"],
     "threads": ["_start", "_finish", "_serve", "_driver", "_matrix"],
 }
