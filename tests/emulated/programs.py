@@ -13,9 +13,10 @@ from llvmlite import ir
 
 from tests.support.requirements import AARCH64_SYSROOT, require_aarch64_tools, require_program
 from treecomp.compiler.llvm import backend, float_mode
+from treecomp.compiler.llvm.builder import LLVM_POINTER
 from treecomp.compiler.llvm.function import Function
 from treecomp.compiler.llvm.module import render
-from treecomp.compiler.llvm.pointers import LLVM_POINTER, Pointer
+from treecomp.compiler.llvm.pointers import Pointer
 from treecomp.compiler.llvm.signature import Signature
 from treecomp.compiler.llvm.types import I32, I64, U32
 from treecomp.compiler.llvm.values import llvm_type

@@ -4,11 +4,10 @@ from __future__ import annotations
 
 from llvmlite import ir
 
-from treecomp.compiler.llvm.embedded import emit_x86_function
+from treecomp.compiler.llvm.embedded import emit_x86_function, global_integer
 from treecomp.compiler.llvm.function import Function
 from treecomp.compiler.llvm.signature import Signature
-from treecomp.compiler.llvm.types import I32, I64, U32, PointerTo
-from treecomp.compiler.llvm.values import Value, llvm_type
+from treecomp.compiler.llvm.types import I64, U32, PointerTo
 from treecomp.exporting.interface import SUPPORTED
 from treecomp.targets import Architecture, ObjectFormat, Target
 
@@ -47,13 +46,11 @@ def emit_cpu_check(module: ir.Module, name: str, target: Target) -> None:
         f.finish(1)  # The calling convention itself needs NEON, or SSE2.
         return
     _emit_probe(module, "treecomp.probe", target)
-    answer = ir.GlobalVariable(module, llvm_type(I32), "treecomp.supported")
-    answer.linkage = "internal"
-    answer.initializer = f.constant(-1, I32).raw  # Not asked yet.
-    known = Value(f.builder, f.builder.load_atomic(answer, "monotonic", 4), I32)
+    answer = global_integer(f, "treecomp.supported", -1)  # Not asked yet.
+    known = answer.atomic_load()
     f.finish_if(known >= 0, known)
     found = f.call("treecomp.probe", SUPPORTED)
-    f.builder.store_atomic(found.raw, answer, "monotonic", 4)
+    answer.atomic("xchg", found)
     f.finish(found)
 
 

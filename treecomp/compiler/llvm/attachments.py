@@ -14,9 +14,10 @@ from llvmlite import ir
 from numpy.typing import NDArray
 
 from treecomp.compiler.llvm import backend
+from treecomp.compiler.llvm.builder import LLVM_POINTER
 from treecomp.compiler.llvm.embedded import byte_string
 from treecomp.compiler.llvm.function import Function
-from treecomp.compiler.llvm.pointers import LLVM_POINTER, Pointer
+from treecomp.compiler.llvm.pointers import Pointer
 from treecomp.compiler.llvm.types import ALIGNMENT, U8, Type, as_bytes
 from treecomp.targets import Target
 

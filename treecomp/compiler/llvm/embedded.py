@@ -7,10 +7,11 @@ from typing import Any
 from llvmlite import ir
 from numpy.typing import NDArray
 
+from treecomp.compiler.llvm.builder import LLVM_POINTER
 from treecomp.compiler.llvm.function import UNIX_X86_CONVENTION, Function
-from treecomp.compiler.llvm.pointers import LLVM_POINTER, Pointer
+from treecomp.compiler.llvm.pointers import Pointer
 from treecomp.compiler.llvm.signature import Signature
-from treecomp.compiler.llvm.types import ALIGNMENT, U8, Type
+from treecomp.compiler.llvm.types import ALIGNMENT, I32, U8, Type
 from treecomp.compiler.llvm.values import llvm_type
 
 
@@ -39,6 +40,15 @@ def constant_array(f: Function, name: str, array: NDArray[Any]) -> Pointer:
     variable.initializer = ir.FormattedConstant(array_type, byte_string(content).partition("] ")[2])
     variable.type = LLVM_POINTER
     return Pointer(f.builder, variable, Type.of(array.dtype))
+
+
+def global_integer(f: Function, name: str, first: int) -> Pointer:
+    """Add an I32 to the module's variables. Threads share it, so use it atomically."""
+    variable = ir.GlobalVariable(f.raw.module, llvm_type(I32), name)
+    variable.linkage = "internal"
+    variable.initializer = f.constant(first, I32).raw
+    variable.type = LLVM_POINTER
+    return Pointer(f.builder, variable, I32)
 
 
 def byte_string(content: bytes | bytearray) -> str:

@@ -17,9 +17,10 @@ from typing import Any, TypeVar
 
 from llvmlite import ir
 
-from treecomp.compiler.llvm.pointers import LLVM_POINTER, Index, Pointer, Record, byte_array_type
+from treecomp.compiler.llvm.builder import LLVM_POINTER, Block, Builder, typed
+from treecomp.compiler.llvm.pointers import Index, Pointer, Record
 from treecomp.compiler.llvm.signature import Signature
-from treecomp.compiler.llvm.types import ALIGNMENT, I32, I64, Element, PointerTo, Type
+from treecomp.compiler.llvm.types import ALIGNMENT, I32, I64, U8, Element, PointerTo, Type
 from treecomp.compiler.llvm.values import (
     Operand,
     Value,
@@ -47,9 +48,7 @@ class Function:
         self.signature = signature
         self.raw = ir.Function(module, _llvm_function_type(signature), name)
         self.raw.attributes.add("nounwind")
-        self._entry = self.raw.append_basic_block("entry")  # Holds the stack slots.
-        self.builder = ir.IRBuilder(self.raw.append_basic_block("body"))
-        ir.IRBuilder(self._entry).branch(self.builder.block)
+        self.builder = Builder(self.raw)
 
         self.arguments = SimpleNamespace()
         for raw, (parameter, type) in zip(self.raw.args, signature.parameters.items(), strict=True):
@@ -87,12 +86,7 @@ class Function:
 
     def stack(self, element: Element, count: int) -> Pointer:
         """Allocate an array in the function's frame."""
-        builder = ir.IRBuilder(self._entry)
-        builder.position_at_start(self._entry)
-        slot = builder.alloca(byte_array_type(element.itemsize * count))
-        slot.align = ALIGNMENT
-        slot.type = LLVM_POINTER
-        return Pointer(self.builder, slot, element)
+        return Pointer(self.builder, self.builder.stack_slot(element.itemsize * count, ALIGNMENT), element)
 
     def call(self, callee: Callee, signature: Signature, /, **arguments: Argument) -> Any:
         """Call one of our own functions. The result is a Value, or None."""
@@ -120,22 +114,19 @@ class Function:
         if isinstance(callee, str):
             result = emit_call(self.builder, callee, _llvm_type(returns), raw_arguments)
         else:
-            function_type = ir.FunctionType(_llvm_type(returns), [each.type for each in raw_arguments])
-            function = self.builder.inttoptr(callee.raw, function_type.as_pointer())
-            result = self.builder.call(function, raw_arguments)
+            result = self.builder.call(Pointer.from_address(callee).raw, _llvm_type(returns), raw_arguments)
         return None if returns is None else Value(self.builder, result, returns)
 
     def address_of(self, name: str, signature: Signature) -> Value:
         """Return the address of one of our functions, which is declared if the module does not have it."""
         function = find_or_declare(self.raw.module, name, _llvm_function_type(signature))
-        return Value(self.builder, self.builder.ptrtoint(function, llvm_type(I64)), I64)
+        return Pointer(self.builder, function, U8).address()
 
     def call_as_on_unix(self, address: Value, *arguments: Value | Pointer) -> None:
         """Call machine code that follows Unix's calling convention, even where the system is Windows."""
-        function_type = ir.FunctionType(ir.VoidType(), [argument.raw.type for argument in arguments])
-        function = self.builder.inttoptr(address.raw, function_type.as_pointer())
-        convention = UNIX_X86_CONVENTION if self.is_x86 else None  # AArch64 has but one.
-        self.builder.call(function, [argument.raw for argument in arguments], cconv=convention)
+        function = Pointer.from_address(address).raw
+        convention = UNIX_X86_CONVENTION if self.is_x86 else "ccc"  # AArch64 has but one.
+        self.builder.call(function, ir.VoidType(), [argument.raw for argument in arguments], convention)
 
     def pause(self) -> None:
         """Idle for some nanoseconds, in a loop that waits for another thread."""
@@ -147,12 +138,12 @@ class Function:
     def finish(self, result: Operand | Pointer | None = None) -> None:
         """Emit a return."""
         if self.signature.returns is None:
-            self.builder.ret_void()
+            self.builder.end_block("ret void")
         elif isinstance(result, Pointer):
-            self.builder.ret(result.raw)
+            self.builder.end_block(f"ret {typed(result.raw)}")
         else:
             assert result is not None and isinstance(self.signature.returns, Type)
-            self.builder.ret(coerce(self.builder, result, self.signature.returns).raw)
+            self.builder.end_block(f"ret {typed(coerce(self.builder, result, self.signature.returns).raw)}")
 
     def finish_if(self, condition: Value, result: Operand | Pointer) -> None:
         """Return early if the condition holds. The result is worked out either way, so it must be no call."""
@@ -161,14 +152,17 @@ class Function:
 
     @contextmanager
     def when(self, condition: Value) -> Iterator[None]:
-        with self.builder.if_then(condition.raw):
+        then, end = map(self.builder.new_block, ("if", "if.end"))
+        self.builder.branch(condition.raw, then, end)
+        with self.builder.filling(then, end):
             yield
 
     @contextmanager
     def if_else(self, condition: Value) -> Iterator[tuple[Any, Any]]:
         """Yield two context managers: for when the condition holds, and for when it does not."""
-        with self.builder.if_else(condition.raw) as branches:
-            yield branches
+        then, otherwise, end = map(self.builder.new_block, ("if", "else", "if.end"))
+        self.builder.branch(condition.raw, then, otherwise)
+        yield self.builder.filling(then, end), self.builder.filling(otherwise, end)
 
     def either(self, condition: Value, then: Choice, otherwise: Choice) -> Iterator[Choice]:
         """Yield both to a `for`, whose body is emitted for each and runs for the one that is chosen."""
@@ -179,26 +173,26 @@ class Function:
 
     def switch(self, value: Value, cases: Iterable[Case]) -> Iterator[Case]:
         """Yield each case to a `for`, whose body is emitted for it and runs when `value` equals it."""
-        end = self.raw.append_basic_block("switch.end")
-        switch = self.builder.switch(value.raw, end)
+        start = self.builder.block
+        end = self.builder.new_block("switch.end")
+        blocks = []
         for case in cases:
-            block = self.raw.append_basic_block("case")
-            switch.add_case(value.like(case).raw, block)
-            self.builder.position_at_end(block)
-            yield case
-            self.builder.branch(end)
-        self.builder.position_at_end(end)
+            block = self.builder.new_block("case")
+            blocks.append((value.like(case).raw, block))
+            with self.builder.filling(block, end):
+                yield case
+        self.builder.block = start
+        self.builder.switch(value.raw, blocks, end)
+        self.builder.block = end
 
     @contextmanager
     def loop(self) -> Iterator[Loop]:
         """Repeat until the body's `break_unless` ends it."""
-        start = self.raw.append_basic_block("loop")
-        end = self.raw.append_basic_block("loop.end")
-        self.builder.branch(start)
-        self.builder.position_at_end(start)
-        yield Loop(self.builder, end)
-        self.builder.branch(start)
-        self.builder.position_at_end(end)
+        start, end = map(self.builder.new_block, ("loop", "loop.end"))
+        self.builder.jump(start)
+        with self.builder.filling(start, then=start):
+            yield Loop(self.builder, end)
+        self.builder.block = end
 
     @contextmanager
     def range(self, start: Index, stop: Index, step: Index = 1) -> Iterator[Value]:
@@ -286,14 +280,14 @@ class Variable:
 
 
 class Loop:
-    def __init__(self, builder: ir.IRBuilder, end: ir.Block) -> None:
+    def __init__(self, builder: Builder, end: Block) -> None:
         self._builder = builder
         self._end = end
 
     def break_unless(self, condition: Value) -> None:
-        rest = self._builder.append_basic_block("loop.rest")
-        self._builder.cbranch(condition.raw, rest, self._end)
-        self._builder.position_at_end(rest)
+        rest = self._builder.new_block("loop.rest")
+        self._builder.branch(condition.raw, rest, self._end)
+        self._builder.block = rest
 
 
 def add_string_attribute(function: ir.Function, key: str, value: str) -> None:

@@ -21,12 +21,7 @@ def render(emitters: Iterable[Emitter], target: Target) -> str:
     for function in defined_functions(module):
         for key, value in function_attributes(target).items():
             add_string_attribute(function, key, value)
-    text = str(module)
-    # Instructions and their blocks refer to each other. This frees them without a garbage collection.
-    for function in module.functions:
-        for block in function.blocks:
-            block.instructions.clear()
-    return text
+    return str(module)
 
 
 def defined_functions(module: ir.Module) -> list[ir.Function]:

@@ -3,38 +3,30 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import cache
 from typing import Literal
 
 import numpy as np
 from llvmlite import ir
 
+from treecomp.compiler.llvm.builder import LLVM_POINTER, Builder, Raw, typed
 from treecomp.compiler.llvm.types import BOOL, I32, I64, U8, Element, Type
-from treecomp.compiler.llvm.values import Operand, Value, coerce, emit_call, llvm_type
-
-LLVM_POINTER = ir.PointerType()
-_ORDERING = "seq_cst"
+from treecomp.compiler.llvm.values import Operand, Value, coerce, emit_call, integer, llvm_type
 
 Index = Value | int
 
 
-@cache
-def byte_array_type(size: int) -> ir.Type:
-    return ir.ArrayType(llvm_type(U8), size)
-
-
 @dataclass(frozen=True, slots=True)
 class Pointer:
-    builder: ir.IRBuilder
-    raw: ir.Value
+    builder: Builder
+    raw: Raw
     element: Element
 
     @classmethod
     def from_address(cls, address: Value, element: Element = U8) -> Pointer:
-        return cls(address.builder, address.builder.inttoptr(address.raw, LLVM_POINTER), element)
+        return cls(address.builder, address.builder.cast("inttoptr", address.raw, LLVM_POINTER), element)
 
     def address(self) -> Value:
-        return Value(self.builder, self.builder.ptrtoint(self.raw, llvm_type(I64)), I64)
+        return Value(self.builder, self.builder.cast("ptrtoint", self.raw, llvm_type(I64)), I64)
 
     def cast(self, element: Element) -> Pointer:
         return Pointer(self.builder, self.raw, element)
@@ -53,20 +45,20 @@ class Pointer:
     def _advanced(self, count: Index, stride: int) -> Pointer:
         if isinstance(count, int) and count == 0:
             return self
-        index = count.to(I64).raw if isinstance(count, Value) else llvm_type(I64)(count)
-        step_type = byte_array_type(stride)
-        return Pointer(
-            self.builder, self.builder.gep(self.raw, [index], source_etype=step_type), self.element
-        )
+        index = count.to(I64).raw if isinstance(count, Value) else integer(I64, count)
+        raw = self.builder.apply(LLVM_POINTER, f"getelementptr [{stride} x i8],", self.raw, index)
+        return Pointer(self.builder, raw, self.element)
 
     def __getitem__(self, index: Index) -> Value:
         assert isinstance(self.element, Type)
-        raw = self.builder.load((self + index).raw, typ=llvm_type(self.element), align=1)
+        type = llvm_type(self.element)
+        raw = self.builder.compute(type, f"load {type}, {typed((self + index).raw)}, align 1")
         return Value(self.builder, raw, self.element)
 
     def __setitem__(self, index: Index, value: Operand) -> None:
         assert isinstance(self.element, Type)
-        self.builder.store(coerce(self.builder, value, self.element).raw, (self + index).raw, align=1)
+        stored = coerce(self.builder, value, self.element).raw
+        self.builder.perform(f"store {typed(stored)}, {typed((self + index).raw)}, align 1")
 
     def load_vector(self, index: Index, lanes: int) -> Value:
         """Load `lanes` elements from `index` on."""
@@ -86,25 +78,26 @@ class Pointer:
     def atomic_load(self) -> Value:
         """Load an aligned integer that other threads write. Every atomic is sequentially consistent."""
         assert isinstance(self.element, Type)
-        raw = self.builder.load_atomic(
-            self.raw, _ORDERING, self.element.itemsize, typ=llvm_type(self.element)
-        )
-        return Value(self.builder, raw, self.element)
+        type = llvm_type(self.element)
+        instruction = f"load atomic {type}, {typed(self.raw)} seq_cst, align {self.element.itemsize}"
+        return Value(self.builder, self.builder.compute(type, instruction), self.element)
 
     def atomic(self, operation: Literal["add", "sub", "or", "xchg"], operand: Operand) -> Value:
         """Update an aligned integer in one step, and return what it was."""
         assert isinstance(self.element, Type)
-        value = coerce(self.builder, operand, self.element)
-        return Value(
-            self.builder, self.builder.atomic_rmw(operation, self.raw, value.raw, _ORDERING), value.type
-        )
+        value = coerce(self.builder, operand, self.element).raw
+        instruction = f"atomicrmw {operation} {typed(self.raw)}, {typed(value)} seq_cst"
+        return Value(self.builder, self.builder.compute(value.type, instruction), self.element)
 
     def atomic_replace(self, expected: Operand, new: Operand) -> Value:
         """Compare and swap: store `new` if the integer is as expected, and return whether it was."""
         assert isinstance(self.element, Type)
-        operands = [coerce(self.builder, each, self.element).raw for each in (expected, new)]
-        outcome = self.builder.cmpxchg(self.raw, *operands, _ORDERING)
-        return Value(self.builder, self.builder.extract_value(outcome, 1), BOOL)
+        values = [coerce(self.builder, each, self.element).raw for each in (expected, new)]
+        operands = ", ".join(map(typed, [self.raw, *values]))
+        outcome_type = ir.LiteralStructType([llvm_type(self.element), llvm_type(BOOL)])
+        outcome = self.builder.compute(outcome_type, f"cmpxchg {operands} seq_cst seq_cst")
+        was_expected = self.builder.compute(llvm_type(BOOL), f"extractvalue {typed(outcome)}, 1")
+        return Value(self.builder, was_expected, BOOL)
 
     def prefetch(self) -> None:
         """Start loading this address into the second-level cache. Any address is safe."""

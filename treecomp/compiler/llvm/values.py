@@ -13,6 +13,7 @@ from typing import NoReturn
 
 from llvmlite import ir
 
+from treecomp.compiler.llvm.builder import Builder, Raw
 from treecomp.compiler.llvm.types import BOOL, I32, Type
 
 _FLOAT_TYPES = {32: ir.FloatType(), 64: ir.DoubleType()}
@@ -29,16 +30,17 @@ def find_or_declare(module: ir.Module, name: str, function_type: ir.FunctionType
     return ir.Function(module, function_type, name) if function is None else function
 
 
-def emit_call(builder: ir.IRBuilder, name: str, returns: ir.Type, arguments: Sequence[ir.Value]) -> ir.Value:
+def emit_call(builder: Builder, name: str, returns: ir.Type, arguments: Sequence[Raw]) -> Raw:
     """Call a function, declaring it by its arguments' types if the module does not have it."""
     function_type = ir.FunctionType(returns, [argument.type for argument in arguments])
-    return builder.call(find_or_declare(builder.module, name, function_type), arguments)
+    result: Raw = builder.call(find_or_declare(builder.module, name, function_type), returns, arguments)
+    return result
 
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Value:
-    builder: ir.IRBuilder
-    raw: ir.Value
+    builder: Builder
+    raw: Raw
     type: Type
 
     def like(self, other: Operand) -> Value:
@@ -47,7 +49,7 @@ class Value:
 
     def _binary(self, other: Operand, signed: str, unsigned: str = "", floating: str = "") -> Value:
         instruction = {"i": signed, "u": unsigned or signed, "f": floating}[self.type.kind]
-        raw = getattr(self.builder, instruction)(self.raw, self.like(other).raw)
+        raw = self.builder.binary(self.raw.type, instruction, self.raw, self.like(other).raw)
         return Value(self.builder, raw, self.type)
 
     def __add__(self, other: Operand) -> Value:
@@ -64,10 +66,10 @@ class Value:
         return self._binary(other, "sdiv", "udiv", "fdiv")
 
     def __and__(self, other: Operand) -> Value:
-        return self._binary(other, "and_")
+        return self._binary(other, "and")
 
     def __or__(self, other: Operand) -> Value:
-        return self._binary(other, "or_")
+        return self._binary(other, "or")
 
     def __xor__(self, other: Operand) -> Value:
         return self._binary(other, "xor")
@@ -83,35 +85,36 @@ class Value:
 
     def __neg__(self) -> Value:
         if self.type.kind == "f":
-            return Value(self.builder, self.builder.fneg(self.raw), self.type)
+            return Value(self.builder, self.builder.apply(self.raw.type, "fneg", self.raw), self.type)
         return self.like(0) - self
 
     def __abs__(self) -> Value:
         return self.intrinsic("fabs")
 
-    def _compare(self, operator: str, other: Operand) -> Value:
-        floating = "fcmp_unordered" if operator == "!=" else "fcmp_ordered"
-        instruction = {"i": "icmp_signed", "u": "icmp_unsigned", "f": floating}[self.type.kind]
-        raw = getattr(self.builder, instruction)(operator, self.raw, self.like(other).raw)
-        return Value(self.builder, raw, BOOL * self.type.lanes)
+    def _compare(self, other: Operand, signed: str, unsigned: str, floating: str) -> Value:
+        kind = self.type.kind
+        instruction = f"fcmp {floating}" if kind == "f" else f"icmp {signed if kind == 'i' else unsigned}"
+        type = BOOL * self.type.lanes
+        raw = self.builder.binary(llvm_type(type), instruction, self.raw, self.like(other).raw)
+        return Value(self.builder, raw, type)
 
     def __lt__(self, other: Operand) -> Value:
-        return self._compare("<", other)
+        return self._compare(other, "slt", "ult", "olt")
 
     def __le__(self, other: Operand) -> Value:
-        return self._compare("<=", other)
+        return self._compare(other, "sle", "ule", "ole")
 
     def __gt__(self, other: Operand) -> Value:
-        return self._compare(">", other)
+        return self._compare(other, "sgt", "ugt", "ogt")
 
     def __ge__(self, other: Operand) -> Value:
-        return self._compare(">=", other)
+        return self._compare(other, "sge", "uge", "oge")
 
     def __eq__(self, other: Operand) -> Value:  # type: ignore[override]
-        return self._compare("==", other)
+        return self._compare(other, "eq", "eq", "oeq")
 
     def __ne__(self, other: Operand) -> Value:  # type: ignore[override]
-        return self._compare("!=", other)
+        return self._compare(other, "ne", "ne", "une")
 
     def __bool__(self) -> NoReturn:
         raise TypeError("an IR value is unknown until run time; use select() or when(), not `if`")
@@ -121,9 +124,8 @@ class Value:
 
     def select(self, then: Value, otherwise: Operand) -> Value:
         """Return `then if self else otherwise`, lane by lane and without a branch."""
-        return Value(
-            self.builder, self.builder.select(self.raw, then.raw, then.like(otherwise).raw), then.type
-        )
+        raw = self.builder.apply(then.raw.type, "select", self.raw, then.raw, then.like(otherwise).raw)
+        return Value(self.builder, raw, then.type)
 
     def at_most(self, bound: Operand) -> Value:
         """Return the lesser of the two; `bound` for NaN."""
@@ -160,23 +162,24 @@ class Value:
             instruction = "fptrunc" if old.kind == "f" else "trunc"
         else:
             instruction = {"i": "sext", "u": "zext", "f": "fpext"}[old.kind]
-        return Value(self.builder, getattr(self.builder, instruction)(self.raw, llvm_type(new)), new)
+        return Value(self.builder, self.builder.cast(instruction, self.raw, llvm_type(new)), new)
 
     def view(self, type: Type) -> Value:
         """Return the same bits as another type."""
-        return Value(self.builder, self.builder.bitcast(self.raw, llvm_type(type)), type)
+        return Value(self.builder, self.builder.cast("bitcast", self.raw, llvm_type(type)), type)
 
     def lane(self, number: int) -> Value:
-        raw = self.builder.extract_element(self.raw, llvm_type(I32)(number))
-        return Value(self.builder, raw, self.type.scalar)
+        type = self.type.scalar
+        raw = self.builder.apply(llvm_type(type), "extractelement", self.raw, integer(I32, number))
+        return Value(self.builder, raw, type)
 
     def shuffle(self, lanes: Sequence[int], other: Value | None = None) -> Value:
         """Pick lanes from this vector followed by `other`."""
         picks = _shuffle_mask(tuple(lanes))
         second = self if other is None else other
-        return Value(
-            self.builder, self.builder.shuffle_vector(self.raw, second.raw, picks), self.type * len(lanes)
-        )
+        type = self.type * len(lanes)
+        raw = self.builder.apply(llvm_type(type), "shufflevector", self.raw, second.raw, picks)
+        return Value(self.builder, raw, type)
 
 
 Operand = Value | float
@@ -187,17 +190,27 @@ def _shuffle_mask(lanes: tuple[int, ...]) -> ir.Constant:
     return ir.Constant(llvm_type(I32 * len(lanes)), list(lanes))
 
 
-def constant(builder: ir.IRBuilder, type: Type, number: float | Sequence[float]) -> Value:
+@lru_cache(maxsize=1024)
+def integer(type: Type, number: int) -> ir.Constant:
+    """Return a constant integer, or a vector that it fills."""
+    return _filled(type, number)
+
+
+def _filled(type: Type, number: float) -> ir.Constant:
+    scalar = ir.Constant(llvm_type(type.scalar), number)
+    return ir.Constant(llvm_type(type), [scalar] * type.lanes) if type.lanes else scalar
+
+
+def constant(builder: Builder, type: Type, number: float | Sequence[float]) -> Value:
     """Make a constant. For a vector, one number fills every lane."""
     convert = float if type.kind == "f" else int
     if isinstance(number, Sequence):
         return Value(builder, ir.Constant(llvm_type(type), [convert(lane) for lane in number]), type)
-    scalar = ir.Constant(llvm_type(type.scalar), convert(number))
-    raw = ir.Constant(llvm_type(type), [scalar] * type.lanes) if type.lanes else scalar
+    raw = _filled(type, float(number)) if type.kind == "f" else integer(type, int(number))
     return Value(builder, raw, type)
 
 
-def coerce(builder: ir.IRBuilder, operand: Operand, type: Type) -> Value:
+def coerce(builder: Builder, operand: Operand, type: Type) -> Value:
     """Make a constant of a number, or a vector of a scalar. Converting a value takes an explicit `to`."""
     if not isinstance(operand, Value):
         return constant(builder, type, operand)
@@ -212,7 +225,7 @@ def vector(scalars: Sequence[Value]) -> Value:
     type = scalars[0].type * len(scalars)
     raw = ir.Constant(llvm_type(type), ir.Undefined)
     for lane, scalar in enumerate(scalars):
-        raw = builder.insert_element(raw, scalar.raw, llvm_type(I32)(lane))
+        raw = builder.apply(llvm_type(type), "insertelement", raw, scalar.raw, integer(I32, lane))
     return Value(builder, raw, type)
 
 

@@ -15,13 +15,12 @@ import decimal
 import math
 
 import numpy as np
-from llvmlite import ir
 
-from treecomp.compiler.llvm.embedded import constant_array
+from treecomp.compiler.llvm.embedded import constant_array, global_integer
 from treecomp.compiler.llvm.function import Function
 from treecomp.compiler.llvm.pointers import Pointer
 from treecomp.compiler.llvm.types import F32, F64, I32, I64, Type
-from treecomp.compiler.llvm.values import Value, concatenate, llvm_type
+from treecomp.compiler.llvm.values import Value, concatenate
 
 _STEP_BITS = 8
 _STEPS = 1 << _STEP_BITS  # From one power of two to the next.
@@ -58,17 +57,15 @@ def libm(f: Function, name: str, argument: Value) -> Value:
 
 def has_known_exp(f: Function, type: Type) -> Value:
     """Tell whether `vector_exp` agrees with this process's C library. Only the first call asks that."""
-    answer = ir.GlobalVariable(f.raw.module, llvm_type(I32), f"{f.name}.has_known_exp")
-    answer.linkage = "internal"
-    answer.initializer = f.constant(-1, I32).raw  # Not asked yet.
-    is_known = f.variable(Value(f.builder, f.builder.load_atomic(answer, "monotonic", 4), I32))
+    answer = global_integer(f, f"{f.name}.has_known_exp", -1)  # Not asked yet.
+    is_known = f.variable(answer.atomic_load())
     with f.when(is_known.value < 0):
         is_known.value = 1
         witnesses = constant_array(f, "witnesses", np.array(_WITNESSES[type]) * _WITNESS_UNIT)
         with f.range(0, len(_WITNESSES[type])) as index:  # Unrolled, LLVM would answer for the library.
             power = libm(f, "exp", witnesses[index].to(type))
             is_known.value &= power.view(Type("i", type.bits)).to(I32)
-        f.builder.store_atomic(is_known.value.raw, answer, "monotonic", 4)
+        answer.atomic("xchg", is_known.value)
     return is_known.value != 0
 
 
