@@ -124,6 +124,11 @@ class KernelConfig:
         return {Lookup.LOADS: 0, Lookup.NEON_TBL: 64}.get(self.lookup, 16)
 
     @property
+    def trees_per_vector(self) -> int:
+        """Count the trees that the row kernel traverses together, one in each byte: a *tree group*."""
+        return 64 if self.lookup is Lookup.VPERMI2 else 32
+
+    @property
     def leaf_lookup(self) -> Lookup:
         """Return the lookup that turns a block's leaf numbers into leaf values."""
         if self.task != "scores" or self.linear or self.leaf_lanes > 1:

@@ -60,6 +60,14 @@ CSR_MATRIX = record(
 MASK_MAKER = record(function="<i8", context="<i8")
 MAKE_MASKS = Signature(context=POINTER, first_row=I64, masks=PointerTo(U8, no_alias=True))  # For one block.
 
+# What an ensemble gives a member whose row kernel is to score all the rows of a call.
+FEW_ROWS = record(
+    keys="<i8",  # 0, or the address of the first row's numeric keys, which the member then does not make.
+    key_stride="<i8",
+    ahead_start="<i8",  # The addresses of the next member's tables, which are fetched meanwhile.
+    ahead_end="<i8",
+)
+
 # A status: with `KernelConfig.refuses_missing`, a row had NaN. Statuses are bits, which can be joined.
 MISSING_VALUE = 4
 
@@ -74,6 +82,7 @@ DRIVER = Signature(
     row_count=I64,
     margins=POINTER,  # Null, or what replaces the base margins. It is laid out like the raw scores.
     mask_maker=POINTER,  # Null, or a MASK_MAKER. It is only for scores, and for dense columns.
+    few_rows=POINTER,  # Null, or a FEW_ROWS. Likewise.
     out=POINTER,
     raw=I64,  # Whether to skip the link function.
 )

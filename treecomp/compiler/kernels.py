@@ -21,6 +21,7 @@ from treecomp.compiler.combinations.emit import emit_combination_keys, emit_comb
 from treecomp.compiler.config import KernelConfig
 from treecomp.compiler.driver.emit import emit_driver
 from treecomp.compiler.ensemble.emit import emit_ensemble
+from treecomp.compiler.ensemble.emit_keys import emit_shared_keys
 from treecomp.compiler.ensemble.emit_masks import emit_shared_masks
 from treecomp.compiler.ensemble.emit_ranks import emit_shared_ranks
 from treecomp.compiler.llvm.backend import to_object
@@ -28,6 +29,7 @@ from treecomp.compiler.llvm.module import Emitter, emit_writable_word, render
 from treecomp.compiler.python.emit_entry import emit_ensemble_entry, emit_python_entry
 from treecomp.compiler.python.emit_readers import emit_readers
 from treecomp.compiler.row.emit import emit_row
+from treecomp.compiler.row.emit_bins import emit_row_keys
 from treecomp.compiler.scores.emit_link_functions import emit_link
 from treecomp.compiler.shap.emit import emit_explain
 from treecomp.compiler.sparse.emit_keys import emit_sparse_keys
@@ -88,8 +90,10 @@ def _mask_kernels(config: KernelConfig) -> dict[str, Kernel]:
         leaf_layout = ["leaf_number_bits", "leaf_lanes", "leaf_lookup", "leaf_table_size"]
         stages["sum"] = kernel(emit_sum, ["block_rows", "precision", "linear", *leaf_layout])
     if config.task == "scores":
+        stages["row_keys"] = kernel(emit_row_keys, ["categorical", "symmetric"])
         stages["row"] = kernel(
-            emit_row, ["precision", "lookup", "categorical", "linear", "leaf_lanes", "symmetric_depth"]
+            emit_row,
+            ["precision", "lookup", "categorical", "linear", "leaf_lanes", "symmetric", "symmetric_depth"],
         )
         if config.combinations:
             stages["combination_keys"] = kernel(emit_combination_keys, [])
@@ -108,6 +112,7 @@ def all_kernels(config: KernelConfig) -> dict[str, Kernel]:
         stages["entry_ensemble"] = _kernel(config, emit_ensemble_entry, [])
         stages["shared_ranks"] = _kernel(config, emit_shared_ranks, ["block_rows"])
         stages["shared_masks"] = _kernel(config, emit_shared_masks, ["block_rows"])
+        stages["shared_keys"] = _kernel(config, emit_shared_keys, [])
         stages["ensemble"] = _kernel(config, emit_ensemble, ["block_rows"], callees=_names(stages))
         stages["readers"] = _kernel(config, emit_readers, [])  # Last, so that no other stage waits for it.
     return stages

@@ -84,10 +84,13 @@ def look_up_shortwise(table: Pointer, entry_count: int, indices: Sequence[Value]
 
 
 def look_up_chunk(lookup: Lookup, chunk: Value, index: Value) -> Value:
-    """Return chunk[index] in each of BYTE_LANES lanes, and 0 for a negative index."""
+    """Return chunk[index] in each lane, and 0 for a negative index. Only AVX-512 takes over BYTE_LANES."""
     if lookup in (Lookup.PSHUFB256, Lookup.VPERMI2):
-        in_both_halves = chunk.shuffle([*range(_HALF_BYTES)] * 2)
-        return in_both_halves.instruction("x86.avx2.pshuf.b", index)
+        lanes = index.type.lanes
+        repeated = chunk.shuffle([*range(_HALF_BYTES)] * (lanes // _HALF_BYTES))
+        return repeated.instruction(
+            "x86.avx2.pshuf.b" if lanes == BYTE_LANES else "x86.avx512.pshuf.b.512", index
+        )
     first_register, *other_registers = _registers(chunk)
     name = "x86.ssse3.pshuf.b.128"
     if lookup is Lookup.NEON_TBL:

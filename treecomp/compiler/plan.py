@@ -26,6 +26,8 @@ class Plan:
     row_seconds: float  # A rough cost in large batches, by which work is cut up.
     sparse_row_seconds: float  # The same with `config.sparse`, apart from the stored entries.
     single_row_seconds: float  # The same for a call with one dense row.
+    row_kernel_below: int  # As in `ModelTables`.
+    cold_row_kernel_below: int  # The same for a member of an ensemble, whose tables come from main memory.
 
     def tree_code(self) -> bytes:
         """Return the machine code of the model's own trees, which the kernels call."""

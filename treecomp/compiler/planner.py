@@ -73,6 +73,8 @@ def make_plan(forest: Forest, config: KernelConfig) -> Plan:
         else best_iteration_count,
         row_seconds=costs.seconds(kernels.row_cycles),
         sparse_row_seconds=costs.seconds(kernels.sparse_row_cycles),
+        row_kernel_below=kernels.row_kernel_below,
+        cold_row_kernel_below=min(config.block_rows, 2 * kernels.row_kernel_below),
         single_row_seconds=costs.seconds(costs.CALL + kernels.single_row_cycles),
     )
 
@@ -112,7 +114,7 @@ def _plan_masking(forest: Forest, config: KernelConfig, tree_order: Array) -> _K
         if row:
             groups += [row.bins, *row.trees]
             single_row_cycles = finishing_cycles + row.key_cycles + row.tree_cycles
-            row_kernel_below = min(config.block_rows, block.break_even_rows(single_row_cycles))
+            row_kernel_below = min(config.block_rows, block.break_even_rows(single_row_cycles / 2.5))
         leaves = _batch_leaf_contents(forest, config)
         block_tables, tree_code = plan_block(forest, config, binning.splits.mask, in_top, leaves, tree_order)
         groups.append(block_tables)

@@ -84,6 +84,7 @@ class LinkedKernel:
                 row_count=stop - start,
                 margins=0 if margins is None else margins[start:].ctypes.data,
                 mask_maker=0,
+                few_rows=0,
                 out=out_address + (start - first_row) * out.strides[0],
                 raw=raw,
             )

@@ -47,6 +47,8 @@ def emit_driver(module: ir.Module, name: str, config: KernelConfig, callees: Map
 def _score(call: DriverCall) -> None:
     f = call.f
     row_count = call.args.row_count
+    with f.when(call.args.few_rows.address() != 0):
+        f.finish(f.forward(f"{f.name}_column_rows", COLUMN_ROWS, first_row=0))
     rest = row_count & (call.config.block_rows - 1)
     row_kernel_below = call.model.row_kernel_below
     if call.config.sparse:
@@ -81,5 +83,7 @@ def _emit_matrix_driver(module: ir.Module, driver: str, config: KernelConfig) ->
             memory.columns.at(column).store(
                 address=address, stride=args.row_stride, type=args.column_type, validity=0
             )
-        status = f.forward(driver, DRIVER, columns=memory.columns, margins=f.null(), mask_maker=f.null())
+        status = f.forward(
+            driver, DRIVER, columns=memory.columns, margins=f.null(), mask_maker=f.null(), few_rows=f.null()
+        )
     f.finish(status)

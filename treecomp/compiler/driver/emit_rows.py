@@ -1,33 +1,43 @@
-"""The loops over single rows: read a row, start its sums, run the row kernel, and apply the link function.
+"""The loops over few rows: make their keys, start their sums, run the row kernel, and apply the link.
 
-Each is a function of its own, so that only calls with single rows have the row kernel's arrays on the stack.
+Each is a function of its own, so that only calls with few rows have the row kernel's arrays on the stack.
 """
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
-from types import SimpleNamespace
+from contextlib import contextmanager, nullcontext
+from typing import NamedTuple
 
 from llvmlite import ir
 
 from treecomp.compiler.binning.emit_gather import read_row
+from treecomp.compiler.binning.tables import CategoricalTables
 from treecomp.compiler.combinations.emit import COMBINATION_KEYS
 from treecomp.compiler.config import KernelConfig
 from treecomp.compiler.driver.emit_call import DriverCall
-from treecomp.compiler.interface import DRIVER, FLOAT_TYPES, MATRIX_DRIVER
+from treecomp.compiler.interface import DRIVER, FEW_ROWS, FLOAT_TYPES, MATRIX_DRIVER
 from treecomp.compiler.llvm.function import Function
 from treecomp.compiler.llvm.pointers import Index, Pointer
-from treecomp.compiler.llvm.scratch import scratch
+from treecomp.compiler.llvm.scratch import Arrays, scratch
 from treecomp.compiler.llvm.signature import Signature
-from treecomp.compiler.llvm.types import F64, I64, Type
+from treecomp.compiler.llvm.types import BOOL, F64, I64, U8, U32, Type
 from treecomp.compiler.llvm.values import Value
-from treecomp.compiler.row.emit import SCORE_ROW, row_scratch
+from treecomp.compiler.row.emit import SCORE_ROWS
+from treecomp.compiler.row.emit_bins import ROW_KEYS
+from treecomp.compiler.row.tables import KEYS_PER_GROUP, KEYS_PER_LINE, RowBinTables, RowTables
 from treecomp.compiler.sparse.emit_keys import SPARSE_KEYS
+from treecomp.compiler.table_view import TableView
 
 COLUMN_ROWS = Signature(I64, **DRIVER.parameters, first_row=I64)
 
 _STACK_BYTES = 8192  # For a single row, `malloc` would be a noticeable part of the time.
+
+
+class _Row(NamedTuple):
+    index: Value  # In the call.
+    values: Pointer
+    keys: Pointer
 
 
 def emit_row_loops(module: ir.Module, driver: str, config: KernelConfig, callees: Mapping[str, str]) -> None:
@@ -46,46 +56,98 @@ def emit_row_loops(module: ir.Module, driver: str, config: KernelConfig, callees
 
 
 def _column_rows(call: DriverCall) -> None:
-    with _rows(call, call.args.first_row) as (row, memory):
-        read_row(call.f, call.args.columns, call.model.column_count, row, memory.values)
+    f = call.f
+    config = call.config
+    none = f.stack(FEW_ROWS, 1)
+    none.at(0).store(keys=0, ahead_start=0, ahead_end=0)
+    given_address = call.args.few_rows.address()
+    given = Pointer.from_address((given_address != 0).select(given_address, none.address()), FEW_ROWS).at(0)
+    has_keys = given.keys != 0
+    reads_values = config.categorical or config.keeps_all_columns or config.refuses_missing
+    with _rows(call, call.args.first_row, has_keys, (given.ahead_start, given.ahead_end)) as row:
+        with f.when(has_keys):
+            keys = Pointer.from_address(given.keys + row.index * given.key_stride)
+            key_count = TableView(call.args.tables, RowBinTables).group_count * KEYS_PER_GROUP
+            with f.range(0, key_count, KEYS_PER_LINE) as key:
+                row.keys.store_vector(key, keys.load_vector(key, KEYS_PER_LINE))
+        with nullcontext() if reads_values else f.when(~has_keys):
+            read_row(f, call.args.columns, call.model.column_count, row.index, row.values)
+            _check_values(call, row)
 
 
 def _sparse_rows(call: DriverCall) -> None:
     columns = call.args.columns
-    with _rows(call, call.args.first_row, has_keys=True) as (row, memory):
-        call.run("sparse_keys", SPARSE_KEYS, columns=columns, row=row, values=memory.values, keys=memory.keys)
+    with _rows(call, call.args.first_row, has_keys=call.f.constant(1, BOOL)) as row:
+        call.run("sparse_keys", SPARSE_KEYS, columns=columns, row=row.index, values=row.values, keys=row.keys)
 
 
 def _matrix_rows(call: DriverCall) -> None:
     args = call.args
     features = call.model.features
     column_count = call.model.column_count
-    with _rows(call, 0) as (row, memory):
-        row_address = args.address + row * args.row_stride
+    with _rows(call, 0, has_keys=call.f.constant(0, BOOL)) as row:
+        row_address = args.address + row.index * args.row_stride
         for case in call.f.switch(args.column_type, FLOAT_TYPES):
             cells = Pointer.from_address(row_address, Type.of(case.dtype))
             with call.f.range(0, column_count) as column:
                 cell = cells.plus_bytes(features[column].to(I64) * args.column_stride)
-                memory.values[column] = cell[0].to(F64)
+                row.values[column] = cell[0].to(F64)
+        _check_values(call, row)
+
+
+def _check_values(call: DriverCall, row: _Row) -> None:
+    if call.config.refuses_missing:
+        call.check_present(row.values, call.model.column_count)
 
 
 @contextmanager
 def _rows(
-    call: DriverCall, first_row: Index, *, has_keys: bool = False
-) -> Iterator[tuple[Value, SimpleNamespace]]:
-    """Score the rows from `first_row` on, and return the status. The body stores a row's values or keys."""
+    call: DriverCall, first_row: Index, has_keys: Value, ahead: tuple[Index, Index] = (0, 0)
+) -> Iterator[_Row]:
+    """Score the rows from `first_row` on, and return the status.
+
+    The body stores a row's values, and with `has_keys` its numeric keys. `ahead` is as in FEW_ROWS.
+    """
     f = call.f
-    arrays = {"sums": (call.sum_type, call.sum_count), **row_scratch(call.args.tables)}
+    config = call.config
+    tables = call.args.tables
+    row_count = call.args.row_count - first_row
+    pass_rows = row_count.at_most(TableView(tables, RowTables).rows_per_pass)
+    key_stride = TableView(tables, RowBinTables).key_stride
+    code_count = TableView(tables, CategoricalTables).channel_count
+    column_count = call.model.column_count
+    arrays: Arrays = {
+        "sums": (call.sum_type, pass_rows * call.sum_count),
+        "values": (F64, pass_rows * column_count if config.linear else column_count),
+        "codes": (U32, pass_rows * code_count),
+        "keys": (U8, pass_rows * key_stride),
+        "key_chunks": (U8, pass_rows * key_stride),
+    }
     with (
         scratch(f, arrays, stack_bytes=_STACK_BYTES) as memory,
-        f.range(first_row, call.args.row_count) as row,
+        f.pieces(row_count, pass_rows) as (start, count),
     ):
-        yield row, memory
-        if call.config.refuses_missing and not has_keys:
-            call.check_present(memory.values, call.model.column_count)
-        if call.config.combinations:
-            call.run("combination_keys", COMBINATION_KEYS, values=memory.values, keys=memory.keys)
-        call.start_sums(memory.sums, output_stride=1, first_row=row, row_count=1)
-        call.run("row", SCORE_ROW, has_keys=has_keys, **vars(memory))
-        call.store_results(memory.sums, output_stride=1, first_row=row, row_count=1)
+        with f.range(0, count) as offset:
+            values = memory.values + offset * column_count if config.linear else memory.values
+            row = _Row(start + first_row + offset, values, memory.keys + offset * key_stride)
+            yield row
+            codes = memory.codes + offset * code_count
+            with nullcontext() if config.categorical else f.when(~has_keys):
+                call.run(
+                    "row_keys",
+                    ROW_KEYS,
+                    values=values,
+                    has_numeric_keys=has_keys.to(I64),
+                    keys=row.keys,
+                    codes=codes,
+                )
+            if config.combinations:
+                call.run("combination_keys", COMBINATION_KEYS, values=values, keys=row.keys)
+            call.start_sums(memory.sums + offset * call.sum_count, 1, row.index, row_count=1)
+        call.run("row", SCORE_ROWS, row_count=count, ahead_start=ahead[0], ahead_end=ahead[1], **vars(memory))
+        # Sums are held row by row here, and the link wants them output by output. With one, that is the same.
+        rows_at_once = (call.sum_count == 1).select(count, 1)
+        with f.range(0, count, rows_at_once) as offset:
+            sums = memory.sums + offset * call.sum_count
+            call.store_results(sums, rows_at_once, start + first_row + offset, rows_at_once)
     f.finish(call.status.value)

@@ -11,7 +11,7 @@ from treecomp.compiler.llvm.pointers import Index, Pointer, Record
 from treecomp.compiler.llvm.types import ALIGNMENT, F32, F64, I64, U8, Element
 from treecomp.compiler.llvm.values import Value
 from treecomp.compiler.model_tables import ModelTables
-from treecomp.compiler.row.tables import KEY_GROUP, RowBinTables
+from treecomp.compiler.row.tables import KEY_GROUP, RowBinTables, RowTables, SimdTopTables
 from treecomp.compiler.table_view import TableView
 from treecomp.compiler.tables import SECTION_BYTES, Section
 
@@ -57,13 +57,19 @@ class MemberLoop:
         columns.at(0).store(address=address, stride=first_row, type=SPARSE_TYPE)
 
     def run(
-        self, member: Record, columns: Pointer, row_count: Value, results: Pointer, mask_maker: Pointer
+        self,
+        member: Record,
+        columns: Pointer,
+        row_count: Value,
+        results: Pointer,
+        mask_maker: Pointer,
+        few_rows: Pointer,
     ) -> Iterator[Pointer]:
         """Call the member's driver. Use it in a `for`, whose body gets `results` in their own type."""
         f = self.f
         tables = self.data(member.tables)
         tree_code = Pointer.from_address(self._code + member.tree_code)
-        with f.when(row_count >= TableView(tables, ModelTables).row_kernel_below):
+        with f.when(row_count >= member.row_kernel_below):
             _fetch_ahead(f, tree_code, member.cold_code_bytes, unused=results)
         status = f.call(
             self._drivers[member.driver],
@@ -76,6 +82,7 @@ class MemberLoop:
             row_count=row_count,
             margins=f.null(),
             mask_maker=mask_maker,
+            few_rows=few_rows,
             out=results,
             raw=self.args.raw,
         )
@@ -106,6 +113,13 @@ def prefetch_tables(f: Function, next_tables: Pointer, later_tables: Pointer) ->
     group_bytes = row_bins.group_count.at_most(_PREFETCHED_KEY_GROUPS) * KEY_GROUP.itemsize
     with f.range(0, group_bytes, ALIGNMENT) as group_offset:
         groups.plus_bytes(group_offset).prefetch()
+
+
+def row_tables(tables: Pointer, row_count: Value) -> tuple[Value, Value]:
+    """Return the addresses of what the row kernel reads most of: the steps, and for several rows the leaves."""
+    top = TableView(tables, SimdTopTables)
+    row = TableView(tables, RowTables)
+    return top.needed_chunks.address(), (row_count > 1).select(row.nodes.address(), row.leaves.address())
 
 
 def _fetch_ahead(f: Function, tree_code: Pointer, byte_count: Value, unused: Pointer) -> None:

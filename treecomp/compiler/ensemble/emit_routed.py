@@ -102,6 +102,8 @@ class RoutedLoop(MemberLoop):
                     )
                 describe_column(memory.columns.at(column), values)
 
-        for results in self.run(member, memory.columns, row_count, memory.results, mask_maker=f.null()):
+        for results in self.run(
+            member, memory.columns, row_count, memory.results, mask_maker=f.null(), few_rows=f.null()
+        ):
             with f.range(0, self.width) as output, f.range(0, row_count) as row:
                 self.args.out[rows[row] * self.width + output] = results[row * self.width + output].to(F64)

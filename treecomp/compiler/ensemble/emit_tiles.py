@@ -15,14 +15,23 @@ from treecomp.compiler.binning.emit_gather import GATHER, staged_stride
 from treecomp.compiler.binning.tables import COLUMNS_PER_GROUP
 from treecomp.compiler.config import KernelConfig
 from treecomp.compiler.ensemble.emit_convert import convert_in_place
-from treecomp.compiler.ensemble.emit_member import MemberLoop, describe_column, prefetch_tables
-from treecomp.compiler.ensemble.tables import FEWEST_RANKED_ROWS, MEMBER_IN_TILE, RANK_COLUMN, SHARED_CHANNEL
-from treecomp.compiler.interface import COLUMN, MAKE_MASKS, MASK_MAKER
+from treecomp.compiler.ensemble.emit_member import MemberLoop, describe_column, prefetch_tables, row_tables
+from treecomp.compiler.ensemble.tables import (
+    FEWEST_RANKED_ROWS,
+    MEMBER_IN_TILE,
+    NO_ARRAY,
+    RANK_COLUMN,
+    SHARE_KEYS,
+    SHARED_CHANNEL,
+    SQUAD,
+)
+from treecomp.compiler.interface import COLUMN, FEW_ROWS, MAKE_MASKS, MASK_MAKER
 from treecomp.compiler.llvm.function import Function
 from treecomp.compiler.llvm.pointers import Pointer, Record
 from treecomp.compiler.llvm.scratch import Arrays, scratch
-from treecomp.compiler.llvm.types import F64, I64, U8
+from treecomp.compiler.llvm.types import F64, I64, U8, U32
 from treecomp.compiler.llvm.values import Value
+from treecomp.compiler.row.tables import KEYS_PER_LINE
 
 _LANES = 8
 
@@ -40,8 +49,11 @@ class TileLoop(MemberLoop):
         shares_ranks = self._sharing_pays()
         tile_rows = args.row_count.at_most(plan.tile_rows)
         block_count = tile_rows.rounded_up(config.block_rows) / config.block_rows
+        # A longer call's last few rows are left to the members.
+        self._has_few_rows = (args.row_count < plan.row_kernel_below) & ~self.is_sparse
+        keyed_rows = self._has_few_rows.select(tile_rows, 0)
         arrays: Arrays = {
-            "active": (I64, plan.member_count),  # The members that have a weight.
+            "active": (I64, plan.member_count + 1),  # The members that have a weight.
             "is_read": (U8, plan.staged_count),  # By one of those.
             "inputs": (COLUMN, plan.input_count),  # Those that are read, like the next.
             "input_indices": (I64, plan.input_count),
@@ -49,6 +61,8 @@ class TileLoop(MemberLoop):
             "results": (F64, tile_rows * self.width),
             "gathered": (F64, COLUMNS_PER_GROUP * staged_stride(config)),
             "staged": (F64, tile_rows * plan.staged_count),
+            "keys": (U8, keyed_rows * plan.most_squad_keys + KEYS_PER_LINE),
+            "ranks": (U32, keyed_rows * plan.most_squad_channels),
             "digit_masks": (
                 U8,
                 shares_ranks.select(block_count * plan.masks_per_block * config.mask_bytes, 0),
@@ -86,7 +100,9 @@ class TileLoop(MemberLoop):
             (self.args.row_count >= FEWEST_RANKED_ROWS) & (self.plan.channel_count != 0) & ~self.is_sparse
         )
         with f.when(may_share), f.range(0, self.plan.member_count) as index:
-            saved_cycles.value += (self._weight(index) != 0).select(self.members.at(index).saved_cycles, 0)
+            member = self.members.at(index)
+            takes_blocks = (self._weight(index) != 0) & (self.args.row_count >= member.row_kernel_below)
+            saved_cycles.value += takes_blocks.select(member.saved_cycles, 0)
         pays: Value = saved_cycles.value > self.plan.ranking_cycles
         return pays
 
@@ -173,14 +189,44 @@ class TileLoop(MemberLoop):
         mask_maker = f.stack(MASK_MAKER, 1)
         make_masks = f.address_of(self._callees["shared_masks"], MAKE_MASKS)
         mask_maker.at(0).store(function=make_masks, context=in_tile.pointer.address())
+        few_rows = f.stack(FEW_ROWS, 1)
+        squad_address = f.variable(self.data(self.plan.squads).address() - SQUAD.itemsize)
+        squad_end = f.variable(0)
         with f.range(0, count) as position:
             index = memory.active[position]
             member = self.members.at(index)
-            later = (
-                self.members.at(memory.active[(position + ahead).at_most(count - 1)]) for ahead in (1, 2)
+            next_tables, later_tables = (
+                self.data(self.members.at(memory.active[(position + ahead).at_most(count - 1)]).tables)
+                for ahead in (1, 2)
             )
-            prefetch_tables(f, *(self.data(each.tables) for each in later))
+            prefetch_tables(f, next_tables, later_tables)
             self._describe_columns(memory, member, first_row, row_count)
+            takes_rows = self._has_few_rows & (row_count < member.row_kernel_below)
+            with f.when(takes_rows):
+                with f.when(index >= squad_end.value):
+                    with f.loop() as squads:
+                        squad_address.value += SQUAD.itemsize
+                        squad = Pointer.from_address(squad_address.value, SQUAD)
+                        squad_end.value = squad.at(0).end_member
+                        squads.break_unless(index >= squad_end.value)
+                    f.call(
+                        self._callees["shared_keys"],
+                        SHARE_KEYS,
+                        data=self.data(f.constant(0)).address(),
+                        squad=squad,
+                        staged=memory.staged,
+                        row_count=row_count,
+                        ranks=memory.ranks,
+                        keys=memory.keys,
+                    )
+                    few_rows.at(0).store(key_stride=squad.at(0).key_count)
+                keys = (member.first_key != NO_ARRAY).select((memory.keys + member.first_key).address(), 0)
+                ahead_start, ahead_end = row_tables(next_tables, row_count)
+                few_rows.at(0).store(
+                    keys=keys,
+                    ahead_start=ahead_start,
+                    ahead_end=(member.cold_code_bytes != 0).select(ahead_end, 0),
+                )
             in_tile.store(
                 channels=self.data(member.channels).address(),
                 channel_count=member.channel_count,
@@ -189,9 +235,10 @@ class TileLoop(MemberLoop):
             maker = Pointer.from_address(
                 (shares_ranks & (member.channel_count != 0)).select(mask_maker.address(), 0)
             )
+            given = Pointer.from_address(takes_rows.select(few_rows.address(), 0))
             weight = self._weight(index)
             out = args.out + index * args.member_stride + first_row * self.width
-            for results in self.run(member, memory.columns, row_count, memory.results, maker):
+            for results in self.run(member, memory.columns, row_count, memory.results, maker, given):
                 self._deliver(results, row_count * self.width, weight, out)
 
     def _describe_columns(

@@ -10,8 +10,9 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from treecomp.compiler.config import WIDEST_BLOCK_ROWS
+from treecomp.compiler.ensemble.plan_keys import Squad, plan_shared_keys
 from treecomp.compiler.ensemble.plan_ranks import SharedRanks, plan_shared_ranks
-from treecomp.compiler.ensemble.tables import MEMBER, MEMBER_CHANNEL, NO_ARRAY, PLAN, STAGED_COLUMN
+from treecomp.compiler.ensemble.tables import MEMBER, MEMBER_CHANNEL, NO_ARRAY, PLAN, SQUAD, STAGED_COLUMN
 from treecomp.compiler.plan import Plan
 from treecomp.compiler.tables import records
 from treecomp.forest import Array
@@ -48,6 +49,7 @@ class EnsemblePlan:
     raw_width: int
     block_rows: int  # The most of any member.
     shared: SharedRanks | None = None
+    squads: tuple[Squad, ...] = ()  # With shared keys.
 
     @property
     def are_cold(self) -> bool:
@@ -61,8 +63,15 @@ class EnsemblePlan:
 
     def with_shared_ranks(self, plans: Sequence[Plan]) -> EnsemblePlan:
         """Return the plan with shared ranks, if the members have enough columns in common."""
-        first_columns = np.append(self.members["first_column"], len(self.column_indices))
-        return replace(self, shared=plan_shared_ranks(plans, first_columns, self.column_indices))
+        return replace(self, shared=plan_shared_ranks(plans, self._first_columns, self.column_indices))
+
+    def with_shared_keys(self, plans: Sequence[Plan]) -> EnsemblePlan:
+        """Return the plan with shared keys, for the squads that have enough columns in common."""
+        return replace(self, squads=tuple(plan_shared_keys(plans, self._first_columns, self.column_indices)))
+
+    @property
+    def _first_columns(self) -> Array:
+        return np.append(self.members["first_column"], len(self.column_indices))
 
     def to_record(self, place: Callable[[Array], int]) -> Array:
         """Return a PLAN. `place` puts an array where native code can read it, and returns its offset."""
@@ -72,6 +81,11 @@ class EnsemblePlan:
         )
         most_columns = max(int(members["column_count"].max()), 1)
         ranks = {} if self.shared is None else _place_shared_ranks(self.shared, members, place)
+        squads = self.squads or [Squad(range(len(members)), np.full(len(members), NO_ARRAY))]
+        members["first_key"] = np.concatenate([squad.first_keys for squad in squads])
+        members["row_kernel_below"] = members[
+            "cold_row_kernel_below" if self.are_cold else "row_kernel_below"
+        ]
         return records(
             PLAN,
             1,
@@ -87,7 +101,9 @@ class EnsemblePlan:
             raw_width=self.raw_width,
             tile_rows=self.tile_rows,
             routed_rows=rows_within(TILE_BYTES, most_columns, WIDEST_BLOCK_ROWS),
+            row_kernel_below=members["row_kernel_below"].max(),
             **ranks,
+            **_place_squads(squads, place),
         )
 
 
@@ -121,6 +137,8 @@ def member_records(plans: Sequence[Plan], **other_fields: Any) -> Array:
         MEMBER,
         len(plans),
         end_iteration=[plan.default_iteration_count for plan in plans],
+        row_kernel_below=[plan.row_kernel_below for plan in plans],
+        cold_row_kernel_below=[plan.cold_row_kernel_below for plan in plans],
         column_count=[len(plan.features) for plan in plans],
         is_float32=[plan.result_dtype == "float32" for plan in plans],
         **other_fields,
@@ -153,6 +171,28 @@ def _place_shared_ranks(shared: SharedRanks, members: Array, place: Callable[[Ar
         "bounds": place(shared.bounds),
         "masks_per_block": shared.masks_per_block,
         "ranking_cycles": shared.ranking_cycles,
+    }
+
+
+def _place_squads(squads: Sequence[Squad], place: Callable[[Array], int]) -> dict[str, Any]:
+    """Return the PLAN's fields for the squads."""
+    table = records(
+        SQUAD,
+        len(squads),
+        first_member=[squad.members.start for squad in squads],
+        end_member=[squad.members.stop for squad in squads],
+        key_count=[squad.key_count for squad in squads],
+        search_steps=[squad.search_steps for squad in squads],
+        channel_count=[len(squad.arrays.get("channels", ())) for squad in squads],
+    )
+    for squad, squad_record in zip(squads, table, strict=True):
+        for name, array in squad.arrays.items():
+            squad_record[name] = place(array)
+    return {
+        "squads": place(table),
+        "squad_count": len(table),
+        "most_squad_keys": table["key_count"].max(),
+        "most_squad_channels": table["channel_count"].max(),
     }
 
 

@@ -52,7 +52,7 @@ def plan_shared_ranks(
         _member_tables(plan) if count and plan.config.block_rows == block_rows else _NO_TABLES
         for plan, count in zip(plans, column_counts.tolist(), strict=True)
     ]
-    channels, bounds, conditions = map(_end_to_end, zip(*tables, strict=True))
+    channels, bounds, conditions = map(end_to_end, zip(*tables, strict=True))
     first_channels, first_bounds, first_conditions = (
         starts(list(map(len, arrays))) for arrays in zip(*tables, strict=True)
     )
@@ -129,7 +129,7 @@ def _member_tables(plan: Plan) -> _MemberTables:
     )
 
 
-def _end_to_end(arrays: Sequence[Array]) -> Array:
+def end_to_end(arrays: Sequence[Array]) -> Array:
     """Join them as bytes, since NumPy would compare the fields of each pair of arrays."""
     return np.concatenate([array.view(np.uint8) for array in arrays]).view(arrays[0].dtype)
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from treecomp.compiler.interface import COLUMN
 from treecomp.compiler.llvm.signature import Signature
-from treecomp.compiler.llvm.types import F64, I32, I64, POINTER, PointerTo
+from treecomp.compiler.llvm.types import F64, I32, I64, POINTER, U8, U32, PointerTo
 from treecomp.compiler.tables import record
 
 # A shared rank is cut into digits. For each, lowest first, a block has the *digit masks* of "it is at
@@ -26,6 +26,34 @@ SHARED_CHANNEL = record(
 # One of a member's own channels. Its conditions have a uint16 for each digit of the least rank that goes
 # right: the offset of that digit's mask, in bytes from the channel's first.
 MEMBER_CHANNEL = record(first_mask="<u4", digit_count="<u4", end_condition="<u4")
+
+# Consecutive members whose keys are made together. `plan_keys.py` explains the arrays.
+SQUAD = record(
+    first_member="<i8",
+    end_member="<i8",
+    key_count="<i8",  # In a row. With 0, its members make their own.
+    channels="<i8",
+    channel_count="<i8",
+    search_steps="<i8",  # Enough for any of its channels.
+    bounds="<i8",
+    change_counts="<i8",
+    changes="<i8",
+    checkpoints="<i8",
+    key_indices="<i8",
+)
+# One way to read a staged column, with a squad's keys and bounds on it.
+SQUAD_CHANNEL = record(
+    column="<i8",
+    missing_band="<f8",  # As in SHARED_CHANNEL.
+    first_bound="<u4",  # In `bounds` and `change_counts`.
+    last_bound="<u4",  # That one is infinite.
+    first_change="<u4",
+    first_checkpoint="<u4",  # That for a missing value. The others follow it.
+    first_key="<u4",  # In `key_indices`.
+    key_count="<u4",
+)
+MOST_SQUAD_KEYS = 4096
+CHANGES_PER_CHECKPOINT = 32
 
 FEWEST_RANKED_ROWS = 32  # In a call. Fewer mostly go to the row kernel, which takes no masks.
 ROUTED_TILE_ROWS = 1 << 18  # So many are sorted at a time, so that each member gets whole blocks.
@@ -56,12 +84,19 @@ PLAN = record(
     bounds="<i8",
     masks_per_block="<i8",
     ranking_cycles="<f8",  # For each row.
+    squads="<i8",
+    squad_count="<i8",
+    most_squad_keys="<i8",
+    most_squad_channels="<i8",
+    row_kernel_below="<i8",  # The greatest of the members'.
 )
 MEMBER = record(
     driver="<i8",  # Its index among the drivers.
     tables="<i8",
     tree_code="<i8",
     cold_code_bytes="<i8",  # How much of that to fetch before it scores a block.
+    row_kernel_below="<i8",  # Fewer rows than this go to its row kernel.
+    cold_row_kernel_below="<i8",  # What the planner puts there if the members do not stay in a cache.
     end_iteration="<i8",
     first_column="<i8",  # In `column_indices`.
     column_count="<i8",
@@ -71,6 +106,7 @@ MEMBER = record(
     channel_count="<i8",
     digit_offsets="<i8",
     saved_cycles="<f8",  # For each row.
+    first_key="<i8",  # With shared keys: among a row's keys for its squad. With NO_ARRAY it makes its own.
 )
 
 NO_ARRAY = -1
@@ -91,6 +127,14 @@ RANK_COLUMN = Signature(
     row_count=I64,
     masks_per_block=I64,
     digit_masks=POINTER,  # The result: [block][mask].
+)
+SHARE_KEYS = Signature(
+    data=I64,  # What the squad's offsets are from.
+    squad=PointerTo(SQUAD),
+    staged=PointerTo(F64),  # [column][row]
+    row_count=I64,
+    ranks=PointerTo(U32),  # Working memory: [channel][row].
+    keys=PointerTo(U8),  # The result: [row][key].
 )
 # The context of the MASK_MAKER that makes a member's masks from a tile's digit masks. It has addresses.
 MEMBER_IN_TILE = record(

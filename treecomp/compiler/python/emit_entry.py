@@ -165,7 +165,13 @@ class _EntryEmitter:
         columns.at(0).store(address=matrix.address(), stride=0, type=SPARSE_TYPE)
         with self._scoring(row_count) as (status, call):
             status.value = f.call(
-                context.sparse_driver, DRIVER, **call, columns=columns, margins=f.null(), mask_maker=f.null()
+                context.sparse_driver,
+                DRIVER,
+                **call,
+                columns=columns,
+                margins=f.null(),
+                mask_maker=f.null(),
+                few_rows=f.null(),
             )
 
     @contextmanager

@@ -1,180 +1,240 @@
-"""Score one row: make its keys, traverse the trees' tops, descend the tails, and add up the leaves.
+"""Score rows from their keys: traverse the trees' tops, descend the tails, and add up the leaves.
 
-`node_of_tree` says where the row is in each tree. The trees in which that is still a split are *waiting*:
+for each chunk of trees:
+    for each bundle of rows:
+        take the rows through the tops together
+        for each row:  descend the tails
+        add the rows' leaves side by side
 
-    after the tops    node_of_tree  3 6      waiting  1
-    after the tails   node_of_tree  3 8      sum += leaves[3] + leaves[8]
+A row's `nodes` say where it is in each tree. The trees in which that is still a split are *waiting*:
+
+    after the tops    nodes  3 6      waiting  1
+    after the tails   nodes  3 8      sum += leaves[3] + leaves[8]
 """
 
 from __future__ import annotations
 
-from treecomp.compiler.binning.tables import CategoricalTables
+from collections.abc import Iterator
+from typing import NamedTuple
+
 from treecomp.compiler.config import KernelConfig
 from treecomp.compiler.llvm.function import Function, defines
 from treecomp.compiler.llvm.pointers import Pointer
-from treecomp.compiler.llvm.scratch import Arrays
 from treecomp.compiler.llvm.signature import Signature
 from treecomp.compiler.llvm.types import F64, I64, POINTER, U8, U32, PointerTo, Type
 from treecomp.compiler.llvm.values import Value, union
 from treecomp.compiler.masks import append_set_bits
 from treecomp.compiler.model_tables import ModelTables
-from treecomp.compiler.row.emit_bins import store_category_codes, store_numeric_keys, store_set_keys
+from treecomp.compiler.row.emit_prefetch import Prefetcher
 from treecomp.compiler.row.emit_simd_top import SimdTop
 from treecomp.compiler.row.emit_symmetric import number_leaves
 from treecomp.compiler.row.tables import (
     FIRST_TOP_NODE,
-    KEYS_PER_PAGE,
+    ROWS_PER_BUNDLE,
     SPARE_LEAF,
-    TREES_PER_VECTOR,
+    STEPS_PER_GROUP,
     RowBinTables,
     RowTables,
 )
 from treecomp.compiler.scores.emit_linear import linear_value
 from treecomp.compiler.table_view import Iterations, TableView, tree_range
 
-SCORE_ROW = Signature(
+SCORE_ROWS = Signature(
     tables=POINTER,
     first_iteration=I64,
     end_iteration=I64,
-    sums=POINTER,  # One for each output, which the leaves are added to.
-    values=PointerTo(F64),  # The row, by column.
-    has_keys=I64,  # Whether the numeric keys are made already. Only category columns then need a value.
+    row_count=I64,
+    sums=POINTER,  # [row][output], which the leaves are added to.
+    values=PointerTo(F64),  # [row][column]. Only linear leaves read them.
+    keys=PointerTo(U8),  # [row][key], from ROW_KEYS like the next.
     codes=PointerTo(U32),
-    keys=PointerTo(U8),
-    key_chunks=PointerTo(U8),
-    node_of_tree=PointerTo(U32),
-    waiting=PointerTo(U32),
+    key_chunks=PointerTo(U8),  # Working memory, as long as `keys`.
+    ahead_start=I64,  # The addresses of some memory to fetch meanwhile.
+    ahead_end=I64,
 )
 
+_CHUNK_TREES = 256
 _LOCKSTEP_TREES = 10  # More would not fit in x86's registers.
 _LEAVES_AT_ONCE = 4
 _LEVELS_AT_ONCE = 2  # Between two tests of whether all those trees are at a leaf.
+_PADDED_CHUNK_TREES = _CHUNK_TREES + 16  # Room for the spare tree, and for lists that overrun their ends.
 
 
-def row_scratch(tables: Pointer) -> Arrays:
-    """Return the arrays that the caller allocates, by their parameters' names. Vectors overrun their ends."""
-    padded_keys = TableView(tables, RowBinTables).key_count + KEYS_PER_PAGE
-    padded_trees = TableView(tables, RowTables).tree_count + 2 * TREES_PER_VECTOR
-    return {
-        "values": (F64, TableView(tables, ModelTables).column_count),
-        "codes": (U32, TableView(tables, CategoricalTables).channel_count),
-        "keys": (U8, padded_keys),
-        "key_chunks": (U8, padded_keys * 2),
-        "node_of_tree": (U32, padded_trees),
-        "waiting": (U32, padded_trees),
-    }
+class _Bundle(NamedTuple):
+    """Some rows in a chunk of trees."""
+
+    first_row: Value
+    row_count: Value
+    first_tree: Value  # That of a tree group.
+    end_tree: Value
 
 
-@defines(SCORE_ROW)
+@defines(SCORE_ROWS)
 def emit_row(f: Function, config: KernelConfig) -> None:
-    args = f.arguments
-    iterations = Iterations(args.first_iteration, args.end_iteration)
-    with f.when(args.has_keys == 0):
-        store_numeric_keys(f, args.tables, args.values, args.keys)
-    if config.categorical:
-        store_category_codes(f, args.tables, args.values, args.codes)
-
-    # The trees of all outputs in those iterations are in this range.
-    first_tree, _ = tree_range(args.tables, 0, iterations)
-    _, end_tree = tree_range(args.tables, TableView(args.tables, ModelTables).run_count - 1, iterations)
-    if config.symmetric_depth:
-        if config.categorical:
-            store_set_keys(f, args.tables, args.codes, args.keys)
-        number_leaves(f, config, first_tree, end_tree)
-    else:
-        waiting_count = _traverse_tops(f, config, first_tree, end_tree)
-        with f.when(waiting_count > 0):
-            if config.categorical:
-                store_set_keys(f, args.tables, args.codes, args.keys)
-            _descend_tails(f, waiting_count, _leaves(f, config))
-    _add_leaves(f, config, iterations, _leaves(f, config))
+    _RowKernel(f, config).emit()
 
 
-def _leaves(f: Function, config: KernelConfig) -> Pointer:
-    leaves: Pointer = TableView(f.arguments.tables, RowTables).leaves
-    return leaves.cast(I64 if config.linear else _sum_type(config))
+class _RowKernel:
+    def __init__(self, f: Function, config: KernelConfig) -> None:
+        self._f = f
+        self._config = config
+        self._args = f.arguments
+        self._iterations = Iterations(self._args.first_iteration, self._args.end_iteration)
+        self._model = TableView(self._args.tables, ModelTables)
+        self._tables = TableView(self._args.tables, RowTables)
+        scalar = Type.of(config.precision)
+        self._sum_type = scalar * config.leaf_lanes if config.leaf_lanes > 1 else scalar
+        self._prefetcher = Prefetcher(f)
+        has_top = config.key_chunk_size and config.symmetric_depth <= STEPS_PER_GROUP
+        self._top = SimdTop(f, config, self._prefetcher) if has_top else None
+        # Both are [row of the bundle][tree of the chunk].
+        self._slots = f.stack(U8, ROWS_PER_BUNDLE * _CHUNK_TREES)
+        self._nodes = f.stack(U32, ROWS_PER_BUNDLE * _PADDED_CHUNK_TREES)
 
+    def emit(self) -> None:
+        f, args, config = self._f, self._args, self._config
+        # The trees of all outputs in those iterations are in this range.
+        first_tree, _ = tree_range(args.tables, 0, self._iterations)
+        _, end_tree = tree_range(args.tables, self._model.run_count - 1, self._iterations)
+        first_open_group = f.variable(0)
+        end_group = f.variable(0)
+        with f.range(first_tree & -config.trees_per_vector, end_tree, _CHUNK_TREES) as chunk_start:
+            chunk_end = (chunk_start + _CHUNK_TREES).at_most(end_tree)
+            with f.pieces(args.row_count, ROWS_PER_BUNDLE) as (first_row, row_count):
+                bundle = _Bundle(first_row, row_count, chunk_start, chunk_end)
+                self._find_leaves(bundle)
+                end_group.value = self._add_leaves(bundle, first_open_group.value)
+            if config.leaf_lanes == 1:  # The outputs before the last that had trees here are complete.
+                first_open_group.value = (end_group.value - 1).at_least(0)
 
-def _traverse_tops(f: Function, config: KernelConfig, first_tree: Value, end_tree: Value) -> Value:
-    """Fill `node_of_tree` and `waiting`, and return how many trees wait."""
-    args = f.arguments
-    row = TableView(args.tables, RowTables)
-    first_group = first_tree.to(U32) / TREES_PER_VECTOR
-    end_group = (end_tree.to(U32) + (TREES_PER_VECTOR - 1)) / TREES_PER_VECTOR
-    lane = f.constant(range(TREES_PER_VECTOR), U32 * TREES_PER_VECTOR)
-    nodes_of_group = args.node_of_tree.as_vectors(TREES_PER_VECTOR)
-    waiting_count = f.variable(0)
+    def _side_by_side(self, bundle: _Bundle) -> Iterator[list[Value]]:
+        """Yield to a `for` which of the bundle's rows to take: just the first, or a whole bundle's.
 
-    if not config.key_chunk_size:  # Without a shuffle there are no tops: a tree has one slot, its root.
-        with f.range(first_group, end_group) as group:
-            trees = lane + group.to(U32) * TREES_PER_VECTOR
-            args.waiting.store_vector(waiting_count.value, trees)
-            nodes_of_group[group] = trees + FIRST_TOP_NODE
-            trees_in_group: Value = (row.tree_count - group * TREES_PER_VECTOR).at_most(TREES_PER_VECTOR)
-            has_tails: Value = row.has_tails != 0
-            waiting_count.value += has_tails.select(trees_in_group, 0)
+        A short bundle repeats its last row.
+        """
+        for count in self._f.either(bundle.row_count == 1, 1, ROWS_PER_BUNDLE):
+            yield [self._f.constant(0), *((bundle.row_count - 1).at_most(row) for row in range(1, count))]
+
+    def _nodes_by_tree(self, bundle: _Bundle, row: Value) -> Pointer:
+        return self._nodes + (row * _PADDED_CHUNK_TREES - bundle.first_tree)
+
+    def _find_leaves(self, bundle: _Bundle) -> None:
+        f, config = self._f, self._config
+        if config.symmetric:
+            with f.range(0, bundle.row_count) as row:
+                nodes = self._nodes_by_tree(bundle, row)
+                number_leaves(
+                    f, config, self._top, bundle.first_row + row, bundle.first_tree, bundle.end_tree, nodes
+                )
+            return
+        if self._top:
+            for rows in self._side_by_side(bundle):
+                with f.range(bundle.first_tree, bundle.end_tree, config.trees_per_vector) as tree:
+                    tree_group = (tree.to(U32) / config.trees_per_vector).to(I64)
+                    slots = self._top.traverse(tree_group, [bundle.first_row + row for row in rows])
+                    for row, slot in enumerate(slots):
+                        self._slots.store_vector(tree - bundle.first_tree + row * _CHUNK_TREES, slot)
+        waiting = f.stack(U32, _PADDED_CHUNK_TREES)
+        with f.range(0, bundle.row_count) as row:
+            nodes = self._nodes + row * _PADDED_CHUNK_TREES
+            waiting_count = self._store_top_nodes(bundle, self._slots + row * _CHUNK_TREES, nodes, waiting)
+            with f.when(waiting_count > 0):
+                self._descend_tails(bundle.first_row + row, nodes, waiting, waiting_count)
+
+    def _store_top_nodes(self, bundle: _Bundle, slots: Pointer, nodes: Pointer, waiting: Pointer) -> Value:
+        """Fill one row's `nodes` and `waiting`, by a tree's index in the chunk. Return how many wait."""
+        f = self._f
+        lanes = self._config.trees_per_vector
+        lane = f.constant(range(lanes), U32 * lanes)
+        slot_count = self._tables.slot_count.to(U32)
+        has_tails: Value = self._tables.has_tails != 0
+        tree_count = bundle.end_tree - bundle.first_tree
+        roots_of_first_group = lane * slot_count + FIRST_TOP_NODE
+        waiting_count = f.variable(0)
+        with f.range(0, tree_count, lanes) as index:
+            tree = (bundle.first_tree + index).to(U32)
+            roots = roots_of_first_group + tree * slot_count
+            if self._top is None:  # Without a shuffle a tree has one slot, its root.
+                nodes.store_vector(index, roots)
+                waiting.store_vector(index, lane + index.to(U32))
+                waiting_count.value = has_tails.select(tree_count, 0)
+            else:
+                slot = slots.load_vector(index, lanes)
+                nodes.store_vector(index, roots + slot.to(U32))
+                with f.when(has_tails):
+                    open_trees = self._top.is_open((tree / lanes).to(I64), slot).view(Type("u", lanes))
+                    waiting_count.value = append_set_bits(f, open_trees, index, waiting, waiting_count.value)
         return waiting_count.value
 
-    top = SimdTop(f, config)
-    slot_count = row.slot_count.to(U32)
-    roots_of_first_group = lane * slot_count + FIRST_TOP_NODE
-    with f.range(first_group, end_group) as group:
-        slot, is_open = top.traverse(group)
-        nodes_of_group[group] = roots_of_first_group + group.to(U32) * TREES_PER_VECTOR * slot_count + slot
-        with f.when(row.has_tails != 0):
-            open_trees = is_open.view(U32)
-            waiting_count.value = append_set_bits(
-                f, open_trees, group * TREES_PER_VECTOR, args.waiting, waiting_count.value
-            )
-    return waiting_count.value
+    def _leaves(self) -> Pointer:
+        leaves: Pointer = self._tables.leaves
+        return leaves.cast(I64 if self._config.linear else self._sum_type)
 
+    def _descend_tails(
+        self, row: Value, node_of_tree: Pointer, waiting: Pointer, waiting_count: Value
+    ) -> None:
+        """Take the waiting trees to their leaves, several in lockstep. A spare tree pads the last few."""
+        f = self._f
+        keys = self._args.keys + row * TableView(self._args.tables, RowBinTables).key_stride
+        nodes = self._tables.nodes
+        leaves = self._leaves()
+        spare_tree = _CHUNK_TREES
+        node_of_tree[spare_tree] = SPARE_LEAF
+        waiting.fill(waiting_count, _PADDED_CHUNK_TREES - _CHUNK_TREES, spare_tree)
 
-def _descend_tails(f: Function, waiting_count: Value, leaves: Pointer) -> None:
-    """Take the waiting trees to their leaves, several in lockstep. A spare tree pads the last few."""
-    args = f.arguments
-    row = TableView(args.tables, RowTables)
-    nodes = row.nodes
-    spare_tree = row.tree_count
-    args.node_of_tree[spare_tree] = SPARE_LEAF
-    for lane in range(_LOCKSTEP_TREES):
-        args.waiting[waiting_count + lane] = spare_tree.to(U32)
+        with f.range(0, waiting_count, _LOCKSTEP_TREES) as first:
+            trees = waiting + first
+            node_indices = [f.variable(node_of_tree[trees[lane]].to(I64)) for lane in range(_LOCKSTEP_TREES)]
+            with f.loop() as loop:
+                for _ in range(_LEVELS_AT_ONCE):
+                    for index in node_indices:
+                        node = nodes.at(index.value)
+                        index.value = ((keys[node.load("key")].to(U32) + node.load("next")) >> 8).to(I64)
+                low_bytes = [nodes.at(index.value).field("next").cast(U8)[0] for index in node_indices]
+                loop.break_unless(union(low_bytes) != 0)
+            for lane, index in enumerate(node_indices):
+                node_of_tree[trees[lane]] = index.value.to(U32)
+                (leaves + index.value).prefetch()
 
-    with f.range(0, waiting_count, _LOCKSTEP_TREES) as first:
-        trees = args.waiting + first
-        node_indices = [f.variable(args.node_of_tree[trees[lane]].to(I64)) for lane in range(_LOCKSTEP_TREES)]
-        with f.loop() as loop:
-            for _ in range(_LEVELS_AT_ONCE):
-                for index in node_indices:
-                    node = nodes.at(index.value)
-                    index.value = ((args.keys[node.load("key")].to(U32) + node.load("next")) >> 8).to(I64)
-            low_bytes = [nodes.at(index.value).field("next").cast(U8)[0] for index in node_indices]
-            loop.break_unless(union(low_bytes) != 0)
-        for lane, index in enumerate(node_indices):
-            args.node_of_tree[trees[lane]] = index.value.to(U32)
-            (leaves + index.value).prefetch()
+    def _add_leaves(self, bundle: _Bundle, first_group: Value) -> Value:
+        """Add the reached leaves to the sums, by *group*: one output, or all the lanes of a vector leaf.
 
+        Return the end of the groups that have trees in the chunk.
+        """
+        f, config = self._f, self._config
+        has_vectors = config.leaf_lanes > 1
+        # Loaded before the loop, since LLVM cannot tell that the stores to `sums` leave them as they are.
+        first_trees = self._model.first_trees
+        entries_per_run = self._model.iteration_count + 1
+        node_count = self._tables.node_count
+        leaves = self._leaves()
+        group_count = self._model.output_count.rounded_up(config.leaf_lanes) / config.leaf_lanes
+        sums = self._args.sums.cast(self._sum_type) + bundle.first_row * group_count
+        group = f.variable(first_group)
+        for rows in self._side_by_side(bundle):
+            nodes = [self._nodes_by_tree(bundle, row) for row in rows]
+            with f.loop() as groups:
+                groups.break_unless(group.value < group_count)
+                run = first_trees if has_vectors else first_trees + group.value * entries_per_run
+                first_tree = run[self._iterations.first].to(I64).at_least(bundle.first_tree)
+                groups.break_unless(first_tree < bundle.end_tree)
+                end_tree = run[self._iterations.end].to(I64).at_most(bundle.end_tree).at_least(first_tree)
+                group_leaves = leaves + group.value * node_count if has_vectors else leaves
+                row_sums = [sums + (row * group_count + group.value) for row in rows]
+                totals = [f.variable(each[0]) for each in row_sums]
+                trees_at_once = 1 if config.linear else _LEAVES_AT_ONCE
+                for count, tree in enumerate(f.unrolled(first_tree, end_tree, trees_at_once)):
+                    if count == 0 and len(rows) > 1:
+                        self._prefetcher.fetch(64 * 8)
+                    for row, row_nodes, total in zip(rows, nodes, totals, strict=True):
+                        total.value += self._value(group_leaves[row_nodes[tree]], bundle.first_row + row)
+                for each, total in zip(row_sums, totals, strict=True):
+                    each[0] = total.value
+                group.value += 1
+        return group.value
 
-def _sum_type(config: KernelConfig) -> Type:
-    scalar = Type.of(config.precision)
-    return scalar * config.leaf_lanes if config.leaf_lanes > 1 else scalar
-
-
-def _add_leaves(f: Function, config: KernelConfig, iterations: Iterations, leaves: Pointer) -> None:
-    """Add the reached leaves to the sums, by *group*: one output, or all the lanes of a vector leaf."""
-    args = f.arguments
-    model = TableView(args.tables, ModelTables)
-    sums = args.sums.cast(_sum_type(config))
-    # Loaded before the loop, since LLVM cannot tell that the stores to `sums` leave them as they are.
-    first_trees = model.first_trees
-    entries_per_run = model.iteration_count + 1
-    node_count = TableView(args.tables, RowTables).node_count
-    has_vectors = config.leaf_lanes > 1
-    leaves_at_once = 1 if config.linear else _LEAVES_AT_ONCE
-    with f.range(0, model.output_count.rounded_up(config.leaf_lanes) / config.leaf_lanes) as group:
-        total = f.variable(sums[group])
-        run = first_trees if has_vectors else first_trees + group * entries_per_run
-        group_leaves = leaves + group * node_count if has_vectors else leaves
-        for tree in f.unrolled(run[iterations.first], run[iterations.end], leaves_at_once):
-            leaf = group_leaves[args.node_of_tree[tree]]
-            total.value += linear_value(f, args.tables, leaf, args.values, 1) if config.linear else leaf
-        sums[group] = total.value
+    def _value(self, leaf: Value, row: Value) -> Value:
+        if not self._config.linear:
+            return leaf
+        values = self._args.values + row * self._model.column_count
+        return linear_value(self._f, self._args.tables, leaf, values, 1)

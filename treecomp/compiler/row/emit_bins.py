@@ -7,22 +7,46 @@ It is the block kernel's search by grid, turned on its side: a lane holds anothe
 
 from __future__ import annotations
 
+from contextlib import nullcontext
+
 from treecomp.compiler.binning.emit_categorical import code_finders, key_finder
 from treecomp.compiler.binning.emit_grid import grid_cell, load_grid
 from treecomp.compiler.binning.emit_search import search_step
 from treecomp.compiler.binning.tables import SETS_PER_WORD, SPARE_STEPS, CategoricalTables, NumericTables
-from treecomp.compiler.llvm.function import Function
+from treecomp.compiler.config import KernelConfig
+from treecomp.compiler.llvm.function import Function, defines
 from treecomp.compiler.llvm.pointers import Pointer, Record
-from treecomp.compiler.llvm.types import BOOL, F32, I64, U8, U32
+from treecomp.compiler.llvm.signature import Signature
+from treecomp.compiler.llvm.types import BOOL, F32, F64, I64, POINTER, U8, U32, PointerTo
 from treecomp.compiler.llvm.values import Value, vector
-from treecomp.compiler.row.tables import KEYS_PER_GROUP, RowBinTables
+from treecomp.compiler.row.tables import KEYS_PER_GROUP, RowBinTables, RowTables
 from treecomp.compiler.table_view import TableView
 from treecomp.forest import ZERO_BAND
+
+ROW_KEYS = Signature(
+    tables=POINTER,
+    values=PointerTo(F64),  # The row, by column.
+    has_numeric_keys=I64,  # Whether those are made already. Only category columns then need a value.
+    keys=PointerTo(U8),
+    codes=PointerTo(U32),  # One for each category channel.
+)
 
 _LANES = range(KEYS_PER_GROUP)
 
 
-def store_numeric_keys(f: Function, tables: Pointer, values: Pointer, keys: Pointer) -> None:
+@defines(ROW_KEYS)
+def emit_row_keys(f: Function, config: KernelConfig) -> None:
+    args = f.arguments
+    with f.when(args.has_numeric_keys == 0):
+        _store_numeric_keys(f, args.tables, args.values, args.keys)
+    if config.categorical:
+        _store_category_codes(f, args.tables, args.values, args.codes)
+        # The SIMD top answers for sets from the codes alone.
+        with nullcontext() if config.symmetric else f.when(TableView(args.tables, RowTables).has_tails != 0):
+            _store_set_keys(f, args.tables, args.codes, args.keys)
+
+
+def _store_numeric_keys(f: Function, tables: Pointer, values: Pointer, keys: Pointer) -> None:
     row_bins = TableView(tables, RowBinTables)
     numeric = TableView(tables, NumericTables)
     cells = numeric.cells
@@ -42,7 +66,7 @@ def store_numeric_keys(f: Function, tables: Pointer, values: Pointer, keys: Poin
         keys.as_vectors(KEYS_PER_GROUP)[index] = group_keys.value.to(U8)
 
 
-def store_category_codes(f: Function, tables: Pointer, values: Pointer, codes: Pointer) -> None:
+def _store_category_codes(f: Function, tables: Pointer, values: Pointer, codes: Pointer) -> None:
     categorical = TableView(tables, CategoricalTables)
     with f.range(0, categorical.channel_count) as index:
         channel = categorical.channels.at(index)
@@ -51,7 +75,7 @@ def store_category_codes(f: Function, tables: Pointer, values: Pointer, codes: P
             (codes[index],) = find_codes([category_key])
 
 
-def store_set_keys(f: Function, tables: Pointer, codes: Pointer, keys: Pointer) -> None:
+def _store_set_keys(f: Function, tables: Pointer, codes: Pointer, keys: Pointer) -> None:
     """Spread the bits that answer for each column's category to one byte for each set."""
     categorical = TableView(tables, CategoricalTables)
     row_bins = TableView(tables, RowBinTables)

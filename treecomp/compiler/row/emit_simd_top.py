@@ -1,12 +1,16 @@
-"""Take one row through the likeliest splits of 32 trees at once, with one byte of each vector for a tree.
+"""Take rows through the likeliest splits of a group of trees, with one byte of each vector for a tree.
 
 A step is a shuffle that fetches each tree's key, two comparisons and a blend. For step 1 of three trees:
 
     key wanted  x0 x1 x0      found  2 0 2      rank  1 0 3      goes right  1 0 0
     from slot   1  0  1       slot   1 0 1                       new slot    2 0 1
+
+Each step waits for the one before, so the rows of a bundle take it together.
 """
 
 from __future__ import annotations
+
+from collections.abc import Sequence
 
 from treecomp.compiler import lookups
 from treecomp.compiler.binning.tables import CategoricalTables
@@ -15,67 +19,97 @@ from treecomp.compiler.llvm.function import Function
 from treecomp.compiler.llvm.pointers import Pointer
 from treecomp.compiler.llvm.types import I8, I64, U8, U32
 from treecomp.compiler.llvm.values import Value
+from treecomp.compiler.row.emit_prefetch import Prefetcher
 from treecomp.compiler.row.tables import (
     FIRST_KEY_PLANE,
     KEYS_PER_PAGE,
     RANK_PLANE,
     SLOT_PLANE,
     STEPS_PER_GROUP,
-    TREES_PER_VECTOR,
-    RowTables,
+    RowBinTables,
     SimdTopTables,
 )
 from treecomp.compiler.table_view import TableView
 
-_BYTE_PER_TREE = I8 * TREES_PER_VECTOR
 _SIGN_BIT = -128
 
 
 class SimdTop:
-    def __init__(self, f: Function, config: KernelConfig) -> None:
-        """Prepare a row's keys in `key_chunks`, in a function with the parameters of SCORE_ROW."""
+    def __init__(self, f: Function, config: KernelConfig, prefetcher: Prefetcher) -> None:
+        """Prepare the rows' keys in `key_chunks`, in a function with the parameters of SCORE_ROWS."""
         args = f.arguments
         self._f = f
         self._config = config
+        self._prefetcher = prefetcher
+        self._byte_per_tree = I8 * config.trees_per_vector
         self._top = TableView(args.tables, SimdTopTables)
-        self._row = TableView(args.tables, RowTables)
         self._categorical = TableView(args.tables, CategoricalTables)
-        self._chunks = args.key_chunks.cast(I8 * config.key_chunk_size)
-        self._prepare_chunks(args.keys.cast(self._chunks.element))
+        self._key_stride = TableView(args.tables, RowBinTables).key_stride
+        self._vectors_per_group = (self._top.key_page_count + FIRST_KEY_PLANE) * STEPS_PER_GROUP
+        with f.range(0, args.row_count) as row:
+            self._prepare_chunks(self._chunks(args.keys, row), self._chunks(args.key_chunks, row))
 
-    def traverse(self, tree_group: Value) -> tuple[Value, Value]:
-        """Return, for each tree, the slot that the row ends in, and whether a tail starts there."""
+    def traverse(self, tree_group: Value, rows: Sequence[Value]) -> list[Value]:
+        """Return, for each row, the slot that it ends in, in each tree."""
         f = self._f
         group_count = self._top.step_group_count
-        steps = self._top.steps.cast(_BYTE_PER_TREE)
-        vectors_per_group = (self._top.key_page_count + FIRST_KEY_PLANE) * STEPS_PER_GROUP
+        steps = self._top.steps.cast(self._byte_per_tree)
+        needed_chunks = self._top.needed_chunks
+        chunks = [self._chunks(f.arguments.key_chunks, row) for row in rows]
+        steps_at_once = STEPS_PER_GROUP // len(rows)  # More keys would not stay in registers.
         # Slots count from 1 here, so that 0 can stand for none.
-        slot = f.variable(f.constant(1, _BYTE_PER_TREE))
-        new_slot = f.variable(slot.value)
+        new_slot = f.variable(f.constant(1, self._byte_per_tree))
+        slots = [f.variable(new_slot.value) for _ in rows]
         with f.range(tree_group * group_count, (tree_group + 1) * group_count) as step_group:
-            planes = steps + step_group * vectors_per_group
-            set_answers = self._set_answers(step_group) if self._config.categorical else None
-            for step, key in enumerate(self._look_up_keys(planes, step_group)):
-                goes_right = key > planes[RANK_PLANE * STEPS_PER_GROUP + step]
-                if set_answers is not None:
-                    goes_right |= set_answers < 0
-                    set_answers += set_answers  # Moves the next step's bit to the sign.
-                new_slot.value += 1
-                moves = self._moves(slot.value, planes[SLOT_PLANE * STEPS_PER_GROUP + step], goes_right)
-                slot.value = moves.select(new_slot.value, slot.value)
-        last_slot = slot.value - 1
-        return last_slot.to(U8).to(U32), self._is_open(tree_group, last_slot)
+            chunk_count = needed_chunks[step_group]
+            set_answers = [
+                f.variable(self._set_answers(step_group, row)) for row in rows if self._config.categorical
+            ]
+            with f.range(0, STEPS_PER_GROUP, steps_at_once) as first_step:
+                self._prefetcher.fetch(self._config.trees_per_vector * 6 * STEPS_PER_GROUP // (2 * len(rows)))
+                planes = steps + step_group * self._vectors_per_group + first_step
+                for step, keys in enumerate(self._look_up_keys(planes, steps_at_once, chunks, chunk_count)):
+                    rank = planes[RANK_PLANE * STEPS_PER_GROUP + step]
+                    slot_of_split = planes[SLOT_PLANE * STEPS_PER_GROUP + step]
+                    new_slot.value += 1
+                    for index, slot in enumerate(slots):
+                        goes_right = keys[index] > rank
+                        if set_answers:
+                            answers = set_answers[index]
+                            goes_right |= answers.value < 0
+                            answers.value += answers.value  # Moves the next step's bit to the sign.
+                        moves = self._moves(slot.value, slot_of_split, goes_right)
+                        slot.value = moves.select(new_slot.value, slot.value)
+        return [(slot.value - 1).to(U8) for slot in slots]
 
-    def leaf_numbers(self, tree_group: Value) -> Value:
+    def leaf_numbers(self, tree_group: Value, row: Value) -> Value:
         """Return the leaf numbers in symmetric trees, which have one step group, with a step for each bit."""
-        vectors_per_group = (self._top.key_page_count + FIRST_KEY_PLANE) * STEPS_PER_GROUP
-        planes = self._top.steps.cast(_BYTE_PER_TREE) + tree_group * vectors_per_group
-        keys = self._look_up_keys(planes, tree_group)
-        numbers = self._f.constant(0, U8 * TREES_PER_VECTOR)
-        for bit in range(self._config.symmetric_depth):
-            goes_right = keys[bit] > planes[RANK_PLANE * STEPS_PER_GROUP + bit]
+        planes = self._top.steps.cast(self._byte_per_tree) + tree_group * self._vectors_per_group
+        chunks = [self._chunks(self._f.arguments.key_chunks, row)]
+        depth = self._config.symmetric_depth
+        numbers = self._f.constant(0, U8 * self._config.trees_per_vector)
+        for bit, (key,) in enumerate(
+            self._look_up_keys(planes, depth, chunks, self._top.needed_chunks[tree_group])
+        ):
+            goes_right = key > planes[RANK_PLANE * STEPS_PER_GROUP + bit]
             numbers |= goes_right.select(numbers.like(1 << bit), 0)
         return numbers.to(U32)
+
+    def is_open(self, tree_group: Value, slot: Value) -> Value:
+        """Tell, for each tree, whether a tail starts at its slot."""
+        f = self._f
+        byte_count = self._top.step_group_count + 1
+        slots_byte = f.variable(slot.like(0))
+        open_slots = self._top.open_slots.cast(slot.type) + tree_group * byte_count
+        with f.range(0, byte_count) as byte:
+            slots_byte.value |= ((slot >> 3) == byte.to(U8)).select(open_slots[byte], 0)
+        # x86 cannot shift bytes, so 1 << (slot % 8) is looked up.
+        powers_of_two = f.constant([1 << (index % 8) for index in range(16)], I8 * 16)
+        slots_bit = lookups.look_up_chunk(self._config.lookup, powers_of_two, slot & 7)
+        return (slots_byte.value & slots_bit) != 0
+
+    def _chunks(self, keys: Pointer, row: Value) -> Pointer:
+        return (keys + row * self._key_stride).cast(I8 * self._config.key_chunk_size)
 
     def _moves(self, slot: Value, slot_of_split: Value, goes_right: Value) -> Value:
         """Tell whether the row is at the split and goes right. Only one instruction waits for `slot`."""
@@ -83,8 +117,8 @@ class SimdTop:
             return goes_right & (slot == slot_of_split)
         return slot == goes_right.select(slot_of_split, 0)
 
-    def _prepare_chunks(self, keys: Pointer) -> None:
-        """Store each chunk's keys as `lookups.py` wants them, and then minus its start in its page.
+    def _prepare_chunks(self, keys: Pointer, chunks: Pointer) -> None:
+        """Store one row's keys as `lookups.py` wants them.
 
         The first chunk of a page also flips the sign bit, so that keys compare like the ranks.
         """
@@ -92,53 +126,44 @@ class SimdTop:
         chunk_size = self._config.key_chunk_size
         previous = f.variable(f.constant(_SIGN_BIT, I8 * chunk_size))
         with f.range(0, self._top.key_chunk_count) as chunk:
-            start_in_page = (chunk * chunk_size) & (KEYS_PER_PAGE - 1)
-            self._chunks[chunk * 2] = keys[chunk] ^ (start_in_page != 0).select(previous.value, _SIGN_BIT)
-            self._chunks[chunk * 2 + 1] = (-start_in_page).to(I8)
+            starts_page = ((chunk * chunk_size) & (KEYS_PER_PAGE - 1)) == 0
+            chunks[chunk] = keys[chunk] ^ (~starts_page).select(previous.value, _SIGN_BIT)
             if self._config.lookup.xors_chunks:
                 previous.value = keys[chunk]
 
-    def _look_up_keys(self, planes: Pointer, step_group: Value) -> list[Value]:
-        """Return a vector of keys for each step of a group."""
+    def _look_up_keys(
+        self, planes: Pointer, step_count: int, chunks: Sequence[Pointer], chunk_count: Value
+    ) -> list[list[Value]]:
+        """Return the keys that each of the next steps wants from each row, given those rows' chunks."""
         f = self._f
         lookup = self._config.lookup
+        chunk_size = self._config.key_chunk_size
         key_indices = planes + FIRST_KEY_PLANE * STEPS_PER_GROUP
-        chunk_count = self._top.needed_chunks[step_group]
-        first_chunk = self._chunks[0]
         found = [
-            f.variable(lookups.look_up_chunk(lookup, first_chunk, key_indices[step]))
-            for step in range(STEPS_PER_GROUP)
+            [f.variable(lookups.look_up_chunk(lookup, each[0], key_indices[step])) for each in chunks]
+            for step in range(step_count)
         ]
+        start_in_page = f.variable(f.constant(0, self._byte_per_tree))
         with f.range(1, chunk_count) as chunk:
-            chunk_keys = self._chunks[chunk * 2]
-            minus_start = self._chunks[chunk * 2 + 1].shuffle([*range(16)] * (TREES_PER_VECTOR // 16))
-            page = (chunk * self._config.key_chunk_size).to(U32) / KEYS_PER_PAGE
+            start_in_page.value = (start_in_page.value + chunk_size) & (KEYS_PER_PAGE - 1)
+            page = chunk.to(U32) / (KEYS_PER_PAGE // chunk_size)
             indices_in_page = key_indices + page * STEPS_PER_GROUP
-            for step, key in enumerate(found):
-                key.value ^= lookups.look_up_chunk(lookup, chunk_keys, indices_in_page[step] + minus_start)
-        return [key.value for key in found]
+            for step, keys in enumerate(found):
+                index = indices_in_page[step] - start_in_page.value
+                for key, each in zip(keys, chunks, strict=True):
+                    key.value ^= lookups.look_up_chunk(lookup, each[chunk], index)
+        return [[key.value for key in keys] for keys in found]
 
-    def _set_answers(self, step_group: Value) -> Value:
+    def _set_answers(self, step_group: Value, row: Value) -> Value:
         """Return the group's bytes of `SimdTopTables.set_answers`, ORed over the row's category codes."""
         f = self._f
         vectors_per_code = self._top.tree_group_count * self._top.step_group_count
-        answers = f.variable(f.constant(0, _BYTE_PER_TREE))
+        channel_count = self._categorical.channel_count
+        codes = f.arguments.codes + row * channel_count
+        set_answers: Pointer = self._top.set_answers.cast(self._byte_per_tree) + step_group
+        answers = f.variable(f.constant(0, self._byte_per_tree))
         first_code = f.variable(0)
-        with f.range(0, self._categorical.channel_count) as channel:
-            code = first_code.value + f.arguments.codes[channel].to(I64)
-            set_answers: Pointer = self._top.set_answers.cast(_BYTE_PER_TREE)
-            answers.value |= set_answers[code * vectors_per_code + step_group]
+        with f.range(0, channel_count) as channel:
+            answers.value |= set_answers[(first_code.value + codes[channel].to(I64)) * vectors_per_code]
             first_code.value += self._categorical.channels.at(channel).code_count
         return answers.value
-
-    def _is_open(self, tree_group: Value, slot: Value) -> Value:
-        f = self._f
-        byte_count = self._top.step_group_count + 1
-        slots_byte = f.variable(slot.like(0))
-        open_slots = self._top.open_slots.cast(_BYTE_PER_TREE) + tree_group * byte_count
-        with f.when(self._row.has_tails != 0), f.range(0, byte_count) as byte:
-            slots_byte.value |= ((slot.to(U8) >> 3) == byte.to(U8)).select(open_slots[byte], 0)
-        # x86 cannot shift bytes, so 1 << (slot % 8) is looked up.
-        powers_of_two = f.constant([1 << (index % 8) for index in range(16)], I8 * 16)
-        slots_bit = lookups.look_up_chunk(self._config.lookup, powers_of_two, slot & 7)
-        return (slots_byte.value & slots_bit) != 0

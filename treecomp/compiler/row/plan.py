@@ -23,12 +23,15 @@ from treecomp.compiler.row.tables import (
     KEYS_PER_GROUP,
     MAX_ROW_NODES,
     ROW_NODE,
+    ROWS_PER_BUNDLE,
     STEPS_PER_GROUP,
     RowBinTables,
     RowTables,
 )
-from treecomp.compiler.tables import TableGroup, records
+from treecomp.compiler.tables import TableGroup, divide_up, records
 from treecomp.forest import Array, Forest
+
+_PASS_BYTES = 1 << 16
 
 
 class RowPlan(NamedTuple):
@@ -83,11 +86,19 @@ def plan_row(
         slot_count=slot_count,
         node_count=node_count,
         has_tails=len(tail) > 0,
+        rows_per_pass=rows_per_pass(forest, keys),
         nodes=nodes,
         leaves=in_lanes(leaves, config.leaf_lanes).ravel().view(np.uint8),
     )
     top_tables = top.tables(step_group_count, slot, tail_roots)
     return row_plan(forest, keys, [top_tables, row_tables], traversal_cycles)
+
+
+def rows_per_pass(forest: Forest, keys: RowKeys) -> int:
+    """Return how many rows the kernel takes in one call: whole bundles, whose keys and sums fit the cache."""
+    value_count = forest.output_count + (len(forest.used_features) if forest.is_linear else 0)
+    bundle_bytes = ROWS_PER_BUNDLE * (keys.tables.key_stride + 8 * value_count)
+    return ROWS_PER_BUNDLE * divide_up(_PASS_BYTES, bundle_bytes)
 
 
 def row_plan(forest: Forest, keys: RowKeys, trees: list[TableGroup], traversal_cycles: float) -> RowPlan:

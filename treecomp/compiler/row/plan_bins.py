@@ -13,7 +13,7 @@ import numpy as np
 
 from treecomp.compiler.binning.plan import Binning
 from treecomp.compiler.binning.tables import CHANNEL
-from treecomp.compiler.row.tables import KEY_GROUP, KEYS_PER_GROUP, RowBinTables
+from treecomp.compiler.row.tables import KEY_GROUP, KEYS_PER_GROUP, KEYS_PER_LINE, RowBinTables
 from treecomp.compiler.tables import divide_up, round_up
 from treecomp.forest import Array, Forest
 
@@ -69,7 +69,7 @@ def plan_row_bins(forest: Forest, binning: Binning) -> RowKeys:
     key = binning.splits.mask + set_key_offset
     key[is_numeric] = np.argsort(by_use)[candidate]
     tables = RowBinTables(
-        key_count=binning.mask_count + set_key_offset,
+        key_stride=round_up(max(binning.mask_count + set_key_offset, 1), KEYS_PER_LINE),
         set_key_offset=set_key_offset,
         group_count=len(groups),
         groups=groups,

@@ -22,7 +22,6 @@ from treecomp.compiler.row.tables import (
     RANK_PLANE,
     SLOT_PLANE,
     STEPS_PER_GROUP,
-    TREES_PER_VECTOR,
     SimdTopTables,
 )
 from treecomp.compiler.tables import divide_up
@@ -42,10 +41,11 @@ class SimdTopPlanner:
     step: Array  # The step that each split has, if the top is long enough.
 
     def __post_init__(self) -> None:
-        self._tree_group_count = divide_up(self.forest.tree_count, TREES_PER_VECTOR)
+        self._lanes = self.config.trees_per_vector
+        self._tree_group_count = divide_up(self.forest.tree_count, self._lanes)
         self._is_numeric = self.forest.is_numeric
         tree_position = np.argsort(self.tree_order)[self.forest.split_tree]
-        self._tree_group, self._lane = np.divmod(tree_position, TREES_PER_VECTOR)
+        self._tree_group, self._lane = np.divmod(tree_position, self._lanes)
         self._step_group, self._step_in_group = np.divmod(self.step, STEPS_PER_GROUP)
         self._needed_chunks = self._count_needed_chunks()
 
@@ -103,7 +103,7 @@ class SimdTopPlanner:
 
     def _steps(self, top: Array, step_group_count: int, slot: Array) -> Array:
         plane_count = FIRST_KEY_PLANE + self.keys.piece_count(KEYS_PER_PAGE)
-        shape = self._tree_group_count, step_group_count, plane_count, STEPS_PER_GROUP, TREES_PER_VECTOR
+        shape = self._tree_group_count, step_group_count, plane_count, STEPS_PER_GROUP, self._lanes
         # Padding and categorical splits keep this as their rank too, which no key exceeds.
         steps = np.full(shape, NOT_IN_PAGE, np.uint8)
 
@@ -121,13 +121,13 @@ class SimdTopPlanner:
 
     def _open_slots(self, step_group_count: int, slot: Array, tail_roots: Array) -> Array:
         slot_bytes = step_group_count + 1
-        is_open = np.zeros((self._tree_group_count, TREES_PER_VECTOR, 8 * slot_bytes), bool)
+        is_open = np.zeros((self._tree_group_count, self._lanes, 8 * slot_bytes), bool)
         is_open[self._tree_group[tail_roots], self._lane[tail_roots], slot[tail_roots]] = True
         return np.packbits(is_open, axis=2, bitorder="little").transpose(0, 2, 1)
 
     def _set_answers(self, set_splits: Array, step_group_count: int) -> Array:
         categorical = self.binning.categorical
-        shape = self._tree_group_count, step_group_count, TREES_PER_VECTOR
+        shape = self._tree_group_count, step_group_count, self._lanes
         by_channel = [np.zeros((0, *shape), np.uint8)]
         for index, channel in enumerate(categorical.channels if step_group_count else ()):
             answers = np.zeros((channel["code_count"], *shape), np.uint8)

@@ -8,10 +8,10 @@ from treecomp.compiler import costs
 from treecomp.compiler.binning.plan import Binning
 from treecomp.compiler.config import KernelConfig
 from treecomp.compiler.nodes import by_tree_and_bit, in_lanes
-from treecomp.compiler.row.plan import RowPlan, row_plan
+from treecomp.compiler.row.plan import RowPlan, row_plan, rows_per_pass
 from treecomp.compiler.row.plan_bins import plan_row_bins
 from treecomp.compiler.row.plan_simd_top import SimdTopPlanner
-from treecomp.compiler.row.tables import MAX_ROW_NODES, STEPS_PER_GROUP, TREES_PER_VECTOR, RowTables
+from treecomp.compiler.row.tables import MAX_ROW_NODES, STEPS_PER_GROUP, RowTables
 from treecomp.compiler.tables import TableGroup
 from treecomp.forest import Array, Forest, positions
 
@@ -23,7 +23,7 @@ def plan_symmetric_row(
 ) -> RowPlan | None:
     """Plan the row kernel for symmetric trees, as `plan_row` does for others."""
     keys = plan_row_bins(forest, binning)
-    if max(forest.leaf_count, keys.tables.key_count) > MAX_ROW_NODES:
+    if max(forest.leaf_count, keys.tables.key_stride) > MAX_ROW_NODES:
         return None
     top_tables: list[TableGroup] = []
     bit_tests = by_tree_and_bit(forest, (keys.key << 8) | keys.rank, padding=_NEVER)[tree_order]
@@ -39,7 +39,8 @@ def plan_symmetric_row(
     tables = RowTables(
         tree_count=forest.tree_count,
         node_count=forest.leaf_count,
-        first_leaves=np.pad(forest.leaf_start[tree_order], (0, -forest.tree_count % TREES_PER_VECTOR)),
+        rows_per_pass=rows_per_pass(forest, keys),
+        first_leaves=np.pad(forest.leaf_start[tree_order], (0, -forest.tree_count % config.trees_per_vector)),
         bit_tests=bit_tests,
         leaves=in_lanes(leaf_contents, config.leaf_lanes).ravel().view(np.uint8),
     )

@@ -6,7 +6,8 @@ from treecomp.compiler.tables import Section, TableGroup, array, number, optiona
 from treecomp.forest import Array
 
 KEYS_PER_GROUP = 8  # Made together, one in each lane.
-TREES_PER_VECTOR = 32  # Together they are a tree group.
+KEYS_PER_LINE = 64  # A row's keys are padded to a multiple of this, since vectors load and store them.
+ROWS_PER_BUNDLE = 4  # They share each load of a step, and their sums overlap.
 STEPS_PER_GROUP = 8  # Their answers for category sets are the bits of one byte.
 KEYS_PER_PAGE = 128  # An index in a byte shuffle has seven bits.
 
@@ -31,7 +32,7 @@ KEY_GROUP = record(
 class RowBinTables(TableGroup, section=Section.ROW_BINS):
     """After the numeric keys, each set and each answer of a combination has one: 1 to go right, or 0."""
 
-    key_count: int = number()
+    key_stride: int = number()  # From one row's keys to the next row's.
     set_key_offset: int = number()  # Added to the index of a set's mask, it gives that of its key.
     group_count: int = number()
     groups: Array = array(KEY_GROUP)
@@ -49,13 +50,14 @@ class SimdTopTables(TableGroup, section=Section.SIMD_TOP):
     step_group_count: int = number()  # Of each tree group.
     key_chunk_count: int = number()  # A chunk is what one lookup chooses from: see `lookups.py`.
     key_page_count: int = number()
-    steps: Array = array("u1")  # [tree group][step group][plane][step][tree]
-    needed_chunks: Array = array("<u4")  # [tree group][step group]: its keys are in this many first chunks.
-    # [tree group][slot // 8][tree]. Bit slot % 8 is 1 if a tail starts at that slot.
-    open_slots: Array = array("u1")
     # [category channel][code][tree group][step group][tree]. A bit for each step, the first one highest:
     # whether its split is a set that sends this code right.
     set_answers: Array = array("u1")
+    # Every row reads all of the rest, and then `RowTables.leaves`, so an ensemble fetches those as one piece.
+    needed_chunks: Array = array("<u4")  # [tree group][step group]: its keys are in this many first chunks.
+    # [tree group][slot // 8][tree]. Bit slot % 8 is 1 if a tail starts at that slot.
+    open_slots: Array = array("u1")
+    steps: Array = array("u1")  # [tree group][step group][plane][step][tree]
 
 
 # The node that follows is (next + keys[key]) >> 8. The low byte of `next` is 255 - rank, so a higher key
@@ -71,8 +73,9 @@ class RowTables(TableGroup, section=Section.ROW):
     slot_count: int = number(default=0)  # Of each tree.
     node_count: int = number()
     has_tails: bool = number(default=False)
+    rows_per_pass: int = number()  # So many go through each chunk of trees while it is in the cache.
+    leaves: Array = array("u1")  # By node: a value, or the index of a linear leaf. See `in_lanes`.
     nodes: Array = optional_array(ROW_NODE)  # Empty without tails.
     first_leaves: Array = optional_array("<u4")  # By symmetric tree, padded to a tree group: leaf 0's node.
     # [symmetric tree][bit of a leaf's number]: (key << 8) | rank. Empty where the SIMD top has these.
     bit_tests: Array = optional_array("<u4")
-    leaves: Array = array("u1")  # By node: a value, or the index of a linear leaf. See `in_lanes`.

@@ -32,7 +32,7 @@ from treecomp.exporting.standalone import TABLES, TREE_CODE
 from treecomp.forest import starts
 from treecomp.targets import Target
 
-_ENSEMBLE_STAGES = "shared_ranks", "shared_masks", "ensemble"
+_ENSEMBLE_STAGES = "shared_ranks", "shared_masks", "shared_keys", "ensemble"
 _STACK_BYTES = 512
 # NumPy's pairwise summation adds runs of at most this many numbers, in so many partial sums.
 _PAIRWISE_RUN = 128
@@ -71,7 +71,7 @@ class EnsembleEmitter:
         )
         staged = [column._replace(input=input_of_feature[column.input]) for column in columns]
         self._plan = plan_ensemble(members, staged, np.fromiter(chain(*indices), np.int64), plans)
-        self._record = self._plan.with_shared_ranks(plans).to_record(self.data.add)
+        self._record = self._plan.with_shared_ranks(plans).with_shared_keys(plans).to_record(self.data.add)
 
     def emit(self, module: ir.Module) -> None:
         for suffix, (signature, _) in ENSEMBLE_PREDICTORS.items():

@@ -17,6 +17,7 @@ from treecomp.compiler.ensemble.tables import (
     SORT_ROWS,
 )
 from treecomp.compiler.llvm.signature import Signature
+from treecomp.compiler.plan import Plan
 from treecomp.compiler.python.tables import ENTRY_CONTEXT
 from treecomp.forest import Array
 from treecomp.inputs import Piece
@@ -57,6 +58,7 @@ class LinkedEnsemble:
         self._loaded_address = self._place(self._loaded)
         self._load(plan)
         self.rows_before_planning = ROWS_BEFORE_PLANNING
+        self.calls_before_planning = 4
 
     def _place(self, array: Array) -> int:
         self._arrays.append(array)
@@ -71,11 +73,16 @@ class LinkedEnsemble:
         if row_count >= FEWEST_RANKED_ROWS and self.rows_before_planning:
             self.rows_before_planning = max(self.rows_before_planning - row_count, 0)
             if not self.rows_before_planning:
-                self._share_ranks()
+                self._replan(EnsemblePlan.with_shared_ranks)
+        if self.calls_before_planning:
+            self.calls_before_planning -= 1
+            if not self.calls_before_planning:
+                self._replan(EnsemblePlan.with_shared_keys)
 
     @in_default_float_mode
-    def _share_ranks(self) -> None:
-        self._load(self.plan.with_shared_ranks([kernel.plan for kernel in self._kernels]))
+    def _replan(self, extend: Callable[[EnsemblePlan, Sequence[Plan]], EnsemblePlan]) -> None:
+        self.plan = extend(self.plan, [kernel.plan for kernel in self._kernels])
+        self._load(self.plan)
 
     def score_tiles(self, piece: Piece, out: Array, weights: Array | None, **arguments: Any) -> None:
         """Call SCORE_TILES, with those of its arguments that are not given here."""
