@@ -96,12 +96,18 @@ class _RowKernel:
         # The trees of all outputs in those iterations are in this range.
         first_tree, _ = tree_range(args.tables, 0, self._iterations)
         _, end_tree = tree_range(args.tables, self._model.run_count - 1, self._iterations)
+        fewest_bundled_rows = 2 if config.trees_per_vector > 32 else 4
         first_open_group = f.variable(0)
         end_group = f.variable(0)
         with f.range(first_tree & -config.trees_per_vector, end_tree, _CHUNK_TREES) as chunk_start:
             chunk_end = (chunk_start + _CHUNK_TREES).at_most(end_tree)
-            with f.pieces(args.row_count, ROWS_PER_BUNDLE) as (first_row, row_count):
-                bundle = _Bundle(first_row, row_count, chunk_start, chunk_end)
+            first_row = f.variable(0)
+            with f.loop() as bundles:
+                rest = args.row_count - first_row.value
+                bundles.break_unless(rest > 0)
+                row_count = (rest >= fewest_bundled_rows).select(rest.at_most(ROWS_PER_BUNDLE), 1)
+                bundle = _Bundle(first_row.value, row_count, chunk_start, chunk_end)
+                first_row.value += row_count
                 self._find_leaves(bundle)
                 end_group.value = self._add_leaves(bundle, first_open_group.value)
             if config.leaf_lanes == 1:  # The outputs before the last that had trees here are complete.

@@ -17,8 +17,8 @@ from treecomp.compiler.config import KernelConfig
 from treecomp.compiler.llvm.function import Function, defines
 from treecomp.compiler.llvm.pointers import Pointer, Record
 from treecomp.compiler.llvm.signature import Signature
-from treecomp.compiler.llvm.types import BOOL, F32, F64, I64, POINTER, U8, U32, PointerTo
-from treecomp.compiler.llvm.values import Value, vector
+from treecomp.compiler.llvm.types import BOOL, F32, F64, I64, POINTER, U8, U32, U64, PointerTo
+from treecomp.compiler.llvm.values import Value, union, vector
 from treecomp.compiler.row.tables import KEYS_PER_GROUP, RowBinTables, RowTables
 from treecomp.compiler.table_view import TableView
 from treecomp.forest import ZERO_BAND
@@ -32,6 +32,7 @@ ROW_KEYS = Signature(
 )
 
 _LANES = range(KEYS_PER_GROUP)
+_GROUPS_AT_ONCE = 16
 
 
 @defines(ROW_KEYS)
@@ -47,23 +48,34 @@ def emit_row_keys(f: Function, config: KernelConfig) -> None:
 
 
 def _store_numeric_keys(f: Function, tables: Pointer, values: Pointer, keys: Pointer) -> None:
+    """Take some groups through each stage in turn, since one group's stages would wait for one another."""
     row_bins = TableView(tables, RowBinTables)
     numeric = TableView(tables, NumericTables)
-    cells = numeric.cells
-    bounds = numeric.bounds
-    with f.range(0, row_bins.group_count) as index:
-        group = row_bins.groups.at(index)
-        columns = group.field("column").cast(U32)
-        scalars = [values[columns[lane]] for lane in _LANES]
-        wide = vector(scalars)
-        narrow = wide.to(F32)
-        bins = _search(f, group, cells, bounds, scalars, narrow)
-
-        group_keys = f.variable(narrow.is_nan().select(group.missing, bins | group.floor))
-        with f.when((group.zero_is_missing != 0).view(U8) != 0):
-            is_missing_zero = (abs(wide) <= ZERO_BAND) & (group.zero_is_missing != 0)
-            group_keys.value = is_missing_zero.select(group.missing, group_keys.value)
-        keys.as_vectors(KEYS_PER_GROUP)[index] = group_keys.value.to(U8)
+    key_values = f.stack(F64, _GROUPS_AT_ONCE * KEYS_PER_GROUP)
+    key_cells = f.stack(U32, _GROUPS_AT_ONCE * KEYS_PER_GROUP)
+    # A key is (bin & kept) | added, with a byte of these words for each of a group.
+    kept = f.stack(U64, _GROUPS_AT_ONCE)
+    added = f.stack(U64, _GROUPS_AT_ONCE)
+    with f.pieces(row_bins.group_count, _GROUPS_AT_ONCE) as (first_group, group_count):
+        groups = row_bins.groups + first_group
+        with f.range(0, group_count) as index:
+            group = groups.at(index)
+            columns = group.field("column").cast(U32)
+            wide = vector([values[columns[lane]] for lane in _LANES])
+            narrow = wide.to(F32)
+            key_values.as_vectors(KEYS_PER_GROUP)[index] = wide
+            key_cells.as_vectors(KEYS_PER_GROUP)[index] = grid_cell(narrow, load_grid(group)) + group.cell_zero
+            is_missing = f.variable(narrow.is_nan())
+            with f.when((group.zero_is_missing != 0).view(U8) != 0):
+                is_missing.value |= (abs(wide) <= ZERO_BAND) & (group.zero_is_missing != 0)
+            kept[index] = (-(~is_missing.value).to(U8)).view(U64)
+            added[index] = is_missing.value.select(group.missing, group.floor).to(U8).view(U64)
+        cells = numeric.cells
+        bounds = numeric.bounds
+        with f.range(0, group_count) as index:
+            first_key = index * KEYS_PER_GROUP
+            bins = _search(f, groups.at(index), cells, bounds, key_values + first_key, key_cells + first_key)
+            keys.cast(U64)[first_group + index] = (bins & kept[index]) | added[index]
 
 
 def _store_category_codes(f: Function, tables: Pointer, values: Pointer, codes: Pointer) -> None:
@@ -87,27 +99,23 @@ def _store_set_keys(f: Function, tables: Pointer, codes: Pointer, keys: Pointer)
             set_keys[word] = words[word].view(BOOL * SETS_PER_WORD).to(U8)
 
 
-def _search(
-    f: Function, group: Record, cells: Pointer, bounds: Pointer, values: list[Value], narrow: Value
-) -> Value:
-    """Return the vector of the values' bins. Every lane takes the most steps that any needs."""
+def _search(f: Function, group: Record, cells: Pointer, bounds: Pointer, values: Pointer, key_cells: Pointer) -> Value:
+    """Return the values' bins, as the bytes of a word. Every lane takes the most steps that any needs."""
     first_bounds = group.field("first_bound").cast(U32)
     end_bounds = group.field("end_bound").cast(U32)
-    cell = grid_cell(narrow, load_grid(group)) + group.cell_zero
-    found = [
-        f.variable((cells[cell.lane(lane).to(U32)].to(U32) + first_bounds[lane]).to(I64)) for lane in _LANES
-    ]
+    found = [f.variable((cells[key_cells[lane]].to(U32) + first_bounds[lane]).to(I64)) for lane in _LANES]
 
-    # The padding of a channel's bounds allows for only the last steps, so the others are clamped.
-    with f.range(1, group.search_steps - (SPARE_STEPS - 1)) as step:
-        power = group.search_steps - step
-        for lane, position in enumerate(found):
-            probe = (position.value + (power.like(1) << power) - 1).at_most(end_bounds[lane].to(I64))
-            position.value += (values[lane] > bounds[probe]).to(I64) << power
     with f.when(group.search_steps > 1):
-        for position, value in zip(found, values, strict=True):
-            position.value = search_step(bounds, position.value, value, 1)
-    positions = [
-        search_step(bounds, position.value, value, 0) for position, value in zip(found, values, strict=True)
+        # The padding of a channel's bounds allows for only the last steps, so the others are clamped.
+        with f.range(1, group.search_steps - (SPARE_STEPS - 1)) as step:
+            power = group.search_steps - step
+            for lane, position in enumerate(found):
+                probe = (position.value + (power.like(1) << power) - 1).at_most(end_bounds[lane].to(I64))
+                position.value += (values[lane] > bounds[probe]).to(I64) << power
+        for lane, position in enumerate(found):
+            position.value = search_step(bounds, position.value, values[lane], 1)
+    bins = [
+        (search_step(bounds, position.value, values[lane], 0).to(U32) - first_bounds[lane]).to(U8)
+        for lane, position in enumerate(found)
     ]
-    return vector([position.to(U32) for position in positions]) - group.first_bound
+    return union([bin.to(U64) << 8 * lane for lane, bin in enumerate(bins)])

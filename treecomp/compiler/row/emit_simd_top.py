@@ -22,6 +22,7 @@ from treecomp.compiler.llvm.values import Value
 from treecomp.compiler.row.emit_prefetch import Prefetcher
 from treecomp.compiler.row.tables import (
     FIRST_KEY_PLANE,
+    KEYS_PER_LINE,
     KEYS_PER_PAGE,
     RANK_PLANE,
     SLOT_PLANE,
@@ -41,6 +42,7 @@ class SimdTop:
         self._f = f
         self._config = config
         self._prefetcher = prefetcher
+        self._has_masks = config.lookup is Lookup.VPERMI2  # AVX-512 masks any instruction at no cost.
         self._byte_per_tree = I8 * config.trees_per_vector
         self._top = TableView(args.tables, SimdTopTables)
         self._categorical = TableView(args.tables, CategoricalTables)
@@ -56,7 +58,8 @@ class SimdTop:
         steps = self._top.steps.cast(self._byte_per_tree)
         needed_chunks = self._top.needed_chunks
         chunks = [self._chunks(f.arguments.key_chunks, row) for row in rows]
-        steps_at_once = STEPS_PER_GROUP // len(rows)  # More keys would not stay in registers.
+        key_registers = 16 if self._has_masks else 8
+        steps_at_once = min(STEPS_PER_GROUP, key_registers // len(rows))
         # Slots count from 1 here, so that 0 can stand for none.
         new_slot = f.variable(f.constant(1, self._byte_per_tree))
         slots = [f.variable(new_slot.value) for _ in rows]
@@ -66,7 +69,7 @@ class SimdTop:
                 f.variable(self._set_answers(step_group, row)) for row in rows if self._config.categorical
             ]
             with f.range(0, STEPS_PER_GROUP, steps_at_once) as first_step:
-                self._prefetcher.fetch(self._config.trees_per_vector * 6 * STEPS_PER_GROUP // (2 * len(rows)))
+                self._prefetcher.fetch(self._config.trees_per_vector * steps_at_once * 3)
                 planes = steps + step_group * self._vectors_per_group + first_step
                 for step, keys in enumerate(self._look_up_keys(planes, steps_at_once, chunks, chunk_count)):
                     rank = planes[RANK_PLANE * STEPS_PER_GROUP + step]
@@ -113,23 +116,23 @@ class SimdTop:
 
     def _moves(self, slot: Value, slot_of_split: Value, goes_right: Value) -> Value:
         """Tell whether the row is at the split and goes right. Only one instruction waits for `slot`."""
-        if self._config.lookup is Lookup.VPERMI2:  # AVX-512 masks a comparison at no cost.
+        if self._has_masks:
             return goes_right & (slot == slot_of_split)
         return slot == goes_right.select(slot_of_split, 0)
 
     def _prepare_chunks(self, keys: Pointer, chunks: Pointer) -> None:
-        """Store one row's keys as `lookups.py` wants them.
-
-        The first chunk of a page also flips the sign bit, so that keys compare like the ranks.
-        """
+        """Store one row's keys as `_look_up_keys` wants them, with the sign bit flipped as in the ranks."""
         f = self._f
         chunk_size = self._config.key_chunk_size
+        if self._has_masks or not self._config.lookup.xors_chunks:
+            with f.range(0, self._top.key_chunk_count * chunk_size, KEYS_PER_LINE) as key:
+                chunks.cast(I8).store_vector(key, keys.cast(I8).load_vector(key, KEYS_PER_LINE) ^ _SIGN_BIT)
+            return
         previous = f.variable(f.constant(_SIGN_BIT, I8 * chunk_size))
         with f.range(0, self._top.key_chunk_count) as chunk:
             starts_page = ((chunk * chunk_size) & (KEYS_PER_PAGE - 1)) == 0
             chunks[chunk] = keys[chunk] ^ (~starts_page).select(previous.value, _SIGN_BIT)
-            if self._config.lookup.xors_chunks:
-                previous.value = keys[chunk]
+            previous.value = keys[chunk]
 
     def _look_up_keys(
         self, planes: Pointer, step_count: int, chunks: Sequence[Pointer], chunk_count: Value
@@ -149,9 +152,13 @@ class SimdTop:
             page = chunk.to(U32) / (KEYS_PER_PAGE // chunk_size)
             indices_in_page = key_indices + page * STEPS_PER_GROUP
             for step, keys in enumerate(found):
-                index = indices_in_page[step] - start_in_page.value
+                index = indices_in_page[step]
                 for key, each in zip(keys, chunks, strict=True):
-                    key.value ^= lookups.look_up_chunk(lookup, each[chunk], index)
+                    if self._has_masks:  # The last chunk to replace a key is its own.
+                        in_chunk = lookups.look_up_chunk(lookup, each[chunk], index)
+                        key.value = (index >= start_in_page.value).select(in_chunk, key.value)
+                    else:
+                        key.value ^= lookups.look_up_chunk(lookup, each[chunk], index - start_in_page.value)
         return [[key.value for key in keys] for keys in found]
 
     def _set_answers(self, step_group: Value, row: Value) -> Value:
