@@ -7,6 +7,7 @@ It is the block kernel's search by grid, turned on its side: a lane holds anothe
 
 from __future__ import annotations
 
+import math
 from contextlib import nullcontext
 
 from treecomp.compiler.binning.emit_categorical import code_finders, key_finder
@@ -51,31 +52,33 @@ def _store_numeric_keys(f: Function, tables: Pointer, values: Pointer, keys: Poi
     """Take some groups through each stage in turn, since one group's stages would wait for one another."""
     row_bins = TableView(tables, RowBinTables)
     numeric = TableView(tables, NumericTables)
-    key_values = f.stack(F64, _GROUPS_AT_ONCE * KEYS_PER_GROUP)
-    key_cells = f.stack(U32, _GROUPS_AT_ONCE * KEYS_PER_GROUP)
-    # A key is (bin & kept) | added, with a byte of these words for each of a group.
-    kept = f.stack(U64, _GROUPS_AT_ONCE)
-    added = f.stack(U64, _GROUPS_AT_ONCE)
+    key_values = f.stack(F64 * KEYS_PER_GROUP, _GROUPS_AT_ONCE)
+    positions = f.stack(U32 * KEYS_PER_GROUP, _GROUPS_AT_ONCE)  # In the cells, and then in the bounds.
+    floors = f.stack(U32 * KEYS_PER_GROUP, _GROUPS_AT_ONCE)
     with f.pieces(row_bins.group_count, _GROUPS_AT_ONCE) as (first_group, group_count):
         groups = row_bins.groups + first_group
         with f.range(0, group_count) as index:
             group = groups.at(index)
-            columns = group.field("column").cast(U32)
-            wide = vector([values[columns[lane]] for lane in _LANES])
-            narrow = wide.to(F32)
-            key_values.as_vectors(KEYS_PER_GROUP)[index] = wide
-            key_cells.as_vectors(KEYS_PER_GROUP)[index] = grid_cell(narrow, load_grid(group)) + group.cell_zero
-            is_missing = f.variable(narrow.is_nan())
-            with f.when((group.zero_is_missing != 0).view(U8) != 0):
-                is_missing.value |= (abs(wide) <= ZERO_BAND) & (group.zero_is_missing != 0)
-            kept[index] = (-(~is_missing.value).to(U8)).view(U64)
-            added[index] = is_missing.value.select(group.missing, group.floor).to(U8).view(U64)
+            wide, floors[index] = _read_values(f, group, values)
+            key_values[index] = wide
+            positions[index] = grid_cell(wide.to(F32), load_grid(group)) + group.cell_zero
         cells = numeric.cells
         bounds = numeric.bounds
         with f.range(0, group_count) as index:
-            first_key = index * KEYS_PER_GROUP
-            bins = _search(f, groups.at(index), cells, bounds, key_values + first_key, key_cells + first_key)
-            keys.cast(U64)[first_group + index] = (bins & kept[index]) | added[index]
+            _search(f, groups.at(index), cells, bounds, (key_values + index).cast(F64), (positions + index).cast(U32))
+        with f.range(0, group_count) as index:
+            bins = positions[index] - groups.at(index).first_bound
+            keys.as_vectors(KEYS_PER_GROUP)[first_group + index] = (bins | floors[index]).to(U8)
+
+
+def _read_values(f: Function, group: Record, values: Pointer) -> tuple[Value, Value]:
+    """Return the group's values and what to OR their bins with. A missing one becomes -inf, for bin 0."""
+    columns = group.field("column").cast(U32)
+    wide = f.variable(vector([values[columns[lane]] for lane in _LANES]))
+    with f.when((group.zero_is_missing != 0).view(U8) != 0):
+        is_missing_zero = (abs(wide.value) <= ZERO_BAND) & (group.zero_is_missing != 0)
+        wide.value = is_missing_zero.select(wide.value.like(math.nan), wide.value)
+    return wide.value.at_least(-math.inf), wide.value.to(F32).is_nan().select(group.missing, group.floor)
 
 
 def _store_category_codes(f: Function, tables: Pointer, values: Pointer, codes: Pointer) -> None:
@@ -99,11 +102,11 @@ def _store_set_keys(f: Function, tables: Pointer, codes: Pointer, keys: Pointer)
             set_keys[word] = words[word].view(BOOL * SETS_PER_WORD).to(U8)
 
 
-def _search(f: Function, group: Record, cells: Pointer, bounds: Pointer, values: Pointer, key_cells: Pointer) -> Value:
-    """Return the values' bins, as the bytes of a word. Every lane takes the most steps that any needs."""
+def _search(f: Function, group: Record, cells: Pointer, bounds: Pointer, values: Pointer, positions: Pointer) -> None:
+    """Turn the values' cells into their positions in the bounds. Every lane takes the most steps that any needs."""
     first_bounds = group.field("first_bound").cast(U32)
     end_bounds = group.field("end_bound").cast(U32)
-    found = [f.variable((cells[key_cells[lane]].to(U32) + first_bounds[lane]).to(I64)) for lane in _LANES]
+    found = [f.variable((cells[positions[lane]].to(U32) + first_bounds[lane]).to(I64)) for lane in _LANES]
 
     with f.when(group.search_steps > 1):
         # The padding of a channel's bounds allows for only the last steps, so the others are clamped.
@@ -114,8 +117,5 @@ def _search(f: Function, group: Record, cells: Pointer, bounds: Pointer, values:
                 position.value += (values[lane] > bounds[probe]).to(I64) << power
         for lane, position in enumerate(found):
             position.value = search_step(bounds, position.value, values[lane], 1)
-    bins = [
-        (search_step(bounds, position.value, values[lane], 0).to(U32) - first_bounds[lane]).to(U8)
-        for lane, position in enumerate(found)
-    ]
-    return union([bin.to(U64) << 8 * lane for lane, bin in enumerate(bins)])
+    for lane, position in enumerate(found):
+        positions[lane] = search_step(bounds, position.value, values[lane], 0).to(U32)
