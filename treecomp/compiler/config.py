@@ -91,6 +91,11 @@ class KernelConfig:
         return self.linear or self.combinations
 
     @property
+    def reads_values(self) -> bool:
+        """Tell whether a row that has its numeric keys must still be read."""
+        return self.categorical or self.keeps_all_columns or self.refuses_missing
+
+    @property
     def top_bits(self) -> int:
         """Count the bits of a leaf's number in a top."""
         return self.top_leaves.bit_length() - 1

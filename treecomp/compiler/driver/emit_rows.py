@@ -63,14 +63,13 @@ def _column_rows(call: DriverCall) -> None:
     given_address = call.args.few_rows.address()
     given = Pointer.from_address((given_address != 0).select(given_address, none.address()), FEW_ROWS).at(0)
     has_keys = given.keys != 0
-    reads_values = config.categorical or config.keeps_all_columns or config.refuses_missing
     with _rows(call, call.args.first_row, has_keys, (given.ahead_start, given.ahead_end)) as row:
         with f.when(has_keys):
             keys = Pointer.from_address(given.keys + row.index * given.key_stride)
             key_count = TableView(call.args.tables, RowBinTables).group_count * KEYS_PER_GROUP
             with f.range(0, key_count, KEYS_PER_LINE) as key:
                 row.keys.store_vector(key, keys.load_vector(key, KEYS_PER_LINE))
-        with nullcontext() if reads_values else f.when(~has_keys):
+        with nullcontext() if config.reads_values else f.when(~has_keys):
             read_row(f, call.args.columns, call.model.column_count, row.index, row.values)
             _check_values(call, row)
 

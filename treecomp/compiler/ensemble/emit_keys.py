@@ -5,15 +5,19 @@ from __future__ import annotations
 from treecomp.compiler.config import KernelConfig
 from treecomp.compiler.ensemble.tables import CHANGES_PER_CHECKPOINT, SHARE_KEYS, SQUAD_CHANNEL
 from treecomp.compiler.llvm.function import Function, defines
-from treecomp.compiler.llvm.pointers import Pointer
-from treecomp.compiler.llvm.types import F64, I64, U8, U16, U32, Element
+from treecomp.compiler.llvm.pointers import Pointer, Record
+from treecomp.compiler.llvm.types import ALIGNMENT, F64, I32, I64, U8, U16, U32, Element
+from treecomp.compiler.llvm.values import Value
 
 _KEYS_AT_ONCE = 8
+_FETCHED_KEYS = 192
+_MISSING = -CHANGES_PER_CHECKPOINT  # As a count of changes, it gives the checkpoint before the first.
 
 
 @defines(SHARE_KEYS)
 def emit_shared_keys(f: Function, config: KernelConfig) -> None:
     _rank(f)
+    _find_changes(f)
     _store_keys(f)
 
 
@@ -40,27 +44,41 @@ def _rank(f: Function) -> None:
             ranks[row] += (values[row] > bounds[probe]).to(U32) << power
 
 
+def _find_changes(f: Function) -> None:
+    """Replace each rank by its count of changes, or by _MISSING. Start to fetch what those will need."""
+    args = f.arguments
+    change_counts = _array(f, "change_counts", U32)
+    with f.range(0, args.squad.at(0).channel_count) as index:
+        channel = _array(f, "channels", SQUAD_CHANNEL).at(index)
+        values = args.staged + channel.column * args.row_count
+        ranks = args.ranks + index * args.row_count
+        with f.range(0, args.row_count) as row:
+            is_present = abs(values[row]) > channel.missing_band
+            change_count = is_present.select(change_counts[ranks[row]].to(I64), _MISSING)
+            ranks[row] = change_count.to(U32)
+            checkpoint = _checkpoint(f, channel, change_count)
+            for offset in range(0, _FETCHED_KEYS, ALIGNMENT):
+                (checkpoint + offset).prefetch()
+            (_array(f, "changes", U16) + channel.first_change + change_count).prefetch()
+
+
+def _checkpoint(f: Function, channel: Record, change_count: Value) -> Pointer:
+    index = (change_count - _MISSING).to(U32) / CHANGES_PER_CHECKPOINT
+    return _array(f, "checkpoints", U8) + channel.first_checkpoint + index.to(I64) * channel.key_count
+
+
 def _store_keys(f: Function) -> None:
     """Copy the checkpoint before each value's rank, and make the changes since then."""
     args = f.arguments
     squad = args.squad.at(0)
-    key_count = squad.key_count
-    change_counts = _array(f, "change_counts", U32)
-    with f.range(0, squad.channel_count) as index:
+    with f.range(0, args.row_count) as row, f.range(0, squad.channel_count) as index:
+        keys = args.keys + row * squad.key_count
         channel = _array(f, "channels", SQUAD_CHANNEL).at(index)
-        values = args.staged + channel.column * args.row_count
-        changes = _array(f, "changes", U16) + channel.first_change
-        checkpoints = _array(f, "checkpoints", U8) + channel.first_checkpoint
+        change_count = args.ranks.cast(I32)[index * args.row_count + row].to(I64)
+        checkpoint = _checkpoint(f, channel, change_count)
         key_indices = _array(f, "key_indices", U16) + channel.first_key
-        channel_keys = channel.key_count
-        missing_band = channel.missing_band
-        with f.range(0, args.row_count) as row:
-            keys = args.keys + row * key_count
-            is_present = abs(values[row]) > missing_band
-            change_count = is_present.select(change_counts[args.ranks[index * args.row_count + row]], 0)
-            passed = (change_count / CHANGES_PER_CHECKPOINT).to(I64)
-            checkpoint = checkpoints + (passed + is_present.to(I64)) * channel_keys
-            for key in f.unrolled(f.constant(0), channel_keys, _KEYS_AT_ONCE):
-                keys[key_indices[key]] = checkpoint[key]
-            with f.range(passed * CHANGES_PER_CHECKPOINT, change_count) as change:
-                keys[changes[change]] += 1
+        for key in f.unrolled(f.constant(0), channel.key_count, _KEYS_AT_ONCE):
+            keys[key_indices[key]] = checkpoint[key]
+        changes = _array(f, "changes", U16) + channel.first_change
+        with f.range(change_count & -CHANGES_PER_CHECKPOINT, change_count) as change:
+            keys[changes[change]] += 1

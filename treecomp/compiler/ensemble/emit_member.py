@@ -96,7 +96,7 @@ def describe_column(column: Record, values: Pointer) -> None:
     column.store(address=values.address(), stride=F64.itemsize, type=ColumnType.FLOAT64, validity=0)
 
 
-def prefetch_tables(f: Function, next_tables: Pointer, later_tables: Pointer) -> None:
+def prefetch_tables(f: Function, next_tables: Pointer, later_tables: Pointer, makes_keys: Value) -> None:
     """Start the first links of the chain of cache misses that a member waits for on one row.
 
     The sections say where the arrays are, so they are fetched one member sooner.
@@ -111,7 +111,7 @@ def prefetch_tables(f: Function, next_tables: Pointer, later_tables: Pointer) ->
     row_bins = TableView(next_tables, RowBinTables)
     groups = row_bins.groups
     group_bytes = row_bins.group_count.at_most(_PREFETCHED_KEY_GROUPS) * KEY_GROUP.itemsize
-    with f.range(0, group_bytes, ALIGNMENT) as group_offset:
+    with f.range(0, makes_keys.select(group_bytes, 0), ALIGNMENT) as group_offset:
         groups.plus_bytes(group_offset).prefetch()
 
 

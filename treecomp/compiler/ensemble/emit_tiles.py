@@ -199,9 +199,11 @@ class TileLoop(MemberLoop):
                 self.data(self.members.at(memory.active[(position + ahead).at_most(count - 1)]).tables)
                 for ahead in (1, 2)
             )
-            prefetch_tables(f, next_tables, later_tables)
-            self._describe_columns(memory, member, first_row, row_count)
             takes_rows = self._has_few_rows & (row_count < member.row_kernel_below)
+            gets_keys = takes_rows & (member.first_key != NO_ARRAY)
+            prefetch_tables(f, next_tables, later_tables, ~gets_keys)
+            with f.when(~gets_keys | (member.reads_values != 0)):
+                self._describe_columns(memory, member, first_row, row_count)
             with f.when(takes_rows):
                 with f.when(index >= squad_end.value):
                     with f.loop() as squads:

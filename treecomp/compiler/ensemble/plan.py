@@ -140,6 +140,7 @@ def member_records(plans: Sequence[Plan], **other_fields: Any) -> Array:
         row_kernel_below=[plan.row_kernel_below for plan in plans],
         cold_row_kernel_below=[plan.cold_row_kernel_below for plan in plans],
         column_count=[len(plan.features) for plan in plans],
+        reads_values=[plan.config.reads_values for plan in plans],
         is_float32=[plan.result_dtype == "float32" for plan in plans],
         **other_fields,
     )

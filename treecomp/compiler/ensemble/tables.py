@@ -100,6 +100,7 @@ MEMBER = record(
     end_iteration="<i8",
     first_column="<i8",  # In `column_indices`.
     column_count="<i8",
+    reads_values="<i8",  # As in `KernelConfig`.
     is_float32="<i8",  # Of its results.
     # With shared ranks: its MEMBER_CHANNELs and their offsets. With no channels it bins its columns itself.
     channels="<i8",

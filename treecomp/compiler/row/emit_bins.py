@@ -18,8 +18,8 @@ from treecomp.compiler.config import KernelConfig
 from treecomp.compiler.llvm.function import Function, defines
 from treecomp.compiler.llvm.pointers import Pointer, Record
 from treecomp.compiler.llvm.signature import Signature
-from treecomp.compiler.llvm.types import BOOL, F32, F64, I64, POINTER, U8, U32, U64, PointerTo
-from treecomp.compiler.llvm.values import Value, union, vector
+from treecomp.compiler.llvm.types import BOOL, F32, F64, I64, POINTER, U8, U32, PointerTo
+from treecomp.compiler.llvm.values import Value, vector
 from treecomp.compiler.row.tables import KEYS_PER_GROUP, RowBinTables, RowTables
 from treecomp.compiler.table_view import TableView
 from treecomp.forest import ZERO_BAND
@@ -65,7 +65,14 @@ def _store_numeric_keys(f: Function, tables: Pointer, values: Pointer, keys: Poi
         cells = numeric.cells
         bounds = numeric.bounds
         with f.range(0, group_count) as index:
-            _search(f, groups.at(index), cells, bounds, (key_values + index).cast(F64), (positions + index).cast(U32))
+            _search(
+                f,
+                groups.at(index),
+                cells,
+                bounds,
+                (key_values + index).cast(F64),
+                (positions + index).cast(U32),
+            )
         with f.range(0, group_count) as index:
             bins = positions[index] - groups.at(index).first_bound
             keys.as_vectors(KEYS_PER_GROUP)[first_group + index] = (bins | floors[index]).to(U8)
@@ -102,7 +109,9 @@ def _store_set_keys(f: Function, tables: Pointer, codes: Pointer, keys: Pointer)
             set_keys[word] = words[word].view(BOOL * SETS_PER_WORD).to(U8)
 
 
-def _search(f: Function, group: Record, cells: Pointer, bounds: Pointer, values: Pointer, positions: Pointer) -> None:
+def _search(
+    f: Function, group: Record, cells: Pointer, bounds: Pointer, values: Pointer, positions: Pointer
+) -> None:
     """Turn the values' cells into their positions in the bounds. Every lane takes the most steps that any needs."""
     first_bounds = group.field("first_bound").cast(U32)
     end_bounds = group.field("end_bound").cast(U32)

@@ -10,12 +10,13 @@ Each step waits for the one before, so the rows of a bundle take it together.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 
 from treecomp.compiler import lookups
 from treecomp.compiler.binning.tables import CategoricalTables
 from treecomp.compiler.config import KernelConfig, Lookup
-from treecomp.compiler.llvm.function import Function
+from treecomp.compiler.llvm.function import Function, Variable
 from treecomp.compiler.llvm.pointers import Pointer
 from treecomp.compiler.llvm.types import I8, I64, U8, U32
 from treecomp.compiler.llvm.values import Value
@@ -33,6 +34,10 @@ from treecomp.compiler.row.tables import (
 from treecomp.compiler.table_view import TableView
 
 _SIGN_BIT = -128
+_MOST_HELD_CHUNKS = 2
+
+# From the planes at a step, a count of steps and their step group, to the keys by step and row.
+_LookUpKeys = Callable[[Pointer, int, Value], Iterable[list[Value]]]
 
 
 class SimdTop:
@@ -54,24 +59,36 @@ class SimdTop:
     def traverse(self, tree_group: Value, rows: Sequence[Value]) -> list[Value]:
         """Return, for each row, the slot that it ends in, in each tree."""
         f = self._f
+        # Slots count from 1 here, so that 0 can stand for none.
+        slots = [f.variable(f.constant(1, self._byte_per_tree)) for _ in rows]
+        chunks = [self._chunks(f.arguments.key_chunks, row) for row in rows]
+        chunk_count = self._top.key_chunk_count
+        # A bundle takes few steps at a time, so a loop over one or two chunks would be half of its work.
+        short_counts = range(1, _MOST_HELD_CHUNKS + 1) if len(rows) > 1 else range(0)
+        for count in f.switch(chunk_count, short_counts):
+            held = [[each[chunk] for chunk in range(count)] for each in chunks]
+            self._take_steps(tree_group, rows, slots, partial(self._look_up_held_keys, held))
+        with f.when(chunk_count > len(short_counts)):
+            self._take_steps(tree_group, rows, slots, partial(self._look_up_keys, chunks))
+        return [(slot.value - 1).to(U8) for slot in slots]
+
+    def _take_steps(
+        self, tree_group: Value, rows: Sequence[Value], slots: list[Variable], look_up_keys: _LookUpKeys
+    ) -> None:
+        f = self._f
         group_count = self._top.step_group_count
         steps = self._top.steps.cast(self._byte_per_tree)
-        needed_chunks = self._top.needed_chunks
-        chunks = [self._chunks(f.arguments.key_chunks, row) for row in rows]
-        key_registers = 16 if self._has_masks else 8
-        steps_at_once = min(STEPS_PER_GROUP, key_registers // len(rows))
-        # Slots count from 1 here, so that 0 can stand for none.
+        steps_at_once = STEPS_PER_GROUP // len(rows)  # More keys would not stay in registers.
         new_slot = f.variable(f.constant(1, self._byte_per_tree))
-        slots = [f.variable(new_slot.value) for _ in rows]
         with f.range(tree_group * group_count, (tree_group + 1) * group_count) as step_group:
-            chunk_count = needed_chunks[step_group]
+            group_planes = steps + step_group * self._vectors_per_group
             set_answers = [
                 f.variable(self._set_answers(step_group, row)) for row in rows if self._config.categorical
             ]
             with f.range(0, STEPS_PER_GROUP, steps_at_once) as first_step:
-                self._prefetcher.fetch(self._config.trees_per_vector * steps_at_once * 3)
-                planes = steps + step_group * self._vectors_per_group + first_step
-                for step, keys in enumerate(self._look_up_keys(planes, steps_at_once, chunks, chunk_count)):
+                self._prefetcher.fetch(self._config.trees_per_vector * steps_at_once * (FIRST_KEY_PLANE + 1))
+                planes = group_planes + first_step
+                for step, keys in enumerate(look_up_keys(planes, steps_at_once, step_group)):
                     rank = planes[RANK_PLANE * STEPS_PER_GROUP + step]
                     slot_of_split = planes[SLOT_PLANE * STEPS_PER_GROUP + step]
                     new_slot.value += 1
@@ -83,7 +100,6 @@ class SimdTop:
                             answers.value += answers.value  # Moves the next step's bit to the sign.
                         moves = self._moves(slot.value, slot_of_split, goes_right)
                         slot.value = moves.select(new_slot.value, slot.value)
-        return [(slot.value - 1).to(U8) for slot in slots]
 
     def leaf_numbers(self, tree_group: Value, row: Value) -> Value:
         """Return the leaf numbers in symmetric trees, which have one step group, with a step for each bit."""
@@ -91,9 +107,7 @@ class SimdTop:
         chunks = [self._chunks(self._f.arguments.key_chunks, row)]
         depth = self._config.symmetric_depth
         numbers = self._f.constant(0, U8 * self._config.trees_per_vector)
-        for bit, (key,) in enumerate(
-            self._look_up_keys(planes, depth, chunks, self._top.needed_chunks[tree_group])
-        ):
+        for bit, (key,) in enumerate(self._look_up_keys(chunks, planes, depth, tree_group)):
             goes_right = key > planes[RANK_PLANE * STEPS_PER_GROUP + bit]
             numbers |= goes_right.select(numbers.like(1 << bit), 0)
         return numbers.to(U32)
@@ -134,32 +148,50 @@ class SimdTop:
             chunks[chunk] = keys[chunk] ^ (~starts_page).select(previous.value, _SIGN_BIT)
             previous.value = keys[chunk]
 
+    def _look_up_held_keys(
+        self, chunks: list[list[Value]], planes: Pointer, step_count: int, step_group: Value
+    ) -> Iterator[list[Value]]:
+        """Yield the keys that each of the next steps wants, from each row's chunks in registers."""
+        for step in range(step_count):
+            index = planes[FIRST_KEY_PLANE * STEPS_PER_GROUP + step]
+            keys = [lookups.look_up_chunk(self._config.lookup, each[0], index) for each in chunks]
+            for chunk in range(1, len(chunks[0])):
+                before_start = index.like(chunk * self._config.key_chunk_size - 1)
+                keys = [
+                    self._with_chunk(key, each[chunk], index, before_start)
+                    for key, each in zip(keys, chunks, strict=True)
+                ]
+            yield keys
+
     def _look_up_keys(
-        self, planes: Pointer, step_count: int, chunks: Sequence[Pointer], chunk_count: Value
+        self, chunks: list[Pointer], planes: Pointer, step_count: int, step_group: Value
     ) -> list[list[Value]]:
-        """Return the keys that each of the next steps wants from each row, given those rows' chunks."""
+        """Return the same from any number of chunks in memory."""
         f = self._f
-        lookup = self._config.lookup
         chunk_size = self._config.key_chunk_size
-        key_indices = planes + FIRST_KEY_PLANE * STEPS_PER_GROUP
-        found = [
-            [f.variable(lookups.look_up_chunk(lookup, each[0], key_indices[step])) for each in chunks]
-            for step in range(step_count)
-        ]
-        start_in_page = f.variable(f.constant(0, self._byte_per_tree))
-        with f.range(1, chunk_count) as chunk:
-            start_in_page.value = (start_in_page.value + chunk_size) & (KEYS_PER_PAGE - 1)
+        first_keys = self._look_up_held_keys([[each[0]] for each in chunks], planes, step_count, step_group)
+        found = [list(map(f.variable, keys)) for keys in first_keys]
+        before_start = f.variable(f.constant(chunk_size - 1, self._byte_per_tree))
+        with f.range(1, self._top.needed_chunks[step_group]) as chunk:
             page = chunk.to(U32) / (KEYS_PER_PAGE // chunk_size)
-            indices_in_page = key_indices + page * STEPS_PER_GROUP
+            indices_in_page = planes + (page + FIRST_KEY_PLANE) * STEPS_PER_GROUP
             for step, keys in enumerate(found):
-                index = indices_in_page[step]
                 for key, each in zip(keys, chunks, strict=True):
-                    if self._has_masks:  # The last chunk to replace a key is its own.
-                        in_chunk = lookups.look_up_chunk(lookup, each[chunk], index)
-                        key.value = (index >= start_in_page.value).select(in_chunk, key.value)
-                    else:
-                        key.value ^= lookups.look_up_chunk(lookup, each[chunk], index - start_in_page.value)
+                    key.value = self._with_chunk(
+                        key.value, each[chunk], indices_in_page[step], before_start.value
+                    )
+            before_start.value = ((before_start.value + (chunk_size + 1)) & (KEYS_PER_PAGE - 1)) - 1
         return [[key.value for key in keys] for keys in found]
+
+    def _with_chunk(self, key: Value, chunk: Value, index: Value, before_start: Value) -> Value:
+        """Go on looking a key up, in the chunk that starts after that index of its page.
+
+        Given the start itself, LLVM would invert the comparison, and not merge it into the shuffle.
+        """
+        lookup = self._config.lookup
+        if self._has_masks:  # The last chunk to replace a key is its own.
+            return (index > before_start).select(lookups.look_up_chunk(lookup, chunk, index), key)
+        return key ^ lookups.look_up_chunk(lookup, chunk, index + ~before_start)
 
     def _set_answers(self, step_group: Value, row: Value) -> Value:
         """Return the group's bytes of `SimdTopTables.set_answers`, ORed over the row's category codes."""

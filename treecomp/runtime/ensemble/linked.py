@@ -59,6 +59,7 @@ class LinkedEnsemble:
         self._load(plan)
         self.rows_before_planning = ROWS_BEFORE_PLANNING
         self.calls_before_planning = 4
+        self.is_counting = True
 
     def _place(self, array: Array) -> int:
         self._arrays.append(array)
@@ -78,6 +79,7 @@ class LinkedEnsemble:
             self.calls_before_planning -= 1
             if not self.calls_before_planning:
                 self._replan(EnsemblePlan.with_shared_keys)
+        self.is_counting = bool(self.rows_before_planning or self.calls_before_planning)
 
     @in_default_float_mode
     def _replan(self, extend: Callable[[EnsemblePlan, Sequence[Plan]], EnsemblePlan]) -> None:

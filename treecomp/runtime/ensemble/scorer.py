@@ -96,8 +96,8 @@ class EnsembleScorer:
                 continue
             scores = entry(matrix, weights, divisor)
             if scores is not None:
-                if layout.linked.rows_before_planning and matrix.ndim == 2:
-                    layout.linked.count_rows(len(matrix))
+                if layout.linked.is_counting:
+                    layout.linked.count_rows(len(matrix) if matrix.ndim == 2 else 1)
                 return scores
             if selection is not None:
                 return Batch(layout, selection, MatrixRows(matrix), options)
