@@ -83,11 +83,18 @@ def look_up_shortwise(table: Pointer, entry_count: int, indices: Sequence[Value]
     return [values for parts in found for values in _joined(parts, type)]
 
 
+def spread_chunk(lookup: Lookup, chunk: Value, lanes: int) -> Value:
+    """Repeat a chunk as x86's wide shuffles need it. Do so before a loop that looks in it."""
+    if lookup in (Lookup.PSHUFB256, Lookup.VPERMI2) and chunk.type.lanes < lanes:
+        return chunk.shuffle([*range(_HALF_BYTES)] * (lanes // _HALF_BYTES))
+    return chunk
+
+
 def look_up_chunk(lookup: Lookup, chunk: Value, index: Value) -> Value:
     """Return chunk[index] in each lane, and 0 for a negative index. Only AVX-512 takes over BYTE_LANES."""
     if lookup in (Lookup.PSHUFB256, Lookup.VPERMI2):
         lanes = index.type.lanes
-        repeated = chunk.shuffle([*range(_HALF_BYTES)] * (lanes // _HALF_BYTES))
+        repeated = spread_chunk(lookup, chunk, lanes)
         return repeated.instruction(
             "x86.avx2.pshuf.b" if lanes == BYTE_LANES else "x86.avx512.pshuf.b.512", index
         )

@@ -66,7 +66,7 @@ class SimdTop:
         # A bundle takes few steps at a time, so a loop over one or two chunks would be half of its work.
         short_counts = range(1, _MOST_HELD_CHUNKS + 1) if len(rows) > 1 else range(0)
         for count in f.switch(chunk_count, short_counts):
-            held = [[each[chunk] for chunk in range(count)] for each in chunks]
+            held = [[lookups.spread_chunk(self._config.lookup, each[chunk], self._config.trees_per_vector) for chunk in range(count)] for each in chunks]
             self._take_steps(tree_group, rows, slots, partial(self._look_up_held_keys, held))
         with f.when(chunk_count > len(short_counts)):
             self._take_steps(tree_group, rows, slots, partial(self._look_up_keys, chunks))
