@@ -31,6 +31,7 @@ from treecomp.compiler.table_view import TableView
 
 COLUMN_ROWS = Signature(I64, **DRIVER.parameters, first_row=I64)
 
+_CELLS_AT_ONCE = 4
 _STACK_BYTES = 8192  # For a single row, `malloc` would be a noticeable part of the time.
 
 
@@ -88,7 +89,7 @@ def _matrix_rows(call: DriverCall) -> None:
         row_address = args.address + row.index * args.row_stride
         for case in call.f.switch(args.column_type, FLOAT_TYPES):
             cells = Pointer.from_address(row_address, Type.of(case.dtype))
-            with call.f.range(0, column_count) as column:
+            for column in call.f.unrolled(call.f.constant(0), column_count, _CELLS_AT_ONCE):
                 cell = cells.plus_bytes(features[column].to(I64) * args.column_stride)
                 row.values[column] = cell[0].to(F64)
         _check_values(call, row)

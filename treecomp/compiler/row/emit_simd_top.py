@@ -156,9 +156,9 @@ class SimdTop:
             index = planes[FIRST_KEY_PLANE * STEPS_PER_GROUP + step]
             keys = [lookups.look_up_chunk(self._config.lookup, each[0], index) for each in chunks]
             for chunk in range(1, len(chunks[0])):
-                before_start = index.like(chunk * self._config.key_chunk_size - 1)
+                start = self._f.constant(chunk * self._config.key_chunk_size, I8)
                 keys = [
-                    self._with_chunk(key, each[chunk], index, before_start)
+                    self._with_chunk(key, each[chunk], index, start)
                     for key, each in zip(keys, chunks, strict=True)
                 ]
             yield keys
@@ -171,27 +171,24 @@ class SimdTop:
         chunk_size = self._config.key_chunk_size
         first_keys = self._look_up_held_keys([[each[0]] for each in chunks], planes, step_count, step_group)
         found = [list(map(f.variable, keys)) for keys in first_keys]
-        before_start = f.variable(f.constant(chunk_size - 1, self._byte_per_tree))
         with f.range(1, self._top.needed_chunks[step_group]) as chunk:
+            start = ((chunk * chunk_size) & (KEYS_PER_PAGE - 1)).to(I8)
             page = chunk.to(U32) / (KEYS_PER_PAGE // chunk_size)
             indices_in_page = planes + (page + FIRST_KEY_PLANE) * STEPS_PER_GROUP
             for step, keys in enumerate(found):
                 for key, each in zip(keys, chunks, strict=True):
                     key.value = self._with_chunk(
-                        key.value, each[chunk], indices_in_page[step], before_start.value
+                        key.value, each[chunk], indices_in_page[step], start
                     )
-            before_start.value = ((before_start.value + (chunk_size + 1)) & (KEYS_PER_PAGE - 1)) - 1
         return [[key.value for key in keys] for keys in found]
 
-    def _with_chunk(self, key: Value, chunk: Value, index: Value, before_start: Value) -> Value:
-        """Go on looking a key up, in the chunk that starts after that index of its page.
-
-        Given the start itself, LLVM would invert the comparison, and not merge it into the shuffle.
-        """
+    def _with_chunk(self, key: Value, chunk: Value, index: Value, start: Value) -> Value:
+        """Go on looking a key up, in the chunk that has that start in its page."""
         lookup = self._config.lookup
         if self._has_masks:  # The last chunk to replace a key is its own.
-            return (index > before_start).select(lookups.look_up_chunk(lookup, chunk, index), key)
-        return key ^ lookups.look_up_chunk(lookup, chunk, index + ~before_start)
+            # LLVM would invert `index >= start`, and then not merge it into the shuffle.
+            return (index > start - 1).select(lookups.look_up_chunk(lookup, chunk, index), key)
+        return key ^ lookups.look_up_chunk(lookup, chunk, index - start)
 
     def _set_answers(self, step_group: Value, row: Value) -> Value:
         """Return the group's bytes of `SimdTopTables.set_answers`, ORed over the row's category codes."""
