@@ -54,7 +54,7 @@ RANKED_VALUE = 6.0  # For each row and shared channel, like the next.
 RANK_LEVEL = 1.5  # For each level of its search.
 SHARED_DIGIT = 1.5  # For each block, and each digit of each of a member's conditions.
 SHARED_KEY = 1.0  # For each row, and each key of a member.
-SHARED_KEY_CHANNEL = 100.0  # For each row, and each channel of a squad.
+SQUAD_CHANNEL = 100.0  # For each row, and each channel of a squad.
 
 # The sparse kernels.
 SPARSE_ENTRY = 30.0

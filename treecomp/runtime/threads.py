@@ -17,7 +17,7 @@ from typing import Any
 import numpy as np
 
 from treecomp.compiler.tables import records
-from treecomp.compiler.threads.tables import JOB, JOB_STEP, LOCK_FUNCTIONS, MAILBOX, POOL, RUN_JOB, SERVE
+from treecomp.compiler.threads.tables import JOB, JOB_STEP, LOCK_FUNCTIONS, MAILBOX, POOL, RUN_JOB, SERVE, THREADS
 from treecomp.forest import Array
 from treecomp.process.c_api import c_api, c_api_address
 from treecomp.process.float_mode import in_default_float_mode
@@ -41,6 +41,11 @@ def lend_pool_kernel(addresses: Mapping[str, int]) -> None:
 def pool_address(threads: int) -> int:
     """Return the address of the POOL, for native code that runs a job on that many threads."""
     return _pool_with(threads - 1).address
+
+
+def native_threads(count: int) -> Array | None:
+    """Return the THREADS with which native code shares its work among that many, or None for one."""
+    return None if count == 1 else _pool_with(count - 1).threads(count)
 
 
 def run_pieces(do_piece: int, context: int, piece_count: int, threads: int) -> int:
@@ -150,6 +155,9 @@ class _Pool:
         for name in LOCK_FUNCTIONS:
             self._fields[name] = c_api_address(name)
         self.address = self._fields.ctypes.data
+        self.threads = functools.cache(
+            lambda count: np.array([(addresses["threads"], self.address, count)], THREADS)
+        )
         self._growing = threading.Lock()
         self.size = 0
 

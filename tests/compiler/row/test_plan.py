@@ -40,8 +40,8 @@ def test_a_missing_value_gets_keys_that_send_it_the_right_way(missing_goes_left)
 
 
 def test_one_key_serves_a_column_where_it_can():
-    assert keys_of(stump(0, 1, False), stump(0, 2, False), stump(0, 3, True)).numeric_count == 1
-    assert keys_of(stump(0, 1, True), stump(0, 2, False)).numeric_count == 2
+    assert keys_of(stump(0, 1, False), stump(0, 2, False), stump(0, 3, True)).tables.numeric_count == 1
+    assert keys_of(stump(0, 1, True), stump(0, 2, False)).tables.numeric_count == 2
 
 
 def test_common_keys_come_first_and_sets_last():

@@ -67,7 +67,7 @@ def _column_rows(call: DriverCall) -> None:
     with _rows(call, call.args.first_row, has_keys, (given.ahead_start, given.ahead_end)) as row:
         with f.when(has_keys):
             keys = Pointer.from_address(given.keys + row.index * given.key_stride)
-            key_count = TableView(call.args.tables, RowBinTables).group_count * KEYS_PER_GROUP
+            key_count = TableView(call.args.tables, RowBinTables).numeric_count
             with f.range(0, key_count, KEYS_PER_LINE) as key:
                 row.keys.store_vector(key, keys.load_vector(key, KEYS_PER_LINE))
         with nullcontext() if config.reads_values else f.when(~has_keys):

@@ -10,7 +10,7 @@ from treecomp.compiler.llvm.types import ALIGNMENT, F64, I32, I64, U8, U16, U32,
 from treecomp.compiler.llvm.values import Value
 
 _KEYS_AT_ONCE = 8
-_FETCHED_KEYS = 192
+_FETCHED_KEYS = 128
 _MISSING = -CHANGES_PER_CHECKPOINT  # As a count of changes, it gives the checkpoint before the first.
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from treecomp.compiler.ensemble.emit_prefetch import fetch_tree_code
 from treecomp.compiler.ensemble.tables import MEMBER, PLAN, STAGED_COLUMN
 from treecomp.compiler.interface import DRIVER, SPARSE_TYPE, ColumnType
 from treecomp.compiler.llvm.function import Function
@@ -15,12 +16,11 @@ from treecomp.compiler.row.tables import KEY_GROUP, RowBinTables, RowTables, Sim
 from treecomp.compiler.table_view import TableView
 from treecomp.compiler.tables import SECTION_BYTES, Section
 
-_STREAMS = 4  # Parts of the tree code that are fetched side by side.
-_PREFETCHED_KEY_GROUPS = 5  # The CPU finds the later ones by itself.
+_LANES = 8
 
 
 class MemberLoop:
-    """The base of the emitters of SCORE_TILES and SCORE_ROUTED."""
+    """The base of the emitters that read a LOADED_PLAN."""
 
     def __init__(self, f: Function) -> None:
         self.f = f
@@ -70,7 +70,7 @@ class MemberLoop:
         tables = self.data(member.tables)
         tree_code = Pointer.from_address(self._code + member.tree_code)
         with f.when(row_count >= member.row_kernel_below):
-            _fetch_ahead(f, tree_code, member.cold_code_bytes, unused=results)
+            fetch_tree_code(f, tree_code, member.cold_code_bytes, unused=results)
         status = f.call(
             self._drivers[member.driver],
             DRIVER,
@@ -96,41 +96,18 @@ def describe_column(column: Record, values: Pointer) -> None:
     column.store(address=values.address(), stride=F64.itemsize, type=ColumnType.FLOAT64, validity=0)
 
 
-def prefetch_tables(f: Function, next_tables: Pointer, later_tables: Pointer, makes_keys: Value) -> None:
-    """Start the first links of the chain of cache misses that a member waits for on one row.
-
-    The sections say where the arrays are, so they are fetched one member sooner.
-    """
-    for offset in range(0, (Section.ROW + 1) * SECTION_BYTES, ALIGNMENT):
-        (later_tables + offset).prefetch()
-
-    model = TableView(next_tables, ModelTables)
-    model.base_margins.prefetch()
-    model.first_trees.prefetch()
-    (model.first_trees + model.iteration_count).prefetch()
-    row_bins = TableView(next_tables, RowBinTables)
-    groups = row_bins.groups
-    group_bytes = row_bins.group_count.at_most(_PREFETCHED_KEY_GROUPS) * KEY_GROUP.itemsize
-    with f.range(0, makes_keys.select(group_bytes, 0), ALIGNMENT) as group_offset:
-        groups.plus_bytes(group_offset).prefetch()
+def weight_of(f: Function, index: Value) -> Value:
+    """Return a member's weight, in a function with the parameter `weights`."""
+    weight = f.variable(f.constant(1, F64))
+    with f.when(f.arguments.weights.address() != 0):
+        weight.value = f.arguments.weights[index]
+    return weight.value
 
 
-def row_tables(tables: Pointer, row_count: Value) -> tuple[Value, Value]:
-    """Return the addresses of what the row kernel reads most of: the steps, and for several rows the leaves."""
-    top = TableView(tables, SimdTopTables)
-    row = TableView(tables, RowTables)
-    return top.needed_chunks.address(), (row_count > 1).select(row.nodes.address(), row.leaves.address())
-
-
-def _fetch_ahead(f: Function, tree_code: Pointer, byte_count: Value, unused: Pointer) -> None:
-    """Read the tree code as data, which a CPU fetches from main memory much faster than code.
-
-    A CPU drops prefetches that come this fast, so these are loads. Storing their union keeps LLVM from
-    dropping them.
-    """
-    stream_bytes = byte_count / _STREAMS
-    loaded = f.variable(f.constant(0, U8))
-    with f.range(0, stream_bytes, ALIGNMENT) as offset:
-        for stream in range(_STREAMS):
-            loaded.value |= tree_code[stream_bytes * stream + offset]
-    unused.cast(U8)[0] = loaded.value
+def each_vector(f: Function, count: Value) -> Iterator[tuple[Value, int]]:
+    """Yield to a `for` an index and how many values to take there: _LANES, and then one."""
+    vector_count = count & -_LANES
+    with f.range(0, vector_count, _LANES) as index:
+        yield index, _LANES
+    with f.range(vector_count, count) as index:
+        yield index, 1

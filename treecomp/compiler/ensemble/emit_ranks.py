@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from llvmlite import ir
+
 from treecomp.compiler.config import KernelConfig
-from treecomp.compiler.ensemble.tables import RANK_COLUMN
+from treecomp.compiler.ensemble.tables import RANK_CHANNELS
 from treecomp.compiler.llvm.function import Function, defines
 from treecomp.compiler.llvm.pointers import Pointer, Record
 from treecomp.compiler.llvm.types import I64, U8, U32
@@ -14,11 +16,17 @@ _VECTORS_PER_BLOCK = 8  # Of one byte a row.
 _ROWS_AT_ONCE = 4
 
 
-@defines(RANK_COLUMN)
-def emit_shared_ranks(f: Function, config: KernelConfig) -> None:
+def emit_shared_ranks(module: ir.Module, name: str, config: KernelConfig) -> None:
+    f = Function(module, name, RANK_CHANNELS)
+    args = f.arguments
+    with f.each(args.channels, args.first, args.first + args.count) as channel, f.when(args.is_read[channel.column] != 0):
+        _rank_channel(f, config, channel)
+    f.finish(0)
+
+
+def _rank_channel(f: Function, config: KernelConfig, channel: Record) -> None:
     args = f.arguments
     ranks = f.stack(U32, config.block_rows)
-    channel = args.channel.at(0)
     # A channel takes all the blocks in turn, so that its bounds stay in the cache.
     with f.pieces(args.row_count, config.block_rows) as (first_row, row_count):
         values = args.staged + channel.column * args.row_count + first_row

@@ -13,6 +13,8 @@ from types import SimpleNamespace
 from treecomp.compiler.binning.emit_gather import read_listed_rows
 from treecomp.compiler.ensemble.emit_convert import convert_in_place
 from treecomp.compiler.ensemble.emit_member import MemberLoop, describe_column
+from treecomp.compiler.ensemble.tables import SCORE_ROUTED
+from treecomp.compiler.threads.emit_pieces import call_in_pieces
 from treecomp.compiler.interface import COLUMN
 from treecomp.compiler.llvm.function import Function
 from treecomp.compiler.llvm.pointers import Record
@@ -22,6 +24,7 @@ from treecomp.compiler.llvm.values import Value
 
 _FEWEST_SORTED_ROWS = 32  # Sorting takes a pass over all the members, and fewer rows fill no block.
 _STACK_BYTES = 2048
+_PIECE_ROWS = 64
 
 
 def emit_sort_rows(f: Function) -> None:
@@ -59,21 +62,24 @@ class RoutedLoop(MemberLoop):
     def emit(self) -> None:
         """Emit the loop over the runs of rows in `order` that have one member."""
         f, args, plan = self.f, self.args, self.plan
-        most_rows = args.row_count.at_most(plan.routed_rows)
+        with f.when(args.threads.address() != 0):
+            f.finish(call_in_pieces(f, f.name, SCORE_ROUTED, args.threads, _PIECE_ROWS, threads=f.null()))
+        most_rows = args.count.at_most(plan.routed_rows)
+        last_end = args.first + args.count
         arrays: Arrays = {
             "columns": (COLUMN, plan.most_columns),
             "staged": (F64, (~self.is_sparse).select(plan.most_columns * most_rows, 0)),
             "results": (F64, most_rows * self.width),
         }
-        end = f.variable(0)
+        end = f.variable(args.first)
         with scratch(f, arrays, stack_bytes=_STACK_BYTES) as memory, f.loop() as runs:
             start = end.value
-            runs.break_unless(start < args.row_count)
+            runs.break_unless(start < last_end)
             rows = args.order + start
             index = _member_of(f, rows[0], plan.member_count)
             with f.loop() as run:
                 end.value += 1
-                run.break_unless(end.value < args.row_count.at_most(start + most_rows))
+                run.break_unless(end.value < last_end.at_most(start + most_rows))
                 run.break_unless(args.members[args.order[end.value]] == args.members[rows[0]])
             row_count = end.value - start
             with f.if_else(index < plan.member_count) as (scoring, without_member):

@@ -4,22 +4,23 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from treecomp.compiler.config import WIDEST_BLOCK_ROWS
-from treecomp.compiler.ensemble.plan_keys import Squad, plan_shared_keys
+from treecomp.compiler.ensemble.plan_keys import Squad, plan_squad
 from treecomp.compiler.ensemble.plan_ranks import SharedRanks, plan_shared_ranks
-from treecomp.compiler.ensemble.tables import MEMBER, MEMBER_CHANNEL, NO_ARRAY, PLAN, SQUAD, STAGED_COLUMN
+from treecomp.compiler.ensemble.tables import MEMBER, MEMBER_CHANNEL, NO_ARRAY, PLAN, SQUAD, SQUAD_MEMBERS, STAGED_COLUMN
 from treecomp.compiler.plan import Plan
-from treecomp.compiler.tables import records
+from treecomp.compiler.tables import divide_up, records
 from treecomp.forest import Array
 
 TILE_BYTES = 1 << 18  # Half of a small second-level cache.
 COLD_TILE_BYTES = 1 << 21  # For members too many to stay in any cache, since each tile fetches them all.
 CACHED_CODE_BYTES = 1 << 22  # What a share of a last-level cache holds, beside the tables.
+_COLD_THREAD_ROWS = 8192  # Fetching such members takes about as long as scoring a tenth of these rows.
 # A recoding is indexed by the row's code, and not searched, unless that makes it far longer.
 _MOST_INDEXED_GROWTH = 8
 _ALWAYS_INDEXED_CODES = 256
@@ -49,7 +50,7 @@ class EnsemblePlan:
     raw_width: int
     block_rows: int  # The most of any member.
     shared: SharedRanks | None = None
-    squads: tuple[Squad, ...] = ()  # With shared keys.
+    squads: dict[int, Squad] = field(default_factory=dict)  # Those with shared keys, by their first members.
 
     @property
     def are_cold(self) -> bool:
@@ -67,7 +68,12 @@ class EnsemblePlan:
 
     def with_shared_keys(self, plans: Sequence[Plan]) -> EnsemblePlan:
         """Return the plan with shared keys, for the squads that have enough columns in common."""
-        return replace(self, squads=tuple(plan_shared_keys(plans, self._first_columns, self.column_indices)))
+        squads = {}
+        for first in range(0, len(plans), SQUAD_MEMBERS):
+            end = first + SQUAD_MEMBERS
+            if squad := plan_squad(plans[first:end], self._first_columns[first : end + 1], self.column_indices):
+                squads[first] = squad
+        return replace(self, squads=squads)
 
     @property
     def _first_columns(self) -> Array:
@@ -81,8 +87,7 @@ class EnsemblePlan:
         )
         most_columns = max(int(members["column_count"].max()), 1)
         ranks = {} if self.shared is None else _place_shared_ranks(self.shared, members, place)
-        squads = self.squads or [Squad(range(len(members)), np.full(len(members), NO_ARRAY))]
-        members["first_key"] = np.concatenate([squad.first_keys for squad in squads])
+        keys = _place_squads(self.squads, members, place)
         members["row_kernel_below"] = members[
             "cold_row_kernel_below" if self.are_cold else "row_kernel_below"
         ]
@@ -102,8 +107,10 @@ class EnsemblePlan:
             tile_rows=self.tile_rows,
             routed_rows=rows_within(TILE_BYTES, most_columns, WIDEST_BLOCK_ROWS),
             row_kernel_below=members["row_kernel_below"].max(),
+            are_cold=self.are_cold,
+            thread_rows=_COLD_THREAD_ROWS if self.are_cold else self.block_rows,
             **ranks,
-            **_place_squads(squads, place),
+            **keys,
         )
 
 
@@ -175,23 +182,22 @@ def _place_shared_ranks(shared: SharedRanks, members: Array, place: Callable[[Ar
     }
 
 
-def _place_squads(squads: Sequence[Squad], place: Callable[[Array], int]) -> dict[str, Any]:
-    """Return the PLAN's fields for the squads."""
-    table = records(
-        SQUAD,
-        len(squads),
-        first_member=[squad.members.start for squad in squads],
-        end_member=[squad.members.stop for squad in squads],
-        key_count=[squad.key_count for squad in squads],
-        search_steps=[squad.search_steps for squad in squads],
-        channel_count=[len(squad.arrays.get("channels", ())) for squad in squads],
-    )
-    for squad, squad_record in zip(squads, table, strict=True):
-        for name, array in squad.arrays.items():
-            squad_record[name] = place(array)
+def _place_squads(squads: dict[int, Squad], members: Array, place: Callable[[Array], int]) -> dict[str, Any]:
+    """Enter the shared keys in the members' records, and return the fields for the PLAN."""
+    table = np.zeros(divide_up(len(members), SQUAD_MEMBERS), SQUAD)
+    members["first_key"] = NO_ARRAY
+    for first_member, squad in squads.items():
+        members["first_key"][first_member : first_member + SQUAD_MEMBERS] = squad.first_keys
+        (table[first_member // SQUAD_MEMBERS],) = records(
+            SQUAD,
+            1,
+            key_count=squad.key_count,
+            channel_count=len(squad.arrays["channels"]),
+            search_steps=squad.search_steps,
+            **{name: place(array) for name, array in squad.arrays.items()},
+        )
     return {
         "squads": place(table),
-        "squad_count": len(table),
         "most_squad_keys": table["key_count"].max(),
         "most_squad_channels": table["channel_count"].max(),
     }

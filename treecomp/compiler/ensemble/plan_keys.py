@@ -6,35 +6,49 @@ changes. One search among all the squad's bounds then tells the keys. With a che
 
     bounds of "a"   2.5       6.5        changes         a b | a b
     bounds of "b"        4.0  6.5        checkpoints   0 0   1 1   2 2
-    change counts  0    1    2    4      the value 3 has 1 change after the first checkpoint: a = 1, b = 0
+    change counts  0    1    2    4      The value 3 has one change after the first checkpoint: a = 1, b = 0.
 
 A squad's keys for a row fit the first-level cache, and threads can take different squads.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from itertools import pairwise
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from treecomp.compiler import costs
 from treecomp.compiler.binning.tables import NumericTables
-from treecomp.compiler.ensemble.plan_ranks import end_to_end
-from treecomp.compiler.ensemble.tables import CHANGES_PER_CHECKPOINT, MOST_SQUAD_KEYS, NO_ARRAY, SQUAD_CHANNEL
+from treecomp.compiler.ensemble.plan_ranks import end_to_end, missing_bands
+from treecomp.compiler.ensemble.tables import (
+    CHANGES_PER_CHECKPOINT,
+    MOST_SHARED_KEYS,
+    NO_ARRAY,
+    SQUAD_CHANNEL,
+)
 from treecomp.compiler.plan import Plan
 from treecomp.compiler.row.tables import KEY_GROUP, KEYS_PER_GROUP, RowBinTables
-from treecomp.compiler.tables import records
-from treecomp.forest import ZERO_BAND, Array, positions, starts
+from treecomp.compiler.tables import divide_up, records
+from treecomp.forest import Array, positions, starts
 
 
 class Squad(NamedTuple):
-    members: range
-    first_keys: Array  # By member.
-    key_count: int = 0
-    search_steps: int = 0
-    arrays: dict[str, Array] = {}  # By their fields in a SQUAD.
+    first_keys: Array  # By member. NO_ARRAY if it makes its own.
+    key_count: int
+    search_steps: int
+    arrays: dict[str, Array]  # By their fields in a SQUAD.
+
+
+class _Keys(NamedTuple):
+    """An array for each fact about some keys."""
+
+    index: Array  # Among the squad's.
+    reading: Array  # As in `plan_ranks.py`.
+    first_bound: Array  # Among the squad's.
+    bound_count: Array
+    floor: Array
+    missing: Array
 
 
 class _Channel(NamedTuple):
@@ -47,72 +61,27 @@ class _Channel(NamedTuple):
     key_indices: Array
 
 
-def plan_shared_keys(plans: Sequence[Plan], first_columns: Array, column_indices: Array) -> Iterator[Squad]:
-    """Yield squads that together have all the members. The last two arguments are `plan_shared_ranks`'s."""
-    groups = [
-        _key_groups(plan) if count else np.zeros(0, KEY_GROUP)
-        for plan, count in zip(plans, np.diff(first_columns).tolist(), strict=True)
-    ]
-    first_keys = starts([len(each) * KEYS_PER_GROUP for each in groups])
-    first_members = np.flatnonzero(np.diff(first_keys[:-1] // MOST_SQUAD_KEYS, prepend=-1))
-    for first, end in pairwise([*first_members.tolist(), len(plans)]):
-        members = slice(first, end)
-        squad = _plan_squad(plans[members], groups[members], first_columns[members], column_indices)
-        yield Squad(range(first, end), *squad)
+def plan_squad(plans: Sequence[Plan], first_columns: Array, column_indices: Array) -> Squad | None:
+    """Return a squad's shared keys, or None if it has too few columns in common.
 
+    The arguments are as for `plan_shared_ranks`.
+    """
+    key_counts = np.array([RowBinTables.section(plan.tables)["numeric_count"] for plan in plans])
+    key_counts[(key_counts > MOST_SHARED_KEYS) | (np.diff(first_columns) == 0)] = 0
+    keys, bounds = _read_keys(plans, key_counts, first_columns, column_indices)
+    readings = np.unique(keys.reading)
+    if (costs.ROW_KEY - costs.SHARED_KEY) * key_counts.sum() <= costs.SQUAD_CHANNEL * len(readings):
+        return None
 
-def _key_groups(plan: Plan) -> Array:
-    group_count = int(RowBinTables.section(plan.tables)["group_count"])
-    is_shared = group_count * KEYS_PER_GROUP <= MOST_SQUAD_KEYS
-    return RowBinTables.read_array(plan.tables, "groups", group_count if is_shared else 0)
-
-
-def _plan_squad(plans: Sequence[Plan], groups: Sequence[Array], first_columns: Array, column_indices: Array):
-    key_counts = KEYS_PER_GROUP * np.array(list(map(len, groups)))
-    joined = end_to_end(groups)
-    member = np.repeat(np.arange(len(plans)), key_counts)
-    column = column_indices[first_columns[member] + joined["column"].ravel()]
-    first_bound, end_bound, floor, missing = (
-        joined[name].ravel().astype(np.int64) for name in ("first_bound", "end_bound", "floor", "missing")
-    )
-    readings, channel_of_key = np.unique(2 * column + joined["zero_is_missing"].ravel(), return_inverse=True)
-    if costs.ROW_KEY * len(member) <= costs.SHARED_KEY * len(member) + costs.SHARED_KEY_CHANNEL * len(
-        readings
-    ):
-        return (np.full(len(plans), NO_ARRAY),)
-
-    bound_counts = np.zeros(len(plans), np.int64)
-    np.maximum.at(bound_counts, member, end_bound)
-    bounds = np.concatenate(
-        [
-            NumericTables.read_array(plan.tables, "bounds", count)
-            for plan, count in zip(plans, bound_counts.tolist(), strict=True)
-        ]
-    )
-    key_bound_counts = np.where(floor, 0, end_bound - first_bound)
-    first_bound += starts(bound_counts)[member]
-    # The padding of a member's last group repeats a key, and is never read.
-    is_padding = np.zeros(len(member), bool)
-    is_padding[1:] = (
-        (np.diff([first_bound, floor, missing]) == 0).all(axis=0)
-        & (np.diff(channel_of_key) == 0)
-        & (np.diff(member) == 0)
-    )
-
-    channels = []
-    for reading in range(len(readings)):
-        keys = np.flatnonzero((channel_of_key == reading) & ~is_padding)
-        counts = key_bound_counts[keys]
-        key_bounds = bounds[np.repeat(first_bound[keys], counts) + positions(counts)]
-        channels.append(_plan_channel(keys, counts, key_bounds, floor[keys], missing[keys]))
-    pieces = _Channel(*zip(*channels, strict=True))
-    first = _Channel(*(starts([each.size for each in arrays]) for arrays in pieces))
-    arrays = {name: np.concatenate(arrays, axis=None) for name, arrays in pieces._asdict().items()}
+    channels = [_plan_channel(_Keys(*(each[keys.reading == reading] for each in keys)), bounds) for reading in readings]
+    parts = _Channel(*zip(*channels, strict=True))
+    first = _Channel(*(starts([part.size for part in of_one_array]) for of_one_array in parts))
+    arrays = {name: np.concatenate(of_one_array, axis=None) for name, of_one_array in parts._asdict().items()}
     arrays["channels"] = records(
         SQUAD_CHANNEL,
         len(readings),
         column=readings // 2,
-        missing_band=np.where(readings % 2, ZERO_BAND, -1.0),
+        missing_band=missing_bands(readings),
         first_bound=first.bounds[:-1],
         last_bound=first.bounds[1:] - 1,
         first_change=first.changes[:-1],
@@ -121,26 +90,59 @@ def _plan_squad(plans: Sequence[Plan], groups: Sequence[Array], first_columns: A
         key_count=np.diff(first.key_indices),
     )
     search_steps = int(np.diff(first.bounds).max() - 1).bit_length()
-    return np.where(key_counts, starts(key_counts)[:-1], NO_ARRAY), len(member), search_steps, arrays
+    return Squad(np.where(key_counts, starts(key_counts)[:-1], NO_ARRAY), len(keys.index), search_steps, arrays)
 
 
-def _plan_channel(keys: Array, bound_counts: Array, bounds: Array, floor: Array, missing: Array) -> _Channel:
-    """Plan for those keys, whose bounds are end to end. The other arguments have a value for each."""
+def _read_keys(
+    plans: Sequence[Plan], key_counts: Array, first_columns: Array, column_indices: Array
+) -> tuple[_Keys, Array]:
+    """Return the first so many keys of each member, and all their bounds."""
+    groups = [
+        RowBinTables.read_array(plan.tables, "groups", divide_up(count, KEYS_PER_GROUP))
+        for plan, count in zip(plans, key_counts.tolist(), strict=True)
+    ]
+    member = np.repeat(np.arange(len(plans)), key_counts)
+    lanes = starts(list(map(len, groups)))[member] * KEYS_PER_GROUP + positions(key_counts)
+    all_groups = end_to_end(groups)
+    column, zero_is_missing, first_bound, end_bound, floor, missing = (
+        all_groups[name].ravel()[lanes].astype(np.int64)
+        for name in ("column", "zero_is_missing", "first_bound", "end_bound", "floor", "missing")
+    )
+
+    bound_counts = np.zeros(len(plans), np.int64)
+    np.maximum.at(bound_counts, member, end_bound)
+    bounds = [
+        NumericTables.read_array(plan.tables, "bounds", count)
+        for plan, count in zip(plans, bound_counts.tolist(), strict=True)
+    ]
+    keys = _Keys(
+        index=np.arange(len(member), dtype=np.uint16),
+        reading=2 * column_indices[first_columns[member] + column] + zero_is_missing,
+        first_bound=starts(bound_counts)[member] + first_bound,
+        bound_count=np.where(floor, 0, end_bound - first_bound),  # A key with a floor cannot rise.
+        floor=floor.astype(np.uint8),
+        missing=missing.astype(np.uint8),
+    )
+    return keys, np.concatenate(bounds)
+
+
+def _plan_channel(keys: _Keys, all_bounds: Array) -> _Channel:
+    key_count = len(keys.index)
+    key_of_bound = np.repeat(np.arange(key_count), keys.bound_count)
+    bounds = all_bounds[keys.first_bound[key_of_bound] + positions(keys.bound_count)]
     order = np.argsort(bounds)
     in_order = np.append(bounds[order], np.inf)
     change_counts = np.flatnonzero(np.append(True, in_order[1:] != in_order[:-1]))
-    changed = np.repeat(np.arange(len(keys)), bound_counts)[order]
+    changed_key = key_of_bound[order]
 
     checkpoint_count = len(bounds) // CHANGES_PER_CHECKPOINT + 1
     next_checkpoint = np.arange(len(bounds)) // CHANGES_PER_CHECKPOINT + 1
-    rises = np.bincount(next_checkpoint * len(keys) + changed, minlength=(checkpoint_count + 1) * len(keys))
-    checkpoints = rises.reshape(-1, len(keys))[:checkpoint_count].cumsum(
-        axis=0, dtype=np.uint8
-    ) | floor.astype(np.uint8)
+    rises = np.bincount(next_checkpoint * key_count + changed_key, minlength=(checkpoint_count + 1) * key_count)
+    checkpoints = rises.reshape(-1, key_count)[:checkpoint_count].cumsum(axis=0, dtype=np.uint8)
     return _Channel(
         bounds=in_order[change_counts],
         change_counts=change_counts.astype(np.uint32),
-        changes=keys[changed].astype(np.uint16),
-        checkpoints=np.vstack([missing.astype(np.uint8), checkpoints]),
-        key_indices=keys.astype(np.uint16),
+        changes=keys.index[changed_key],
+        checkpoints=np.vstack([keys.missing, checkpoints | keys.floor]),
+        key_indices=keys.index,
     )

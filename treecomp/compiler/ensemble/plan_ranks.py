@@ -134,6 +134,11 @@ def end_to_end(arrays: Sequence[Array]) -> Array:
     return np.concatenate([array.view(np.uint8) for array in arrays]).view(arrays[0].dtype)
 
 
+def missing_bands(readings: Array) -> Array:
+    """Return each one's `missing_band`. A reading is twice a column, plus 1 if zero is missing."""
+    return np.where(readings % 2, ZERO_BAND, -1.0)
+
+
 def _digit_bits(levels: int) -> list[int]:
     """Return each digit's bits, lowest first. The highest is the narrowest, since it has its masks twice."""
     count = max(divide_up(levels, MOST_DIGIT_BITS), 1)
@@ -168,7 +173,7 @@ def _eytzinger_tree(bounds: Array) -> Array:
 
 
 def _shared_channels(readings: Array, trees: Sequence[Array]) -> tuple[Array, int]:
-    """Return them, and their count of masks. A reading is twice a column, plus 1 if zero is missing."""
+    """Return them, and their count of masks."""
     levels = [len(tree).bit_length() - 1 for tree in trees]
     digits = list(map(_digit_bits, levels))
     first_masks = starts([sum(map(_mask_count, [*bits, bits[-1]])) for bits in digits])
@@ -176,7 +181,7 @@ def _shared_channels(readings: Array, trees: Sequence[Array]) -> tuple[Array, in
         SHARED_CHANNEL,
         len(readings),
         column=readings // 2,
-        missing_band=np.where(readings % 2, ZERO_BAND, -1.0),
+        missing_band=missing_bands(readings),
         first_bound=starts(list(map(len, trees)))[:-1],
         levels=levels,
         first_mask=first_masks[:-1],

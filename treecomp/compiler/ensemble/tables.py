@@ -6,6 +6,7 @@ from treecomp.compiler.interface import COLUMN
 from treecomp.compiler.llvm.signature import Signature
 from treecomp.compiler.llvm.types import F64, I32, I64, POINTER, U8, U32, PointerTo
 from treecomp.compiler.tables import record
+from treecomp.compiler.threads.tables import THREADS
 
 # A shared rank is cut into digits. For each, lowest first, a block has the *digit masks* of "it is at
 # least k", for k from 0 to 2 ** bits. The highest digit has them twice: without the missing values, and then
@@ -27,10 +28,11 @@ SHARED_CHANNEL = record(
 # right: the offset of that digit's mask, in bytes from the channel's first.
 MEMBER_CHANNEL = record(first_mask="<u4", digit_count="<u4", end_condition="<u4")
 
-# Consecutive members whose keys are made together. `plan_keys.py` explains the arrays.
+SQUAD_MEMBERS = 64
+MOST_SHARED_KEYS = 1024  # Of one member, so that a squad's have 16-bit indices.
+CHANGES_PER_CHECKPOINT = 32
+# So many consecutive members, whose keys are made together. `plan_keys.py` explains the arrays.
 SQUAD = record(
-    first_member="<i8",
-    end_member="<i8",
     key_count="<i8",  # In a row. With 0, its members make their own.
     channels="<i8",
     channel_count="<i8",
@@ -52,8 +54,6 @@ SQUAD_CHANNEL = record(
     first_key="<u4",  # In `key_indices`.
     key_count="<u4",
 )
-MOST_SQUAD_KEYS = 4096
-CHANGES_PER_CHECKPOINT = 32
 
 FEWEST_RANKED_ROWS = 32  # In a call. Fewer mostly go to the row kernel, which takes no masks.
 ROUTED_TILE_ROWS = 1 << 18  # So many are sorted at a time, so that each member gets whole blocks.
@@ -78,17 +78,19 @@ PLAN = record(
     raw_width="<i8",
     tile_rows="<i8",
     routed_rows="<i8",  # A member stages at most so many of its own at a time.
+    row_kernel_below="<i8",  # The greatest of the members'.
+    are_cold="<i8",  # Whether the members are too many to stay in a cache.
+    thread_rows="<i8",  # With so many rows for each, threads share out the rows, and not the members.
     # Of the shared ranks.
     channels="<i8",
     channel_count="<i8",
     bounds="<i8",
     masks_per_block="<i8",
     ranking_cycles="<f8",  # For each row.
+    # Of the shared keys.
     squads="<i8",
-    squad_count="<i8",
     most_squad_keys="<i8",
     most_squad_channels="<i8",
-    row_kernel_below="<i8",  # The greatest of the members'.
 )
 MEMBER = record(
     driver="<i8",  # Its index among the drivers.
@@ -121,8 +123,12 @@ STAGED_COLUMN = record(
     missing_value="<f8",  # What becomes NaN after that; NaN if nothing does.
 )
 
-RANK_COLUMN = Signature(
-    channel=PointerTo(SHARED_CHANNEL),
+RANK_CHANNELS = Signature(
+    I64,
+    channels=PointerTo(SHARED_CHANNEL),
+    first=I64,
+    count=I64,
+    is_read=PointerTo(U8),  # By staged column. The others are skipped.
     bounds=PointerTo(F64),
     staged=PointerTo(F64),  # [column][row]
     row_count=I64,
@@ -149,9 +155,11 @@ _LOOP = Signature(
     features=PointerTo(I64),  # Null, or for each of the input's columns its position in the matrix.
     column_stride=I64,  # Of the matrix, in bytes.
     is_sparse=I64,  # The columns are then of SPARSE_TYPE, and each member reads one.
-    row_count=I64,
+    first=I64,  # The rows to score. `out` starts at row 0.
+    count=I64,
     raw=I64,
     out=PointerTo(F64),
+    threads=PointerTo(THREADS),  # Null for just the caller's.
 )
 SCORE_TILES = Signature(
     I64,
@@ -164,7 +172,7 @@ SCORE_ROUTED = Signature(
     I64,
     **_LOOP.parameters,
     members=PointerTo(I32),  # Each row's, by index. A row with any other number gets NaN.
-    order=PointerTo(I64),  # The `row_count` rows to score, from SORT_ROWS. A sparse matrix has just those.
+    order=PointerTo(I64),  # From SORT_ROWS. `first` is an index in it, and a sparse matrix has its order.
 )
 SORT_ROWS = Signature(
     I64, members=PointerTo(I32), member_count=I64, first_row=I64, end_row=I64, order=PointerTo(I64)

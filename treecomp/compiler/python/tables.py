@@ -68,6 +68,7 @@ ENTRY_CONTEXT = record(
     # An ensemble has SCORE_TILES for its `matrix_driver`, and a LOADED_PLAN for its `tables`.
     member_count="<i8",
     features="<i8",
+    threads="<i8",
     # The size of a small call.
     most_rows="<i8",
     most_sparse_rows="<i8",

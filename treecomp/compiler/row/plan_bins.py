@@ -33,11 +33,10 @@ class RowKeys(NamedTuple):
     tables: RowBinTables
     key: Array  # Per split, like the next.
     rank: Array
-    numeric_count: int  # Without the padding of the last group.
 
     def piece_count(self, keys_per_piece: int) -> int:
         """Count the pieces that hold the numeric keys; at least one."""
-        return max(1, divide_up(self.numeric_count, keys_per_piece))
+        return max(1, divide_up(self.tables.numeric_count, keys_per_piece))
 
 
 def plan_row_bins(forest: Forest, binning: Binning) -> RowKeys:
@@ -71,10 +70,11 @@ def plan_row_bins(forest: Forest, binning: Binning) -> RowKeys:
     tables = RowBinTables(
         key_stride=round_up(max(binning.mask_count + set_key_offset, 1), KEYS_PER_LINE),
         set_key_offset=set_key_offset,
+        numeric_count=numeric_count,
         group_count=len(groups),
         groups=groups,
     )
-    return RowKeys(tables, key, binning.splits.rank.clip(0), numeric_count)
+    return RowKeys(tables, key, binning.splits.rank.clip(0))
 
 
 def _key_groups(channels: Array, missing_bin: Array, candidates: Array) -> Array:

@@ -34,6 +34,7 @@ class RowBinTables(TableGroup, section=Section.ROW_BINS):
 
     key_stride: int = number()  # From one row's keys to the next row's.
     set_key_offset: int = number()  # Added to the index of a set's mask, it gives that of its key.
+    numeric_count: int = number()  # Without the padding of the last group.
     group_count: int = number()
     groups: Array = array(KEY_GROUP)
 

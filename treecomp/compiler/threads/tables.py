@@ -38,6 +38,8 @@ JOB = record(
 
 # Runs a job, with up to that many helpers, and returns its status.
 RUN_JOB = Signature(I64, pool=I64, do_piece=I64, context=I64, piece_count=I64, helpers_wanted=I64)
+# The threads that a native function may use: so many, counting its own.
+THREADS = record(run_job="<i8", pool="<i8", count="<i8")
 # For a caller that works in Python. It starts the job, does so again to find more helpers, and finishes it.
 JOB_STEP = Signature(job=PointerTo(JOB))
 SERVE = Signature(pool=PointerTo(POOL), mailbox=PointerTo(MAILBOX))  # A helper's loop, which never returns.

@@ -95,7 +95,7 @@ class EnsembleEmitter:
             f.finish_if(total_weight == 0, INVALID_ARGUMENT)
             combination["divisor"] = total_weight
         arguments = self._loop_arguments(f) | combination
-        f.finish(f.forward(self._loops, SCORE_TILES, **arguments, row_count=args.count.to(I64)).to(I32))
+        f.finish(f.forward(self._loops, SCORE_TILES, **arguments, count=args.count.to(I64)).to(I32))
 
     def _checked_total_weight(self, f: Function) -> Value:
         weights = f.arguments.weights
@@ -123,12 +123,12 @@ class EnsembleEmitter:
             tile = {"first_row": first_row, "end_row": first_row + row_count, "order": memory.order}
             status.value |= f.forward(f"{self._loops}_sort", SORT_ROWS, member_count=member_count, **tile)
             with f.when(status.value == 0):
-                rows = {"order": memory.order, "row_count": row_count}
+                rows = {"order": memory.order, "count": row_count}
                 status.value = f.forward(f"{self._loops}_routed", SCORE_ROUTED, **arguments, **rows)
         f.finish(status.value.to(I32))
 
     def _loop_arguments(self, f: Function) -> dict[str, Any]:
-        """Return the arguments that both loops take, but for `row_count` and `out`."""
+        """Return the arguments that both loops take, but for `count` and `out`."""
         args = f.arguments
         drivers = f.stack(I64, len(self._configs))
         for index, config in enumerate(self._configs):
@@ -150,6 +150,8 @@ class EnsembleEmitter:
             "features": self.data.pointer_to(f, self._features),
             "column_stride": F64.itemsize,
             "is_sparse": 0,
+            "first": 0,
+            "threads": f.null(),
             "raw": (args.raw != 0).to(I64),
         }
 

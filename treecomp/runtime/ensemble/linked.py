@@ -29,6 +29,9 @@ from treecomp.runtime.small_calls.python_entry import GIL_SECONDS
 # Planning takes about as long as sharing ranks saves on this many rows, so it waits until so many have come.
 ROWS_BEFORE_PLANNING = 2048
 
+CALLS_BEFORE_PLANNING = 4  # The same for shared keys, which a job of a call or two is spared.
+_COLD_FACTOR = 2  # On the time of a few rows, for tables that come from main memory.
+
 # `compiler/python/emit_entry.py` says what it takes. None means that the rows need the general path.
 EnsembleEntry = Callable[[Any, Array | None, float | None], Array | None]
 
@@ -57,9 +60,10 @@ class LinkedEnsemble:
         self._loaded["drivers"] = self._place(drivers)
         self._loaded_address = self._place(self._loaded)
         self._load(plan)
-        self.rows_before_planning = ROWS_BEFORE_PLANNING
-        self.calls_before_planning = 4
-        self.is_counting = True
+        self._rows_before_ranks = ROWS_BEFORE_PLANNING
+        self._calls_before_keys = CALLS_BEFORE_PLANNING
+        self._planning = threading.Lock()
+        self.is_counting = True  # Whether `count_call` has anything left to plan.
 
     def _place(self, array: Array) -> int:
         self._arrays.append(array)
@@ -69,20 +73,43 @@ class LinkedEnsemble:
         """Point later calls at the plan. One that is running has read the address already."""
         self._loaded["plan"] = self._place(plan.to_record(self._place))
 
-    def count_rows(self, row_count: int) -> None:
-        """Note a call on the same rows for all members, and plan their shared ranks once that pays."""
-        if row_count >= FEWEST_RANKED_ROWS and self.rows_before_planning:
-            self.rows_before_planning = max(self.rows_before_planning - row_count, 0)
-            if not self.rows_before_planning:
-                self._replan(EnsemblePlan.with_shared_ranks)
-        if self.calls_before_planning:
-            self.calls_before_planning -= 1
-            if not self.calls_before_planning:
-                self._replan(EnsemblePlan.with_shared_keys)
-        self.is_counting = bool(self.rows_before_planning or self.calls_before_planning)
+    @cached_property
+    def _seconds(self) -> tuple[float, float, float]:
+        """The members' time for one row, for the most that their row kernels take, and for each of many."""
+        plans = [kernel.plan for kernel in self._kernels]
+        one_row = sum(plan.single_row_seconds for plan in plans)
+        block = sum(plan.block_seconds for plan in plans)
+        factor = _COLD_FACTOR if self.plan.are_cold else 1
+        return factor * one_row, factor * block, sum(plan.row_seconds for plan in plans)
+
+    def seconds(self, row_count: int) -> float:
+        """Estimate how long one thread takes to run all the members on so many dense rows."""
+        one_row, block, each_row = self._seconds
+        return min(row_count * one_row, block + row_count * each_row)
+
+    def rows_within(self, seconds: float) -> int:
+        """Return the inverse of `seconds`."""
+        one_row, block, each_row = self._seconds
+        return int(max(seconds / one_row, (seconds - block) / each_row))
+
+    def count_call(self, row_count: int) -> None:
+        """Note a call on the same rows for all members, and plan what they share once that pays."""
+        if not self._planning.acquire(blocking=False):
+            return
+        try:
+            if row_count >= FEWEST_RANKED_ROWS and self._rows_before_ranks:
+                self._rows_before_ranks = max(self._rows_before_ranks - row_count, 0)
+                if not self._rows_before_ranks:
+                    self._extend_plan(EnsemblePlan.with_shared_ranks)
+            if self._calls_before_keys and row_count < self.plan.row_kernel_below:
+                self._calls_before_keys -= 1
+                if not self._calls_before_keys:
+                    self._extend_plan(EnsemblePlan.with_shared_keys)
+        finally:
+            self._planning.release()
 
     @in_default_float_mode
-    def _replan(self, extend: Callable[[EnsemblePlan, Sequence[Plan]], EnsemblePlan]) -> None:
+    def _extend_plan(self, extend: Callable[[EnsemblePlan, Sequence[Plan]], EnsemblePlan]) -> None:
         self.plan = extend(self.plan, [kernel.plan for kernel in self._kernels])
         self._load(self.plan)
 
