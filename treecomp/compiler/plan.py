@@ -26,6 +26,7 @@ class Plan:
     row_seconds: float  # A rough cost in large batches, by which work is cut up.
     sparse_row_seconds: float  # The same with `config.sparse`, apart from the stored entries.
     single_row_seconds: float  # The same for a call with one dense row.
+    block_seconds: float  # What a block costs however few its rows.
     row_kernel_below: int  # As in `ModelTables`.
     cold_row_kernel_below: int  # The same for a member of an ensemble, whose tables come from main memory.
 

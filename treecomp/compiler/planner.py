@@ -33,6 +33,7 @@ class _KernelPlans(NamedTuple):
     row_cycles: float  # As for the seconds of a `Plan`, like the next two.
     sparse_row_cycles: float
     single_row_cycles: float
+    block_cycles: float = 0
     tree_code: Array = NO_TREE_CODE
     mask_count: int = 0
     row_kernel_below: int = 0
@@ -73,6 +74,7 @@ def make_plan(forest: Forest, config: KernelConfig) -> Plan:
         else best_iteration_count,
         row_seconds=costs.seconds(kernels.row_cycles),
         sparse_row_seconds=costs.seconds(kernels.sparse_row_cycles),
+        block_seconds=costs.seconds(kernels.block_cycles),
         row_kernel_below=kernels.row_kernel_below,
         cold_row_kernel_below=min(config.block_rows, 2 * kernels.row_kernel_below),
         single_row_seconds=costs.seconds(costs.CALL + kernels.single_row_cycles),
@@ -114,7 +116,7 @@ def _plan_masking(forest: Forest, config: KernelConfig, tree_order: Array) -> _K
         if row:
             groups += [row.bins, *row.trees]
             single_row_cycles = finishing_cycles + row.key_cycles + row.tree_cycles
-            row_kernel_below = min(config.block_rows, block.break_even_rows(single_row_cycles / 2.5))
+            row_kernel_below = min(config.block_rows, block.break_even_rows(single_row_cycles * 1.1))
         leaves = _batch_leaf_contents(forest, config)
         block_tables, tree_code = plan_block(forest, config, binning.splits.mask, in_top, leaves, tree_order)
         groups.append(block_tables)
@@ -136,6 +138,7 @@ def _plan_masking(forest: Forest, config: KernelConfig, tree_order: Array) -> _K
         row_cycles=block.per_row_of_full_block(config.block_rows) + shap_cycles,
         sparse_row_cycles=sparse_block.per_row_of_full_block(config.block_rows) + shap_cycles,
         single_row_cycles=single_row_cycles,
+        block_cycles=block.per_block,
         tree_code=tree_code,
         mask_count=binning.mask_count,
         row_kernel_below=row_kernel_below,

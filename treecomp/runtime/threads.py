@@ -43,9 +43,9 @@ def pool_address(threads: int) -> int:
     return _pool_with(threads - 1).address
 
 
-def native_threads(count: int) -> Array | None:
-    """Return the THREADS with which native code shares its work among that many, or None for one."""
-    return None if count == 1 else _pool_with(count - 1).threads(count)
+def native_threads(count: int) -> int:
+    """Return the address of the THREADS with which native code shares its work among that many; 0 for one."""
+    return 0 if count == 1 else _pool_with(count - 1).threads(count)
 
 
 def run_pieces(do_piece: int, context: int, piece_count: int, threads: int) -> int:
@@ -155,11 +155,15 @@ class _Pool:
         for name in LOCK_FUNCTIONS:
             self._fields[name] = c_api_address(name)
         self.address = self._fields.ctypes.data
-        self.threads = functools.cache(
-            lambda count: np.array([(addresses["threads"], self.address, count)], THREADS)
-        )
+        self._run_address = addresses["threads"]
+        self.threads = functools.cache(self._threads)
         self._growing = threading.Lock()
         self.size = 0
+
+    def _threads(self, count: int) -> int:
+        threads = _lasting_records(THREADS, 1)
+        threads[0] = self._run_address, self.address, count
+        return threads.ctypes.data
 
     def grow(self, size: int) -> None:
         # Where no thread can start, as under a limit on processes, the caller does the work alone.

@@ -16,6 +16,7 @@ from treecomp.compiler.ensemble.tables import MEMBER, MEMBER_CHANNEL, NO_ARRAY, 
 from treecomp.compiler.plan import Plan
 from treecomp.compiler.tables import divide_up, records
 from treecomp.forest import Array
+from treecomp.process.forks import cached_property
 
 TILE_BYTES = 1 << 18  # Half of a small second-level cache.
 COLD_TILE_BYTES = 1 << 21  # For members too many to stay in any cache, since each tile fetches them all.
@@ -37,7 +38,7 @@ class StagedColumn(NamedTuple):
     missing_value: float | None = None
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True)
 class EnsemblePlan:
     """The arrays and numbers of a PLAN, which says what each is."""
 
@@ -52,7 +53,7 @@ class EnsemblePlan:
     shared: SharedRanks | None = None
     squads: dict[int, Squad] = field(default_factory=dict)  # Those with shared keys, by their first members.
 
-    @property
+    @cached_property
     def are_cold(self) -> bool:
         """Whether the members are too many to stay in a cache. Otherwise fetching ahead only costs time."""
         return bool(self.members["cold_code_bytes"].sum() > CACHED_CODE_BYTES)
@@ -62,18 +63,27 @@ class EnsemblePlan:
         values_per_row = max(len(self.staged_columns), self.raw_width)
         return rows_within(COLD_TILE_BYTES if self.are_cold else TILE_BYTES, values_per_row, self.block_rows)
 
-    def with_shared_ranks(self, plans: Sequence[Plan]) -> EnsemblePlan:
-        """Return the plan with shared ranks, if the members have enough columns in common."""
-        return replace(self, shared=plan_shared_ranks(plans, self._first_columns, self.column_indices))
+    @property
+    def thread_rows(self) -> int:
+        return _COLD_THREAD_ROWS if self.are_cold else self.block_rows
 
-    def with_shared_keys(self, plans: Sequence[Plan]) -> EnsemblePlan:
-        """Return the plan with shared keys, for the squads that have enough columns in common."""
+    @cached_property
+    def row_kernel_below(self) -> int:
+        """The fewest rows that no member scores with its row kernel."""
+        return int(self.members["cold_row_kernel_below" if self.are_cold else "row_kernel_below"].max())
+
+    def shared_ranks(self, plans: Sequence[Plan]) -> SharedRanks | None:
+        """Return what `shared` may hold. It is None unless the members have enough columns in common."""
+        return plan_shared_ranks(plans, self._first_columns, self.column_indices)
+
+    def shared_keys(self, plans: Sequence[Plan]) -> dict[int, Squad]:
+        """Return what `squads` may hold: those whose members have enough columns in common."""
         squads = {}
         for first in range(0, len(plans), SQUAD_MEMBERS):
             end = first + SQUAD_MEMBERS
             if squad := plan_squad(plans[first:end], self._first_columns[first : end + 1], self.column_indices):
                 squads[first] = squad
-        return replace(self, squads=squads)
+        return squads
 
     @property
     def _first_columns(self) -> Array:
@@ -106,9 +116,9 @@ class EnsemblePlan:
             raw_width=self.raw_width,
             tile_rows=self.tile_rows,
             routed_rows=rows_within(TILE_BYTES, most_columns, WIDEST_BLOCK_ROWS),
-            row_kernel_below=members["row_kernel_below"].max(),
+            row_kernel_below=self.row_kernel_below,
             are_cold=self.are_cold,
-            thread_rows=_COLD_THREAD_ROWS if self.are_cold else self.block_rows,
+            thread_rows=self.thread_rows,
             **ranks,
             **keys,
         )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 from itertools import chain
 from typing import Any
 
@@ -71,7 +72,8 @@ class EnsembleEmitter:
         )
         staged = [column._replace(input=input_of_feature[column.input]) for column in columns]
         self._plan = plan_ensemble(members, staged, np.fromiter(chain(*indices), np.int64), plans)
-        self._record = self._plan.with_shared_ranks(plans).with_shared_keys(plans).to_record(self.data.add)
+        sharing = replace(self._plan, shared=self._plan.shared_ranks(plans), squads=self._plan.shared_keys(plans))
+        self._record = sharing.to_record(self.data.add)
 
     def emit(self, module: ir.Module) -> None:
         for suffix, (signature, _) in ENSEMBLE_PREDICTORS.items():

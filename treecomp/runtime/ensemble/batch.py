@@ -4,10 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 
 import numpy as np
 
 from treecomp.compiler.ensemble.plan import rows_within
+from treecomp.compiler.tables import divide_up, round_up
+from treecomp.runtime.ensemble.statistics import Summarize, summarized_on_threads
 from treecomp.errors import InputError
 from treecomp.forest import Array
 from treecomp.inputs import Rows
@@ -16,7 +19,7 @@ from treecomp.inputs.selection import Selection
 from treecomp.process.float_mode import in_default_float_mode
 from treecomp.runtime.arguments import CallOptions
 from treecomp.runtime.ensemble.layout import Layout
-from treecomp.runtime.linked_kernel import divide_rows
+from treecomp.runtime.linked_kernel import SPANS_PER_THREAD, useful_threads
 from treecomp.runtime.threads import run_spans
 
 SPAN_SECONDS = 0.5  # A member's tables come from memory once a span, so spans are as long as Ctrl-C allows.
@@ -24,12 +27,9 @@ _HELD_RESULT_BYTES = 1 << 24  # The most that all members' results for a span ma
 _CODE_BYTES = 1 << 22  # The same for its codes.
 _PRUNING_SECONDS = 1e-3  # Where skipped members save less time, finding their columns does not pay.
 
-# From all members' results for some rows, as (members, rows, width), to (rows, statistics, width).
-Summarize = Callable[[Array], Array]
-
 
 class Batch:
-    """Threads take spans of the rows, and native code cuts those into tiles."""
+    """Python cuts the rows into spans, and native code cuts those into tiles and shares them among threads."""
 
     def __init__(self, layout: Layout, selection: Selection, rows: Rows, options: CallOptions) -> None:
         self._layout = layout
@@ -40,23 +40,23 @@ class Batch:
         self._member_count = len(plan.members)
         self._width = plan.raw_width if options.raw else plan.width
         if not isinstance(rows, CsrRows):
-            layout.linked.count_rows(rows.count)
+            layout.linked.count_call(rows.count)
 
     @in_default_float_mode
     def each(self) -> Array:
         """Return (members, rows, width)."""
         out = np.empty((self._member_count, self._rows.count, self._width))
-        self._for_each_span(lambda start, stop: self._score(start, stop, out[0, start:], out[0].size))
+        self._for_each_span(lambda start, stop, threads: self._score(start, stop, threads, out[0, start:], out[0].size))
         return out
 
     def summarized(self, summarize: Summarize, statistic_count: int) -> Array:
         """Return (rows, statistics, width)."""
         out = np.empty((self._rows.count, statistic_count, self._width))
 
-        def score_span(start: int, stop: int) -> None:
+        def score_span(start: int, stop: int, threads: int) -> None:
             results = np.empty((self._member_count, stop - start, self._width))
-            self._score(start, stop, results, results[0].size)
-            out[start:stop] = summarize(results)
+            self._score(start, stop, threads, results, results[0].size)
+            out[start:stop] = summarized_on_threads(summarize, results, statistic_count, threads)
 
         self._for_each_span(score_span, held_results=self._member_count * self._width)
         return out
@@ -67,8 +67,8 @@ class Batch:
         layout = self._layout
         out = np.empty((self._rows.count, self._width))
 
-        def score_span(start: int, stop: int) -> None:
-            self._score(start, stop, out[start:], 0, weights, divisor)
+        def score_span(start: int, stop: int, threads: int) -> None:
+            self._score(start, stop, threads, out[start:], 0, weights, divisor)
 
         if weights is None or weights.all():
             self._for_each_span(score_span)
@@ -82,26 +82,40 @@ class Batch:
         return out
 
     def _for_each_span(
-        self, work: Callable[[int, int], None], weights: Array | None = None, held_results: int = 0
+        self, work: Callable[..., None], weights: Array | None = None, held_results: int = 0
     ) -> None:
-        plan = self._layout.linked.plan
+        """Call `work(start, stop, threads)` for each span, with the threads that native code may use on it."""
+        layout = self._layout
+        plan = layout.linked.plan
         block_rows = plan.block_rows
-        seconds = self._layout.row_seconds(weights) or self._layout.row_seconds()
-        threads, span_rows = divide_rows(
-            self._rows.count, seconds, block_rows, self._options.n_jobs, SPAN_SECONDS
-        )
+        row_count = self._rows.count
+        row_seconds = layout.row_seconds(weights) or layout.row_seconds()
+        # A few rows cost more each than many do.
+        seconds = row_count * row_seconds
+        if not isinstance(self._rows, CsrRows):
+            seconds = layout.linked.seconds(row_count) * row_seconds / layout.row_seconds()
+        threads = useful_threads(seconds, self._options.n_jobs)
+
+        span_rows = round_up(int(SPAN_SECONDS / row_seconds) + 1, block_rows)
         if held_results:
-            span_rows = min(
-                span_rows, plan.tile_rows, rows_within(_HELD_RESULT_BYTES, held_results, block_rows)
-            )
+            span_rows = min(span_rows, plan.tile_rows, rows_within(_HELD_RESULT_BYTES, held_results, block_rows))
         if code_count := self._selection.code_count:
             span_rows = min(span_rows, rows_within(_CODE_BYTES, code_count, block_rows))
-        run_spans(work, self._selection.spans(self._rows, span_rows), threads)
+        needs_python = held_results or code_count or not self._rows.is_in_place(self._selection.plain_requests)
+        if needs_python and row_count >= threads * min(span_rows, plan.thread_rows):
+            # Each thread takes spans of its own, so that they share that work too.
+            span_count = threads * min(max(row_count // (threads * plan.thread_rows), 1), SPANS_PER_THREAD)
+            even_rows = round_up(divide_up(row_count, span_count), block_rows) if threads > 1 else span_rows
+            run_spans(partial(work, threads=1), self._selection.spans(self._rows, min(span_rows, even_rows)), threads)
+            return
+        for start, stop in self._selection.spans(self._rows, span_rows * threads):
+            work(start, stop, threads)
 
     def _score(
         self,
         start: int,
         stop: int,
+        threads: int,
         out: Array,
         member_stride: int,
         weights: Array | None = None,
@@ -112,7 +126,8 @@ class Batch:
             out,
             weights,
             is_sparse=isinstance(self._rows, CsrRows),
-            row_count=stop - start,
+            count=stop - start,
+            threads=threads,
             raw=self._options.raw,
             member_stride=member_stride,
             divisor=divisor,

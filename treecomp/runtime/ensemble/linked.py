@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -22,6 +23,8 @@ from treecomp.compiler.python.tables import ENTRY_CONTEXT
 from treecomp.forest import Array
 from treecomp.inputs import Piece
 from treecomp.process.float_mode import in_default_float_mode
+from treecomp.process.forks import cached_property
+from treecomp.runtime.threads import native_threads
 from treecomp.runtime.linked_kernel import THREAD_SECONDS, LinkedKernel, check_status
 from treecomp.runtime.small_calls import cpython
 from treecomp.runtime.small_calls.python_entry import GIL_SECONDS
@@ -62,8 +65,6 @@ class LinkedEnsemble:
         self._load(plan)
         self._rows_before_ranks = ROWS_BEFORE_PLANNING
         self._calls_before_keys = CALLS_BEFORE_PLANNING
-        self._planning = threading.Lock()
-        self.is_counting = True  # Whether `count_call` has anything left to plan.
 
     def _place(self, array: Array) -> int:
         self._arrays.append(array)
@@ -82,7 +83,7 @@ class LinkedEnsemble:
         factor = _COLD_FACTOR if self.plan.are_cold else 1
         return factor * one_row, factor * block, sum(plan.row_seconds for plan in plans)
 
-    def seconds(self, row_count: int) -> float:
+    def seconds(self, row_count: float) -> float:
         """Estimate how long one thread takes to run all the members on so many dense rows."""
         one_row, block, each_row = self._seconds
         return min(row_count * one_row, block + row_count * each_row)
@@ -94,23 +95,19 @@ class LinkedEnsemble:
 
     def count_call(self, row_count: int) -> None:
         """Note a call on the same rows for all members, and plan what they share once that pays."""
-        if not self._planning.acquire(blocking=False):
-            return
-        try:
-            if row_count >= FEWEST_RANKED_ROWS and self._rows_before_ranks:
-                self._rows_before_ranks = max(self._rows_before_ranks - row_count, 0)
-                if not self._rows_before_ranks:
-                    self._extend_plan(EnsemblePlan.with_shared_ranks)
-            if self._calls_before_keys and row_count < self.plan.row_kernel_below:
-                self._calls_before_keys -= 1
-                if not self._calls_before_keys:
-                    self._extend_plan(EnsemblePlan.with_shared_keys)
-        finally:
-            self._planning.release()
+        if self._rows_before_ranks and row_count >= FEWEST_RANKED_ROWS:
+            self._rows_before_ranks = max(self._rows_before_ranks - row_count, 0)
+            if not self._rows_before_ranks:
+                self._share("shared", self.plan.shared_ranks)
+        if self._calls_before_keys and row_count < self.plan.row_kernel_below:
+            self._calls_before_keys = max(self._calls_before_keys - 1, 0)
+            if not self._calls_before_keys:
+                self._share("squads", self.plan.shared_keys)
 
     @in_default_float_mode
-    def _extend_plan(self, extend: Callable[[EnsemblePlan, Sequence[Plan]], EnsemblePlan]) -> None:
-        self.plan = extend(self.plan, [kernel.plan for kernel in self._kernels])
+    def _share(self, field: str, make_tables: Callable[[Sequence[Plan]], Any]) -> None:
+        tables = make_tables([kernel.plan for kernel in self._kernels])
+        self.plan = replace(self.plan, **{field: tables})  # Another thread may have added the other field.
         self._load(self.plan)
 
     def score_tiles(self, piece: Piece, out: Array, weights: Array | None, **arguments: Any) -> None:
@@ -135,36 +132,42 @@ class LinkedEnsemble:
         self, piece: Piece, out: Array, member_of_row: Array, order: Array, **arguments: Any
     ) -> None:
         """Call SCORE_ROUTED for the rows in `order`, with those of its arguments that are not given here."""
-        rows = {"members": member_of_row.ctypes.data, "order": order.ctypes.data, "row_count": len(order)}
+        rows = {"members": member_of_row.ctypes.data, "order": order.ctypes.data, "count": len(order)}
         self._call(SCORE_ROUTED, "ensemble_routed", piece, out, **rows, **arguments)
 
-    def _call(self, signature: Signature, name: str, piece: Piece, out: Array, **arguments: Any) -> None:
+    def _call(self, signature: Signature, name: str, piece: Piece, out: Array, threads: int, **arguments: Any) -> None:
         status = _bound(signature, self._addresses[name])(
             ensemble=self._loaded_address,
             columns=piece.table.ctypes.data,
             features=0,
             column_stride=0,
+            first=0,
+            threads=native_threads(threads),
             out=out.ctypes.data,
             **arguments,
         )
         check_status(status)
 
-    def make_entry(self, features: Array, feature_count: int, *, raw: bool) -> EnsembleEntry:
-        """Return the entry for small matrices, in which the plan's input has the positions `features`."""
-        plans = [kernel.plan for kernel in self._kernels]
-        width = plans[0].width(raw=raw)
-        most_rows = int(2 * THREAD_SECONDS / sum(plan.row_seconds for plan in plans))
+    def make_entry(
+        self, features: Array, feature_count: int, *, raw: bool, most_seconds: float, threads: int = 0
+    ) -> EnsembleEntry:
+        """Return an entry for matrices, in which the plan's input has the positions `features`.
+
+        It takes those that need up to about that long on one thread. `threads` is from `native_threads`.
+        """
+        width = self._kernels[0].plan.width(raw=raw)
         context = cpython.make_context(
             ENTRY_CONTEXT,
             (self, features),
             matrix_driver=self._addresses["ensemble"],
             tables=self._loaded_address,
-            member_count=len(plans),
+            member_count=len(self._kernels),
+            threads=threads,
             features=features.ctypes.data,
             feature_count=feature_count,
             raw=raw,
-            most_rows=max(most_rows, self.plan.block_rows),
-            most_rows_with_gil=int(GIL_SECONDS / sum(plan.single_row_seconds for plan in plans)),
+            most_rows=self.rows_within(most_seconds),
+            most_rows_with_gil=self.rows_within(GIL_SECONDS),
             result_rank=2 if width > 1 else 1,
             result_width=width,
             result_type=np.dtype(np.float64).num,

@@ -22,8 +22,9 @@ from treecomp.inputs.labels.coder import NO_ENCODING, ColumnCoder, RefusedRow
 from treecomp.inputs.labels.rule import Encoding
 from treecomp.inputs.rows import LOCATION_FIELDS, even_spans
 from treecomp.runtime.arguments import CallOptions
+from treecomp.runtime.ensemble.batch import SPAN_SECONDS
 from treecomp.runtime.ensemble.linked import LinkedEnsemble, describe_members
-from treecomp.runtime.linked_kernel import LinkedKernel, divide_rows, row_seconds
+from treecomp.runtime.linked_kernel import LinkedKernel, divide_rows, row_seconds, useful_threads
 from treecomp.runtime.members import Members, common_width
 from treecomp.runtime.threads import run_spans
 
@@ -60,6 +61,7 @@ class _Call(NamedTuple):
     requests: dict[int, Request]  # By their index in the plan's input, like the next.
     label_columns: dict[int, _LabelColumn]
     row_seconds: float
+    member_count: int
 
 
 class RoutedLayout:
@@ -87,26 +89,26 @@ class RoutedLayout:
         if last is None or last[0] != active.tobytes():
             last = self._last_call = active.tobytes(), self._plan_call(rows, active, out.shape[1])
         _, call = last
-        for start, stop in rows.spans(list(call.requests.values()), ROUTED_TILE_ROWS):
+        tile_rows = min(ROUTED_TILE_ROWS, int(SPAN_SECONDS / call.row_seconds) + 1)
+        for start, stop in rows.spans(list(call.requests.values()), tile_rows):
             self._score_tile(call, rows, start, member_of_row[start:stop], out[start:], n_jobs)
 
     def _score_tile(
         self, call: _Call, rows: Rows, start: int, member_of_row: Array, out: Array, n_jobs: int | None
     ) -> None:
-        """Give threads spans of the sorted rows, so that each member still gets its own in whole blocks."""
+        """Threads share out the sorted rows, so each member still gets its own in whole blocks."""
         order = call.linked.sorted_rows(member_of_row)
-        is_sparse = isinstance(rows, CsrRows)
-        dense_piece = None if is_sparse else self._read(call, rows, start, member_of_row)
+        score = partial(call.linked.score_routed, out=out, member_of_row=member_of_row, raw=self._options.raw)
+        seconds = call.linked.seconds(len(order) / call.member_count)
+        if not isinstance(rows, CsrRows):
+            piece = self._read(call, rows, start, member_of_row)
+            score(piece, order=order, is_sparse=False, threads=useful_threads(seconds, n_jobs))
+            return
 
         def score_span(first: int, end: int) -> None:
-            span = order[first:end]
-            piece = dense_piece
-            if piece is None:  # A sparse matrix is read by consecutive rows.
-                assert isinstance(rows, CsrRows)
-                piece = rows.take(start + span).piece(list(call.requests.values()), 0, len(span))
-            call.linked.score_routed(
-                piece, out, member_of_row, span, is_sparse=is_sparse, raw=self._options.raw
-            )
+            span = order[first:end]  # A sparse matrix is read by consecutive rows, so those are copied.
+            piece = rows.take(start + span).piece(list(call.requests.values()), 0, len(span))
+            score(piece, order=span, is_sparse=True, threads=1)
 
         threads, span_rows = divide_rows(len(order), call.row_seconds, 1, n_jobs)
         run_spans(score_span, even_spans(len(order), span_rows), threads)
@@ -148,6 +150,7 @@ class RoutedLayout:
             {index: source for source, index in inputs.items() if isinstance(source, Request)},
             {index: source for source, index in inputs.items() if isinstance(source, _LabelColumn)},
             sum(seconds) / len(seconds),
+            len(members),
         )
 
     def _prepare(self, index: int, rows: Rows, width: int) -> _Member:

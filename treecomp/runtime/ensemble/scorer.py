@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,9 +22,12 @@ from treecomp.process.cpus import check_thread_count
 from treecomp.process.float_mode import in_default_float_mode
 from treecomp.process.forks import cached_property
 from treecomp.runtime.arguments import CallOptions
-from treecomp.runtime.ensemble.batch import Batch, Summarize
+from treecomp.runtime.ensemble.batch import Batch
+from treecomp.runtime.ensemble.statistics import Summarize, summarized_on_threads
 from treecomp.runtime.ensemble.layout import Layout, SharedParts
 from treecomp.runtime.ensemble.linked import EnsembleEntry
+from treecomp.runtime.linked_kernel import THREAD_SECONDS, useful_threads
+from treecomp.runtime.threads import native_threads
 from treecomp.runtime.members import Members, common_width
 from treecomp.runtime.results import without_single_axis
 from treecomp.runtime.small_calls import cpython
@@ -37,13 +41,15 @@ from treecomp.runtime.small_calls.readers import (
 
 _MOST_LAYOUTS = 128
 _MOST_SHORTCUTS = 16
+_LONGEST_ENTRY_SECONDS = 0.02  # Beyond that the general path adds little, and bounds the memory of quantiles.
 
 
 class _Shortcut(NamedTuple):
     """A way for small calls: readers make a matrix of their input, and the entry scores it."""
 
     readers: Readers
-    entry: EnsembleEntry
+    entry: EnsembleEntry  # For calls too short for a second thread.
+    make_entry: Callable[..., EnsembleEntry]  # For longer ones. It is `LinkedEnsemble`'s, with a cache.
     layout: Layout  # Any with the entry's plan.
     selection: Selection | None  # Of that matrix. None if it has the caller's own columns, as an array does.
 
@@ -72,7 +78,7 @@ class EnsembleScorer:
         if isinstance(outcome, Batch):
             return outcome.summarized(summarize, count)
         results = outcome.reshape(len(outcome), -1, self._widths[options.raw])
-        return summarize(results) if results.size else np.empty((0, count, results.shape[2]))
+        return summarized_on_threads(summarize, results, count, options.n_jobs)
 
     def weighted_sum(self, X: Any, weights: Array | None, divisor: float, options: CallOptions) -> Array:
         """Return the sum over the divisor, with a last axis only for several outputs."""
@@ -90,14 +96,18 @@ class EnsembleScorer:
         check_options(columns, unseen)
         if n_jobs is not None:
             check_thread_count(n_jobs)
-        for readers, entry, layout, selection in self._shortcuts.get(options[:3], ()):
+        for readers, entry, make_entry, layout, selection in self._shortcuts.get(options[:3], ()):
             matrix = X if selection is None and type(X) is np.ndarray else readers.read(X)
             if matrix is None:
                 continue
+            row_count = len(matrix) if matrix.ndim == 2 else 1
             scores = entry(matrix, weights, divisor)
+            if scores is None:
+                threads = useful_threads(layout.linked.seconds(row_count), n_jobs)
+                long_entry = make_entry(most_seconds=_LONGEST_ENTRY_SECONDS, threads=native_threads(threads))
+                scores = long_entry(matrix, weights, divisor)
             if scores is not None:
-                if layout.linked.is_counting:
-                    layout.linked.count_rows(len(matrix) if matrix.ndim == 2 else 1)
+                layout.linked.count_call(row_count)
                 return scores
             if selection is not None:
                 return Batch(layout, selection, MatrixRows(matrix), options)
@@ -174,7 +184,8 @@ class EnsembleScorer:
             selection = None
             if features is None:
                 selection = Selection(len(positions), tuple(map(Request, positions.tolist())), positions)
-            entry = layout.linked.make_entry(positions, width, raw=options.raw)
-            shortcut = known.add(key, _Shortcut(Readers(), entry, layout, selection))
+            make_entry = partial(layout.linked.make_entry, positions, width, raw=options.raw)
+            entry = make_entry(most_seconds=2 * THREAD_SECONDS)
+            shortcut = known.add(key, _Shortcut(Readers(), entry, lru_cache(make_entry), layout, selection))
             self._shortcuts[options[:3]] = tuple(known.values())
         return shortcut

@@ -18,12 +18,14 @@ from treecomp.inputs.names import is_numbered, match_columns
 from treecomp.inputs.rows import check_options, even_spans
 from treecomp.inputs.shared_codes import check_shared_codes
 from treecomp.runtime.arguments import CallOptions
-from treecomp.runtime.linked_kernel import LinkedKernel, divide_rows, row_seconds
+from treecomp.runtime.linked_kernel import SPANS_PER_THREAD, LinkedKernel, divide_rows, row_seconds
 from treecomp.runtime.members import Members, common_width
 from treecomp.runtime.results import sparse_shap_values, wants_sparse_shap_values, without_single_axis
 from treecomp.runtime.threads import run_spans
 
 WEIGHT_REMEDY = "Or give it the weight 0."
+_HELD_BYTES = 1 << 24
+_ROWS_AT_ONCE = 64  # The kernel takes as long for fewer.
 
 
 class _Part(NamedTuple):
@@ -99,22 +101,40 @@ def _weighted_sum(
     indices = [np.searchsorted(used_columns, part.columns) for part in parts]
     abandoned = threading.Event()  # A span may be long, so Ctrl-C stops the others between members.
 
+    def weighted_values(part: _Part, span: range) -> Array:
+        values = part.kernel.run(part.rows, part.requests, span=span)
+        shaped = values.reshape(len(span), output_count, len(part.columns))
+        return np.multiply(shaped, part.weight, dtype=np.float64)
+
     def add_span(start: int, stop: int) -> None:
         try:
             for part, part_indices in zip(parts, indices, strict=True):
                 if abandoned.is_set():
                     return
-                values = part.kernel.run(part.rows, part.requests, span=range(start, stop))
-                shaped = values.reshape(stop - start, output_count, len(part_indices))
-                total[start:stop, :, part_indices] += np.multiply(shaped, part.weight, dtype=np.float64)
+                total[start:stop, :, part_indices] += weighted_values(part, range(start, stop))
         except BaseException:
             abandoned.set()
             raise
 
     seconds = sum(row_seconds(part.kernel.plan, part.rows) for part in parts)
     block_rows = max(part.kernel.plan.config.block_rows for part in parts)
-    threads, span_rows = divide_rows(row_count, seconds, block_rows, n_jobs)
-    run_spans(add_span, even_spans(row_count, span_rows), threads)
+    threads, span_rows = divide_rows(max(row_count, _ROWS_AT_ONCE), seconds, block_rows, n_jobs)
+    if threads == 1 or len(parts) < threads or not 0 < row_count < threads * SPANS_PER_THREAD * block_rows:
+        run_spans(add_span, even_spans(row_count, span_rows), threads)
+        return total
+
+    # With so few rows the threads share out the members, whose values wait here to be added in order.
+    held: dict[int, Array] = {}
+
+    def hold(index: int, _end: int) -> None:
+        held[index] = weighted_values(parts[index], range(row_count))
+
+    held_count = max(_HELD_BYTES // total.nbytes, threads)
+    for first in range(0, len(parts), held_count):
+        members = range(len(parts))[first : first + held_count]
+        run_spans(hold, ((index, index + 1) for index in members), threads)
+        for index in members:
+            total[:, :, indices[index]] += held.pop(index)
     return total
 
 

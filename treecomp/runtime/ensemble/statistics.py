@@ -9,8 +9,30 @@ import numpy as np
 
 from treecomp.errors import InputError
 from treecomp.forest import Array
+from treecomp.inputs.rows import even_spans
+from treecomp.runtime.linked_kernel import useful_threads
+from treecomp.runtime.threads import run_spans
 
 _CACHED_VALUES = 1 << 15  # So many are transposed at a time, and stay in the cache until they are used.
+_VALUE_SECONDS = 5e-9
+
+# From all members' results for some rows, as (members, rows, width), to (rows, statistics, width).
+Summarize = Callable[[Array], Array]
+
+
+def summarized_on_threads(summarize: Summarize, results: Array, statistic_count: int, n_jobs: int | None) -> Array:
+    """Return `summarize(results)`, with the rows shared among threads where that pays."""
+    _, row_count, width = results.shape
+    threads = useful_threads(results.size * _VALUE_SECONDS, n_jobs)
+    if threads == 1 and row_count:
+        return summarize(results)
+    out = np.empty((row_count, statistic_count, width))
+
+    def summarize_span(start: int, stop: int) -> None:
+        out[start:stop] = summarize(results[:, start:stop])
+
+    run_spans(summarize_span, even_spans(row_count, row_count // threads + 1), threads)
+    return out
 
 
 def checked_quantiles(quantiles: Any) -> Array:
