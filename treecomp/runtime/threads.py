@@ -17,7 +17,16 @@ from typing import Any
 import numpy as np
 
 from treecomp.compiler.tables import records
-from treecomp.compiler.threads.tables import JOB, JOB_STEP, LOCK_FUNCTIONS, MAILBOX, POOL, RUN_JOB, SERVE, THREADS
+from treecomp.compiler.threads.tables import (
+    JOB,
+    JOB_STEP,
+    LOCK_FUNCTIONS,
+    MAILBOX,
+    POOL,
+    RUN_JOB,
+    SERVE,
+    THREADS,
+)
 from treecomp.forest import Array
 from treecomp.process.c_api import c_api, c_api_address
 from treecomp.process.float_mode import in_default_float_mode

@@ -25,7 +25,7 @@ from treecomp.compiler.llvm.types import BOOL, F64, I64, U8, U32, Type
 from treecomp.compiler.llvm.values import Value
 from treecomp.compiler.row.emit import SCORE_ROWS
 from treecomp.compiler.row.emit_bins import ROW_KEYS
-from treecomp.compiler.row.tables import KEYS_PER_GROUP, KEYS_PER_LINE, RowBinTables, RowTables
+from treecomp.compiler.row.tables import KEYS_PER_LINE, RowBinTables, RowTables
 from treecomp.compiler.sparse.emit_keys import SPARSE_KEYS
 from treecomp.compiler.table_view import TableView
 
@@ -36,7 +36,7 @@ _STACK_BYTES = 8192  # For a single row, `malloc` would be a noticeable part of 
 
 
 class _Row(NamedTuple):
-    index: Value  # In the call.
+    number: Value  # In the call.
     values: Pointer
     keys: Pointer
 
@@ -66,19 +66,21 @@ def _column_rows(call: DriverCall) -> None:
     has_keys = given.keys != 0
     with _rows(call, call.args.first_row, has_keys, (given.ahead_start, given.ahead_end)) as row:
         with f.when(has_keys):
-            keys = Pointer.from_address(given.keys + row.index * given.key_stride)
+            keys = Pointer.from_address(given.keys + row.number * given.key_stride)
             key_count = TableView(call.args.tables, RowBinTables).numeric_count
             with f.range(0, key_count, KEYS_PER_LINE) as key:
                 row.keys.store_vector(key, keys.load_vector(key, KEYS_PER_LINE))
         with nullcontext() if config.reads_values else f.when(~has_keys):
-            read_row(f, call.args.columns, call.model.column_count, row.index, row.values)
+            read_row(f, call.args.columns, call.model.column_count, row.number, row.values)
             _check_values(call, row)
 
 
 def _sparse_rows(call: DriverCall) -> None:
     columns = call.args.columns
     with _rows(call, call.args.first_row, has_keys=call.f.constant(1, BOOL)) as row:
-        call.run("sparse_keys", SPARSE_KEYS, columns=columns, row=row.index, values=row.values, keys=row.keys)
+        call.run(
+            "sparse_keys", SPARSE_KEYS, columns=columns, row=row.number, values=row.values, keys=row.keys
+        )
 
 
 def _matrix_rows(call: DriverCall) -> None:
@@ -86,7 +88,7 @@ def _matrix_rows(call: DriverCall) -> None:
     features = call.model.features
     column_count = call.model.column_count
     with _rows(call, 0, has_keys=call.f.constant(0, BOOL)) as row:
-        row_address = args.address + row.index * args.row_stride
+        row_address = args.address + row.number * args.row_stride
         for case in call.f.switch(args.column_type, FLOAT_TYPES):
             cells = Pointer.from_address(row_address, Type.of(case.dtype))
             for column in call.f.unrolled(call.f.constant(0), column_count, _CELLS_AT_ONCE):
@@ -143,7 +145,7 @@ def _rows(
                 )
             if config.combinations:
                 call.run("combination_keys", COMBINATION_KEYS, values=values, keys=row.keys)
-            call.start_sums(memory.sums + offset * call.sum_count, 1, row.index, row_count=1)
+            call.start_sums(memory.sums + offset * call.sum_count, 1, row.number, row_count=1)
         call.run("row", SCORE_ROWS, row_count=count, ahead_start=ahead[0], ahead_end=ahead[1], **vars(memory))
         # Sums are held row by row here, and the link wants them output by output. With one, that is the same.
         rows_at_once = (call.sum_count == 1).select(count, 1)

@@ -8,7 +8,12 @@ from llvmlite import ir
 
 from treecomp.compiler.config import KernelConfig
 from treecomp.compiler.ensemble.emit_routed import RoutedLoop, emit_sort_rows
-from treecomp.compiler.ensemble.emit_tile_members import ADD_RESULTS, SCORE_MEMBERS, TileMembers, emit_add_results
+from treecomp.compiler.ensemble.emit_tile_members import (
+    ADD_RESULTS,
+    SCORE_MEMBERS,
+    TileMembers,
+    emit_add_results,
+)
 from treecomp.compiler.ensemble.emit_tiles import TileLoop
 from treecomp.compiler.ensemble.tables import SCORE_ROUTED, SCORE_TILES, SORT_ROWS
 from treecomp.compiler.llvm.function import Function

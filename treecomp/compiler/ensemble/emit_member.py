@@ -9,12 +9,8 @@ from treecomp.compiler.ensemble.tables import MEMBER, PLAN, STAGED_COLUMN
 from treecomp.compiler.interface import DRIVER, SPARSE_TYPE, ColumnType
 from treecomp.compiler.llvm.function import Function
 from treecomp.compiler.llvm.pointers import Index, Pointer, Record
-from treecomp.compiler.llvm.types import ALIGNMENT, F32, F64, I64, U8, Element
+from treecomp.compiler.llvm.types import F32, F64, I64, U8, Element
 from treecomp.compiler.llvm.values import Value
-from treecomp.compiler.model_tables import ModelTables
-from treecomp.compiler.row.tables import KEY_GROUP, RowBinTables, RowTables, SimdTopTables
-from treecomp.compiler.table_view import TableView
-from treecomp.compiler.tables import SECTION_BYTES, Section
 
 _LANES = 8
 
@@ -101,7 +97,8 @@ def weight_of(f: Function, index: Value) -> Value:
     weight = f.variable(f.constant(1, F64))
     with f.when(f.arguments.weights.address() != 0):
         weight.value = f.arguments.weights[index]
-    return weight.value
+    value: Value = weight.value
+    return value
 
 
 def each_vector(f: Function, count: Value) -> Iterator[tuple[Value, int]]:

@@ -35,7 +35,7 @@ def prefetch_tables(f: Function, next_tables: Pointer, later_tables: Pointer, ma
 
 
 def row_tables(tables: Pointer, row_count: Value) -> tuple[Value, Value]:
-    """Return the addresses of what the row kernel reads most of: the steps, and for several rows the leaves."""
+    """Return the addresses to fetch for the row kernel: the steps, and for several rows the leaves."""
     top = TableView(tables, SimdTopTables)
     row = TableView(tables, RowTables)
     return top.needed_chunks.address(), (row_count > 1).select(row.nodes.address(), row.leaves.address())

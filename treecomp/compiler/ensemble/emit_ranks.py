@@ -6,7 +6,7 @@ from llvmlite import ir
 
 from treecomp.compiler.config import KernelConfig
 from treecomp.compiler.ensemble.tables import RANK_CHANNELS
-from treecomp.compiler.llvm.function import Function, defines
+from treecomp.compiler.llvm.function import Function
 from treecomp.compiler.llvm.pointers import Pointer, Record
 from treecomp.compiler.llvm.types import I64, U8, U32
 from treecomp.compiler.llvm.values import Value
@@ -19,7 +19,10 @@ _ROWS_AT_ONCE = 4
 def emit_shared_ranks(module: ir.Module, name: str, config: KernelConfig) -> None:
     f = Function(module, name, RANK_CHANNELS)
     args = f.arguments
-    with f.each(args.channels, args.first, args.first + args.count) as channel, f.when(args.is_read[channel.column] != 0):
+    with (
+        f.each(args.channels, args.first, args.first + args.count) as channel,
+        f.when(args.is_read[channel.column] != 0),
+    ):
         _rank_channel(f, config, channel)
     f.finish(0)
 

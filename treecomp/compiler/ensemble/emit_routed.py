@@ -14,13 +14,13 @@ from treecomp.compiler.binning.emit_gather import read_listed_rows
 from treecomp.compiler.ensemble.emit_convert import convert_in_place
 from treecomp.compiler.ensemble.emit_member import MemberLoop, describe_column
 from treecomp.compiler.ensemble.tables import SCORE_ROUTED
-from treecomp.compiler.threads.emit_pieces import call_in_pieces
 from treecomp.compiler.interface import COLUMN
 from treecomp.compiler.llvm.function import Function
 from treecomp.compiler.llvm.pointers import Record
 from treecomp.compiler.llvm.scratch import Arrays, scratch
 from treecomp.compiler.llvm.types import F64, I64, U32
 from treecomp.compiler.llvm.values import Value
+from treecomp.compiler.threads.emit_pieces import call_in_pieces
 
 _FEWEST_SORTED_ROWS = 32  # Sorting takes a pass over all the members, and fewer rows fill no block.
 _STACK_BYTES = 2048

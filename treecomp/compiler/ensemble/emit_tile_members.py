@@ -82,9 +82,18 @@ class TileMembers(MemberLoop):
             squad = self.data(plan.squads, SQUAD) + squad_start / SQUAD_MEMBERS
             with f.when(self._has_few_rows & (squad.at(0).key_count != 0)):
                 data = self.data(f.constant(0)).address()
-                f.forward(self._callees["shared_keys"], SHARE_KEYS, data=data, squad=squad, ranks=memory.ranks, keys=memory.keys)
+                f.forward(
+                    self._callees["shared_keys"],
+                    SHARE_KEYS,
+                    data=data,
+                    squad=squad,
+                    ranks=memory.ranks,
+                    keys=memory.keys,
+                )
             with (
-                f.range(squad_start.at_least(args.first), (squad_start + SQUAD_MEMBERS).at_most(end)) as index,
+                f.range(
+                    squad_start.at_least(args.first), (squad_start + SQUAD_MEMBERS).at_most(end)
+                ) as index,
                 f.when(weight_of(f, index) != 0),
             ):
                 self._score(memory, squad.at(0), index)
@@ -94,7 +103,8 @@ class TileMembers(MemberLoop):
         f, args = self.f, self.args
         member = self.members.at(index)
         next_tables, later_tables = (
-            self.data(self.members.at((index + ahead).at_most(self.plan.member_count - 1)).tables) for ahead in (1, 2)
+            self.data(self.members.at((index + ahead).at_most(self.plan.member_count - 1)).tables)
+            for ahead in (1, 2)
         )
         takes_rows = self._has_few_rows & (args.row_count < member.row_kernel_below)
         gets_keys = takes_rows & (member.first_key != NO_ARRAY)
@@ -113,7 +123,9 @@ class TileMembers(MemberLoop):
             )
         given_rows = Pointer.from_address(takes_rows.select(few_rows.address(), 0))
         out = args.out + index * args.member_stride
-        for results in self.run(member, memory.columns, args.row_count, memory.results, self._mask_maker(member), given_rows):
+        for results in self.run(
+            member, memory.columns, args.row_count, memory.results, self._mask_maker(member), given_rows
+        ):
             with f.if_else(args.member_stride == 0) as (adding, storing):
                 with adding:
                     _add(f, results, weight_of(f, index), out, args.row_count * self.width)
@@ -156,10 +168,18 @@ def emit_add_results(f: Function) -> None:
     with f.range(args.first_member, args.first_member + args.member_count) as index:
         weight = weight_of(f, index)
         with f.when(weight != 0):
-            _add(f, args.results + (index * args.member_stride + args.first), weight, args.out + args.first, args.count)
+            _add(
+                f,
+                args.results + (index * args.member_stride + args.first),
+                weight,
+                args.out + args.first,
+                args.count,
+            )
     f.finish(0)
 
 
 def _add(f: Function, results: Pointer, weight: Value, sums: Pointer, count: Value) -> None:
     for index, lanes in each_vector(f, count):
-        sums.store_vector(index, sums.load_vector(index, lanes) + results.load_vector(index, lanes).to(F64) * weight)
+        sums.store_vector(
+            index, sums.load_vector(index, lanes) + results.load_vector(index, lanes).to(F64) * weight
+        )

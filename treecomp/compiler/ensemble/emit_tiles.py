@@ -58,7 +58,9 @@ class TileLoop(MemberLoop):
         with f.when(self._has_threads):
             self._share_out_many_rows()
             fewest_members = args.threads.at(0).count * _FEWEST_MEMBERS_A_THREAD
-            members_in_room = (f.constant(_HELD_RESULTS) / (tile_rows * self.width).at_least(1)).at_least(fewest_members)
+            members_in_room = (f.constant(_HELD_RESULTS) / (tile_rows * self.width).at_least(1)).at_least(
+                fewest_members
+            )
             held_members.value = self._sums.select(members_in_room.at_most(plan.member_count), 0)
 
         shares_ranks = self._sharing_pays()
@@ -87,7 +89,13 @@ class TileLoop(MemberLoop):
                     "staged": memory.staged,
                     "digit_masks": Pointer.from_address(shares_ranks.select(memory.digit_masks.address(), 0)),
                 }
-                self._score(tile, args.out + first_row * self.width, row_count * self.width, memory.held, held_members.value)
+                self._score(
+                    tile,
+                    args.out + first_row * self.width,
+                    row_count * self.width,
+                    memory.held,
+                    held_members.value,
+                )
         f.finish(self.status.value)
 
     def _share_out_many_rows(self) -> None:
@@ -97,7 +105,9 @@ class TileLoop(MemberLoop):
         with f.when(has_many_rows | (plan.member_count < thread_count * _FEWEST_MEMBERS_A_THREAD)):
             f.finish(call_in_pieces(f, f.name, SCORE_TILES, args.threads, plan.thread_rows, threads=f.null()))
 
-    def _score(self, tile: dict[str, Argument], out: Pointer, result_count: Value, held: Pointer, held_members: Value) -> None:
+    def _score(
+        self, tile: dict[str, Argument], out: Pointer, result_count: Value, held: Pointer, held_members: Value
+    ) -> None:
         """Have the members score a tile: all at once, or so many at a time if their results are held."""
         f, args, plan = self.f, self.args, self.plan
         with f.when(self._sums):
@@ -159,7 +169,11 @@ class TileLoop(MemberLoop):
         f, args, plan = self.f, self.args, self.plan
         skips = (args.weights.address() != 0) & (args.count >= FEWEST_RANKED_ROWS) & ~self.is_sparse
         f.call_external("memset", I64, memory.is_read, (~skips).to(I64), plan.staged_count)
-        with f.when(skips), f.range(0, plan.member_count) as member_index, f.when(args.weights[member_index] != 0):
+        with (
+            f.when(skips),
+            f.range(0, plan.member_count) as member_index,
+            f.when(args.weights[member_index] != 0),
+        ):
             member = self.members.at(member_index)
             with f.range(0, member.column_count) as column:
                 index = self.column_indices[member.first_column + column]

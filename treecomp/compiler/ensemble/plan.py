@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -12,7 +12,15 @@ import numpy as np
 from treecomp.compiler.config import WIDEST_BLOCK_ROWS
 from treecomp.compiler.ensemble.plan_keys import Squad, plan_squad
 from treecomp.compiler.ensemble.plan_ranks import SharedRanks, plan_shared_ranks
-from treecomp.compiler.ensemble.tables import MEMBER, MEMBER_CHANNEL, NO_ARRAY, PLAN, SQUAD, SQUAD_MEMBERS, STAGED_COLUMN
+from treecomp.compiler.ensemble.tables import (
+    MEMBER,
+    MEMBER_CHANNEL,
+    NO_ARRAY,
+    PLAN,
+    SQUAD,
+    SQUAD_MEMBERS,
+    STAGED_COLUMN,
+)
 from treecomp.compiler.plan import Plan
 from treecomp.compiler.tables import divide_up, records
 from treecomp.forest import Array
@@ -81,7 +89,9 @@ class EnsemblePlan:
         squads = {}
         for first in range(0, len(plans), SQUAD_MEMBERS):
             end = first + SQUAD_MEMBERS
-            if squad := plan_squad(plans[first:end], self._first_columns[first : end + 1], self.column_indices):
+            if squad := plan_squad(
+                plans[first:end], self._first_columns[first : end + 1], self.column_indices
+            ):
                 squads[first] = squad
         return squads
 

@@ -28,7 +28,7 @@ from treecomp.compiler.ensemble.tables import (
     SQUAD_CHANNEL,
 )
 from treecomp.compiler.plan import Plan
-from treecomp.compiler.row.tables import KEY_GROUP, KEYS_PER_GROUP, RowBinTables
+from treecomp.compiler.row.tables import KEYS_PER_GROUP, RowBinTables
 from treecomp.compiler.tables import divide_up, records
 from treecomp.forest import Array, positions, starts
 
@@ -43,7 +43,7 @@ class Squad(NamedTuple):
 class _Keys(NamedTuple):
     """An array for each fact about some keys."""
 
-    index: Array  # Among the squad's.
+    indices: Array  # Among the squad's.
     reading: Array  # As in `plan_ranks.py`.
     first_bound: Array  # Among the squad's.
     bound_count: Array
@@ -73,10 +73,13 @@ def plan_squad(plans: Sequence[Plan], first_columns: Array, column_indices: Arra
     if (costs.ROW_KEY - costs.SHARED_KEY) * key_counts.sum() <= costs.SQUAD_CHANNEL * len(readings):
         return None
 
-    channels = [_plan_channel(_Keys(*(each[keys.reading == reading] for each in keys)), bounds) for reading in readings]
-    parts = _Channel(*zip(*channels, strict=True))
-    first = _Channel(*(starts([part.size for part in of_one_array]) for of_one_array in parts))
-    arrays = {name: np.concatenate(of_one_array, axis=None) for name, of_one_array in parts._asdict().items()}
+    channels = [
+        _plan_channel(_Keys(*(each[keys.reading == reading] for each in keys)), bounds)
+        for reading in readings
+    ]
+    parts = dict(zip(_Channel._fields, zip(*channels, strict=True), strict=True))
+    first = _Channel(*(starts([part.size for part in of_one_array]) for of_one_array in parts.values()))
+    arrays = {name: np.concatenate(of_one_array, axis=None) for name, of_one_array in parts.items()}
     arrays["channels"] = records(
         SQUAD_CHANNEL,
         len(readings),
@@ -90,7 +93,9 @@ def plan_squad(plans: Sequence[Plan], first_columns: Array, column_indices: Arra
         key_count=np.diff(first.key_indices),
     )
     search_steps = int(np.diff(first.bounds).max() - 1).bit_length()
-    return Squad(np.where(key_counts, starts(key_counts)[:-1], NO_ARRAY), len(keys.index), search_steps, arrays)
+    return Squad(
+        np.where(key_counts, starts(key_counts)[:-1], NO_ARRAY), len(keys.indices), search_steps, arrays
+    )
 
 
 def _read_keys(
@@ -116,7 +121,7 @@ def _read_keys(
         for plan, count in zip(plans, bound_counts.tolist(), strict=True)
     ]
     keys = _Keys(
-        index=np.arange(len(member), dtype=np.uint16),
+        indices=np.arange(len(member), dtype=np.uint16),
         reading=2 * column_indices[first_columns[member] + column] + zero_is_missing,
         first_bound=starts(bound_counts)[member] + first_bound,
         bound_count=np.where(floor, 0, end_bound - first_bound),  # A key with a floor cannot rise.
@@ -127,7 +132,7 @@ def _read_keys(
 
 
 def _plan_channel(keys: _Keys, all_bounds: Array) -> _Channel:
-    key_count = len(keys.index)
+    key_count = len(keys.indices)
     key_of_bound = np.repeat(np.arange(key_count), keys.bound_count)
     bounds = all_bounds[keys.first_bound[key_of_bound] + positions(keys.bound_count)]
     order = np.argsort(bounds)
@@ -137,12 +142,14 @@ def _plan_channel(keys: _Keys, all_bounds: Array) -> _Channel:
 
     checkpoint_count = len(bounds) // CHANGES_PER_CHECKPOINT + 1
     next_checkpoint = np.arange(len(bounds)) // CHANGES_PER_CHECKPOINT + 1
-    rises = np.bincount(next_checkpoint * key_count + changed_key, minlength=(checkpoint_count + 1) * key_count)
+    rises = np.bincount(
+        next_checkpoint * key_count + changed_key, minlength=(checkpoint_count + 1) * key_count
+    )
     checkpoints = rises.reshape(-1, key_count)[:checkpoint_count].cumsum(axis=0, dtype=np.uint8)
     return _Channel(
         bounds=in_order[change_counts],
         change_counts=change_counts.astype(np.uint32),
-        changes=keys.index[changed_key],
+        changes=keys.indices[changed_key],
         checkpoints=np.vstack([keys.missing, checkpoints | keys.floor]),
-        key_indices=keys.index,
+        key_indices=keys.indices,
     )

@@ -138,8 +138,8 @@ class _RowKernel:
                 with f.range(bundle.first_tree, bundle.end_tree, config.trees_per_vector) as tree:
                     tree_group = (tree.to(U32) / config.trees_per_vector).to(I64)
                     slots = self._top.traverse(tree_group, [bundle.first_row + row for row in rows])
-                    for row, slot in enumerate(slots):
-                        self._slots.store_vector(tree - bundle.first_tree + row * _CHUNK_TREES, slot)
+                    for index, slot in enumerate(slots):
+                        self._slots.store_vector(tree - bundle.first_tree + index * _CHUNK_TREES, slot)
         waiting = f.stack(U32, _PADDED_CHUNK_TREES)
         with f.range(0, bundle.row_count) as row:
             nodes = self._nodes + row * _PADDED_CHUNK_TREES

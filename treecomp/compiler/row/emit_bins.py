@@ -112,7 +112,7 @@ def _store_set_keys(f: Function, tables: Pointer, codes: Pointer, keys: Pointer)
 def _search(
     f: Function, group: Record, cells: Pointer, bounds: Pointer, values: Pointer, positions: Pointer
 ) -> None:
-    """Turn the values' cells into their positions in the bounds. Every lane takes the most steps that any needs."""
+    """Turn the values' cells into positions in the bounds. Each takes the most steps that any needs."""
     first_bounds = group.field("first_bound").cast(U32)
     end_bounds = group.field("end_bound").cast(U32)
     found = [f.variable((cells[positions[lane]].to(U32) + first_bounds[lane]).to(I64)) for lane in _LANES]

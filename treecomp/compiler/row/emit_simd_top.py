@@ -66,7 +66,13 @@ class SimdTop:
         # A bundle takes few steps at a time, so a loop over one or two chunks would be half of its work.
         short_counts = range(1, _MOST_HELD_CHUNKS + 1) if len(rows) > 1 else range(0)
         for count in f.switch(chunk_count, short_counts):
-            held = [[lookups.spread_chunk(self._config.lookup, each[chunk], self._config.trees_per_vector) for chunk in range(count)] for each in chunks]
+            held = [
+                [
+                    lookups.spread_chunk(self._config.lookup, each[chunk], self._config.trees_per_vector)
+                    for chunk in range(count)
+                ]
+                for each in chunks
+            ]
             self._take_steps(tree_group, rows, slots, partial(self._look_up_held_keys, held))
         with f.when(chunk_count > len(short_counts)):
             self._take_steps(tree_group, rows, slots, partial(self._look_up_keys, chunks))
@@ -126,7 +132,8 @@ class SimdTop:
         return (slots_byte.value & slots_bit) != 0
 
     def _chunks(self, keys: Pointer, row: Value) -> Pointer:
-        return (keys + row * self._key_stride).cast(I8 * self._config.key_chunk_size)
+        row_keys: Pointer = keys + row * self._key_stride
+        return row_keys.cast(I8 * self._config.key_chunk_size)
 
     def _moves(self, slot: Value, slot_of_split: Value, goes_right: Value) -> Value:
         """Tell whether the row is at the split and goes right. Only one instruction waits for `slot`."""
@@ -177,9 +184,7 @@ class SimdTop:
             indices_in_page = planes + (page + FIRST_KEY_PLANE) * STEPS_PER_GROUP
             for step, keys in enumerate(found):
                 for key, each in zip(keys, chunks, strict=True):
-                    key.value = self._with_chunk(
-                        key.value, each[chunk], indices_in_page[step], start
-                    )
+                    key.value = self._with_chunk(key.value, each[chunk], indices_in_page[step], start)
         return [[key.value for key in keys] for keys in found]
 
     def _with_chunk(self, key: Value, chunk: Value, index: Value, start: Value) -> Value:

@@ -24,7 +24,6 @@ from treecomp.compiler.row.tables import (
     MAX_ROW_NODES,
     ROW_NODE,
     ROWS_PER_BUNDLE,
-    STEPS_PER_GROUP,
     RowBinTables,
     RowTables,
 )
@@ -55,7 +54,7 @@ def plan_row(
     tree_position = np.argsort(tree_order)[forest.node_tree]
     top = SimdTopPlanner(forest, config, binning, keys, tree_order, step)
     step_group_count, traversal_cycles = top.choose_step_groups(reach_probability)
-    in_top = step < STEPS_PER_GROUP * step_group_count
+    in_top = top.in_top(step_group_count)
     tail = depth_first_order(forest, reach_probability, ~in_top)
 
     longest_top = int(step[in_top].max(initial=-1)) + 1

@@ -27,7 +27,8 @@ from treecomp.compiler.row.tables import (
 from treecomp.compiler.tables import divide_up
 from treecomp.forest import Array, Forest
 
-MOST_STEP_GROUPS = 16
+MOST_STEP_GROUPS = 32
+MOST_STEPS = 254  # A slot is a byte, and counts from 1.
 MOST_CATEGORY_CODES = 512  # Each takes a bit for every step, categorical or not.
 
 
@@ -78,9 +79,13 @@ class SimdTopPlanner:
         cycles: Array = registers_per_vector * group_cycles.sum(axis=0)
         return cycles
 
+    def in_top(self, step_group_count: int) -> Array:
+        """Return, for each split, whether it is in a top of so many step groups."""
+        return self.step < min(STEPS_PER_GROUP * step_group_count, MOST_STEPS)
+
     def tables(self, step_group_count: int, slot: Array, tail_roots: Array) -> SimdTopTables:
         """Return the tables for so many step groups. `slot` has one for each node."""
-        top = np.flatnonzero(self._step_group < step_group_count)
+        top = np.flatnonzero(self.in_top(step_group_count))
         return SimdTopTables(
             tree_group_count=self._tree_group_count,
             step_group_count=step_group_count,

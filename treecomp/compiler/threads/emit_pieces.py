@@ -32,7 +32,9 @@ def call_in_pieces(
     The callee's parameters `first` and `count` give the range. `threads` is a THREADS, or null for one call.
     `unit` is a power of two. A function may have one such call for each callee.
     """
-    arguments = {name: value for name, value in vars(f.arguments).items() if name in signature.parameters} | arguments
+    arguments = {
+        name: value for name, value in vars(f.arguments).items() if name in signature.parameters
+    } | arguments
     words = {name: _as_word(f, value) for name, value in arguments.items()}
     status = f.variable(0)
     with f.if_else(threads.address() == 0) as (alone, together):
@@ -50,7 +52,9 @@ def call_in_pieces(
             left = f.variable(words["count"])
             with f.loop() as rounds:
                 rounds.break_unless(left.value > 0)
-                left.value -= thread_count * _piece_length(f, left=left.value, thread_count=thread_count, unit=unit)
+                left.value -= thread_count * _piece_length(
+                    f, left=left.value, thread_count=thread_count, unit=unit
+                )
                 piece_count.value += thread_count
             status.value = f.call(
                 threads.at(0).run_job,
@@ -61,7 +65,8 @@ def call_in_pieces(
                 piece_count=piece_count.value,
                 helpers_wanted=thread_count.at_most(words["count"]) - 1,
             )
-    return status.value
+    joined: Value = status.value
+    return joined
 
 
 def only_if(condition: Value, threads: Pointer) -> Pointer:
@@ -92,7 +97,9 @@ def _emit_piece(f: Function, callee: str, signature: Signature) -> None:
         earlier_pieces.value -= call.thread_count
     f.finish_if(left.value <= 0, 0)
     arguments: dict[str, Argument] = {
-        name: Pointer.from_address(call.load(name)) if isinstance(type, PointerTo) else call.load(name).view(type)
+        name: Pointer.from_address(call.load(name))
+        if isinstance(type, PointerTo)
+        else call.load(name).view(type)
         for name, type in signature.parameters.items()
     }
     arguments |= {"first": call.first + call.count - left.value, "count": length.at_most(left.value)}

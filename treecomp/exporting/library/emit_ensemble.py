@@ -72,7 +72,9 @@ class EnsembleEmitter:
         )
         staged = [column._replace(input=input_of_feature[column.input]) for column in columns]
         self._plan = plan_ensemble(members, staged, np.fromiter(chain(*indices), np.int64), plans)
-        sharing = replace(self._plan, shared=self._plan.shared_ranks(plans), squads=self._plan.shared_keys(plans))
+        sharing = replace(
+            self._plan, shared=self._plan.shared_ranks(plans), squads=self._plan.shared_keys(plans)
+        )
         self._record = sharing.to_record(self.data.add)
 
     def emit(self, module: ir.Module) -> None:

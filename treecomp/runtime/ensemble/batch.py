@@ -10,7 +10,6 @@ import numpy as np
 
 from treecomp.compiler.ensemble.plan import rows_within
 from treecomp.compiler.tables import divide_up, round_up
-from treecomp.runtime.ensemble.statistics import Summarize, summarized_on_threads
 from treecomp.errors import InputError
 from treecomp.forest import Array
 from treecomp.inputs import Rows
@@ -19,6 +18,7 @@ from treecomp.inputs.selection import Selection
 from treecomp.process.float_mode import in_default_float_mode
 from treecomp.runtime.arguments import CallOptions
 from treecomp.runtime.ensemble.layout import Layout
+from treecomp.runtime.ensemble.statistics import Summarize, summarized_on_threads
 from treecomp.runtime.linked_kernel import SPANS_PER_THREAD, useful_threads
 from treecomp.runtime.threads import run_spans
 
@@ -29,7 +29,7 @@ _PRUNING_SECONDS = 1e-3  # Where skipped members save less time, finding their c
 
 
 class Batch:
-    """Python cuts the rows into spans, and native code cuts those into tiles and shares them among threads."""
+    """Python cuts the rows into spans. Native code cuts those into tiles, and shares out the work."""
 
     def __init__(self, layout: Layout, selection: Selection, rows: Rows, options: CallOptions) -> None:
         self._layout = layout
@@ -46,7 +46,9 @@ class Batch:
     def each(self) -> Array:
         """Return (members, rows, width)."""
         out = np.empty((self._member_count, self._rows.count, self._width))
-        self._for_each_span(lambda start, stop, threads: self._score(start, stop, threads, out[0, start:], out[0].size))
+        self._for_each_span(
+            lambda start, stop, threads: self._score(start, stop, threads, out[0, start:], out[0].size)
+        )
         return out
 
     def summarized(self, summarize: Summarize, statistic_count: int) -> Array:
@@ -84,7 +86,7 @@ class Batch:
     def _for_each_span(
         self, work: Callable[..., None], weights: Array | None = None, held_results: int = 0
     ) -> None:
-        """Call `work(start, stop, threads)` for each span, with the threads that native code may use on it."""
+        """Call `work(start, stop, threads)` for each span, with the threads that native code may use."""
         layout = self._layout
         plan = layout.linked.plan
         block_rows = plan.block_rows
@@ -98,15 +100,23 @@ class Batch:
 
         span_rows = round_up(int(SPAN_SECONDS / row_seconds) + 1, block_rows)
         if held_results:
-            span_rows = min(span_rows, plan.tile_rows, rows_within(_HELD_RESULT_BYTES, held_results, block_rows))
+            span_rows = min(
+                span_rows, plan.tile_rows, rows_within(_HELD_RESULT_BYTES, held_results, block_rows)
+            )
         if code_count := self._selection.code_count:
             span_rows = min(span_rows, rows_within(_CODE_BYTES, code_count, block_rows))
-        needs_python = held_results or code_count or not self._rows.is_in_place(self._selection.plain_requests)
+        needs_python = (
+            held_results or code_count or not self._rows.is_in_place(self._selection.plain_requests)
+        )
         if needs_python and row_count >= threads * min(span_rows, plan.thread_rows):
             # Each thread takes spans of its own, so that they share that work too.
             span_count = threads * min(max(row_count // (threads * plan.thread_rows), 1), SPANS_PER_THREAD)
             even_rows = round_up(divide_up(row_count, span_count), block_rows) if threads > 1 else span_rows
-            run_spans(partial(work, threads=1), self._selection.spans(self._rows, min(span_rows, even_rows)), threads)
+            run_spans(
+                partial(work, threads=1),
+                self._selection.spans(self._rows, min(span_rows, even_rows)),
+                threads,
+            )
             return
         for start, stop in self._selection.spans(self._rows, span_rows * threads):
             work(start, stop, threads)

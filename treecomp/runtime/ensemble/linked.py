@@ -24,10 +24,10 @@ from treecomp.forest import Array
 from treecomp.inputs import Piece
 from treecomp.process.float_mode import in_default_float_mode
 from treecomp.process.forks import cached_property
-from treecomp.runtime.threads import native_threads
-from treecomp.runtime.linked_kernel import THREAD_SECONDS, LinkedKernel, check_status
+from treecomp.runtime.linked_kernel import LinkedKernel, check_status
 from treecomp.runtime.small_calls import cpython
 from treecomp.runtime.small_calls.python_entry import GIL_SECONDS
+from treecomp.runtime.threads import native_threads
 
 # Planning takes about as long as sharing ranks saves on this many rows, so it waits until so many have come.
 ROWS_BEFORE_PLANNING = 2048
@@ -135,7 +135,9 @@ class LinkedEnsemble:
         rows = {"members": member_of_row.ctypes.data, "order": order.ctypes.data, "count": len(order)}
         self._call(SCORE_ROUTED, "ensemble_routed", piece, out, **rows, **arguments)
 
-    def _call(self, signature: Signature, name: str, piece: Piece, out: Array, threads: int, **arguments: Any) -> None:
+    def _call(
+        self, signature: Signature, name: str, piece: Piece, out: Array, threads: int, **arguments: Any
+    ) -> None:
         status = _bound(signature, self._addresses[name])(
             ensemble=self._loaded_address,
             columns=piece.table.ctypes.data,

@@ -23,11 +23,10 @@ from treecomp.process.float_mode import in_default_float_mode
 from treecomp.process.forks import cached_property
 from treecomp.runtime.arguments import CallOptions
 from treecomp.runtime.ensemble.batch import Batch
-from treecomp.runtime.ensemble.statistics import Summarize, summarized_on_threads
 from treecomp.runtime.ensemble.layout import Layout, SharedParts
 from treecomp.runtime.ensemble.linked import EnsembleEntry
+from treecomp.runtime.ensemble.statistics import Summarize, summarized_on_threads
 from treecomp.runtime.linked_kernel import THREAD_SECONDS, useful_threads
-from treecomp.runtime.threads import native_threads
 from treecomp.runtime.members import Members, common_width
 from treecomp.runtime.results import without_single_axis
 from treecomp.runtime.small_calls import cpython
@@ -38,6 +37,7 @@ from treecomp.runtime.small_calls.readers import (
     may_have_reader,
     rows_worth_reading,
 )
+from treecomp.runtime.threads import native_threads
 
 _MOST_LAYOUTS = 128
 _MOST_SHORTCUTS = 16

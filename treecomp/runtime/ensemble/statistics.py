@@ -20,7 +20,9 @@ _VALUE_SECONDS = 5e-9
 Summarize = Callable[[Array], Array]
 
 
-def summarized_on_threads(summarize: Summarize, results: Array, statistic_count: int, n_jobs: int | None) -> Array:
+def summarized_on_threads(
+    summarize: Summarize, results: Array, statistic_count: int, n_jobs: int | None
+) -> Array:
     """Return `summarize(results)`, with the rows shared among threads where that pays."""
     _, row_count, width = results.shape
     threads = useful_threads(results.size * _VALUE_SECONDS, n_jobs)
