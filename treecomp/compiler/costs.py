@@ -30,17 +30,19 @@ BLENDED_LEAF = 0.3
 TAIL_SPLIT = 12.0  # For each split of a tail that the row reaches.
 VECTOR_ROWS = 32  # A short block is filled up to a multiple of this.
 
-# The row kernel.
+# The row kernel, for each row of a bundle.
 ROW_KEY = 7.0
-ROW_TREE = 3.0
+ROW_TREE = 1.5
 ROW_COMBINATION = 25.0
 ROW_SYMMETRIC_SPLIT = 1.3
-ROW_TAIL_SPLIT = 1.0  # For each split of a tail that the row reaches.
-ROW_TAIL_WAIT = 14.0  # Trees in lockstep wait for one another: for each, times the root of their mean depth.
-ROW_UNCACHED_SPLIT = 4.0  # More for each such split, in trees that each outgrow the first-level cache.
-STEP_GROUP = 20.0  # For each group of trees.
-STEP_GROUP_CHUNK = 8.0  # The same, for each chunk of keys that it looks in.
-STEP_GROUP_CATEGORY = 6.0  # The same, for each category column.
+ROW_TAIL = 5.0  # For each tail that the row enters.
+ROW_UNCACHED_TAIL = 90.0  # More for each, times the share of the nodes that are in no near cache.
+ROW_TAIL_WAIT = 7.5  # Trees in lockstep wait for one another: for each, times the root of their mean depth.
+STEP_GROUP = 18.0  # For each group of trees.
+STEP_GROUP_CHUNK = 11.0  # The same, for each chunk of keys that it looks in.
+STEP_GROUP_CATEGORY = 12.0  # The same, for each category column.
+STEP_GROUP_OPEN = 9.0  # The same, in a model with tails.
+SINGLE_ROW_FACTOR = 1.5  # On all of those, for a row that is alone.
 
 # The walk kernel, for each row.
 WALK_COLUMN = 3.0
@@ -69,7 +71,7 @@ CALL = 200.0
 SHAP_POINT = {"float64": 1.0, "float32": 0.5}
 
 CYCLES_PER_SECOND = 3e9
-FIRST_LEVEL_CACHE_BYTES = 32 << 10
+NEAR_CACHE_BYTES = 8 << 20
 SECOND_LEVEL_CACHE_BYTES = 1 << 20
 
 

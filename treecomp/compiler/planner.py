@@ -115,8 +115,9 @@ def _plan_masking(forest: Forest, config: KernelConfig, tree_order: Array) -> _K
             row = plan_row(forest, config, binning, reach_probability, leaves, tree_order)
         if row:
             groups += [row.bins, *row.trees]
-            single_row_cycles = finishing_cycles + row.key_cycles + row.tree_cycles
-            row_kernel_below = min(config.block_rows, block.break_even_rows(single_row_cycles * 1.1))
+            bundled_cycles = finishing_cycles + row.key_cycles + row.tree_cycles
+            single_row_cycles = costs.SINGLE_ROW_FACTOR * bundled_cycles
+            row_kernel_below = min(config.block_rows, block.break_even_rows(bundled_cycles))
         leaves = _batch_leaf_contents(forest, config)
         block_tables, tree_code = plan_block(forest, config, binning.splits.mask, in_top, leaves, tree_order)
         groups.append(block_tables)

@@ -17,7 +17,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from treecomp.compiler.config import KernelConfig
+from treecomp.compiler.config import KernelConfig, Lookup
 from treecomp.compiler.llvm.function import Function, defines
 from treecomp.compiler.llvm.pointers import Pointer
 from treecomp.compiler.llvm.signature import Signature
@@ -96,7 +96,8 @@ class _RowKernel:
         # The trees of all outputs in those iterations are in this range.
         first_tree, _ = tree_range(args.tables, 0, self._iterations)
         _, end_tree = tree_range(args.tables, self._model.run_count - 1, self._iterations)
-        fewest_bundled_rows = 2 if config.trees_per_vector > 32 else 4
+        # A short bundle costs as much as a whole one. Where vectors are narrow, single rows do about as well.
+        fewest_bundled_rows = 2 if config.lookup is Lookup.VPERMI2 and not config.categorical else 3
         first_open_group = f.variable(0)
         end_group = f.variable(0)
         with f.range(first_tree & -config.trees_per_vector, end_tree, _CHUNK_TREES) as chunk_start:

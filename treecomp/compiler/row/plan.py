@@ -36,7 +36,7 @@ _PASS_BYTES = 1 << 16
 class RowPlan(NamedTuple):
     bins: RowBinTables
     trees: list[TableGroup]
-    key_cycles: float  # For one dense row, like the next.
+    key_cycles: float  # For each dense row of a bundle, like the next.
     tree_cycles: float  # From its keys to its sums.
 
 
@@ -76,9 +76,6 @@ def plan_row(
         nodes["key"][node_index[tail]] = keys.key[tail]
     leaves = np.zeros((node_count, leaf_contents.shape[1]), leaf_contents.dtype)
     leaves[node_index[forest.split_count :]] = leaf_contents
-
-    if nodes.nbytes > costs.FIRST_LEVEL_CACHE_BYTES * forest.tree_count:
-        traversal_cycles += costs.ROW_UNCACHED_SPLIT * reach_probability[tail].sum()
 
     row_tables = RowTables(
         tree_count=forest.tree_count,

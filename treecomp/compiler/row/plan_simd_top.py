@@ -20,6 +20,7 @@ from treecomp.compiler.row.tables import (
     KEYS_PER_PAGE,
     NOT_IN_PAGE,
     RANK_PLANE,
+    ROW_NODE,
     SLOT_PLANE,
     STEPS_PER_GROUP,
     SimdTopTables,
@@ -52,21 +53,35 @@ class SimdTopPlanner:
 
     def choose_step_groups(self, reach_probability: Array) -> tuple[int, float]:
         """Return how many step groups each tree should have, and a row's cycles in tops and tails."""
-        # Indexed by the number of step groups.
-        reached_in_group = np.bincount(
-            self._step_group.clip(max=MOST_STEP_GROUPS), reach_probability, MOST_STEP_GROUPS + 1
-        )
-        reached_in_tails = np.cumsum(reached_in_group[::-1])[::-1]
-        waiting = np.sqrt(reached_in_tails * self.forest.tree_count)
-        cycles = costs.ROW_TAIL_SPLIT * reached_in_tails + costs.ROW_TAIL_WAIT * waiting
-
+        cycles = self._tail_cycles(reach_probability)
         categorical = self.binning.categorical
         has_too_many_codes = categorical.channels["code_count"].sum() > MOST_CATEGORY_CODES
         if not self.config.key_chunk_size or has_too_many_codes or self.config.combinations:
             return 0, cycles[0]
+        step_group_counts = np.arange(MOST_STEP_GROUPS + 1)
+        has_tails = step_group_counts <= self._step_group.max(initial=-1)
+        cycles += has_tails * costs.STEP_GROUP_OPEN * self._tree_group_count * step_group_counts
         cycles[1:] += np.cumsum(self.step_group_cycles())
         best_count = int(cycles.round().argmin())
         return best_count, cycles[best_count]
+
+    def _tail_cycles(self, reach_probability: Array) -> Array:
+        """Return a row's cycles in the tails, by the number of step groups."""
+        forest = self.forest
+        group = np.where(self.step < MOST_STEPS, self._step_group, MOST_STEP_GROUPS)
+
+        def sums_over_tails(per_split: Array) -> Array:
+            return np.cumsum(np.bincount(group, per_split, MOST_STEP_GROUPS + 1)[::-1])[::-1]
+
+        # A row that enters a tail leaves it by a leaf.
+        child_reach = np.pad(reach_probability, (0, forest.leaf_count)).take(forest.children)
+        entered_tails = sums_over_tails(reach_probability - child_reach.sum(axis=1))
+        waiting = np.sqrt(sums_over_tails(reach_probability) * forest.tree_count)
+        node_bytes = 2 * ROW_NODE.itemsize * forest.node_count  # With their leaves.
+        uncached_share = node_bytes / (node_bytes + costs.NEAR_CACHE_BYTES)
+        tail_cycles = costs.ROW_TAIL + costs.ROW_UNCACHED_TAIL * uncached_share
+        cycles: Array = tail_cycles * entered_tails + costs.ROW_TAIL_WAIT * waiting
+        return cycles
 
     def step_group_cycles(self) -> Array:
         """Return the cycles that each possible step group takes in all the trees."""
