@@ -120,7 +120,10 @@ class _Table:
         lanes = mixed.type.lanes
         rotated = mixed << HALF_ROTATION | mixed >> (64 - HALF_ROTATION)
         found = mixed.like(0)
-        for word, half, key in ((1, self._first_half, mixed), (0, self._first_half + self._half_size, rotated)):
+        for word, half, key in (
+            (1, self._first_half, mixed),
+            (0, self._first_half + self._half_size, rotated),
+        ):
             entries = [half[index_at(2 * lane + word)] for lane in range(max(lanes, 1))]
             difference = (vector(entries) if lanes else entries[0]) ^ (key << self._index_bits)
             if lanes:

@@ -15,7 +15,6 @@ from treecomp.compiler.llvm.signature import Signature
 from treecomp.compiler.llvm.types import F64, I64, POINTER, PointerTo, Type
 from treecomp.compiler.table_view import TableView
 from treecomp.compiler.walk.tables import LANES, WalkTables, key_dtype
-from treecomp.forest import ZERO_BAND
 
 # Makes one block's keys for one group of staged columns.
 WALK_KEYS = Signature(tables=POINTER, column_group=I64, staged=PointerTo(F64), row_count=I64, keys=POINTER)
@@ -39,7 +38,7 @@ def emit_walk_keys(f: Function, config: KernelConfig) -> None:
         column = staged_column(config, args.staged, reading.column)
         keys = args.keys.cast(key) + index * LANES
         missing_key = (reading.missing_goes_right != 0).select(f.constant(-1, key), 0)
-        missing_band = (reading.zero_is_missing != 0).select(f.constant(ZERO_BAND, F64), -1)
+        missing_band = reading.missing_band
         with f.range(0, args.row_count, LANES) as row:
             values = column.load_vector(row, LANES)
             rounded = values.to(Type.of(config.walk)) + 0.0  # That makes -0.0 equal to 0.0.

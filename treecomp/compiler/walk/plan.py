@@ -9,13 +9,26 @@ from treecomp.compiler.binning.plan_bounds import exact_bounds
 from treecomp.compiler.binning.plan_numeric import BOUNDS_PER_CHANNEL, first_channels_by_group
 from treecomp.compiler.config import KernelConfig
 from treecomp.compiler.nodes import depth_first_order
-from treecomp.compiler.tables import records
-from treecomp.compiler.walk.tables import LINK_BITS, READING, WALKED_TREE, WalkTables, key_dtype, node_record
-from treecomp.forest import Array, Forest, Precision, SplitKind
+from treecomp.compiler.tables import records, round_up
+from treecomp.compiler.walk.tables import (
+    LANES,
+    LINK_BITS,
+    MOST_BATCH_ROWS,
+    READING,
+    WALKED_TREE,
+    WalkTables,
+    key_dtype,
+    node_record,
+)
+from treecomp.forest import ZERO_BAND, Array, Forest, Precision, SplitKind, starts
 
-_MOST_TILE_ROWS = 1 << 14
-_MOST_TILE_BYTES = 1 << 22  # Of keys and sums.
-_LOCKSTEP_DEPTH = 1.15  # Times the mean depth at which a row arrives.
+_MOST_TILE_ROWS = 1 << 15
+_MOST_TILE_BYTES = (
+    1 << 22
+)  # Of keys and sums. Nor do they exceed the nodes, whose reading a tile is to spare.
+_BATCH_KEY_BYTES = 1 << 14
+_FEWEST_BATCH_ROWS = 32
+_LOCKSTEP_DEPTH = 1.05  # Times the mean depth at which a row arrives.
 
 
 def walk_pays(forest: Forest, reach_probability: Array, block_rows: int, tail_cycles: float = 0) -> bool:
@@ -65,11 +78,13 @@ def plan_walk(
     node_index[forest.children[order]] = left[:, None] + [0, 1]
 
     distance_bits = _distance_bits(forest)
-    nodes = records(node_record(config.walk), forest.node_count, bound=np.iinfo(key_dtype(config.walk)).max)
+    nodes = records(node_record(config.walk), forest.node_count)
     nodes["bound"][node_index[order]] = _keys(exact_bounds(forest, order), config.walk)
     nodes["link"][node_index[order]] = reading[order] << distance_bits | left - node_index[order]
-    leaves = np.zeros((forest.node_count, leaf_contents.shape[1]), leaf_contents.dtype)
-    leaves[node_index[forest.split_count :]] = leaf_contents
+    stored_leaf = _stored_leaves(leaf_contents)
+    is_stored = stored_leaf == np.arange(forest.leaf_count)
+    first_value = starts(is_stored * leaf_contents.shape[1])
+    nodes["bound"][node_index[forest.split_count :]] = first_value[stored_leaf]
 
     mean_depths = np.bincount(forest.split_tree, reach_probability, forest.tree_count)
     lockstep_levels = np.ceil(mean_depths.round(3) * _LOCKSTEP_DEPTH)
@@ -78,13 +93,18 @@ def plan_walk(
         forest.tree_count,
         root=first_node,
         node_count=2 * np.diff(forest.tree_start) + 1,
+        first_value=first_value[forest.leaf_start[:-1]],
+        value_count=np.diff(first_value[forest.leaf_start]),
         lockstep_levels=lockstep_levels,
     )
 
-    row_bytes = len(readings) * key_dtype(config.walk).itemsize + forest.output_count * leaf_contents.itemsize
-    tile_blocks = min(_MOST_TILE_ROWS, _MOST_TILE_BYTES // row_bytes) // config.block_rows
+    key_bytes = len(readings) * key_dtype(config.walk).itemsize
+    batch_rows = round_up(_BATCH_KEY_BYTES // key_bytes, LANES)
+    row_bytes = key_bytes + forest.output_count * leaf_contents.itemsize
+    tile_blocks = min(_MOST_TILE_ROWS, min(_MOST_TILE_BYTES, nodes.nbytes) // row_bytes) // config.block_rows
     return WalkTables(
         tile_rows=max(1, tile_blocks) * config.block_rows,
+        batch_rows=min(max(batch_rows, _FEWEST_BATCH_ROWS), MOST_BATCH_ROWS),
         reading_count=len(readings),
         distance_bits=distance_bits,
         leaf_width=leaf_contents.shape[1],
@@ -92,8 +112,20 @@ def plan_walk(
         readings=readings,
         trees=trees[tree_order],
         nodes=nodes.view(np.uint8),
-        leaves=leaves.ravel().view(np.uint8),
+        leaves=leaf_contents[is_stored].ravel().view(np.uint8),
     )
+
+
+def _stored_leaves(leaf_contents: Array) -> Array:
+    """Return the leaf whose values each leaf uses. Pure leaves of a classifier use their class's first."""
+    bits = leaf_contents.view(f"u{leaf_contents.itemsize}")
+    pure = np.flatnonzero((np.count_nonzero(bits, axis=1) == 1) & (leaf_contents.sum(axis=1) == 1))
+    class_of_pure = leaf_contents[pure].argmax(axis=1)
+    first_of_class = np.full(leaf_contents.shape[1], len(leaf_contents))
+    np.minimum.at(first_of_class, class_of_pure, pure)
+    stored_leaf = np.arange(len(leaf_contents))
+    stored_leaf[pure] = first_of_class[class_of_pure]
+    return stored_leaf
 
 
 def _distance_bits(forest: Forest) -> int:
@@ -113,8 +145,15 @@ def _plan_readings(forest: Forest) -> tuple[Array, Array]:
     zero_is_missing = forest.kind == SplitKind.ZERO_MISSING
     flat = np.ravel_multi_index((column, zero_is_missing, ~forest.default_left), shape)
     distinct, reading = np.unique(flat, return_inverse=True)
-    fields = dict(zip(READING.names or (), np.unravel_index(distinct, shape), strict=True))
-    return records(READING, len(distinct), **fields), reading
+    column, zero_is_missing, missing_goes_right = np.unravel_index(distinct, shape)
+    readings = records(
+        READING,
+        len(distinct),
+        missing_band=np.where(zero_is_missing, ZERO_BAND, -1),
+        column=column,
+        missing_goes_right=missing_goes_right,
+    )
+    return np.concatenate([records(READING, 1, missing_band=np.inf), readings]), reading + 1
 
 
 @np.errstate(over="ignore")

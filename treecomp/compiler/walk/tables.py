@@ -9,11 +9,16 @@ import numpy as np
 from treecomp.compiler.tables import Section, TableGroup, array, number, record
 from treecomp.forest import Array, Precision
 
-# One way to turn a column into keys. A missing value gets the greatest key, or else the least.
-READING = record(column="<u4", zero_is_missing="<u4", missing_goes_right="<u4")
+# One way to turn a column into keys. NaN is missing, as is any value of at most `missing_band` in size.
+# Those get the greatest key, or else the least. Reading 0 is for leaves: it gives every value the least.
+READING = record(missing_band="<f8", column="<u4", missing_goes_right="<u4")
 LINK_BITS = 32
-LANES = 8  # Walkers that go down together.
-WALKED_TREE = record(root="<u4", node_count="<u4", lockstep_levels="<u4")
+LANES = 8  # The rows of a *group*, whose keys of one reading are neighbours.
+MOST_BATCH_ROWS = 128
+# Its values are those in `leaves` that no earlier tree has.
+WALKED_TREE = record(
+    root="<u4", node_count="<u4", first_value="<u4", value_count="<u4", lockstep_levels="<u4"
+)
 
 
 def key_dtype(precision: Precision) -> np.dtype[Any]:
@@ -25,13 +30,14 @@ def node_record(precision: Precision) -> np.dtype[Any]:
     """Return a node's dtype. A row goes right if its key exceeds `bound`; that child follows the left one.
 
     `link` has the reading in its high bits, and the distance to the left child in its low ones. A leaf has
-    the link 0 and the greatest bound, so that it leads to itself.
+    the link 0, so it leads to itself. Its `bound` is where its values start in `leaves`.
     """
     return record(bound=key_dtype(precision), link="<u4")
 
 
 class WalkTables(TableGroup, section=Section.WALK):
     tile_rows: int = number()
+    batch_rows: int = number()  # That go down together. Their keys stay in the first-level cache.
     reading_count: int = number()
     distance_bits: int = number()  # Of a link.
     leaf_width: int = number()
@@ -39,4 +45,4 @@ class WalkTables(TableGroup, section=Section.WALK):
     readings: Array = array(READING)
     trees: Array = array(WALKED_TREE)
     nodes: Array = array("u1")  # Of `node_record`.
-    leaves: Array = array("u1")  # [node][output of a leaf]: values, or the trainer's numbers.
+    leaves: Array = array("u1")  # [distinct leaf][output]: values, or the trainer's numbers.
