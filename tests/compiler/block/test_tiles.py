@@ -21,12 +21,12 @@ MB = 1 << 20
 
 @pytest.fixture
 def compile_in_tiles(monkeypatch):
-    """Return a `compile` that plans any model as a large one. It keeps those plans out of the cache."""
+    """Return a `compile` that plans any model as a large one. No other test may cache the same models."""
     monkeypatch.setattr("treecomp.compiler.block.plan.blocks_per_tile", lambda *_: 3)
     monkeypatch.setattr("treecomp.compiler.costs.SECOND_LEVEL_CACHE_BYTES", 0)
 
     def compile_model(source, target="native"):
-        model = treecomp.compile(source, target=target, cache=False)
+        model = treecomp.compile(source, target=target)
         section = BlockTables.section(selector_of(model).selected_code().plan.tables)
         assert section["most_tile_blocks"] == 3 and section["is_fetched_ahead"]
         return model
@@ -36,7 +36,7 @@ def compile_in_tiles(monkeypatch):
 
 @pytest.mark.parametrize("target", TARGETS)
 def test_several_outputs_over_any_iterations(compile_in_tiles, target):
-    made = RandomModel(Recipe(seed=1, leaves=32, trees=45, outputs=3, categories=20))
+    made = RandomModel(Recipe(seed=701, leaves=32, trees=45, outputs=3, categories=20))
     text, rows = made.lightgbm_text(), made.rows(ROW_COUNT)
     model, booster = compile_in_tiles(text, target), lightgbm.Booster(model_str=text)
     for span in ({}, {"start_iteration": 5, "num_iteration": 30}, {"start_iteration": 44}):
@@ -45,7 +45,7 @@ def test_several_outputs_over_any_iterations(compile_in_tiles, target):
 
 @pytest.mark.parametrize("changes", [{"leaves": 256}, {"leaves": 700, "lean": 0.7}, {"linear": True}])
 def test_large_and_linear_trees_and_their_leaf_numbers(compile_in_tiles, changes):
-    made = RandomModel(replace(Recipe(seed=2, leaves=32, trees=35), **changes))
+    made = RandomModel(replace(Recipe(seed=702, leaves=32, trees=35), **changes))
     text, rows = made.lightgbm_text(), made.rows(ROW_COUNT)
     model, booster = compile_in_tiles(text), lightgbm.Booster(model_str=text)
     assert_same_bits(model.predict(rows), booster.predict(rows))
@@ -54,7 +54,7 @@ def test_large_and_linear_trees_and_their_leaf_numbers(compile_in_tiles, changes
 
 
 def test_sparse_rows_and_given_margins(compile_in_tiles):
-    made = RandomModel(Recipe(seed=3, leaves=64, trees=40, features=300))
+    made = RandomModel(Recipe(seed=703, leaves=64, trees=40, features=300))
     data, random = made.xgboost_json(), np.random.default_rng(0)
     dense = made.rows(ROW_COUNT, "f4").clip(-3e38, 3e38)
     rows = scipy.sparse.csr_matrix(np.where(random.random(dense.shape) < 0.1, dense, 0))
