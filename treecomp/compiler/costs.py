@@ -9,25 +9,31 @@ from treecomp.compiler.config import KernelConfig
 from treecomp.forest import Forest
 
 # The block kernel, for each block.
-TRAVERSED_SPLIT = 2.0
-TRAVERSED_PLANE = 2.5  # For each plane of each tree.
-TAIL_TREE = 200.0  # For each tree of a model that has tails.
-OPEN_EDGE = 0.3  # The same, for each split of a top.
-NUMERIC_MASK = 4.5
-SET_MASK = 8.0
-NIBBLE_MASKS = 130.0  # For each channel.
-# On all of those, for the widest block of a model with tails, category sets or over so many splits in tops.
-# Its masks are twice the size, so fewer stay in the cache.
-WIDEST_BLOCK_FACTOR = 1.7
-MOST_CACHED_SPLITS = 28_000
+TRAVERSED_SPLIT = 1.3
+FETCHED_SPLIT = 0.9  # More for each split beyond the next, in the first block of a tile.
+MOST_CACHED_SPLITS = 13_000
+SLOWLY_FETCHED_SPLIT = 2.3  # In its place, in a model that outgrows the last-level cache.
+TOP_SPLIT = (
+    TRAVERSED_SPLIT + FETCHED_SPLIT / 2
+)  # For choosing tops, which serve single blocks and tiles alike.
+FETCHED_LEAF_BYTE = 0.025  # In a model that outgrows the second-level cache.
+SPLIT_BYTES = 20  # Of tree code.
+TRAVERSED_PLANE = 2.6  # For each plane of each tree.
+TAIL_TREE = 175.0  # For each tree of a model that has tails.
+OPEN_EDGE = 0.26  # The same, for each split of a top.
+NUMERIC_MASK = 0.09  # For each byte of a mask, like the next.
+SET_MASK = 0.15
+NIBBLE_MASKS = 115.0  # For each channel.
 
 # The block kernel, for each row.
-BIN_VALUE = 3.5
+PERMUTED_SEARCH = 1.0  # For each channel, with AVX-512.
+OTHER_SEARCH = 1.6
 COMBINATION = 8.0
-LOADED_LEAF = 0.95  # For each tree, like the next two.
-SHUFFLED_LEAF = 0.7
-BLENDED_LEAF = 0.3
-TAIL_SPLIT = 12.0  # For each split of a tail that the row reaches.
+LOADED_LEAF = 0.7  # For each tree, like the next three.
+BLENDED_LEAF = 0.27
+PERMUTED_LEAF = 0.12, 0.0011  # With AVX-512, in float64: the least, and more for each entry of the table.
+SHUFFLED_LEAF = 0.21, 0.0126  # The same with byte shuffles.
+TAIL_SPLIT = 10.5  # For each split of a tail that the row reaches.
 VECTOR_ROWS = 32  # A short block is filled up to a multiple of this.
 
 # The row kernel, for each row of a bundle.
@@ -52,6 +58,7 @@ UNCACHED_MASK = 8.0  # In place of NUMERIC_MASK, where there are so many that wa
 UNCACHED_TAIL_SPLIT = 24.0  # The same for TAIL_SPLIT.
 
 # Shared ranks in an ensemble.
+BIN_VALUE = 3.5  # For each row and channel of masks that they, or walking, would spare.
 RANKED_VALUE = 6.0  # For each row and shared channel, like the next.
 RANK_LEVEL = 1.5  # For each level of its search.
 SHARED_DIGIT = 1.5  # For each block, and each digit of each of a member's conditions.
@@ -63,6 +70,7 @@ SPARSE_ENTRY = 30.0
 
 # Either kernel.
 LINK_OUTPUT = 20.0
+BATCH_LINK_OUTPUT = 8.0  # In a batch, whose links take vectors.
 LINEAR_TREE = 30.0
 WIDE_LEAF_VALUE = 1.0  # In a batch of a model with wide leaves, in place of LINK_OUTPUT. For each tree.
 CALL = 200.0
@@ -73,14 +81,16 @@ SHAP_POINT = {"float64": 1.0, "float32": 0.5}
 CYCLES_PER_SECOND = 3e9
 NEAR_CACHE_BYTES = 8 << 20
 SECOND_LEVEL_CACHE_BYTES = 1 << 20
+LAST_LEVEL_CACHE_BYTES = 8 << 20  # The part that one thread can count on.
 
 
 class BlockCycles(NamedTuple):
     per_block: float  # However few its rows.
+    per_tiled_block: float  # The same in a large batch.
     per_row: float
 
     def per_row_of_full_block(self, block_rows: int) -> float:
-        return self.per_row + self.per_block / block_rows
+        return self.per_row + self.per_tiled_block / block_rows
 
     def break_even_rows(self, row_kernel_cycles: float) -> int:
         """Return the fewest rows for which a block is quicker than the row kernel."""
@@ -92,17 +102,17 @@ class BlockCycles(NamedTuple):
         return math.ceil(rows)
 
 
-def finishing_cycles(forest: Forest) -> float:
+def finishing_cycles(forest: Forest, output_cycles: float = LINK_OUTPUT) -> float:
     """Return what a row takes once its leaves are known, in either kernel."""
     linear_trees = forest.tree_count if forest.is_linear else 0
-    return LINK_OUTPUT * forest.output_count + LINEAR_TREE * linear_trees
+    return output_cycles * forest.output_count + LINEAR_TREE * linear_trees
 
 
 def batch_finishing_cycles(forest: Forest, config: KernelConfig) -> float:
     """Return what a row takes in the block or walk kernel, once its leaves are known."""
     if config.wide_leaves:
         return WIDE_LEAF_VALUE * forest.output_count * forest.tree_count
-    return finishing_cycles(forest)
+    return finishing_cycles(forest, BATCH_LINK_OUTPUT)
 
 
 def seconds(cycles: float) -> float:

@@ -24,6 +24,7 @@ def compile_in_tiles(monkeypatch):
     """Return a `compile` that plans any model as a large one. No other test may cache the same models."""
     monkeypatch.setattr("treecomp.compiler.block.plan.blocks_per_tile", lambda *_: 3)
     monkeypatch.setattr("treecomp.compiler.costs.SECOND_LEVEL_CACHE_BYTES", 0)
+    monkeypatch.setattr("treecomp.compiler.costs.LAST_LEVEL_CACHE_BYTES", 0)
 
     def compile_model(source, target="native"):
         model = treecomp.compile(source, target=target)

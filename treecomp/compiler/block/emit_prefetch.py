@@ -9,7 +9,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from treecomp.compiler.block.tables import BlockTables
-from treecomp.compiler.config import KernelConfig
+from treecomp.compiler.config import WIDEST_BLOCK_ROWS, KernelConfig
 from treecomp.compiler.llvm.function import Function
 from treecomp.compiler.llvm.pointers import Index, Pointer
 from treecomp.compiler.llvm.types import ALIGNMENT, I64, U32
@@ -64,6 +64,10 @@ class Prefetcher:
         step_count = f.arguments.row_count.rounded_up(rows_at_once) / rows_at_once * steps_per_rows
         byte_counts = ahead.code_bytes, ahead.leaf_count * leaves.element.itemsize
         self._f = f
+        # A short block's sums would outrun main memory, so it asks for each line up to four times.
+        is_slow = TableView(f.arguments.tables, BlockTables).is_fetched_slowly != 0
+        slow_stride = (f.arguments.row_count * ALIGNMENT / WIDEST_BLOCK_ROWS).at_least(ALIGNMENT // 4)
+        self._stride = is_slow.select(slow_stride, ALIGNMENT)
         self._is_needed = (ahead.code_bytes | ahead.leaf_count) != 0
         self._step_bytes = [_divided_up(count, step_count) for count in byte_counts]
         self._addresses = f.variable(ahead.code_address), f.variable((leaves + ahead.first_leaf).address())
@@ -71,7 +75,7 @@ class Prefetcher:
     def step(self) -> None:
         with self._f.when(self._is_needed):
             for address, step_bytes in zip(self._addresses, self._step_bytes, strict=True):
-                with self._f.range(0, step_bytes, ALIGNMENT) as offset:
+                with self._f.range(0, step_bytes, self._stride) as offset:
                     Pointer.from_address(address.value + offset).prefetch()
                 address.value += step_bytes
 

@@ -11,7 +11,7 @@ from treecomp.compiler.block.plan_tiles import blocks_per_tile
 from treecomp.compiler.block.plan_top import Tops, plan_tops
 from treecomp.compiler.block.plan_tree_code import plan_tree_code
 from treecomp.compiler.block.tables import CHUNK, TAIL_NODE, TREE, BlockTables
-from treecomp.compiler.config import WIDEST_BLOCK_ROWS, KernelConfig, Lookup
+from treecomp.compiler.config import KernelConfig, Lookup
 from treecomp.compiler.llvm.types import F64
 from treecomp.compiler.machine.assembler import assemble
 from treecomp.compiler.nodes import by_tree_and_bit
@@ -45,6 +45,7 @@ def plan_block(
             tree_count=forest.tree_count,
             leaf_count=len(leaves),
             is_fetched_ahead=code_bytes + leaves.nbytes > costs.SECOND_LEVEL_CACHE_BYTES,
+            is_fetched_slowly=code_bytes + leaves.nbytes > costs.LAST_LEVEL_CACHE_BYTES,
             most_tile_blocks=blocks_per_tile(code_bytes, leaves.nbytes, _kept_bytes(forest, config, mask)),
             chunks=chunks,
             trees=trees[tree_order],
@@ -85,27 +86,42 @@ def block_cycles(
     """Estimate a block's cycles. `channel_count` counts the channels that are binned; by default, all."""
     if channel_count is None:
         channel_count = len(binning.numeric.channels) + binning.categorical.channel_count
+    split_count = 0 if config.symmetric else int(in_top.sum())
     per_tree = costs.TRAVERSED_PLANE * config.planes_per_tree + costs.TAIL_TREE * config.has_tail
+    set_count = binning.mask_count - binning.first_set_mask
     per_block = (
-        costs.TRAVERSED_SPLIT * in_top.sum()
+        costs.TRAVERSED_SPLIT * split_count
         + per_tree * forest.tree_count
-        + costs.NUMERIC_MASK * binning.first_set_mask
-        + costs.SET_MASK * (binning.mask_count - binning.first_set_mask)
+        + (costs.NUMERIC_MASK * binning.first_set_mask + costs.SET_MASK * set_count) * config.mask_bytes
         + costs.NIBBLE_MASKS * channel_count
     )
-    outgrows_cache = config.has_tail or config.categorical or in_top.sum() > costs.MOST_CACHED_SPLITS
-    if config.block_rows == WIDEST_BLOCK_ROWS and outgrows_cache:
-        per_block *= costs.WIDEST_BLOCK_FACTOR
-    by_lookup = {Lookup.LOADS: costs.LOADED_LEAF, Lookup.BLEND: costs.BLENDED_LEAF}
-    leaf_cycles = by_lookup.get(config.leaf_lookup, costs.SHUFFLED_LEAF)
+    code_bytes = costs.SPLIT_BYTES * split_count
+    leaf_count = max(forest.leaf_count, forest.tree_count * config.leaf_table_size)
+    leaf_bytes = leaf_count * config.leaf_lanes * np.dtype(config.precision).itemsize
+    if code_bytes + leaf_bytes > costs.SECOND_LEVEL_CACHE_BYTES:
+        per_block += costs.FETCHED_LEAF_BYTE * leaf_bytes
+    is_slow = code_bytes + leaf_bytes > costs.LAST_LEVEL_CACHE_BYTES
+    fetched_split = costs.SLOWLY_FETCHED_SPLIT if is_slow else costs.FETCHED_SPLIT
+    fetching = fetched_split * max(split_count - costs.MOST_CACHED_SPLITS, 0)
+    tile_blocks = blocks_per_tile(code_bytes, leaf_bytes, _kept_bytes(forest, config, binning.splits.mask))
+
+    has_permutes = config.lookup is Lookup.VPERMI2
     per_row = (
         costs.batch_finishing_cycles(forest, config)
-        + costs.BIN_VALUE * channel_count
+        + (costs.PERMUTED_SEARCH if has_permutes else costs.OTHER_SEARCH) * channel_count
         + costs.COMBINATION * forest.combination_count
-        + leaf_cycles * forest.tree_count
+        + _leaf_cycles(config) * forest.tree_count
         + costs.TAIL_SPLIT * reach_probability[~in_top].sum()
     )
-    return costs.BlockCycles(per_block, per_row)
+    return costs.BlockCycles(per_block + fetching, per_block + fetching / tile_blocks, per_row)
+
+
+def _leaf_cycles(config: KernelConfig) -> float:
+    """Estimate the cycles to add one tree's leaf to one row's sum."""
+    if config.leaf_lookup in (Lookup.LOADS, Lookup.BLEND):
+        return costs.LOADED_LEAF if config.leaf_lookup is Lookup.LOADS else costs.BLENDED_LEAF
+    least, per_entry = costs.PERMUTED_LEAF if config.lookup is Lookup.VPERMI2 else costs.SHUFFLED_LEAF
+    return (least + per_entry * config.leaf_table_size) * np.dtype(config.precision).itemsize / F64.itemsize
 
 
 def _kept_bytes(forest: Forest, config: KernelConfig, mask: Array) -> int:

@@ -33,7 +33,7 @@ class Tops(NamedTuple):
 
 def splits_in_top(forest: Forest, reach_probability: Array, block_rows: int, top_leaves: int) -> Array:
     """Return, per split, whether a block traverses it more cheaply than its rows descend it one by one."""
-    in_top: Array = reach_probability * block_rows * costs.TAIL_SPLIT > costs.TRAVERSED_SPLIT
+    in_top: Array = reach_probability * block_rows * costs.TAIL_SPLIT > costs.TOP_SPLIT
     if np.diff(forest.tree_start).max(initial=0) >= top_leaves:
         in_top &= ranks_by_reach(forest, reach_probability) < top_leaves - 1
     return in_top
@@ -48,7 +48,7 @@ def traversed_splits(forest: Forest, config: KernelConfig, reach_probability: Ar
 
 def tail_pays(forest: Forest, reach_probability: Array, in_top: Array, block_rows: int) -> bool:
     """Tell whether leaving the other splits out of the tops saves more than finding their rows costs."""
-    saved_per_row = costs.TRAVERSED_SPLIT / block_rows - costs.TAIL_SPLIT * reach_probability[~in_top]
+    saved_per_row = costs.TOP_SPLIT / block_rows - costs.TAIL_SPLIT * reach_probability[~in_top]
     finding_per_block = costs.TAIL_TREE * forest.tree_count + costs.OPEN_EDGE * in_top.sum()
     return bool(saved_per_row.sum() > finding_per_block / block_rows)
 

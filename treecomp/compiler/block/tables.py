@@ -19,7 +19,8 @@ TAIL_NODE = record(mask="<u4", left="<i4", right="<i4")
 class BlockTables(TableGroup, section=Section.BLOCK):
     tree_count: int = number()
     leaf_count: int = number()  # With any padding.
-    is_fetched_ahead: bool = number()  # See `emit_prefetch.py`.
+    is_fetched_ahead: bool = number()  # See `emit_prefetch.py`, for the next too.
+    is_fetched_slowly: bool = number()
     most_tile_blocks: int = number()  # See `plan_tiles.py`.
     trees: Array = array(TREE)
     chunks: Array = array(CHUNK)  # And one more.
