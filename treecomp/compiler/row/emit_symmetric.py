@@ -8,7 +8,7 @@ from __future__ import annotations
 from treecomp.compiler.config import KernelConfig
 from treecomp.compiler.llvm.function import Function
 from treecomp.compiler.llvm.pointers import Pointer
-from treecomp.compiler.llvm.types import U8, U32
+from treecomp.compiler.llvm.types import I64, U8, U32
 from treecomp.compiler.llvm.values import Value
 from treecomp.compiler.row.emit_simd_top import SimdTop
 from treecomp.compiler.row.tables import RowBinTables, RowTables, SimdTopTables
@@ -33,7 +33,7 @@ def number_leaves(
     first_leaves = TableView(tables, RowTables).first_leaves
     with f.if_else(TableView(tables, SimdTopTables).step_group_count > 0) as (together, singly):
         with together, f.range(first_tree, end_tree, lanes) as tree:
-            numbers = top.leaf_numbers(tree.to(U32) / lanes, row)
+            numbers = top.leaf_numbers((tree.to(U32) / lanes).to(I64), row)
             nodes.store_vector(tree, first_leaves.load_vector(tree, lanes) + numbers)
         with singly:
             _tree_by_tree(f, config, row, first_tree, end_tree, nodes)
