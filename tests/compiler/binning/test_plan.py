@@ -23,7 +23,7 @@ def test_splits_with_one_condition_share_a_mask():
     splits = binning_of(
         stump(0, 6.5), stump(0, 2.5), stump(1, 10), stump(0, 2.5, False), stump(0, 2.5)
     ).splits
-    assert splits.mask.tolist() == [3, 1, 4, 2, 1]
+    assert splits.mask.tolist() == [2, 1, 4, 3, 1]
     assert splits.rank.tolist() == [1, 0, 0, 0, 0]
     assert splits.channel.tolist() == [0, 0, 1, 0, 0]
 

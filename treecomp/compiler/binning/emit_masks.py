@@ -58,9 +58,16 @@ def emit_masks(f: Function, config: KernelConfig) -> None:
     with f.when(channel.bound_count > LOW_NIBBLE_MASKS):
         store_high_masks(range(_FIRST_HIGH_MASKS, HIGH_NIBBLE_MASKS))
 
-    conditions = TableView(args.tables, NumericTables).conditions.cast(U32)  # Both fields in one load.
-    masks = args.masks.cast(missing.type) + FIRST_CONDITION_MASK
-    for index in f.unrolled(channel.first_condition, channel.end_condition, _CONDITIONS_AT_ONCE):
-        condition = conditions[index]
-        high = nibble_masks.plus_bytes(condition & 0xFFFF)
-        masks[index] = high[1] | (high[0] & nibble_masks.plus_bytes(condition >> 16)[0])
+    conditions = TableView(args.tables, NumericTables).conditions + channel.first_condition
+    masks = args.masks.cast(missing.type) + FIRST_CONDITION_MASK + channel.first_condition
+    # The first conditions have the ranks in order, so whole nibbles of them find most operands in registers.
+    ordered_count = channel.bound_count & -LOW_NIBBLE_MASKS
+    with f.range(0, ordered_count, LOW_NIBBLE_MASKS) as first:
+        nibble_reached = nibble_masks[first / LOW_NIBBLE_MASKS + 1]
+        for index, low_exceeds in enumerate(low_at_least[1:]):
+            high = nibble_masks.plus_bytes((conditions + first).at(index).high)
+            (masks + first)[index] = high[1] | (nibble_reached & low_exceeds)
+    condition_count = channel.end_condition - channel.first_condition
+    for index in f.unrolled(ordered_count, condition_count, _CONDITIONS_AT_ONCE):
+        high = nibble_masks.plus_bytes(conditions.at(index).high)
+        masks[index] = high[1] | (high[0] & nibble_masks.plus_bytes(conditions.at(index).low)[0])

@@ -6,7 +6,9 @@ Sorting the splits by column, bound and missing side makes each channel, bound a
     bound    2.5  2.5  2.5  6.5  10
     missing  L    L    R    L    L
     rank     0    0    0    1    0
-    mask     1    1    2    3    4
+    mask     1    1    3    2    4
+
+A channel's masks start with one for each rank, in order. Its other conditions follow.
 """
 
 from __future__ import annotations
@@ -59,8 +61,11 @@ def plan_numeric(forest: Forest, config: KernelConfig, conditions: SplitConditio
     channel_in_reading = np.maximum(rank_in_reading, 0) // BOUNDS_PER_CHANNEL
     rank = rank_in_reading - channel_in_reading * BOUNDS_PER_CHANNEL
     starts_channel = starts_reading | _starts_run(channel_in_reading)
-    conditions.mask[split_indices] = FIRST_CONDITION_MASK + condition
-    conditions.channel[split_indices] = np.cumsum(starts_channel) - 1
+    channel = np.cumsum(starts_channel) - 1
+    firsts = np.flatnonzero(starts_condition)
+    order = np.lexsort((~is_distinct_bound[firsts], channel[firsts]))
+    conditions.mask[split_indices] = FIRST_CONDITION_MASK + np.argsort(order)[condition]
+    conditions.channel[split_indices] = channel
     conditions.rank[split_indices] = rank
 
     channel_bounds = np.split(splits.bound[is_distinct_bound], bounds_before[starts_channel])[1:]
@@ -77,7 +82,7 @@ def plan_numeric(forest: Forest, config: KernelConfig, conditions: SplitConditio
         first_channels=first_channels_by_group(forest, channels["column"]),
         **searches._asdict(),
         conditions=make_conditions(
-            rank[starts_condition], splits.missing_goes_right[starts_condition], config.mask_bytes
+            rank[firsts[order]], splits.missing_goes_right[firsts[order]], config.mask_bytes
         ),
     )
 
