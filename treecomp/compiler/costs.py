@@ -21,7 +21,7 @@ SPLIT_BYTES = 20  # Of tree code.
 TRAVERSED_PLANE = 2.6  # For each plane of each tree.
 TAIL_TREE = 175.0  # For each tree of a model that has tails.
 OPEN_EDGE = 0.26  # The same, for each split of a top.
-NUMERIC_MASK = 0.09  # For each byte of a mask, like the next.
+NUMERIC_MASK = 0.075  # For each byte of a mask, like the next.
 SET_MASK = 0.15
 NIBBLE_MASKS = 115.0  # For each channel.
 

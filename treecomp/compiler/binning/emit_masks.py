@@ -19,7 +19,7 @@ from treecomp.compiler.binning.tables import (
 from treecomp.compiler.config import KernelConfig
 from treecomp.compiler.llvm.function import Function, defines
 from treecomp.compiler.llvm.signature import Signature
-from treecomp.compiler.llvm.types import POINTER, U8, U32, PointerTo
+from treecomp.compiler.llvm.types import POINTER, U8, PointerTo
 from treecomp.compiler.masks import at_least_masks, mask_type
 from treecomp.compiler.table_view import TableView
 
@@ -64,9 +64,9 @@ def emit_masks(f: Function, config: KernelConfig) -> None:
     ordered_count = channel.bound_count & -LOW_NIBBLE_MASKS
     with f.range(0, ordered_count, LOW_NIBBLE_MASKS) as first:
         nibble_reached = nibble_masks[first / LOW_NIBBLE_MASKS + 1]
-        for index, low_exceeds in enumerate(low_at_least[1:]):
-            high = nibble_masks.plus_bytes((conditions + first).at(index).high)
-            (masks + first)[index] = high[1] | (nibble_reached & low_exceeds)
+        for low, low_exceeds in enumerate(low_at_least[1:]):
+            high = nibble_masks.plus_bytes((conditions + first).at(low).high)
+            (masks + first)[low] = high[1] | (nibble_reached & low_exceeds)
     condition_count = channel.end_condition - channel.first_condition
     for index in f.unrolled(ordered_count, condition_count, _CONDITIONS_AT_ONCE):
         high = nibble_masks.plus_bytes(conditions.at(index).high)
