@@ -27,7 +27,9 @@ def main() -> int:
     workloads.add_option(parser)
     parser.add_argument("-t", "--target", action="append", help="a target to time; may be repeated")
     parser.add_argument("--models", type=int, help="how many models, for ensemble, memory and scaling")
-    parser.add_argument("--commit", default=suites.FIRST_RELEASE, help="the one to race, for earlier")
+    parser.add_argument(
+        "--commit", default=suites.FIRST_RELEASE, help="the one to race, for earlier and compile"
+    )
     parser.add_argument("--peers", action="store_true", help="also race oneDAL and lignum, for families")
     arguments = parser.parse_args()
     if unknown := [name for name in arguments.suites if name not in found]:

@@ -16,11 +16,13 @@ from benchmarks.boosters import load_trainer
 from benchmarks.checks import check_models, require
 from benchmarks.fleets import FLIGHTS
 from benchmarks.processes import cpu_seconds, in_fresh_process, peak_bytes
-from benchmarks.report import duration, megabytes, table
+from benchmarks.races import CHECKOUT, checked_out, started
+from benchmarks.report import duration, megabytes, table, times
 from benchmarks.suites import Options
 from benchmarks.timing import timed
-from benchmarks.workloads import HUGE, SMALL
+from benchmarks.workloads import BY_NAME, HUGE, SMALL, Workload
 
+_RACED = SMALL, BY_NAME["xgb-500xd6"], BY_NAME["lgb-300x255"]
 _IMPORT = "import numpy, time; t = time.perf_counter(); {}; print(time.perf_counter() - t)"
 
 
@@ -32,6 +34,11 @@ def run(options: Options) -> Iterator[str]:
         lines.append([workload.name, *map(duration, seconds), megabytes(peak)])
     yield f"A fresh process and an empty cache, target {options.target}. Answers are for 1 and 1,000 rows."
     yield table(["workload", "`compile`", "to the first answers", "CPU time", "peak memory"], lines)
+
+    with checked_out(options.commit) as earlier:
+        lines = [_race_first_answers(earlier, each, options.target) for each in options.workloads or _RACED]
+    yield f"From `treecomp.compile` to one row's answer on an empty cache, beside commit {options.commit}."
+    yield table(["workload", "then", "now", "speed-up"], lines)
 
     paths = [SMALL.model_file(), *FLIGHTS.files(9)]
     with tempfile.TemporaryDirectory() as cache:
@@ -50,6 +57,20 @@ def run(options: Options) -> Iterator[str]:
             *([f"`{line}` after NumPy (best of five)", duration(best)] for line, best in imports.items()),
         ],
     )
+
+
+def _race_first_answers(earlier: Path, workload: Workload, target: str) -> list[str]:
+    """The best of several fresh processes, which take turns."""
+
+    def first_answer(package_folder: Path) -> float:
+        with tempfile.TemporaryDirectory() as cache:
+            files = workload.model_file(), workload.rows_file()
+            with started(package_folder, *files, target, settings | {"TREECOMP_CACHE_DIR": cache}) as racer:
+                return racer.seconds_to_first_answer
+
+    settings = {"PYTHONDONTWRITEBYTECODE": ""}  # An installed package has bytecode. The first turn writes it.
+    then, now = np.min([(first_answer(earlier), first_answer(CHECKOUT)) for _ in range(4)], axis=0)
+    return [workload.name, duration(then), duration(now), times(then / now)]
 
 
 def _import_seconds(line: str, folder: str) -> float:
