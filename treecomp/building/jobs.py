@@ -14,16 +14,16 @@ from dataclasses import dataclass, replace
 from treecomp.artifact.container import Buffer, Container
 from treecomp.artifact.encoding import encode
 from treecomp.artifact.stored_model import Origin, StoredModel, TargetCode, pack_forest, unpack_forest
-from treecomp.building.kernels import compile_kernels, decode_with_kernels, renew_kernels
+from treecomp.building.kernels import compile_kernels, decode_with_kernels, has_any_kernel, renew_kernels
 from treecomp.cache.disk import Cache
 from treecomp.cache.keys import Key, entry_key
-from treecomp.compiler import Task, choose_config, make_plan
+from treecomp.compiler import Plan, Task, choose_config, make_plan
 from treecomp.errors import UnsupportedModelError, naming
 from treecomp.forest import Array, Forest
 from treecomp.importers import Source, import_forest, read_source
 from treecomp.importers.missing import with_missing
 from treecomp.process.float_mode import in_default_float_mode
-from treecomp.process.stack import on_large_stack
+from treecomp.process.stack import on_large_stack, side_by_side
 from treecomp.targets import Target
 
 
@@ -102,8 +102,7 @@ def _look_up_or_compile(
     def make_entry() -> tuple[bytearray, Sequence[Buffer]]:
         forest = get_forest()
         with naming(name, UnsupportedModelError):
-            code = _compile(forest, target, task, cache)
-        model = StoredModel(forest.schema, pack_forest(forest), (code,))
+            model = _compile(forest, target, task, cache)
         about = {"kind": "model", "name": name, "target": target.name}
         return encode([model], with_objects=False, about=about)
 
@@ -119,10 +118,19 @@ def _open_entry(entry: Container, origin: Origin, cache: Cache) -> StoredModel:
     return model
 
 
-def _compile(forest: Forest, target: Target, task: Task, cache: Cache) -> TargetCode:
+def _compile(forest: Forest, target: Target, task: Task, cache: Cache) -> StoredModel:
     """Make a forest's tables and code. They are made together, here alone, and stay together."""
     config = choose_config(forest, target, task)
-    return TargetCode(target, make_plan(forest, config), compile_kernels(config, target, cache), "compiled")
+
+    def plan_and_pack() -> tuple[Plan, Array]:
+        return make_plan(forest, config), pack_forest(forest)
+
+    compile_objects = functools.partial(compile_kernels, config, target, cache)
+    if has_any_kernel():
+        (plan, packed_forest), objects = plan_and_pack(), compile_objects()
+    else:  # The first model waits for LLVM, which runs without the GIL.
+        (plan, packed_forest), objects = side_by_side(plan_and_pack, compile_objects)
+    return StoredModel(forest.schema, packed_forest, (TargetCode(target, plan, objects, "compiled"),))
 
 
 def _merged(models: Sequence[StoredModel]) -> StoredModel:

@@ -65,6 +65,10 @@ def compile_kernels(config: KernelConfig, target: Target, cache: Cache) -> Objec
     return _shared_objects(tuple(symbols.items()), config, target, cache)
 
 
+def has_any_kernel() -> bool:
+    return bool(_in_memory)
+
+
 def build_deferred(models: Iterable[StoredModel], *, skipped: Collection[str] = ()) -> None:
     """Compile the kernels that were put off, but for the skipped stages, so that no call waits for them."""
     distinct_objects = {id(code.objects): code.objects for model in models for code in model.code}

@@ -12,6 +12,7 @@ from collections.abc import Callable
 from typing import ParamSpec, TypeVar
 
 P = ParamSpec("P")
+S = TypeVar("S")
 T = TypeVar("T")
 
 _LARGE_STACK_BYTES = 8 << 20  # What a main thread usually has.
@@ -40,18 +41,19 @@ def on_large_stack(function: Callable[P, T]) -> Callable[P, T]:
         caller = threading.current_thread()
         if caller is _MAIN_THREAD or isinstance(caller, LargeStackThread):
             return function(*arguments, **options)
-        return _on_new_thread(lambda: function(*arguments, **options))
+        return side_by_side(lambda: None, lambda: function(*arguments, **options))[1]
 
     return call
 
 
-def _on_new_thread(function: Callable[[], T]) -> T:
+def side_by_side(here: Callable[[], S], elsewhere: Callable[[], T]) -> tuple[S, T]:
+    """Call one function on this thread and another on a new one with a large stack, and wait for both."""
     results: list[T] = []
     errors: list[BaseException] = []
 
     def run() -> None:
         try:
-            results.append(function())
+            results.append(elsewhere())
         except BaseException as error:
             errors.append(error)
 
@@ -59,11 +61,14 @@ def _on_new_thread(function: Callable[[], T]) -> T:
     try:
         thread.start()
     except RuntimeError:  # No thread can start, as under a limit on processes.
-        return function()
-    thread.join()
+        return here(), elsewhere()
+    try:
+        own_result = here()
+    finally:
+        thread.join()
     if errors:
         raise errors.pop()
-    return results[0]
+    return own_result, results[0]
 
 
 def _renew_lock() -> None:
