@@ -97,10 +97,11 @@ def _hash_term(part: Record, value: Value) -> Value:
 
 
 def _test_term(part: Record, value: Value) -> Value:
-    fails = (value < part.least) | (value > part.most)
+    bits = value.view(U64 * value.type.lanes)
+    exceeds = (bits ^ part.load("sign")).view(value.type) > part.bound
     if value.type.lanes:
-        return fails.select(value.view(U64 * value.type.lanes).like(0), part.load("weight"))
-    return part.field("weight")[fails.to(I64)]  # Or the zero after it: a load, and so never a branch.
+        return exceeds.select(bits.like(part.load("weight")), 0)
+    return part.field("zero")[exceeds.to(I64)]  # Or the weight after it: a load, and so never a branch.
 
 
 class _Table:

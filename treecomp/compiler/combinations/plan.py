@@ -20,23 +20,22 @@ def plan_combinations(forest: Forest, first_mask: int) -> CombinationTables:
     combination = np.repeat(np.arange(count), np.diff(forest.part_start))
     weights = part_weights(forest.part_start) * tables.multipliers[combination]
     is_hash = forest.part_kind == PartKind.HASH
-    is_negated = forest.part_kind == PartKind.ABOVE
+    is_equal = forest.part_kind == PartKind.EQUAL
+    is_negated = is_equal | (forest.part_kind == PartKind.ABOVE_OR_MISSING)
     # What the parts as stored lack: hashes are made unsigned, and x is 1 - (not x).
     offsets = np.select(
         [is_hash, is_negated], [-(weights << np.uint64(HASH_BITS - 1)), weights], np.uint64(0)
     )
-    least, most = _passing_ranges(forest)
     parts = records(
         PART,
         len(weights),
         weight=np.where(is_negated, -weights, weights),
-        least=least,
-        most=most,
         column=np.searchsorted(forest.used_features, forest.part_feature),
         combination=combination,
     )
+    tests = _tests(forest, parts)
     hash_start = starts(np.bincount(combination[is_hash], minlength=count))
-    test_start = forest.part_start - hash_start
+    test_start = starts(np.bincount(tests["combination"], minlength=count))
     combinations = records(
         COMBINATION,
         count,
@@ -54,16 +53,20 @@ def plan_combinations(forest: Forest, first_mask: int) -> CombinationTables:
         first_mask=first_mask,
         combinations=combinations,
         hashes=parts[is_hash],
-        tests=parts[~is_hash],
+        tests=tests,
         entries=tables.entries,
     )
 
 
-def _passing_ranges(forest: Forest) -> tuple[Array, Array]:
-    """Return, per part, the `least` and `most` of a PART."""
+def _tests(forest: Forest, parts: Array) -> Array:
+    """Return the parts' tests in order. A value fails to be equal if it is above, or if it is below."""
+    kind = forest.part_kind
     values = forest.part_value
     bounds = greatest_rounding_to(values) if forest.input_precision == "float32" else values
-    kinds = [forest.part_kind == kind for kind in (PartKind.ABOVE, PartKind.ABOVE_OR_MISSING)]
-    least = np.select(kinds, [-np.inf, np.nextafter(bounds, np.inf)], values)
-    most = np.select(kinds, [bounds, np.inf], values)
-    return least, most
+    is_equal = kind == PartKind.EQUAL
+    tests = np.column_stack([parts, parts])
+    above, below = tests.T
+    above["bound"] = np.where(is_equal, values, bounds)
+    below["bound"] = -np.where(is_equal, values, np.nextafter(bounds, np.inf))
+    below["sign"] = 1 << 63
+    return tests[is_equal[:, None] | (kind[:, None] == [PartKind.ABOVE, PartKind.ABOVE_OR_MISSING])]

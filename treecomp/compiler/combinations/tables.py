@@ -20,9 +20,9 @@ COMBINATION = record(
     end_test="<u4",
     unknown_answers="<u4",  # Entries hold their answers XORed with these.
 )
-# A hash adds `weight` times itself plus 2 ** 31, modulo 2 ** 32. A test adds `weight` unless the value is
-# below `least` or above `most`. NaN is neither, so it passes; a test that NaN fails is stored negated.
-PART = record(weight="<u8", zero="<u8", least="<f8", most="<f8", column="<u4", combination="<u4")
+# A hash adds `weight` times itself plus 2 ** 31, modulo 2 ** 32. A test adds `weight` if the value
+# exceeds `bound`, once it is XORed with `sign`. NaN never does, so a part that NaN passes is stored negated.
+PART = record(zero="<u8", weight="<u8", sign="<u8", bound="<f8", column="<u4", combination="<u4")
 
 
 class CombinationTables(TableGroup, section=Section.COMBINATIONS):
