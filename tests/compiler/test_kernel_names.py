@@ -29,6 +29,7 @@ VALUES = {
     "has_tail": (False, True),
     "summation": tuple(Summation),
     "leaf_lanes": (1, 4),
+    "leaves_by_output": (False, True),
     "wide_leaves": (False, True),
     "categorical": (False, True),
     "combinations": (False, True),

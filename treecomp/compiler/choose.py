@@ -13,6 +13,7 @@ from treecomp.compiler.config import MAX_TOP_LEAVES, WIDEST_BLOCK_ROWS, KernelCo
 from treecomp.compiler.machine.assembler import InstructionSet
 from treecomp.compiler.nodes import reach_probabilities
 from treecomp.compiler.sparse.plan import takes_sparse_rows
+from treecomp.compiler.tables import divide_up
 from treecomp.compiler.walk.plan import compared_precision, walk_pays
 from treecomp.forest import Array, Forest, Link, SplitKind, Summation
 from treecomp.targets import Architecture, Target
@@ -32,6 +33,8 @@ _BASELINE_INSTRUCTION_SETS = {
 }
 _FEWEST_SPLITS_FOR_A_TAIL = 32  # In smaller trees, leaving splits out never pays for finding their rows.
 _MOST_LEAF_LANES = 8
+_MOST_LEAVES_BY_OUTPUT = 64
+_PERMUTED_OUTPUTS_PER_LOAD = 5  # So many take less time than loading one vector of outputs.
 _FEWEST_WIDE_OUTPUTS = 12
 _MOST_WIDE_TREES = 32  # The leaves of more stay in the cache only if they are added a few outputs at a time.
 
@@ -58,7 +61,10 @@ def choose_config(forest: Forest, target: Target, task: Task) -> KernelConfig:
     if task == "explain":  # SHAP traverses no rows.
         return config
     if forest.is_symmetric:
-        return replace(config, symmetric=True, top_leaves=1 << forest.depth, tree_leaves=1 << forest.depth)
+        leaves = 1 << forest.depth
+        return _with_leaf_layout(
+            replace(config, symmetric=True, top_leaves=leaves, tree_leaves=leaves), forest
+        )
     reach_probability = reach_probabilities(forest)
     walked = replace(config, walk=compared_precision(forest), sparse=False)
     if walk_pays(forest, reach_probability, config.block_rows):  # This spares the largest forests the rest.
@@ -68,7 +74,7 @@ def choose_config(forest: Forest, target: Target, task: Task) -> KernelConfig:
         tail_reach = reach_probability[~traversed_splits(forest, masked, reach_probability)].sum()
         if walk_pays(forest, reach_probability, config.block_rows, costs.UNCACHED_TAIL_SPLIT * tail_reach):
             return walked
-    return masked
+    return _with_leaf_layout(masked, forest)
 
 
 def _best_for(target: Target, by_feature: dict[str, Choice], otherwise: Choice) -> Choice:
@@ -82,6 +88,15 @@ def _leaf_lanes(forest: Forest, lookup: Lookup) -> int:
     vector_bytes = 64 if lookup is Lookup.VPERMI2 else 32
     most_lanes = min(_MOST_LEAF_LANES, vector_bytes // np.dtype(forest.sum_precision).itemsize)
     return min(_power_of_two_from(forest.leaf_width), most_lanes)
+
+
+def _with_leaf_layout(config: KernelConfig, forest: Forest) -> KernelConfig:
+    """Look vector leaves up output by output, where permutes do that sooner than loads of whole vectors."""
+    can_permute = config.lookup is Lookup.VPERMI2 and config.tree_leaves <= _MOST_LEAVES_BY_OUTPUT
+    if not can_permute or config.leaf_lanes == 1 or config.wide_leaves:
+        return config
+    vector_count = divide_up(forest.leaf_width, config.leaf_lanes)
+    return replace(config, leaves_by_output=forest.leaf_width <= _PERMUTED_OUTPUTS_PER_LOAD * vector_count)
 
 
 def _has_few_wide_leaves(forest: Forest) -> bool:

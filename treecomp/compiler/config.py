@@ -63,6 +63,7 @@ class KernelConfig:
     has_tail: bool = False  # Whether some trees go on below their top.
     summation: Summation = Summation.MARGIN_FIRST
     leaf_lanes: int = 1  # How many of a leaf's outputs are added at once.
+    leaves_by_output: bool = False  # Whether a block looks up such leaves output by output instead.
     wide_leaves: bool = False  # Whether a batch's results are made row by row. See `emit_results.py`.
     categorical: bool = False
     combinations: bool = False
@@ -120,7 +121,7 @@ class KernelConfig:
         """Count the trees that are traversed, then summed, together: about what the L1 caches hold."""
         if self.leaf_lookup is Lookup.VPERMI2W:
             return 16 if self.tree_leaves <= 64 else 8
-        most_leaves = 256 if self.leaf_lanes > 1 else 64  # Vector leaves' sums are transposed for each chunk.
+        most_leaves = 256 if self.block_leaf_lanes > 1 else 64  # Such sums are transposed for each chunk.
         return 32 if self.tree_leaves <= most_leaves else 16
 
     @property
@@ -134,9 +135,13 @@ class KernelConfig:
         return 64 if self.lookup is Lookup.VPERMI2 else 32
 
     @property
+    def block_leaf_lanes(self) -> int:
+        return 1 if self.leaves_by_output else self.leaf_lanes
+
+    @property
     def leaf_lookup(self) -> Lookup:
         """Return the lookup that turns a block's leaf numbers into leaf values."""
-        if self.task != "scores" or self.linear or self.leaf_lanes > 1:
+        if self.task != "scores" or self.linear or self.block_leaf_lanes > 1:
             return Lookup.LOADS
         if self.tree_leaves == 2 and self.lookup is Lookup.PSHUFB256:
             return Lookup.BLEND

@@ -87,7 +87,7 @@ def _mask_kernels(config: KernelConfig) -> dict[str, Kernel]:
     if config.finds_leaves:
         stages["leaf_numbers"] = kernel(emit_leaf_numbers, ["block_rows", "leaf_number_bits"])
     elif config.task == "scores":
-        leaf_layout = ["leaf_number_bits", "leaf_lanes", "leaf_lookup", "leaf_table_size"]
+        leaf_layout = ["leaf_number_bits", "leaf_lanes", "leaves_by_output", "leaf_lookup", "leaf_table_size"]
         stages["sum"] = kernel(emit_sum, ["block_rows", "precision", "linear", *leaf_layout])
     if config.task == "scores":
         stages["row_keys"] = kernel(emit_row_keys, ["categorical", "symmetric"])

@@ -38,7 +38,7 @@ def with_outputs(scalar, outputs):
     return replace(scalar, leaf_value=values, base_margin=np.arange(outputs), link=Link.IDENTITY)
 
 
-@pytest.mark.parametrize(("outputs", "leaves"), [(2, 9), (5, 9), (5, 700)])
+@pytest.mark.parametrize(("outputs", "leaves"), [(2, 9), (5, 9), (3, 60), (7, 9), (5, 700)])
 def test_in_float64(outputs, leaves):
     """Neither trainer has those, so the reference interpreter is the oracle."""
     made = RandomModel(Recipe(seed=1, leaves=leaves, trees=40))

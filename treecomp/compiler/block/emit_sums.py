@@ -58,12 +58,14 @@ def emit_sum(f: Function, config: KernelConfig) -> None:
     summer = _ChunkSummer(f, config)
     if config.linear:
         summer.sum_linear_leaves()
+    elif config.leaves_by_output:
+        summer.sum_each_output_by_shuffles()
     elif config.leaf_lanes > 1:
         summer.sum_vector_leaves()
     elif config.leaf_lookup is Lookup.LOADS:
         summer.sum_by_loads()
     else:
-        summer.sum_by_shuffles()
+        summer.sum_by_shuffles(summer.leaves, summer.sums)
 
 
 class _ChunkSummer:
@@ -79,7 +81,7 @@ class _ChunkSummer:
     def sum_linear_leaves(self) -> None:
         f = self.f
         with f.range(0, self.args.tree_count) as tree, f.range(0, self.args.row_count) as row:
-            leaf = self._leaves_of(tree)[self._reached(tree, row)[0]]
+            leaf = (self.leaves + self.args.trees.at(tree).first_leaf)[self._reached(tree, row)[0]]
             row_values = self.args.staged + row
             self.sums[row] += linear_value(f, self.args.tables, leaf, row_values, staged_stride(self.config))
 
@@ -120,7 +122,12 @@ class _ChunkSummer:
             for total, number in zip(totals, _load_leaf_numbers(self._reached(tree, row)), strict=True):
                 total.value += tree_leaves[number]
 
-    def sum_by_shuffles(self) -> None:
+    def sum_each_output_by_shuffles(self) -> None:
+        with self.f.range(0, TableView(self.args.tables, ModelTables).output_count) as output:
+            leaves = self.leaves + output * self.block.leaf_count
+            self.sum_by_shuffles(leaves, self.sums + output * sums_stride(self.config))
+
+    def sum_by_shuffles(self, leaves: Pointer, all_sums: Pointer) -> None:
         """Add leaves that shuffles look up. The sums keep the shuffles' order of rows until the run ends."""
         f = self.f
         order = np.ravel(row_order(self.config))
@@ -128,30 +135,27 @@ class _ChunkSummer:
         vector_count = len(order) // lanes
         is_short_of_registers = self.config.leaf_lookup is Lookup.PSHUFB256
         register_count = min(_AVX2_SUM_REGISTERS, vector_count) if is_short_of_registers else vector_count
-        prefetcher = Prefetcher(f, self.leaves, len(order), self.args.tree_count)
-        self._shuffle_sums(self.args.starts_run, order)
+        prefetcher = Prefetcher(f, leaves, len(order), self.args.tree_count)
+        self._shuffle_sums(all_sums, self.args.starts_run, order)
         with f.range(0, self.args.row_count, len(order)) as row:
-            sums = (self.sums + row).as_vectors(lanes)
+            sums = (all_sums + row).as_vectors(lanes)
             totals = [f.variable(sums[index]) for index in range(register_count)]
             with f.range(0, self.args.tree_count) as tree:
                 prefetcher.step()
-                found = look_up_leaves(self.config, self._leaves_of(tree), self._reached(tree, row))
+                found = look_up_leaves(
+                    self.config, leaves + self.args.trees.at(tree).first_leaf, self._reached(tree, row)
+                )
                 for total, values in zip(totals, found, strict=False):
                     total.value += values
                 for index in range(register_count, vector_count):
                     sums[index] += found[index]
             for index, total in enumerate(totals):
                 sums[index] = total.value
-        self._shuffle_sums(self.args.ends_run, np.argsort(order))
+        self._shuffle_sums(all_sums, self.args.ends_run, np.argsort(order))
 
-    def _shuffle_sums(self, is_needed: Value, order: Array) -> None:
+    def _shuffle_sums(self, all_sums: Pointer, is_needed: Value, order: Array) -> None:
         with self.f.when(is_needed != 0), self.f.range(0, self.args.row_count, len(order)) as row:
-            self.sums.store_vector(row, self.sums.load_vector(row, len(order)).shuffle(order.tolist()))
-
-    def _leaves_of(self, tree: Value) -> Pointer:
-        """Return the leaves that a tree's entries in `reached` index."""
-        leaves: Pointer = self.leaves + self.args.trees.at(tree).first_leaf
-        return leaves
+            all_sums.store_vector(row, all_sums.load_vector(row, len(order)).shuffle(order.tolist()))
 
     def _reached(self, tree: Value, row: Value) -> Pointer:
         reached: Pointer = self.args.reached.cast(leaf_number_type(self.config))

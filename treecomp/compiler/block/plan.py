@@ -36,7 +36,7 @@ def plan_block(
     trees = records(TREE, forest.tree_count, first_leaf=first_leaf)
 
     chunks = records(CHUNK, divide_up(forest.tree_count, config.chunk_trees) + 1)
-    if len(leaves) * config.leaf_lanes <= _MOST_FETCHED_LEAVES * forest.tree_count:
+    if len(leaves) * config.block_leaf_lanes <= _MOST_FETCHED_LEAVES * forest.tree_count:
         chunks["first_leaf"] = np.append(first_leaf[tree_order][:: config.chunk_trees], len(leaves))
 
     def tables(**of_this_kind: Array) -> BlockTables:
@@ -97,7 +97,8 @@ def block_cycles(
     )
     code_bytes = costs.SPLIT_BYTES * split_count
     leaf_count = max(forest.leaf_count, forest.tree_count * config.leaf_table_size)
-    leaf_bytes = leaf_count * config.leaf_lanes * np.dtype(config.precision).itemsize
+    lookups_per_tree = forest.leaf_width if config.leaves_by_output else 1
+    leaf_bytes = leaf_count * lookups_per_tree * config.block_leaf_lanes * np.dtype(config.precision).itemsize
     if code_bytes + leaf_bytes > costs.SECOND_LEVEL_CACHE_BYTES:
         per_block += costs.FETCHED_LEAF_BYTE * leaf_bytes
     is_slow = code_bytes + leaf_bytes > costs.LAST_LEVEL_CACHE_BYTES
@@ -110,7 +111,7 @@ def block_cycles(
         costs.batch_finishing_cycles(forest, config)
         + (costs.PERMUTED_SEARCH if has_permutes else costs.OTHER_SEARCH) * channel_count
         + costs.COMBINATION * forest.combination_count
-        + _leaf_cycles(config) * forest.tree_count
+        + _leaf_cycles(config) * lookups_per_tree * forest.tree_count
         + costs.TAIL_SPLIT * reach_probability[~in_top].sum()
     )
     return costs.BlockCycles(per_block + fetching, per_block + fetching / tile_blocks, per_row)

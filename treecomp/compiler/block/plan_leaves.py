@@ -21,7 +21,7 @@ _PSHUFB_CHUNK = 16
 
 def arrange_leaves(leaves: Array, config: KernelConfig) -> Array:
     """Return bytes. For a lookup in registers, each tree has `config.leaf_table_size` values."""
-    leaves = in_lanes(leaves, 1 if config.finds_leaves else config.leaf_lanes).ravel()
+    leaves = in_lanes(leaves, 1 if config.finds_leaves else config.block_leaf_lanes).ravel()
     if config.leaf_lookup in _PARTS:
         part = np.dtype(_PARTS[config.leaf_lookup])
         by_leaf = leaves.view(part).reshape(-1, config.leaf_table_size, leaves.itemsize // part.itemsize)
