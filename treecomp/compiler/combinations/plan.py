@@ -69,4 +69,6 @@ def _tests(forest: Forest, parts: Array) -> Array:
     above["bound"] = np.where(is_equal, values, bounds)
     below["bound"] = -np.where(is_equal, values, np.nextafter(bounds, np.inf))
     below["sign"] = 1 << 63
-    return tests[is_equal[:, None] | (kind[:, None] == [PartKind.ABOVE, PartKind.ABOVE_OR_MISSING])]
+    is_used = is_equal[:, None] | (kind[:, None] == [PartKind.ABOVE, PartKind.ABOVE_OR_MISSING])
+    used: Array = tests[is_used]
+    return used
