@@ -1,6 +1,6 @@
 """The cost model of a call on a cluster. The dispatcher follows it, and `treecomp cluster --plan` adds it up.
 
-A CPU's share is the rows that it must score for all the CPUs to end together. A shard is half of a share, as
+A CPU's share is the rows that it must score for all the CPUs to end together. A shard is most of a share, as
 in guided self-scheduling: long ones spread the fixed cost, and the later, shorter ones even out the errors.
 """
 
@@ -17,13 +17,14 @@ MOST_BYTES_IN_FLIGHT = 1 << 30
 SHARDS_IN_FLIGHT_PER_CPU = 2  # Far from the end, one shard is scored while the next is on its way.
 _MOST_SHARD_BYTES = 1 << 24
 _LONGEST_SECONDS = 1.0
-_LEAST_WORK_PER_FIXED_COST = 10  # A share is halved only if each half takes this many times the fixed cost.
+_PART_HELD_BACK = 1 / 3  # Of a share. So a CPU may take half as long again as expected, and delay nothing.
+_LEAST_WORK_PER_FIXED_COST = 10  # A part is held back only if it takes this many times the fixed cost.
 
 
 class Share(NamedTuple):
     rows: float
     longest_shard: float  # In rows.
-    shortest_half: float  # The same.
+    least_held_back: float  # The same.
 
     @property
     def is_far_from_end(self) -> bool:
@@ -32,8 +33,10 @@ class Share(NamedTuple):
 
     def next_shard(self) -> float:
         """Return the rows of the next shard."""
-        is_halved = self.rows >= 2 * self.shortest_half
-        return min(self.rows / 2 if is_halved else self.rows, self.longest_shard)
+        held_back = self.rows * _PART_HELD_BACK
+        if held_back < self.least_held_back:
+            held_back = 0
+        return min(self.rows - held_back, self.longest_shard)
 
 
 def with_travel(cost: ShardCost, round_trip_seconds: float, row_transfer_seconds: float) -> ShardCost:
@@ -72,10 +75,10 @@ def share_out(row_count: int, row_bytes: float, cpus: Iterable[tuple[float, Shar
         shortest_seconds = max(_LEAST_WORK_PER_FIXED_COST * cost.fixed_seconds, round_seconds)
         rows_by_time = max(_LONGEST_SECONDS, shortest_seconds) / cost.row_seconds
         longest_shard = max(min(rows_by_time, rows_by_size), WIDEST_BLOCK_ROWS)
-        shortest_half = max(shortest_seconds / cost.row_seconds, WIDEST_BLOCK_ROWS)
+        least_held_back = max(shortest_seconds / cost.row_seconds, WIDEST_BLOCK_ROWS)
         if len(taken) == 1:  # A CPU that works alone has no errors to even out.
-            shortest_half = longest_shard
-        shares.append(Share(max(end - start, 0) / cost.row_seconds, longest_shard, shortest_half))
+            least_held_back = longest_shard
+        shares.append(Share(max(end - start, 0) / cost.row_seconds, longest_shard, least_held_back))
     return shares
 
 
