@@ -9,7 +9,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from treecomp.compiler.block.tables import BlockTables
-from treecomp.compiler.config import WIDEST_BLOCK_ROWS, KernelConfig
+from treecomp.compiler.config import KernelConfig
 from treecomp.compiler.llvm.function import Function
 from treecomp.compiler.llvm.pointers import Index, Pointer
 from treecomp.compiler.llvm.types import ALIGNMENT, I64, U32
@@ -19,6 +19,7 @@ from treecomp.compiler.tables import record
 
 # What to fetch while some trees are summed. Both counts are 0 for a model that stays in the cache.
 AHEAD = record(code_address="<i8", code_bytes="<i8", first_leaf="<i8", leaf_count="<i8")
+_FEWEST_PACED_ROWS = 128  # Fetching any slower would take longer than a whole block does.
 
 
 class PlaceInTile(NamedTuple):
@@ -58,15 +59,15 @@ def find_ahead(
 class Prefetcher:
     """Fetches an AHEAD in equal steps: `steps_per_rows` for each `rows_at_once` rows that are summed."""
 
-    def __init__(self, f: Function, leaves: Pointer, rows_at_once: int, steps_per_rows: Index = 1) -> None:
+    def __init__(self, f: Function, config: KernelConfig, leaves: Pointer, rows_at_once: int, steps_per_rows: Index = 1) -> None:
         """Emit into a function with the parameters of `SUM`."""
         ahead = f.arguments.ahead.at(0)
         step_count = f.arguments.row_count.rounded_up(rows_at_once) / rows_at_once * steps_per_rows
         byte_counts = ahead.code_bytes, ahead.leaf_count * leaves.element.itemsize
         self._f = f
-        # A short block's sums would outrun main memory, so it asks for each line up to four times.
+        # A short block's sums would outrun main memory, so it asks for each line several times.
         is_slow = TableView(f.arguments.tables, BlockTables).is_fetched_slowly != 0
-        slow_stride = (f.arguments.row_count * ALIGNMENT / WIDEST_BLOCK_ROWS).at_least(ALIGNMENT // 4)
+        slow_stride = f.arguments.row_count.at_least(_FEWEST_PACED_ROWS) * ALIGNMENT / config.block_rows
         self._stride = is_slow.select(slow_stride, ALIGNMENT)
         self._is_needed = (ahead.code_bytes | ahead.leaf_count) != 0
         self._step_bytes = [_divided_up(count, step_count) for count in byte_counts]

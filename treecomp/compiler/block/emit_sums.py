@@ -87,7 +87,7 @@ class _ChunkSummer:
 
     def sum_by_loads(self) -> None:
         f = self.f
-        prefetcher = Prefetcher(f, self.leaves, _ROWS_AT_ONCE)
+        prefetcher = Prefetcher(f, self.config, self.leaves, _ROWS_AT_ONCE)
         with f.range(0, self.args.row_count, _ROWS_AT_ONCE) as row:
             sums = self.sums + row
             totals = [f.variable(sums[lane]) for lane in range(_ROWS_AT_ONCE)]
@@ -104,7 +104,7 @@ class _ChunkSummer:
         output_count = TableView(self.args.tables, ModelTables).output_count
         with f.range(0, output_count, lanes) as output:
             leaves = (self.leaves + output * leaf_count).as_vectors(lanes)
-            prefetcher = Prefetcher(f, leaves, _ROWS_AT_ONCE)
+            prefetcher = Prefetcher(f, self.config, leaves, _ROWS_AT_ONCE)
             with f.range(0, self.args.row_count, _ROWS_AT_ONCE) as row:
                 sums = self.sums + output * stride + row
                 by_output = [sums.load_vector(lane * stride, _ROWS_AT_ONCE) for lane in range(lanes)]
@@ -135,7 +135,7 @@ class _ChunkSummer:
         vector_count = len(order) // lanes
         is_short_of_registers = self.config.leaf_lookup is Lookup.PSHUFB256
         register_count = min(_AVX2_SUM_REGISTERS, vector_count) if is_short_of_registers else vector_count
-        prefetcher = Prefetcher(f, leaves, len(order), self.args.tree_count)
+        prefetcher = Prefetcher(f, self.config, leaves, len(order), self.args.tree_count)
         self._shuffle_sums(all_sums, self.args.starts_run, order)
         with f.range(0, self.args.row_count, len(order)) as row:
             sums = (all_sums + row).as_vectors(lanes)
