@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import functools
 import mmap
@@ -47,10 +48,16 @@ if sys.platform == "win32":
         return library
 
 else:
+    _FEWEST_BYTES_IN_HUGE_PAGES = 4 << 20  # As for NumPy's arrays. They spare a large model its TLB misses.
+    _MADV_HUGEPAGE = 14  # Some builds of Python lack the name.
 
     def allocate(size: int) -> Any:
         """Return a writable buffer, whose pages are given back when it is collected."""
-        return mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE)
+        pages = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE)
+        if sys.platform == "linux" and size >= _FEWEST_BYTES_IN_HUGE_PAGES:
+            with contextlib.suppress(OSError):  # It is only a hint, which a kernel may not know.
+                pages.madvise(_MADV_HUGEPAGE)
+        return pages
 
     def make_executable(address: int, size: int) -> None:
         pages = ctypes.c_void_p(address), ctypes.c_size_t(size)

@@ -59,7 +59,9 @@ def find_ahead(
 class Prefetcher:
     """Fetches an AHEAD in equal steps: `steps_per_rows` for each `rows_at_once` rows that are summed."""
 
-    def __init__(self, f: Function, config: KernelConfig, leaves: Pointer, rows_at_once: int, steps_per_rows: Index = 1) -> None:
+    def __init__(
+        self, f: Function, config: KernelConfig, leaves: Pointer, rows_at_once: int, steps_per_rows: Index = 1
+    ) -> None:
         """Emit into a function with the parameters of `SUM`."""
         ahead = f.arguments.ahead.at(0)
         step_count = f.arguments.row_count.rounded_up(rows_at_once) / rows_at_once * steps_per_rows
