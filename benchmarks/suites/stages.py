@@ -48,19 +48,22 @@ def run(options: Options) -> Iterator[str]:
         rows = open_rows(matrix)
         requests = rows.select(selector.stored.schema, code.plan.features, "name")
         calls = {stage: partial(_up_to(stage, code).run, rows, requests, n_jobs=1) for stage in STAGES}
+        calls["raw scores"] = partial(calls["link"], raw=True)
         calls["link"] = partial(calls["link"], raw=False)
         seconds = best_seconds(
             calls | {"read": partial(np.bitwise_or.reduce, matrix.ravel().view(np.uint64))}
         )
         read, *totals = (seconds[name] / ROWS * 1e9 for name in ("read", *STAGES))
         cycles = seconds["link"] / ROWS * hertz / selector.stored.forest.split_count
+        link_factor = seconds["link"] / seconds["raw scores"]
         figures = [*np.diff(totals, prepend=0).clip(0).tolist(), totals[-1], read]
-        lines.append([workload.name, *map(number, figures), f"{cycles:.3f}"])
+        lines.append([workload.name, *map(number, figures), f"{cycles:.3f}", f"{link_factor:.2f}"])
     yield (
         f"Nanoseconds per row: one thread, {ROWS:,} rows, at a measured {hertz / 1e9:.1f} GHz. "
         "A stage's time is what it adds to a run that stops before it."
     )
-    yield table(["workload", *STAGES, "all", "reading the input", "cycles per split"], lines)
+    further = ["all", "reading the input", "cycles per split", "predictions over raw scores"]
+    yield table(["workload", *STAGES, *further], lines)
 
 
 def _up_to(last: str, code: TargetCode) -> LinkedKernel:

@@ -28,7 +28,7 @@ NIBBLE_MASKS = 115.0  # For each channel.
 # The block kernel, for each row.
 PERMUTED_SEARCH = 1.0  # For each channel, with AVX-512.
 OTHER_SEARCH = 1.6
-COMBINATION = 8.0
+COMBINATION = 3.0
 LOADED_LEAF = 0.7  # For each tree, like the next three.
 BLENDED_LEAF = 0.27
 PERMUTED_LEAF = 0.12, 0.0011  # With AVX-512, in float64: the least, and more for each entry of the table.
@@ -51,11 +51,11 @@ STEP_GROUP_OPEN = 9.0  # The same, in a model with tails.
 SINGLE_ROW_FACTOR = 1.5  # On all of those, for a row that is alone.
 
 # The walk kernel, for each row.
-WALK_COLUMN = 3.0
-WALK_TREE = 12.0
-WALK_SPLIT = 5.0  # For each split that the row reaches.
+WALK_COLUMN = 7.0
+WALK_TREE = 8.0
+WALK_SPLIT = 2.4  # For each split that the row reaches.
 UNCACHED_MASK = 8.0  # In place of NUMERIC_MASK, where there are so many that walking might pay.
-UNCACHED_TAIL_SPLIT = 24.0  # The same for TAIL_SPLIT.
+UNCACHED_TAIL_SPLIT = 16.0  # The same for TAIL_SPLIT.
 
 # Shared ranks in an ensemble.
 BIN_VALUE = 3.5  # For each row and channel of masks that they, or walking, would spare.
