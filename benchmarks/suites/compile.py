@@ -69,7 +69,7 @@ def _race_first_answers(earlier: Path, workload: Workload, target: str) -> list[
                 return racer.seconds_to_first_answer
 
     settings = {"PYTHONDONTWRITEBYTECODE": ""}  # An installed package has bytecode. The first turn writes it.
-    then, now = np.min([(first_answer(earlier), first_answer(CHECKOUT)) for _ in range(4)], axis=0)
+    then, now = np.min([(first_answer(earlier), first_answer(CHECKOUT)) for _ in range(4)], axis=0).tolist()
     return [workload.name, duration(then), duration(now), times(then / now)]
 
 

@@ -122,7 +122,9 @@ def test_kernels_are_compiled_when_first_needed_and_then_kept_and_sent(work):
 
 
 def test_a_lost_or_damaged_kernel_is_compiled_again(work):
-    *_, lost, damaged = sorted(entries_of(work / "cache", "kernel"), key=os.path.getsize, reverse=True)
+    paths = entries_of(work / "cache", "kernel")
+    by_stage = {files.read_entry(path).header["about"]["name"].split("_")[1]: path for path in paths}
+    lost, damaged = by_stage["masks"], by_stage["link"]
     lost.unlink()
     damaged.write_bytes(damaged.read_bytes()[:-1])
     assert run_python(PRELUDE + "print(origin(), origin())", cwd=work) == "compiled cache"

@@ -62,7 +62,6 @@ class LinkedKernel:
         row_count = rows.count if span is None else len(span)
         out = np.empty((row_count, plan.width(raw=raw, iterations=iterations)), plan.result_dtype)
         out_address = out.ctypes.data
-
         margin_stride = 0 if margins is None else margins.strides[0]
 
         def run_span(start: int, stop: int, threads: int = 1) -> None:
