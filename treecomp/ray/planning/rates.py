@@ -28,7 +28,8 @@ from treecomp.runtime.sample_input import sample_input
 from treecomp.targets import Target
 
 _SAMPLE_BYTES = 1 << 23
-_PAYLOAD_BYTES = 1 << 24
+_LARGE_PAYLOAD_BYTES = 1 << 24
+_SMALL_PAYLOAD_BYTES = 1 << 20  # Like a shard, it goes through the object store, which takes some messages.
 _SHORTEST_TIMING_SECONDS = 0.05
 _REPEATS = 4
 _BLOCKS_PER_THREAD = 4  # With fewer rows, threads would idle and tables would be read for little.
@@ -134,20 +135,22 @@ def _rows_worth_timing(seconds_for: Callable[[int], float], fewest_rows: int, mo
 
 
 def _measure_link(node: Node, timeout: float) -> NetworkLink:
-    """Compare a task that is sent a large array with one that is sent an empty one."""
+    """Compare a task that is sent a large array with one that is sent a small one."""
 
     def seconds_to_send(byte_count: int) -> float:
         payload = Parcel.of(np.ones(byte_count, np.uint8))
         send = partial(_run_on, node, timeout, _receive, payload)
         return min(timeit.repeat(send, number=1, repeat=_REPEATS))
 
-    loaded_seconds = seconds_to_send(_PAYLOAD_BYTES)
+    large_seconds = seconds_to_send(_LARGE_PAYLOAD_BYTES)
     cpu_seconds_before = time.process_time()
-    empty_seconds = seconds_to_send(0)
+    small_seconds = seconds_to_send(_SMALL_PAYLOAD_BYTES)
     driver_seconds = (time.process_time() - cpu_seconds_before) / _REPEATS
-    # Noise can make the difference tiny or negative.
-    transfer_seconds = max(loaded_seconds - empty_seconds, loaded_seconds / 10)
-    return NetworkLink(_PAYLOAD_BYTES / transfer_seconds, empty_seconds, driver_seconds)
+    # Noise can make either difference tiny or negative.
+    transfer_seconds = max(large_seconds - small_seconds, large_seconds / 10)
+    bytes_per_second = (_LARGE_PAYLOAD_BYTES - _SMALL_PAYLOAD_BYTES) / transfer_seconds
+    round_trip_seconds = max(small_seconds - _SMALL_PAYLOAD_BYTES / bytes_per_second, small_seconds / 10)
+    return NetworkLink(bytes_per_second, round_trip_seconds, driver_seconds)
 
 
 def _run_on(node: Node, timeout: float, function: Any, *arguments: Any) -> Any:
