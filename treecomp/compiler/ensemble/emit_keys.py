@@ -39,7 +39,8 @@ def _rank(f: Function) -> None:
         last_bound = channel.load("last_bound")
         values = args.staged + channel.column * args.row_count
         ranks = args.ranks + index * args.row_count
-        with f.range(0, args.row_count) as row:
+        is_within_channel = power.like(1) << power <= last_bound - channel.load("first_bound")
+        with f.when(is_within_channel), f.range(0, args.row_count) as row:
             probe = (ranks[row] + (power.like(1) << power) - 1).at_most(last_bound)
             ranks[row] += (values[row] > bounds[probe]).to(U32) << power
 

@@ -35,6 +35,7 @@ from treecomp.compiler.row.tables import (
     STEPS_PER_GROUP,
     RowBinTables,
     RowTables,
+    SimdTopTables,
 )
 from treecomp.compiler.scores.emit_linear import linear_value
 from treecomp.compiler.table_view import Iterations, TableView, tree_range
@@ -56,6 +57,7 @@ SCORE_ROWS = Signature(
 _CHUNK_TREES = 256
 _LOCKSTEP_TREES = 10  # More would not fit in x86's registers.
 _LEAVES_AT_ONCE = 4
+_FETCHED_BYTES = 512  # Beside each such group of leaves.
 _LEVELS_AT_ONCE = 2  # Between two tests of whether all those trees are at a leaf.
 _PADDED_CHUNK_TREES = _CHUNK_TREES + 16  # Room for the spare tree, and for lists that overrun their ends.
 
@@ -84,7 +86,10 @@ class _RowKernel:
         self._tables = TableView(self._args.tables, RowTables)
         scalar = Type.of(config.precision)
         self._sum_type = scalar * config.leaf_lanes if config.leaf_lanes > 1 else scalar
-        self._prefetcher = Prefetcher(f)
+        # A bundle gives a chance at every few steps and at every few leaves.
+        top = TableView(self._args.tables, SimdTopTables)
+        chances = top.tree_group_count * top.step_group_count * ROWS_PER_BUNDLE + self._tables.tree_count / _LEAVES_AT_ONCE
+        self._prefetcher = Prefetcher(f, chances * (self._args.row_count / ROWS_PER_BUNDLE))
         has_top = config.key_chunk_size and config.symmetric_depth <= STEPS_PER_GROUP
         self._top = SimdTop(f, config, self._prefetcher) if has_top else None
         # Both are [row of the bundle][tree of the chunk].
@@ -232,7 +237,7 @@ class _RowKernel:
                 trees_at_once = 1 if config.linear else _LEAVES_AT_ONCE
                 for count, tree in enumerate(f.unrolled(first_tree, end_tree, trees_at_once)):
                     if count == 0 and len(rows) > 1:
-                        self._prefetcher.fetch(64 * 8)
+                        self._prefetcher.fetch(_FETCHED_BYTES)
                     for row, row_nodes, total in zip(rows, nodes, totals, strict=True):
                         total.value += self._value(group_leaves[row_nodes[tree]], bundle.first_row + row)
                 for each, total in zip(row_sums, totals, strict=True):
