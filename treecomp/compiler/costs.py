@@ -37,18 +37,18 @@ TAIL_SPLIT = 10.5  # For each split of a tail that the row reaches.
 VECTOR_ROWS = 32  # A short block is filled up to a multiple of this.
 
 # The row kernel, for each row of a bundle.
-ROW_KEY = 7.0
-ROW_TREE = 1.5
+ROW_KEY = 5.0
+ROW_TREE = 1.0
 ROW_COMBINATION = 25.0
 ROW_SYMMETRIC_SPLIT = 1.3
 ROW_TAIL = 5.0  # For each tail that the row enters.
-ROW_UNCACHED_TAIL = 90.0  # More for each, times the share of the nodes that are in no near cache.
+ROW_UNCACHED_TAIL = 90.0  # More for each, times the share of the nodes that are in no cache.
 ROW_TAIL_WAIT = 7.5  # Trees in lockstep wait for one another: for each, times the root of their mean depth.
-STEP_GROUP = 18.0  # For each group of trees.
-STEP_GROUP_CHUNK = 11.0  # The same, for each chunk of keys that it looks in.
-STEP_GROUP_CATEGORY = 12.0  # The same, for each category column.
-STEP_GROUP_OPEN = 9.0  # The same, in a model with tails.
-SINGLE_ROW_FACTOR = 1.5  # On all of those, for a row that is alone.
+STEP_GROUP = 12.5  # For each group of trees.
+STEP_GROUP_CHUNK = 7.5  # The same, for each chunk of keys that it looks in.
+STEP_GROUP_CATEGORY = 8.0  # The same, for each category column.
+STEP_GROUP_OPEN = 6.0  # The same, in a model with tails.
+SINGLE_ROW_FACTOR = 1.6  # For a row that is alone, whose steps and sums wait for one another.
 
 # The walk kernel, for each row.
 WALK_COLUMN = 7.0
@@ -63,7 +63,8 @@ RANKED_VALUE = 6.0  # For each row and shared channel, like the next.
 RANK_LEVEL = 1.5  # For each level of its search.
 SHARED_DIGIT = 1.5  # For each block, and each digit of each of a member's conditions.
 SHARED_KEY = 1.0  # For each row, and each key of a member.
-SQUAD_CHANNEL = 100.0  # For each row, and each channel of a squad.
+SQUAD_CHANNEL = 80.0  # For each row, and each channel of a squad.
+COLD_SPLIT = 7.0  # For each split of a small member that comes from main memory, in its first block.
 
 # The sparse kernels.
 SPARSE_ENTRY = 30.0
@@ -79,7 +80,6 @@ CALL = 200.0
 SHAP_POINT = {"float64": 1.0, "float32": 0.5}
 
 CYCLES_PER_SECOND = 3e9
-NEAR_CACHE_BYTES = 8 << 20
 SECOND_LEVEL_CACHE_BYTES = 1 << 20
 LAST_LEVEL_CACHE_BYTES = 8 << 20  # The part that one thread can count on.
 

@@ -37,6 +37,7 @@ class _KernelPlans(NamedTuple):
     tree_code: Array = NO_TREE_CODE
     mask_count: int = 0
     row_kernel_below: int = 0
+    cold_row_kernel_below: int = 0
 
 
 def make_plan(forest: Forest, config: KernelConfig) -> Plan:
@@ -76,7 +77,7 @@ def make_plan(forest: Forest, config: KernelConfig) -> Plan:
         sparse_row_seconds=costs.seconds(kernels.sparse_row_cycles),
         block_seconds=costs.seconds(kernels.block_cycles),
         row_kernel_below=kernels.row_kernel_below,
-        cold_row_kernel_below=min(config.block_rows, 2 * kernels.row_kernel_below),
+        cold_row_kernel_below=kernels.cold_row_kernel_below,
         single_row_seconds=costs.seconds(costs.CALL + kernels.single_row_cycles),
     )
 
@@ -99,7 +100,7 @@ def _plan_masking(forest: Forest, config: KernelConfig, tree_order: Array) -> _K
     block = block_cycles(forest, config, binning, reach_probability, in_top)
     finishing_cycles = costs.finishing_cycles(forest)
     single_row_cycles = finishing_cycles + block.per_block
-    row_kernel_below = 0
+    row_kernel_below = cold_row_kernel_below = 0
     row = None
     tree_code = NO_TREE_CODE
     shap_cycles = 0.0
@@ -118,6 +119,9 @@ def _plan_masking(forest: Forest, config: KernelConfig, tree_order: Array) -> _K
             bundled_cycles = finishing_cycles + row.key_cycles + row.tree_cycles
             single_row_cycles = costs.SINGLE_ROW_FACTOR * bundled_cycles
             row_kernel_below = min(config.block_rows, block.break_even_rows(bundled_cycles))
+            fetching_cycles = costs.COLD_SPLIT * min(int(in_top.sum()), costs.MOST_CACHED_SPLITS)
+            cold_block = block._replace(per_block=block.per_block + fetching_cycles)
+            cold_row_kernel_below = min(config.block_rows, cold_block.break_even_rows(bundled_cycles))
         leaves = _batch_leaf_contents(forest, config)
         block_tables, tree_code = plan_block(forest, config, binning.splits.mask, in_top, leaves, tree_order)
         groups.append(block_tables)
@@ -143,6 +147,7 @@ def _plan_masking(forest: Forest, config: KernelConfig, tree_order: Array) -> _K
         tree_code=tree_code,
         mask_count=binning.mask_count,
         row_kernel_below=row_kernel_below,
+        cold_row_kernel_below=cold_row_kernel_below,
     )
 
 

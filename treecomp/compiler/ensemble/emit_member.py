@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from treecomp.compiler.ensemble.emit_prefetch import fetch_tree_code
+from treecomp.compiler.ensemble.emit_prefetch import fetch_for_blocks
 from treecomp.compiler.ensemble.tables import MEMBER, PLAN, STAGED_COLUMN
 from treecomp.compiler.interface import DRIVER, SPARSE_TYPE, ColumnType
 from treecomp.compiler.llvm.function import Function
@@ -65,8 +65,8 @@ class MemberLoop:
         f = self.f
         tables = self.data(member.tables)
         tree_code = Pointer.from_address(self._code + member.tree_code)
-        with f.when(row_count >= member.row_kernel_below):
-            fetch_tree_code(f, tree_code, member.cold_code_bytes, unused=results)
+        with f.when((row_count >= member.row_kernel_below) & (member.cold_code_bytes != 0)):
+            fetch_for_blocks(f, member, tables, tree_code, unused=results)
         status = f.call(
             self._drivers[member.driver],
             DRIVER,

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from treecomp.compiler.block.tables import BlockTables
 from treecomp.compiler.llvm.function import Function
-from treecomp.compiler.llvm.pointers import Pointer
+from treecomp.compiler.llvm.pointers import Pointer, Record
 from treecomp.compiler.llvm.types import ALIGNMENT, U8
 from treecomp.compiler.llvm.values import Value
 from treecomp.compiler.model_tables import ModelTables
@@ -11,7 +12,7 @@ from treecomp.compiler.row.tables import KEY_GROUP, RowBinTables, RowTables, Sim
 from treecomp.compiler.table_view import TableView
 from treecomp.compiler.tables import SECTION_BYTES, Section
 
-_STREAMS = 4  # Parts of the tree code that are fetched side by side.
+_STREAMS = 4  # Parts of an array that are fetched side by side.
 _PREFETCHED_KEY_GROUPS = 5  # The CPU finds the later ones by itself.
 
 
@@ -41,15 +42,20 @@ def row_tables(tables: Pointer, row_count: Value) -> tuple[Value, Value]:
     return top.needed_chunks.address(), (row_count > 1).select(row.nodes.address(), row.leaves.address())
 
 
-def fetch_tree_code(f: Function, tree_code: Pointer, byte_count: Value, unused: Pointer) -> None:
-    """Read the tree code as data, which a CPU fetches from main memory much faster than code.
+def fetch_for_blocks(
+    f: Function, member: Record, tables: Pointer, tree_code: Pointer, unused: Pointer
+) -> None:
+    """Read a member's tree code and leaves in a few streams, which come much faster than on demand.
 
     A CPU drops prefetches that come this fast, so these are loads. Storing their union keeps LLVM from
     dropping them.
     """
-    stream_bytes = byte_count / _STREAMS
+    leaves = TableView(tables, BlockTables).leaves  # Little comes after them in the tables.
+    leaf_bytes = (tables.address() + member.table_bytes - leaves.address()).at_most(member.cold_code_bytes)
     loaded = f.variable(f.constant(0, U8))
-    with f.range(0, stream_bytes, ALIGNMENT) as offset:
-        for stream in range(_STREAMS):
-            loaded.value |= tree_code[stream_bytes * stream + offset]
+    for start, byte_count in (leaves, leaf_bytes), (tree_code, member.cold_code_bytes):
+        stream_bytes = byte_count / _STREAMS
+        with f.range(0, stream_bytes, ALIGNMENT) as offset:
+            for stream in range(_STREAMS):
+                loaded.value |= start[stream_bytes * stream + offset]
     unused.cast(U8)[0] = loaded.value

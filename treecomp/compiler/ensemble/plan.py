@@ -29,6 +29,7 @@ from treecomp.process.forks import cached_property
 TILE_BYTES = 1 << 18  # Half of a small second-level cache.
 COLD_TILE_BYTES = 1 << 21  # For members too many to stay in any cache, since each tile fetches them all.
 CACHED_CODE_BYTES = 1 << 22  # What a share of a last-level cache holds, beside the tables.
+_HALF_COLD_CODE_BYTES = 1 << 24
 _COLD_THREAD_ROWS = 8192  # Fetching such members takes about as long as scoring a tenth of these rows.
 # A recoding is indexed by the row's code, and not searched, unless that makes it far longer.
 _MOST_INDEXED_GROWTH = 8
@@ -78,7 +79,15 @@ class EnsemblePlan:
     @cached_property
     def row_kernel_below(self) -> int:
         """The fewest rows that no member scores with its row kernel."""
-        return int(self.members["cold_row_kernel_below" if self.are_cold else "row_kernel_below"].max())
+        return int(self._row_kernel_limits().max())
+
+    def _row_kernel_limits(self) -> Array:
+        """Return each member's `row_kernel_below`. The more members, the less often a cache has one."""
+        code_bytes = int(self.members["cold_code_bytes"].sum())
+        cold_share = code_bytes / (code_bytes + _HALF_COLD_CODE_BYTES)
+        warm, cold = self.members["row_kernel_below"], self.members["cold_row_kernel_below"]
+        limits: Array = warm + (cold_share * (cold - warm)).astype(np.int64)
+        return limits
 
     def shared_ranks(self, plans: Sequence[Plan]) -> SharedRanks | None:
         """Return what `shared` may hold. It is None unless the members have enough columns in common."""
@@ -108,9 +117,7 @@ class EnsemblePlan:
         most_columns = max(int(members["column_count"].max()), 1)
         ranks = {} if self.shared is None else _place_shared_ranks(self.shared, members, place)
         keys = _place_squads(self.squads, members, place)
-        members["row_kernel_below"] = members[
-            "cold_row_kernel_below" if self.are_cold else "row_kernel_below"
-        ]
+        members["row_kernel_below"] = self._row_kernel_limits()
         return records(
             PLAN,
             1,
@@ -163,6 +170,7 @@ def member_records(plans: Sequence[Plan], **other_fields: Any) -> Array:
     return records(
         MEMBER,
         len(plans),
+        table_bytes=[plan.tables.size for plan in plans],
         end_iteration=[plan.default_iteration_count for plan in plans],
         row_kernel_below=[plan.row_kernel_below for plan in plans],
         cold_row_kernel_below=[plan.cold_row_kernel_below for plan in plans],

@@ -88,7 +88,10 @@ class _RowKernel:
         self._sum_type = scalar * config.leaf_lanes if config.leaf_lanes > 1 else scalar
         # A bundle gives a chance at every few steps and at every few leaves.
         top = TableView(self._args.tables, SimdTopTables)
-        chances = top.tree_group_count * top.step_group_count * ROWS_PER_BUNDLE + self._tables.tree_count / _LEAVES_AT_ONCE
+        chances = (
+            top.tree_group_count * top.step_group_count * ROWS_PER_BUNDLE
+            + self._tables.tree_count / _LEAVES_AT_ONCE
+        )
         self._prefetcher = Prefetcher(f, chances * (self._args.row_count / ROWS_PER_BUNDLE))
         has_top = config.key_chunk_size and config.symmetric_depth <= STEPS_PER_GROUP
         self._top = SimdTop(f, config, self._prefetcher) if has_top else None
