@@ -11,6 +11,8 @@ from treecomp.compiler.llvm.function import Function
 from treecomp.compiler.llvm.pointers import Index, Pointer, Record
 from treecomp.compiler.llvm.types import F32, F64, I64, U8, Element
 from treecomp.compiler.llvm.values import Value
+from treecomp.compiler.model_tables import ModelTables
+from treecomp.compiler.table_view import TableView
 
 _LANES = 8
 
@@ -65,7 +67,10 @@ class MemberLoop:
         f = self.f
         tables = self.data(member.tables)
         tree_code = Pointer.from_address(self._code + member.tree_code)
-        with f.when((row_count >= member.row_kernel_below) & (member.cold_code_bytes != 0)):
+        takes_blocks = (few_rows.address() == 0) & (
+            row_count >= TableView(tables, ModelTables).row_kernel_below
+        )
+        with f.when(takes_blocks & (member.cold_code_bytes != 0)):
             fetch_for_blocks(f, member, tables, tree_code, unused=results)
         status = f.call(
             self._drivers[member.driver],

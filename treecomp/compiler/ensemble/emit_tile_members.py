@@ -22,7 +22,9 @@ from treecomp.compiler.llvm.scratch import Arrays, scratch
 from treecomp.compiler.llvm.signature import Signature
 from treecomp.compiler.llvm.types import F64, I64, POINTER, U8, U32, PointerTo
 from treecomp.compiler.llvm.values import Value
+from treecomp.compiler.model_tables import ModelTables
 from treecomp.compiler.row.tables import KEYS_PER_LINE
+from treecomp.compiler.table_view import TableView
 
 # What has no comment is as in SCORE_TILES.
 SCORE_MEMBERS = Signature(
@@ -36,7 +38,7 @@ SCORE_MEMBERS = Signature(
     row_count=I64,
     staged=PointerTo(F64),
     digit_masks=POINTER,  # Null if the members bin for themselves.
-    has_few_rows=I64,  # Whether some take the row kernel.
+    has_few_rows=I64,  # Whether they take their row kernels.
     first=I64,  # The members.
     count=I64,
     out=PointerTo(F64),  # For the tile's first row.
@@ -106,7 +108,8 @@ class TileMembers(MemberLoop):
             self.data(self.members.at((index + ahead).at_most(self.plan.member_count - 1)).tables)
             for ahead in (1, 2)
         )
-        takes_rows = self._has_few_rows & (args.row_count < member.row_kernel_below)
+        has_row_kernel = TableView(self.data(member.tables), ModelTables).row_kernel_below != 0
+        takes_rows = self._has_few_rows & has_row_kernel
         gets_keys = takes_rows & (member.first_key != NO_ARRAY)
         prefetch_tables(f, next_tables, later_tables, makes_keys=~gets_keys)
         with f.when(~gets_keys | (member.reads_values != 0)):

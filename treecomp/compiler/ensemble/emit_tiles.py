@@ -21,7 +21,6 @@ from treecomp.compiler.ensemble.emit_convert import convert_in_place
 from treecomp.compiler.ensemble.emit_member import MemberLoop, each_vector, weight_of
 from treecomp.compiler.ensemble.emit_tile_members import ADD_RESULTS, SCORE_MEMBERS
 from treecomp.compiler.ensemble.tables import (
-    FEWEST_RANKED_ROWS,
     RANK_CHANNELS,
     SCORE_TILES,
     SHARED_CHANNEL,
@@ -39,6 +38,7 @@ _FEWEST_MEMBERS_A_THREAD = 4  # With fewer, threads would wait for the one that 
 _HELD_RESULTS = 1 << 20  # So many are stored before they are added, unless that leaves threads idle.
 _FEWEST_SHARED_ADDITIONS = 1 << 17  # Fewer take less time than waking a thread.
 _ADDED_AT_ONCE = 512
+_FEWEST_SKIPPING_ROWS = 32
 
 
 class TileLoop(MemberLoop):
@@ -48,6 +48,8 @@ class TileLoop(MemberLoop):
         self._config = config
         self._callees = callees
         self._sums = self.args.member_stride == 0
+        # A longer call's last few rows are left to the members.
+        self._has_few_rows = (self.args.count < self.plan.row_kernel_below) & ~self.is_sparse
         self._has_threads = self.args.threads.address() != 0
 
     def emit(self) -> None:
@@ -114,8 +116,6 @@ class TileLoop(MemberLoop):
             for index, lanes in each_vector(f, result_count):
                 out.fill(index, lanes, 0)
         holds = held_members != 0
-        # A longer call's last few rows are left to the members.
-        has_few_rows = (args.count < plan.row_kernel_below) & ~self.is_sparse
         with f.pieces(plan.member_count, holds.select(held_members, plan.member_count)) as (first, count):
             results = held + -first * result_count  # Where those of member 0 would be.
             self.status.value |= call_in_pieces(
@@ -123,9 +123,9 @@ class TileLoop(MemberLoop):
                 self._callees["members"],
                 SCORE_MEMBERS,
                 args.threads,
-                has_few_rows.select(f.constant(SQUAD_MEMBERS), 1),
+                self._has_few_rows.select(f.constant(SQUAD_MEMBERS), 1),
                 **tile,
-                has_few_rows=has_few_rows.to(I64),
+                has_few_rows=self._has_few_rows.to(I64),
                 first=first,
                 count=count,
                 out=Pointer.from_address(holds.select(results.address(), out.address())),
@@ -151,13 +151,11 @@ class TileLoop(MemberLoop):
                 out.store_vector(index, out.load_vector(index, lanes) / args.divisor)
 
     def _sharing_pays(self) -> Value:
-        f, args = self.f, self.args
+        f = self.f
         saved_cycles = f.variable(f.constant(0, F64))
-        may_share = (args.count >= FEWEST_RANKED_ROWS) & (self.plan.channel_count != 0) & ~self.is_sparse
+        may_share = ~self._has_few_rows & (self.plan.channel_count != 0) & ~self.is_sparse
         with f.when(may_share), f.range(0, self.plan.member_count) as index:
-            member = self.members.at(index)
-            takes_blocks = (weight_of(f, index) != 0) & (args.count >= member.row_kernel_below)
-            saved_cycles.value += takes_blocks.select(member.saved_cycles, 0)
+            saved_cycles.value += (weight_of(f, index) != 0).select(self.members.at(index).saved_cycles, 0)
         pays: Value = saved_cycles.value > self.plan.ranking_cycles
         return pays
 
@@ -167,7 +165,7 @@ class TileLoop(MemberLoop):
         For a few rows, staging them all is quicker than finding out.
         """
         f, args, plan = self.f, self.args, self.plan
-        skips = (args.weights.address() != 0) & (args.count >= FEWEST_RANKED_ROWS) & ~self.is_sparse
+        skips = (args.weights.address() != 0) & (args.count >= _FEWEST_SKIPPING_ROWS) & ~self.is_sparse
         f.call_external("memset", I64, memory.is_read, (~skips).to(I64), plan.staged_count)
         with (
             f.when(skips),

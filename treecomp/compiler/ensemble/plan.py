@@ -59,6 +59,7 @@ class EnsemblePlan:
     width: int
     raw_width: int
     block_rows: int  # The most of any member.
+    row_kernel_below: int
     shared: SharedRanks | None = None
     squads: dict[int, Squad] = field(default_factory=dict)  # Those with shared keys, by their first members.
 
@@ -75,19 +76,6 @@ class EnsemblePlan:
     @property
     def thread_rows(self) -> int:
         return _COLD_THREAD_ROWS if self.are_cold else self.block_rows
-
-    @cached_property
-    def row_kernel_below(self) -> int:
-        """The fewest rows that no member scores with its row kernel."""
-        return int(self._row_kernel_limits().max())
-
-    def _row_kernel_limits(self) -> Array:
-        """Return each member's `row_kernel_below`. The more members, the less often a cache has one."""
-        code_bytes = int(self.members["cold_code_bytes"].sum())
-        cold_share = code_bytes / (code_bytes + _HALF_COLD_CODE_BYTES)
-        warm, cold = self.members["row_kernel_below"], self.members["cold_row_kernel_below"]
-        limits: Array = warm + (cold_share * (cold - warm)).astype(np.int64)
-        return limits
 
     def shared_ranks(self, plans: Sequence[Plan]) -> SharedRanks | None:
         """Return what `shared` may hold. It is None unless the members have enough columns in common."""
@@ -117,7 +105,6 @@ class EnsemblePlan:
         most_columns = max(int(members["column_count"].max()), 1)
         ranks = {} if self.shared is None else _place_shared_ranks(self.shared, members, place)
         keys = _place_squads(self.squads, members, place)
-        members["row_kernel_below"] = self._row_kernel_limits()
         return records(
             PLAN,
             1,
@@ -162,7 +149,24 @@ def plan_ensemble(
         width=plans[0].width(raw=False),
         raw_width=plans[0].width(raw=True),
         block_rows=max(plan.config.block_rows for plan in plans),
+        row_kernel_below=_row_kernel_below(plans, int(members["cold_code_bytes"].sum())),
     )
+
+
+def _row_kernel_below(plans: Sequence[Plan], code_bytes: int) -> int:
+    """Return the rows from which blocks are quicker for the members together.
+
+    All take the same way, since each way has work that they share. The more code, the less is in a cache.
+    """
+    cold_share = code_bytes / (code_bytes + _HALF_COLD_CODE_BYTES)
+    with_rows = [plan for plan in plans if plan.row_kernel_below]
+    if not with_rows:
+        return 0
+    limits = [
+        (1 - cold_share) * plan.row_kernel_below + cold_share * plan.cold_row_kernel_below
+        for plan in with_rows
+    ]
+    return round(np.average(limits, weights=[plan.single_row_seconds for plan in with_rows]))
 
 
 def member_records(plans: Sequence[Plan], **other_fields: Any) -> Array:
@@ -172,8 +176,6 @@ def member_records(plans: Sequence[Plan], **other_fields: Any) -> Array:
         len(plans),
         table_bytes=[plan.tables.size for plan in plans],
         end_iteration=[plan.default_iteration_count for plan in plans],
-        row_kernel_below=[plan.row_kernel_below for plan in plans],
-        cold_row_kernel_below=[plan.cold_row_kernel_below for plan in plans],
         column_count=[len(plan.features) for plan in plans],
         reads_values=[plan.config.reads_values for plan in plans],
         is_float32=[plan.result_dtype == "float32" for plan in plans],

@@ -55,7 +55,6 @@ SQUAD_CHANNEL = record(
     key_count="<u4",
 )
 
-FEWEST_RANKED_ROWS = 32  # In a call. Fewer mostly go to the row kernel, which takes no masks.
 ROUTED_TILE_ROWS = 1 << 18  # So many are sorted at a time, so that each member gets whole blocks.
 
 # A library's tables are constants, which can hold no addresses. So they hold offsets from these.
@@ -78,7 +77,7 @@ PLAN = record(
     raw_width="<i8",
     tile_rows="<i8",
     routed_rows="<i8",  # A member stages at most so many of its own at a time.
-    row_kernel_below="<i8",  # The greatest of the members'.
+    row_kernel_below="<i8",  # A call with fewer rows takes the members' row kernels.
     are_cold="<i8",  # Whether the members are too many to stay in a cache.
     thread_rows="<i8",  # With so many rows for each, threads share out the rows, and not the members.
     # Of the shared ranks.
@@ -98,8 +97,6 @@ MEMBER = record(
     table_bytes="<i8",
     tree_code="<i8",
     cold_code_bytes="<i8",  # How much of that to fetch before it scores a block.
-    row_kernel_below="<i8",  # Fewer rows than this go to its row kernel.
-    cold_row_kernel_below="<i8",  # As in its `Plan`. Only the planner reads it.
     end_iteration="<i8",
     first_column="<i8",  # In `column_indices`.
     column_count="<i8",

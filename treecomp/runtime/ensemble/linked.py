@@ -11,7 +11,6 @@ import numpy as np
 
 from treecomp.compiler.ensemble.plan import EnsemblePlan, member_records
 from treecomp.compiler.ensemble.tables import (
-    FEWEST_RANKED_ROWS,
     LOADED_PLAN,
     SCORE_ROUTED,
     SCORE_TILES,
@@ -95,14 +94,15 @@ class LinkedEnsemble:
 
     def count_call(self, row_count: int) -> None:
         """Note a call on the same rows for all members, and plan what they share once that pays."""
-        if self._rows_before_ranks and row_count >= FEWEST_RANKED_ROWS:
+        if row_count < self.plan.row_kernel_below:
+            if self._calls_before_keys:
+                self._calls_before_keys = max(self._calls_before_keys - 1, 0)
+                if not self._calls_before_keys:
+                    self._share("squads", self.plan.shared_keys)
+        elif self._rows_before_ranks:
             self._rows_before_ranks = max(self._rows_before_ranks - row_count, 0)
             if not self._rows_before_ranks:
                 self._share("shared", self.plan.shared_ranks)
-        if self._calls_before_keys and row_count < self.plan.row_kernel_below:
-            self._calls_before_keys = max(self._calls_before_keys - 1, 0)
-            if not self._calls_before_keys:
-                self._share("squads", self.plan.shared_keys)
 
     @in_default_float_mode
     def _share(self, field: str, make_tables: Callable[[Sequence[Plan]], Any]) -> None:
