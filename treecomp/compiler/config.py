@@ -139,6 +139,11 @@ class KernelConfig:
         return 1 if self.leaves_by_output else self.leaf_lanes
 
     @property
+    def interleaved_trees(self) -> int:
+        """Count the trees whose leaves of one slot the row kernel keeps in one cache line."""
+        return 8 if self.leaf_lanes == 1 else 1
+
+    @property
     def leaf_lookup(self) -> Lookup:
         """Return the lookup that turns a block's leaf numbers into leaf values."""
         if self.task != "scores" or self.linear or self.block_leaf_lanes > 1:

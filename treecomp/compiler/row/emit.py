@@ -164,7 +164,10 @@ class _RowKernel:
         slot_count = self._tables.slot_count.to(U32)
         has_tails: Value = self._tables.has_tails != 0
         tree_count = bundle.end_tree - bundle.first_tree
-        roots_of_first_group = lane * slot_count + FIRST_TOP_NODE
+        interleaved = self._config.interleaved_trees
+        roots_of_first_group = (
+            (lane & -interleaved) * slot_count + (lane & (interleaved - 1)) + FIRST_TOP_NODE
+        )
         waiting_count = f.variable(0)
         with f.range(0, tree_count, lanes) as index:
             tree = (bundle.first_tree + index).to(U32)
@@ -175,7 +178,7 @@ class _RowKernel:
                 waiting_count.value = has_tails.select(tree_count, 0)
             else:
                 slot = slots.load_vector(index, lanes)
-                nodes.store_vector(index, roots + slot.to(U32))
+                nodes.store_vector(index, roots + slot.to(U32) * interleaved)
                 with f.when(has_tails):
                     open_trees = self._top.is_open((tree / lanes).to(I64), slot).view(Type("u", lanes))
                     waiting_count.value = append_set_bits(f, open_trees, index, waiting, waiting_count.value)

@@ -1,9 +1,11 @@
 """Plan the row kernel: a row's keys, the SIMD top of each tree, and nodes for what lies below it.
 
-With two trees of three slots, where the last slot of the second holds a split with the leaves F and G:
+The nodes of a few trees' tops are interleaved. A row often ends in the same slot of several, and then reads
+one cache line for them all. With two trees of three slots, where the last slot of the second holds a split
+with the leaves F and G:
 
-    node    0      1 2 3     4 5 6     7 8
-    holds   spare  A B C     D E *     F G
+    node    0 to 7   8  9   10 11   12 13   14 15
+    holds   spare    A  D   B  E    C  *    F  G
 """
 
 from __future__ import annotations
@@ -27,7 +29,7 @@ from treecomp.compiler.row.tables import (
     RowBinTables,
     RowTables,
 )
-from treecomp.compiler.tables import TableGroup, divide_up, records
+from treecomp.compiler.tables import TableGroup, divide_up, records, round_up
 from treecomp.forest import Array, Forest
 
 _PASS_BYTES = 1 << 16
@@ -59,12 +61,14 @@ def plan_row(
 
     longest_top = int(step[in_top].max(initial=-1)) + 1
     slot_count = longest_top + 1
-    first_tail_node = FIRST_TOP_NODE + forest.tree_count * slot_count
+    interleaved = config.interleaved_trees
+    first_tail_node = FIRST_TOP_NODE + round_up(forest.tree_count, interleaved) * slot_count
     node_count = first_tail_node + 2 * len(tail)
     if node_count > MAX_ROW_NODES:
         return None
     slot = node_slots(forest, right_child_slot=step + 1)
-    node_index = FIRST_TOP_NODE + tree_position * slot_count + slot
+    tree_set, tree_in_set = np.divmod(tree_position, interleaved)
+    node_index = FIRST_TOP_NODE + (tree_set * slot_count + slot) * interleaved + tree_in_set
     left_child = first_tail_node + 2 * np.arange(len(tail))
     node_index[forest.children[tail]] = left_child[:, None] + [0, 1]
     tail_roots = tail[node_index[tail] < first_tail_node]

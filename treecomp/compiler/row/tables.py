@@ -66,7 +66,7 @@ class SimdTopTables(TableGroup, section=Section.SIMD_TOP):
 ROW_NODE = record(next="<u4", key="<u4")
 MAX_ROW_NODES = 1 << 24  # Three bytes of `next` hold a child.
 SPARE_LEAF = 0  # What pads a group of trees that descend together.
-FIRST_TOP_NODE = 1  # Each tree then has a node for each slot, and the tails' nodes follow.
+FIRST_TOP_NODE = 8  # Each tree then has a node for each slot, and the tails' nodes follow.
 
 
 class RowTables(TableGroup, section=Section.ROW):
