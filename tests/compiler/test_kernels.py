@@ -115,25 +115,41 @@ def test_answers_do_not_depend_on_the_configuration(changes):
 
 
 @pytest.mark.parametrize("target", TARGETS)
-@pytest.mark.parametrize("step_groups", [0, 1, 3, 16])
+@pytest.mark.parametrize("step_groups", [0, 1, 3, 32])
 @pytest.mark.parametrize(
     "recipe",
     [
-        Recipe(seed=1, leaves=200, trees=33, thresholds=600, categories=40),
+        Recipe(seed=1, leaves=270, trees=33, thresholds=600, categories=40),
         Recipe(seed=2, leaves=20, trees=22, outputs=3, features=140),
         Recipe(seed=3, leaves=150, trees=3, features=1, categories=70, lean=1.0),
         Recipe(seed=4, leaves=30, trees=10, linear=True),
+        Recipe(seed=5, leaves=255, trees=2, features=7, lean=None),
     ],
 )
 def test_answers_do_not_depend_on_the_length_of_the_simd_top(target, step_groups, recipe, monkeypatch):
     made, target = RandomModel(recipe), Target.parse(target)
-    text, rows = made.lightgbm_text(), made.rows(200)
+    text, rows = made.lightgbm_text(), made.rows(201)
     forest = forest_of(text)
     config = choose_config(forest, target, "scores")
     chosen = step_groups if config.key_chunk_size else 0
     monkeypatch.setattr(SimdTopPlanner, "choose_step_groups", lambda *_: (chosen, 1.0))
     got = run_plan(with_row_kernel(make_plan(forest, config)), target, forest.schema, rows)
     assert_same_bits(got, lightgbm.Booster(model_str=text).predict(rows, raw_score=True).reshape(got.shape))
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize(("outputs", "trees"), [(1, 600), (3, 200), (3, 256), (70, 9)])
+def test_bundles_of_rows_go_through_chunks_of_trees_in_passes(target, outputs, trees, monkeypatch):
+    monkeypatch.setattr("treecomp.compiler.row.plan._PASS_BYTES", 1)
+    made, target = RandomModel(Recipe(seed=7, leaves=12, trees=trees, outputs=outputs)), Target.parse(target)
+    text, rows = made.lightgbm_text(), made.rows(11)
+    forest, booster = forest_of(text), lightgbm.Booster(model_str=text)
+    plan = with_row_kernel(make_plan(forest, choose_config(forest, target, "scores")))
+    for count in range(1, len(rows) + 1):
+        for first, end in (0, trees), (trees // 2, trees - 1), (3, 4):
+            got = run_plan(plan, target, forest.schema, rows[:count], iterations=range(first, end))
+            want = booster.predict(rows[:count], first, end - first, raw_score=True, num_threads=1)
+            assert_same_bits(got, want.reshape(got.shape))
 
 
 @pytest.mark.parametrize("target", TARGETS)

@@ -140,7 +140,7 @@ class Suite:
         else:
             firsts = [f"{address} + {feature * column_stride}" for feature in plan.features]
             columns = [word for first in firsts for word in (first, row_stride, column_type, 0)]
-            source = program.words(columns), len(rows), 0, 0  # No margins, and no mask maker.
+            source = program.words(columns), len(rows), 0, 0, 0  # No margins, and nothing from an ensemble.
         model = program.address(plan.tables), program.code_address(plan.tree_code())
         status = program.call(driver, *model, iterations.start, iterations.stop, *source, result, int(raw))
         what = f"{plan.config.task} of {len(rows)} rows of {rows.dtype}, {by_columns=}, {raw=}"

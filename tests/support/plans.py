@@ -39,11 +39,11 @@ def with_row_kernel(plan):
     return copy
 
 
-def run_plan(plan, target, schema, rows):
+def run_plan(plan, target, schema, rows, **options):
     """Return the kernel's own (rows, width) result."""
     kernel = LinkedKernel(plan, compile_kernels(plan.config, target, Cache.open(True)))
     opened = open_rows(rows)
-    return kernel.run(opened, opened.select(schema, plan.features, "name"))
+    return kernel.run(opened, opened.select(schema, plan.features, "name"), **options)
 
 
 def config_for(forest, target="haswell", task="scores", **changes):

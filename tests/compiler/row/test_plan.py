@@ -13,7 +13,7 @@ from treecomp.compiler.model_tables import ModelTables
 from treecomp.compiler.nodes import reach_probabilities
 from treecomp.compiler.row.plan import plan_row
 from treecomp.compiler.row.plan_bins import plan_row_bins
-from treecomp.compiler.row.tables import FIRST_KEY_PLANE, NOT_IN_PAGE, RANK_PLANE, SLOT_PLANE
+from treecomp.compiler.row.tables import FIRST_KEY_PLANE, FIRST_TOP_NODE, NOT_IN_PAGE, RANK_PLANE, SLOT_PLANE
 
 
 def keys_of(*trees):
@@ -56,14 +56,14 @@ def test_the_steps_of_the_simd_top():
     assert last_tree[SLOT_PLANE, :3].tolist() == [1, 1, 2]
     assert (last_tree[RANK_PLANE] ^ 0x80).tolist() == [0, 0, 1, 255]
     assert last_tree[FIRST_KEY_PLANE].tolist() == [0, 1, 0, NOT_IN_PAGE]
-    assert row.leaves.view(np.float64)[-4:].tolist() == [10, 30, 20, 40]
+    assert row.leaves.view(np.float64)[-25::8].tolist() == [10, 30, 20, 40]
 
 
 def test_without_a_shuffle_a_row_descends_from_the_root():
     top, row = tables_of(forest(EXAMPLE), "x86-64")
     assert top.step_group_count == 0
     for keys, value in {(0, 0): 10, (0, 1): 20, (1, 1): 30, (2, 0): 40}.items():
-        node = 1
+        node = FIRST_TOP_NODE
         for _ in range(5):  # A leaf leads to itself.
             node = (row.nodes["next"][node] + keys[row.nodes["key"][node]]) >> 8
         assert row.leaves.view(np.float64)[node] == value

@@ -1,20 +1,15 @@
 """Members that share their binning give the bits that their trainers give."""
 
-import lightgbm
 import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse
-import xgboost
 
 import treecomp
-from tests.support.forests import RandomModel, Recipe, assert_same_bits
-from treecomp import Target
+from tests.runtime.ensemble.members import TARGETS, train, trainers_scores
+from tests.support.forests import assert_same_bits
 from treecomp.compiler.ensemble import plan
 from treecomp.runtime.ensemble.linked import ROWS_BEFORE_PLANNING
-
-LEVELS = ("x86-64", "x86-64-v3", "x86-64-v4", "aarch64")
-TARGETS = [name for name in LEVELS if Target.parse(name).runs_on(Target.host())]
 
 
 @pytest.fixture
@@ -44,37 +39,12 @@ def uses_shared_ranks(planned, predict, *arguments, **options):
     return not np.array_equal(answer, spoilt, equal_nan=True)
 
 
-def trainers_scores(source, rows):
-    if isinstance(source, str):
-        return lightgbm.Booster(model_str=source).predict(rows, raw_score=True, num_threads=1)
-    booster = xgboost.Booster({"nthread": 1}, model_file=bytearray(source))
-    return booster.inplace_predict(rows, predict_type="margin").astype(np.float64)
-
-
-def train(rows, label, rounds, **settings):
-    settings = {"verbose": -1, "num_threads": 1, "min_data_in_leaf": 1, "min_data_in_bin": 1, **settings}
-    return lightgbm.train(settings, lightgbm.Dataset(rows, label), rounds)
-
-
-@pytest.fixture(scope="module")
-def mixed():
-    """Both libraries, every kind of threshold and of missing value, category sets and linear leaves."""
-    linear = {"linear": treecomp.Target.host().architecture == "x86-64"}  # LightGBM rounds otherwise on ARM.
-    kinds = [{}, {"thresholds": 3}, {"leaves": 200, "thresholds": 600}, {"categories": 9}, linear]
-    made = [RandomModel(Recipe(seed, features=10, **kinds[seed % 5])) for seed in range(30)]
-    made.append(RandomModel(Recipe(30, features=10, leaves=1)))
-    sources = [each.lightgbm_text() for each in made]
-    sources += [each.xgboost_json() for each in made[:15] if not each.recipe.linear]
-    rows = np.concatenate([each.rows(100) for each in made])
-    return sources, rows, np.column_stack([trainers_scores(source, rows) for source in sources])
-
-
 @pytest.mark.parametrize("target", TARGETS)
 def test_rows_on_and_beside_every_members_thresholds(mixed, target, planned):
     sources, rows, want = mixed
     ensemble = treecomp.compile_many(sources, target=target, n_jobs=1)
     # Whole blocks, short ones, and a rest for the row kernel.
-    for count, n_jobs in [(len(rows), 1), (len(rows), 3), (513, 1), (100, 1), (33, 1)]:
+    for count, n_jobs in [(len(rows), 1), (len(rows), 3), (513, 1), (200, 1)]:
         assert_same_bits(ensemble.predict(rows[:count], raw_score=True, n_jobs=n_jobs), want[:count])
         assert uses_shared_ranks(planned, ensemble.predict, rows[:count], raw_score=True, n_jobs=n_jobs)
     assert planned[0].channels["digit_count"].min() > 1
