@@ -8,15 +8,18 @@ from collections.abc import Sequence
 import numpy as np
 
 from treecomp.compiler import Plan, costs
+from treecomp.compiler.block.tables import BlockTables
 from treecomp.compiler.interface import DRIVER, MISSING_VALUE
 from treecomp.compiler.objects import Objects
 from treecomp.compiler.threads.tables import SHARING
+from treecomp.compiler.walk.tables import WalkTables
 from treecomp.errors import InputError
 from treecomp.forest import Array
 from treecomp.inputs import Request, Rows
 from treecomp.inputs.kinds.sparse import CsrRows
 from treecomp.inputs.rows import even_spans
 from treecomp.process.cpus import thread_count
+from treecomp.process.forks import cached_property
 from treecomp.runtime.executable import executable_copy
 from treecomp.runtime.linking import link
 from treecomp.runtime.threads import lend_pool_kernel, pool_address, run_spans
@@ -26,7 +29,6 @@ SPAN_SECONDS = 20e-3  # Ctrl-C is noticed between spans.
 SHARED_SPAN_SECONDS = 0.1  # The same where threads share a span, and wait for each other at its end.
 SPANS_PER_THREAD = 4  # So that a slow thread does not hold up the rest.
 _QUICKLY_COPIED_CELLS = 1 << 20
-_SHAP_PIECE_ROWS = 128  # For SHAP values, a part of a block costs no more a row than a whole one.
 
 _bind_driver = functools.cache(DRIVER.bind)  # Thousands of models share a few drivers.
 
@@ -115,14 +117,22 @@ class LinkedKernel:
         too_few_to_share_evenly = threads * SPANS_PER_THREAD * self.plan.config.block_rows
         return max(_QUICKLY_COPIED_CELLS // max(len(self.plan.features), 1), too_few_to_share_evenly)
 
+    @cached_property
+    def _tile_rows(self) -> int:
+        """The rows that the kernels take through the trees together. A large model is read once for those."""
+        config = self.plan.config
+        if config.task == "explain":
+            return config.block_rows
+        if config.walk:
+            return int(WalkTables.section(self.plan.tables)["tile_rows"])
+        return int(BlockTables.section(self.plan.tables)["most_tile_blocks"]) * config.block_rows
+
     def sharing(
         self, pool: int, threads: int, out_stride: int, margin_stride: int = 0, column_count: int = 0
     ) -> Array:
         """Return the SHARING that the sharing drivers take in place of the tables."""
         drivers = self.addresses["driver"], self.addresses["driver_matrix"]
-        config = self.plan.config
-        block_rows = _SHAP_PIECE_ROWS if config.task == "explain" else config.block_rows
-        model = *drivers, self.tables_address, block_rows
+        model = *drivers, self.tables_address, self._tile_rows
         return np.array([(pool, threads, *model, out_stride, margin_stride, column_count)], SHARING)
 
 

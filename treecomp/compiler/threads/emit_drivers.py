@@ -1,10 +1,10 @@
 """The sharing drivers, which cut a call's rows into pieces and run a model's own driver on each.
 
 Pieces come in *rounds* of one for each thread. A round takes about half of the rows that are left, in whole
-blocks, as in the factoring of Hummel, Schonberg and Flynn. So most rows are in long pieces, yet the threads
-end together. The last round shares out evenly what is left. For two threads and 5,000 rows, in blocks of 512:
+tiles, as in the factoring of Hummel, Schonberg and Flynn. So most rows are in long pieces, yet the threads
+end together. The last round shares out evenly what is left. For two threads and 5,000 rows, in tiles of 512:
 
-    1536, 1536,   512, 512,   456, 448
+    1024, 1024,   512, 512,   968, 960
 """
 
 from __future__ import annotations
@@ -115,10 +115,10 @@ class _Piece:
 def _piece_rows(f: Function) -> None:
     """Return the length of the next round's pieces."""
     sharing = f.arguments.sharing.at(0)
-    block_rows = sharing.block_rows
     even_share = (f.arguments.rows_left + sharing.threads - 1) / sharing.threads
-    f.finish_if(even_share <= block_rows, even_share.rounded_up(_ROWS_AT_ONCE))
-    f.finish((even_share / 2 + block_rows - 1) & -block_rows)
+    tile_count = even_share / 2 / sharing.tile_rows
+    f.finish_if(tile_count == 0, even_share.rounded_up(_ROWS_AT_ONCE))
+    f.finish(tile_count * sharing.tile_rows)
 
 
 def _skip_rows(column: Record, row_count: Value, copy: Record) -> None:
