@@ -46,7 +46,7 @@ def warm_up(predict, *arguments, **options):
 def test_rows_on_and_beside_every_members_thresholds(mixed, target, squads):
     sources, rows, want = mixed
     # A whole squad, and one of too few members to share.
-    chosen = np.arange(66) % len(sources)
+    chosen = np.arange(130) % len(sources)
     ensemble = treecomp.compile_many([sources[index] for index in chosen], target=target, n_jobs=1)
     warm_up(ensemble.predict, rows[:1], raw_score=True)
     assert len(squads) == 1

@@ -10,7 +10,7 @@ from treecomp.compiler.llvm.types import ALIGNMENT, F64, I32, I64, U8, U16, U32,
 from treecomp.compiler.llvm.values import Value
 
 _KEYS_AT_ONCE = 8
-_FETCHED_KEYS = 128
+_FETCHED_KEYS = 256
 _MISSING = -CHANGES_PER_CHECKPOINT  # As a count of changes, it gives the checkpoint before the first.
 
 
@@ -60,7 +60,9 @@ def _find_changes(f: Function) -> None:
             checkpoint = _checkpoint(f, channel, change_count)
             for offset in range(0, _FETCHED_KEYS, ALIGNMENT):
                 (checkpoint + offset).prefetch()
-            (_array(f, "changes", U16) + channel.first_change + change_count).prefetch()
+            changes = _array(f, "changes", U16) + channel.first_change
+            (changes + (change_count & -CHANGES_PER_CHECKPOINT)).prefetch()
+            (changes + change_count).prefetch()
 
 
 def _checkpoint(f: Function, channel: Record, change_count: Value) -> Pointer:

@@ -28,8 +28,8 @@ SHARED_CHANNEL = record(
 # right: the offset of that digit's mask, in bytes from the channel's first.
 MEMBER_CHANNEL = record(first_mask="<u4", digit_count="<u4", end_condition="<u4")
 
-SQUAD_MEMBERS = 64
-MOST_SHARED_KEYS = 1024  # Of one member, so that a squad's have 16-bit indices.
+SQUAD_MEMBERS = 128
+MOST_SHARED_KEYS = 512  # Of one member, so that a squad's have 16-bit indices.
 CHANGES_PER_CHECKPOINT = 32
 # So many consecutive members, whose keys are made together. `plan_keys.py` explains the arrays.
 SQUAD = record(

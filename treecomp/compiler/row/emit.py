@@ -143,12 +143,11 @@ class _RowKernel:
                 )
             return
         if self._top:
+            lanes = config.trees_per_vector
+            groups = bundle.first_tree / lanes, bundle.end_tree.rounded_up(lanes) / lanes
             for rows in self._side_by_side(bundle):
-                with f.range(bundle.first_tree, bundle.end_tree, config.trees_per_vector) as tree:
-                    tree_group = (tree.to(U32) / config.trees_per_vector).to(I64)
-                    slots = self._top.traverse(tree_group, [bundle.first_row + row for row in rows])
-                    for index, slot in enumerate(slots):
-                        self._slots.store_vector(tree - bundle.first_tree + index * _CHUNK_TREES, slot)
+                slots = [self._slots + index * _CHUNK_TREES for index in range(len(rows))]
+                self._top.traverse(*groups, [bundle.first_row + row for row in rows], slots)
         waiting = f.stack(U32, _PADDED_CHUNK_TREES)
         with f.range(0, bundle.row_count) as row:
             nodes = self._nodes + row * _PADDED_CHUNK_TREES

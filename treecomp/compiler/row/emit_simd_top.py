@@ -5,7 +5,8 @@ A step is a shuffle that fetches each tree's key, two comparisons and a blend. F
     key wanted  x0 x1 x0      found  2 0 2      rank  1 0 3      goes right  1 0 0
     from slot   1  0  1       slot   1 0 1                       new slot    2 0 1
 
-Each step waits for the one before, so the rows of a bundle take it together.
+Each step waits for the one before, so the rows of a bundle take it together. A single row takes it in two
+tree groups.
 """
 
 from __future__ import annotations
@@ -35,6 +36,7 @@ from treecomp.compiler.table_view import TableView
 
 _SIGN_BIT = -128
 _MOST_HELD_CHUNKS = 2
+_HELD_STEPS_AT_ONCE = 2
 
 # From the planes at a step, a count of steps and their step group, to the keys by step and row.
 _LookUpKeys = Callable[[Pointer, int, Value], Iterable[list[Value]]]
@@ -56,56 +58,92 @@ class SimdTop:
         with f.range(0, args.row_count) as row:
             self._prepare_chunks(self._chunks(args.keys, row), self._chunks(args.key_chunks, row))
 
-    def traverse(self, tree_group: Value, rows: Sequence[Value]) -> list[Value]:
-        """Return, for each row, the slot that it ends in, in each tree."""
+    def traverse(
+        self, first_group: Value, end_group: Value, rows: Sequence[Value], slots: Sequence[Pointer]
+    ) -> None:
+        """Store the slot that each row ends in, in each tree of those groups. It may do one group more."""
         f = self._f
-        # Slots count from 1 here, so that 0 can stand for none.
-        slots = [f.variable(f.constant(1, self._byte_per_tree)) for _ in rows]
         chunks = [self._chunks(f.arguments.key_chunks, row) for row in rows]
-        chunk_count = self._top.key_chunk_count
-        # A bundle takes few steps at a time, so a loop over one or two chunks would be half of its work.
-        short_counts = range(1, _MOST_HELD_CHUNKS + 1) if len(rows) > 1 else range(0)
-        for count in f.switch(chunk_count, short_counts):
-            held = [
-                [
-                    lookups.spread_chunk(self._config.lookup, each[chunk], self._config.trees_per_vector)
-                    for chunk in range(count)
-                ]
-                for each in chunks
-            ]
-            self._take_steps(tree_group, rows, slots, partial(self._look_up_held_keys, held))
-        with f.when(chunk_count > len(short_counts)):
-            self._take_steps(tree_group, rows, slots, partial(self._look_up_keys, chunks))
-        return [(slot.value - 1).to(U8) for slot in slots]
+        # With so few chunks, a loop over them would be half of the work.
+        groups_at_once = 2 if len(rows) == 1 else 1
+        has_enough_groups = end_group - first_group >= groups_at_once
+        held_count = has_enough_groups.select(self._top.key_chunk_count, _MOST_HELD_CHUNKS + 1)
+        for count in f.switch(held_count, range(1, _MOST_HELD_CHUNKS + 1)):
+            held = [[self._spread(each[chunk]) for chunk in range(count)] for each in chunks]
+            look_up_keys = partial(self._look_up_held_keys, held)
+            self._traverse(
+                first_group, end_group, groups_at_once, rows, slots, look_up_keys, _HELD_STEPS_AT_ONCE
+            )
+        with f.when(held_count > _MOST_HELD_CHUNKS):
+            steps_at_once = STEPS_PER_GROUP // len(rows)  # More keys would not stay in registers.
+            self._traverse(
+                first_group, end_group, 1, rows, slots, partial(self._look_up_keys, chunks), steps_at_once
+            )
 
-    def _take_steps(
-        self, tree_group: Value, rows: Sequence[Value], slots: list[Variable], look_up_keys: _LookUpKeys
+    def _traverse(
+        self,
+        first_group: Value,
+        end_group: Value,
+        groups_at_once: int,
+        rows: Sequence[Value],
+        slots: Sequence[Pointer],
+        look_up_keys: _LookUpKeys,
+        steps_at_once: int,
     ) -> None:
         f = self._f
         group_count = self._top.step_group_count
         steps = self._top.steps.cast(self._byte_per_tree)
-        steps_at_once = STEPS_PER_GROUP // len(rows)  # More keys would not stay in registers.
-        new_slot = f.variable(f.constant(1, self._byte_per_tree))
-        with f.range(tree_group * group_count, (tree_group + 1) * group_count) as step_group:
-            group_planes = steps + step_group * self._vectors_per_group
-            set_answers = [
-                f.variable(self._set_answers(step_group, row)) for row in rows if self._config.categorical
+        step_bytes = self._config.trees_per_vector * (FIRST_KEY_PLANE + 1)
+        with f.range(first_group, end_group, groups_at_once) as tree_group:
+            tree_groups = [
+                tree_group,
+                *((end_group - 1).at_most(tree_group + each) for each in range(1, groups_at_once)),
             ]
-            with f.range(0, STEPS_PER_GROUP, steps_at_once) as first_step:
-                self._prefetcher.fetch(self._config.trees_per_vector * steps_at_once * (FIRST_KEY_PLANE + 1))
-                planes = group_planes + first_step
-                for step, keys in enumerate(look_up_keys(planes, steps_at_once, step_group)):
-                    rank = planes[RANK_PLANE * STEPS_PER_GROUP + step]
-                    slot_of_split = planes[SLOT_PLANE * STEPS_PER_GROUP + step]
-                    new_slot.value += 1
-                    for index, slot in enumerate(slots):
-                        goes_right = keys[index] > rank
-                        if set_answers:
-                            answers = set_answers[index]
-                            goes_right |= answers.value < 0
-                            answers.value += answers.value  # Moves the next step's bit to the sign.
-                        moves = self._moves(slot.value, slot_of_split, goes_right)
-                        slot.value = moves.select(new_slot.value, slot.value)
+            # Slots count from 1 here, so that 0 can stand for none.
+            new_slot = f.variable(f.constant(1, self._byte_per_tree))
+            slots_by_group = [[f.variable(new_slot.value) for _ in rows] for _ in tree_groups]
+            with f.range(0, group_count) as index:
+                step_groups = [each * group_count + index for each in tree_groups]
+                set_answers = [
+                    [f.variable(self._set_answers(each, row)) for row in rows if self._config.categorical]
+                    for each in step_groups
+                ]
+                with f.range(0, STEPS_PER_GROUP, steps_at_once) as first_step:
+                    self._prefetcher.fetch(groups_at_once * steps_at_once * step_bytes)
+                    for step_group, row_slots, answers in zip(
+                        step_groups, slots_by_group, set_answers, strict=True
+                    ):
+                        planes = steps + step_group * self._vectors_per_group + first_step
+                        for step, keys in enumerate(look_up_keys(planes, steps_at_once, step_group)):
+                            self._take_step(
+                                planes + step, keys, answers, row_slots, new_slot.value + (step + 1)
+                            )
+                    new_slot.value += steps_at_once
+            for offset, row_slots in enumerate(slots_by_group):
+                for out, slot in zip(slots, row_slots, strict=True):
+                    out.cast(self._byte_per_tree)[tree_group - first_group + offset] = slot.value - 1
+
+    def _take_step(
+        self,
+        planes: Pointer,
+        keys: list[Value],
+        set_answers: list[Variable],
+        slots: list[Variable],
+        new_slot: Value,
+    ) -> None:
+        """Take one step of one tree group. The lists are by row."""
+        rank = planes[RANK_PLANE * STEPS_PER_GROUP]
+        slot_of_split = planes[SLOT_PLANE * STEPS_PER_GROUP]
+        for row, slot in enumerate(slots):
+            goes_right = keys[row] > rank
+            if set_answers:
+                answers = set_answers[row]
+                goes_right |= answers.value < 0
+                answers.value += answers.value  # Moves the next step's bit to the sign.
+            slot.value = self._moves(slot.value, slot_of_split, goes_right).select(new_slot, slot.value)
+
+    def _spread(self, chunk: Value) -> Value:
+        return lookups.spread_chunk(self._config.lookup, chunk, self._config.trees_per_vector)
 
     def leaf_numbers(self, tree_group: Value, row: Value) -> Value:
         """Return the leaf numbers in symmetric trees, which have one step group, with a step for each bit."""
