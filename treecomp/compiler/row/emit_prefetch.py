@@ -25,9 +25,12 @@ class Prefetcher:
 
     def fetch(self, byte_count: int) -> None:
         """Fetch so many more bytes, if they are due."""
-        address = self._fetched_end.value
-        self._due_end.value += self._bytes_per_chance.value
-        with self._f.when(address < self._due_end.value), self._f.when(address < self._f.arguments.ahead_end):
-            for offset in range(0, byte_count, ALIGNMENT):
-                (Pointer.from_address(address) + offset).prefetch()
-            self._fetched_end.value = address + byte_count
+        f = self._f
+        end = f.arguments.ahead_end
+        with f.when(self._fetched_end.value < end):
+            address = self._fetched_end.value
+            self._due_end.value += self._bytes_per_chance.value
+            with f.when(address < self._due_end.value):
+                for offset in range(0, byte_count, ALIGNMENT):
+                    (Pointer.from_address(address) + offset).prefetch()
+                self._fetched_end.value = address + byte_count

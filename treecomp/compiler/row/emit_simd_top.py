@@ -12,6 +12,7 @@ tree groups.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import nullcontext
 from functools import partial
 
 from treecomp.compiler import lookups
@@ -108,7 +109,7 @@ class SimdTop:
                     [f.variable(self._set_answers(each, row)) for row in rows if self._config.categorical]
                     for each in step_groups
                 ]
-                with f.range(0, STEPS_PER_GROUP, steps_at_once) as first_step:
+                with f.range(0, STEPS_PER_GROUP, steps_at_once) if steps_at_once < STEPS_PER_GROUP else nullcontext(0) as first_step:
                     self._prefetcher.fetch(groups_at_once * steps_at_once * step_bytes)
                     for step_group, row_slots, answers in zip(
                         step_groups, slots_by_group, set_answers, strict=True
@@ -216,8 +217,9 @@ class SimdTop:
         chunk_size = self._config.key_chunk_size
         first_keys = self._look_up_held_keys([[each[0]] for each in chunks], planes, step_count, step_group)
         found = [list(map(f.variable, keys)) for keys in first_keys]
+        start_in_page = f.variable(f.constant(0, I8 if self._has_masks else self._byte_per_tree))
         with f.range(1, self._top.needed_chunks[step_group]) as chunk:
-            start = ((chunk * chunk_size) & (KEYS_PER_PAGE - 1)).to(I8)
+            start = start_in_page.value = (start_in_page.value + chunk_size) & (KEYS_PER_PAGE - 1)
             page = chunk.to(U32) / (KEYS_PER_PAGE // chunk_size)
             indices_in_page = planes + (page + FIRST_KEY_PLANE) * STEPS_PER_GROUP
             for step, keys in enumerate(found):
