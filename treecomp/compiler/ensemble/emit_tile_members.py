@@ -57,8 +57,6 @@ ADD_RESULTS = Signature(
     out=PointerTo(F64),
 )
 
-_STACK_BYTES = 4096
-
 
 class TileMembers(MemberLoop):
     def __init__(self, f: Function, callees: Mapping[str, str]) -> None:
@@ -78,7 +76,7 @@ class TileMembers(MemberLoop):
         }
         end = args.first + args.count
         with (
-            scratch(f, arrays, stack_bytes=_STACK_BYTES) as memory,
+            scratch(f, arrays) as memory,
             f.range(args.first & -SQUAD_MEMBERS, end, SQUAD_MEMBERS) as squad_start,
         ):
             squad = self.data(plan.squads, SQUAD) + squad_start / SQUAD_MEMBERS

@@ -56,6 +56,12 @@ class SimdTop:
         self._categorical = TableView(args.tables, CategoricalTables)
         self._key_stride = TableView(args.tables, RowBinTables).key_stride
         self._vectors_per_group = (self._top.key_page_count + FIRST_KEY_PLANE) * STEPS_PER_GROUP
+        chunks_per_page = KEYS_PER_PAGE // config.key_chunk_size
+        self._before_starts = f.stack(
+            self._byte_per_tree, chunks_per_page
+        )  # Loading one is quicker than making it.
+        for chunk in range(chunks_per_page):
+            self._before_starts[chunk] = self._before_start(chunk)
         with f.range(0, args.row_count) as row:
             self._prepare_chunks(self._chunks(args.keys, row), self._chunks(args.key_chunks, row))
 
@@ -109,7 +115,11 @@ class SimdTop:
                     [f.variable(self._set_answers(each, row)) for row in rows if self._config.categorical]
                     for each in step_groups
                 ]
-                with f.range(0, STEPS_PER_GROUP, steps_at_once) if steps_at_once < STEPS_PER_GROUP else nullcontext(0) as first_step:
+                with (
+                    f.range(0, STEPS_PER_GROUP, steps_at_once)
+                    if steps_at_once < STEPS_PER_GROUP
+                    else nullcontext(0) as first_step
+                ):
                     self._prefetcher.fetch(groups_at_once * steps_at_once * step_bytes)
                     for step_group, row_slots, answers in zip(
                         step_groups, slots_by_group, set_answers, strict=True
@@ -202,9 +212,9 @@ class SimdTop:
             index = planes[FIRST_KEY_PLANE * STEPS_PER_GROUP + step]
             keys = [lookups.look_up_chunk(self._config.lookup, each[0], index) for each in chunks]
             for chunk in range(1, len(chunks[0])):
-                start = self._f.constant(chunk * self._config.key_chunk_size, I8)
+                before_start = self._before_start(chunk)
                 keys = [
-                    self._with_chunk(key, each[chunk], index, start)
+                    self._with_chunk(key, each[chunk], index, before_start)
                     for key, each in zip(keys, chunks, strict=True)
                 ]
             yield keys
@@ -217,23 +227,27 @@ class SimdTop:
         chunk_size = self._config.key_chunk_size
         first_keys = self._look_up_held_keys([[each[0]] for each in chunks], planes, step_count, step_group)
         found = [list(map(f.variable, keys)) for keys in first_keys]
-        start_in_page = f.variable(f.constant(0, I8 if self._has_masks else self._byte_per_tree))
         with f.range(1, self._top.needed_chunks[step_group]) as chunk:
-            start = start_in_page.value = (start_in_page.value + chunk_size) & (KEYS_PER_PAGE - 1)
+            before_start = self._before_starts[chunk & (KEYS_PER_PAGE // chunk_size - 1)]
             page = chunk.to(U32) / (KEYS_PER_PAGE // chunk_size)
             indices_in_page = planes + (page + FIRST_KEY_PLANE) * STEPS_PER_GROUP
             for step, keys in enumerate(found):
                 for key, each in zip(keys, chunks, strict=True):
-                    key.value = self._with_chunk(key.value, each[chunk], indices_in_page[step], start)
+                    key.value = self._with_chunk(key.value, each[chunk], indices_in_page[step], before_start)
         return [[key.value for key in keys] for keys in found]
 
-    def _with_chunk(self, key: Value, chunk: Value, index: Value, start: Value) -> Value:
-        """Go on looking a key up, in the chunk that has that start in its page."""
+    def _before_start(self, chunk: int) -> Value:
+        """Return the index before a chunk's first, inverted without masks so that it can be added."""
+        index = chunk * self._config.key_chunk_size - 1
+        return self._f.constant(index if self._has_masks else ~index, self._byte_per_tree)
+
+    def _with_chunk(self, key: Value, chunk: Value, index: Value, before_start: Value) -> Value:
+        """Go on looking a key up, in a further chunk."""
         lookup = self._config.lookup
         if self._has_masks:  # The last chunk to replace a key is its own.
             # LLVM would invert `index >= start`, and then not merge it into the shuffle.
-            return (index > start - 1).select(lookups.look_up_chunk(lookup, chunk, index), key)
-        return key ^ lookups.look_up_chunk(lookup, chunk, index - start)
+            return (index > before_start).select(lookups.look_up_chunk(lookup, chunk, index), key)
+        return key ^ lookups.look_up_chunk(lookup, chunk, index + before_start)
 
     def _set_answers(self, step_group: Value, row: Value) -> Value:
         """Return the group's bytes of `SimdTopTables.set_answers`, ORed over the row's category codes."""
