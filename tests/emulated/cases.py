@@ -82,7 +82,7 @@ _MODELS = {
     "bounds": (BoundsModel, Recipe(seed=1)),
     "multiclass": (RandomModel, Recipe(seed=2, outputs=3, features=11, thresholds=300)),
     "categorical": (RandomModel, Recipe(seed=3, trees=18, categories=100)),
-    "wide": (EvenModel, Recipe(seed=8, leaves=24, trees=64, features=90, thresholds=3)),
+    "wide": (EvenModel, Recipe(seed=8, leaves=24, trees=70, features=90, thresholds=3)),
     "small-categorical": (EvenModel, Recipe(seed=10, leaves=9, trees=33, categories=12)),
     "many-categories": (RandomModel, Recipe(seed=9, trees=12, categories=600)),
     "sparse-categories": (RandomModel, Recipe(seed=12, trees=4, categories=9, category_spacing=700)),

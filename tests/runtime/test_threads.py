@@ -15,9 +15,10 @@ import pytest
 import treecomp
 from tests.support.processes import run_python
 from tests.support.requirements import posix_only
+from treecomp.compiler.threads.tables import RUN_JOB
 from treecomp.runtime import linked_kernel, threads
 from treecomp.runtime.linked_kernel import LinkedKernel
-from treecomp.runtime.threads import run_pieces, run_spans
+from treecomp.runtime.threads import native_threads, run_spans
 
 HANG = 60  # Seconds after which a wait is a failure.
 MODEL = Path(__file__).parents[1] / "corpus/lgb-3.3.5-gamma-categorical/model.txt"
@@ -179,7 +180,9 @@ def test_the_caller_works_alone_where_no_thread_can_start(monkeypatch):
 
 def run_python_pieces(do_piece, count, limit):
     callback = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.c_int64)(do_piece)
-    return run_pieces(ctypes.cast(callback, ctypes.c_void_p).value, 7, count, limit)
+    run_job, pool, _ = (ctypes.c_int64 * 3).from_address(native_threads(limit))
+    job = {"do_piece": ctypes.cast(callback, ctypes.c_void_p).value, "context": 7, "piece_count": count}
+    return RUN_JOB.bind(run_job)(pool=pool, **job, helpers_wanted=min(limit, count) - 1)
 
 
 def test_pieces_run_at_once_and_their_statuses_are_joined_and_stop_the_rest():
@@ -247,9 +250,9 @@ def test_rows_that_are_shared_natively_get_one_threads_bits(kind, limit, monkeyp
 
     sharing, shared_among = LinkedKernel.sharing, []
 
-    def noting_threads(kernel, pool, thread_count, *others, **options):
-        shared_among.append(thread_count)
-        return sharing(kernel, pool, thread_count, *others, **options)
+    def noting_threads(kernel, address, *others, **options):
+        shared_among.append((ctypes.c_int64 * 3).from_address(address)[2])
+        return sharing(kernel, address, *others, **options)
 
     monkeypatch.setattr(LinkedKernel, "sharing", noting_threads)
     monkeypatch.setattr(linked_kernel, "THREAD_SECONDS", 1e-9)

@@ -78,6 +78,11 @@ class KernelConfig:
         return self.block_rows // 8
 
     @property
+    def has_narrow_registers(self) -> bool:
+        """Tell whether they have 128 bits, so that a mask or a vector of trees takes two."""
+        return self.instruction_set in (InstructionSet.SSE2, InstructionSet.NEON)
+
+    @property
     def has_row_kernel(self) -> bool:
         return self.task == "scores" and not self.walk
 

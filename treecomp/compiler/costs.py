@@ -24,6 +24,7 @@ OPEN_EDGE = 0.26  # The same, for each split of a top.
 NUMERIC_MASK = 0.075  # For each byte of a mask, like the next.
 SET_MASK = 0.15
 NIBBLE_MASKS = 115.0  # For each channel.
+NARROW_FACTOR = 1.6  # On a block, and on its rows, where a mask takes two registers.
 
 # The block kernel, for each row.
 PERMUTED_SEARCH = 1.0  # For each channel, with AVX-512.

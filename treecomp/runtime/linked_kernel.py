@@ -22,7 +22,7 @@ from treecomp.process.cpus import thread_count
 from treecomp.process.forks import cached_property
 from treecomp.runtime.executable import executable_copy
 from treecomp.runtime.linking import link
-from treecomp.runtime.threads import lend_pool_kernel, pool_address, run_spans
+from treecomp.runtime.threads import lend_pool_kernel, native_threads, run_spans
 
 THREAD_SECONDS = 250e-6  # Less work than this is not worth waking a thread for.
 SPAN_SECONDS = 20e-3  # Ctrl-C is noticed between spans.
@@ -71,9 +71,7 @@ class LinkedKernel:
             driver = self._driver
             tables = self.tables_address
             if threads > 1:
-                sharing = self.sharing(
-                    pool_address(threads), threads, out.strides[0], margin_stride, len(requests)
-                )
+                sharing = self.sharing(native_threads(threads), out.strides[0], margin_stride, len(requests))
                 driver = _bind_driver(self.addresses["threads_driver"])
                 tables = sharing.ctypes.data
             status = driver(
@@ -127,13 +125,11 @@ class LinkedKernel:
             return int(WalkTables.section(self.plan.tables)["tile_rows"])
         return int(BlockTables.section(self.plan.tables)["most_tile_blocks"]) * config.block_rows
 
-    def sharing(
-        self, pool: int, threads: int, out_stride: int, margin_stride: int = 0, column_count: int = 0
-    ) -> Array:
-        """Return the SHARING that the sharing drivers take in place of the tables."""
+    def sharing(self, threads: int, out_stride: int, margin_stride: int = 0, column_count: int = 0) -> Array:
+        """Return the SHARING that the sharing drivers take as tables. `threads` is from `native_threads`."""
         drivers = self.addresses["driver"], self.addresses["driver_matrix"]
         model = *drivers, self.tables_address, self._tile_rows
-        return np.array([(pool, threads, *model, out_stride, margin_stride, column_count)], SHARING)
+        return np.array([(threads, *model, out_stride, margin_stride, column_count)], SHARING)
 
 
 def row_seconds(plan: Plan, rows: Rows) -> float:

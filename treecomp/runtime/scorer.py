@@ -25,7 +25,7 @@ from treecomp.runtime.selector import CodeSelector
 from treecomp.runtime.small_calls.cpython import CsrArrays
 from treecomp.runtime.small_calls.python_entry import PythonEntry, decline, make_python_entry
 from treecomp.runtime.small_calls.readers import MOST_ROWS, Readers, fields_of, may_have_reader
-from treecomp.runtime.threads import pool_address
+from treecomp.runtime.threads import native_threads
 
 
 class Scorer:
@@ -42,7 +42,7 @@ class Scorer:
         self.raw_entry: PythonEntry = decline
         self._takes_labels_in_arrays = self._schema.takes_labels_in_arrays
         # For a batch, of which the general path would take up to a fifth of the time, and all on one thread.
-        self._span_entry = cache(partial(make_python_entry, schema=self._schema, most_seconds=SPAN_SECONDS))
+        self._span_entry = cache(partial(make_python_entry, schema=self._schema))
         self._default_readers = Readers()
         self._readers: dict[tuple[Matching, Unseen], Readers] = {("name", None): self._default_readers}
         self._csr_classes: set[type] = set()
@@ -79,8 +79,13 @@ class Scorer:
             if scores is None and type(rows) is np.ndarray:
                 row_count = rows.size // self._schema.feature_count
                 threads = useful_threads(row_count * kernel.plan.row_seconds, n_jobs)
-                pool = pool_address(threads) if threads > 1 else 0
-                scores = self._span_entry(kernel, raw=bool(raw), threads=threads, pool=pool)(rows, first, end)
+                entry = self._span_entry(
+                    kernel,
+                    raw=bool(raw),
+                    most_seconds=threads * SPAN_SECONDS,
+                    threads=native_threads(threads),
+                )
+                scores = entry(rows, first, end)
             if scores is not None:
                 return scores
             if matrix is not None:

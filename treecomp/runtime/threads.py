@@ -23,7 +23,6 @@ from treecomp.compiler.threads.tables import (
     LOCK_FUNCTIONS,
     MAILBOX,
     POOL,
-    RUN_JOB,
     SERVE,
     THREADS,
 )
@@ -47,27 +46,12 @@ def lend_pool_kernel(addresses: Mapping[str, int]) -> None:
         _kernel_addresses.append(addresses)
 
 
-def pool_address(threads: int) -> int:
-    """Return the address of the POOL, for native code that runs a job on that many threads."""
-    return _pool_with(threads - 1).address
-
-
 def native_threads(count: int) -> int:
-    """Return the address of the THREADS with which native code shares its work among that many; 0 for one."""
-    return 0 if count == 1 else _pool_with(count - 1).threads(count)
+    """Return the address of the THREADS with which native code shares its work among that many; 0 for one.
 
-
-def run_pieces(do_piece: int, context: int, piece_count: int, threads: int) -> int:
-    """Call a native DO_PIECE for each piece, on the caller's thread and up to `threads - 1` others.
-
-    Return the pieces' statuses, joined. Pieces start in order. The caller must be in the default float mode.
-    Ctrl-C is noticed only afterwards, so a long call is made of several of these.
+    Ctrl-C is noticed only after a native call, so a long call is made of several.
     """
-    helpers = min(threads, piece_count) - 1
-    pool = _pool_with(helpers)
-    return pool.run(
-        pool=pool.address, do_piece=do_piece, context=context, piece_count=piece_count, helpers_wanted=helpers
-    )
+    return 0 if count == 1 else _pool_with(count - 1).threads(count)
 
 
 def run_spans(work: Work, spans: Iterable[Span], threads: int) -> None:
@@ -153,7 +137,6 @@ def _drain_callback() -> Any:
 
 class _Pool:
     def __init__(self, addresses: Mapping[str, int]) -> None:
-        self.run = RUN_JOB.bind(addresses["threads"])
         self.start = JOB_STEP.bind(addresses["threads_start"])
         self.finish = JOB_STEP.bind(addresses["threads_finish"])
         # A thread starts in the float mode of the one that made it.

@@ -44,7 +44,7 @@ def emit_categorical(f: Function, config: KernelConfig) -> None:
     categorical = TableView(args.tables, CategoricalTables)
     padded_rows = args.row_count.rounded_up(config.mask_bytes)
     offsets = f.stack(U32, config.block_rows)  # By row: that of its code's words.
-    words = f.stack(mask_type(config), WORDS_AT_ONCE * SETS_PER_WORD)
+    spare = f.stack(mask_type(config), SETS_PER_WORD)
     with f.range(padded_rows, config.block_rows, 8) as row:  # The lookups take a whole block.
         offsets.fill(row, 8, OTHER_KEY)
 
@@ -63,10 +63,21 @@ def emit_categorical(f: Function, config: KernelConfig) -> None:
                     (offsets + row)[lane] = code * words_per_code
         with f.pieces(channel.word_count, WORDS_AT_ONCE) as (first_word, word_count):
             set_words = categorical.set_words + channel.first_word + first_word
-            _look_up_words(f, config, set_words, offsets, words)
             masks = args.masks.cast(mask_type(config)) + channel.first_mask + first_word * SETS_PER_WORD
+            # A word waits where its masks will be. Those past the channel's last are dropped.
+            addresses = [
+                (word_count > word).select((masks + word * SETS_PER_WORD).address(), spare.address())
+                for word in range(WORDS_AT_ONCE)
+            ]
+            _look_up_words(
+                f,
+                config,
+                set_words,
+                offsets,
+                [Pointer.from_address(each, spare.element) for each in addresses],
+            )
             with f.range(0, word_count) as word:
-                _store_masks(f, words + word * SETS_PER_WORD, masks + word * SETS_PER_WORD)
+                _make_masks(f, masks + word * SETS_PER_WORD, spare)
 
 
 def key_finder(categorical: TableView, channel: Record) -> Callable[[Value], Value]:
@@ -109,7 +120,7 @@ def _search_codes(f: Function, sorted_keys: Pointer, steps: Value, keys: Iterabl
 
 
 def _look_up_words(
-    f: Function, config: KernelConfig, set_words: Pointer, offsets: Pointer, words: Pointer
+    f: Function, config: KernelConfig, set_words: Pointer, offsets: Pointer, words: list[Pointer]
 ) -> None:
     """Store each row's next WORDS_AT_ONCE words, as [word][bit of a mask's byte][byte of a lane][lane]."""
     lanes = config.mask_bytes // 8
@@ -125,16 +136,16 @@ def _look_up_words(
                 first, second = vectors[low], vectors[low + distance]
                 vectors[low] = first.shuffle(low_picks, second)
                 vectors[low + distance] = first.shuffle(high_picks, second)
-        for word, vector in enumerate(vectors):
-            (words + (bit * 8 + byte))[word * SETS_PER_WORD] = vector
+        for word, vector in zip(words, vectors, strict=True):
+            word[bit * 8 + byte] = vector
 
 
-def _store_masks(f: Function, words: Pointer, masks: Pointer) -> None:
-    """Store 64 sets' masks. Each 64-bit lane is a matrix: transpose the bits in its bytes, then its bytes."""
+def _make_masks(f: Function, masks: Pointer, spare: Pointer) -> None:
+    """Turn a word into 64 sets' masks. A 64-bit lane is a matrix: transpose its bits, then its bytes."""
     with f.range(0, 8) as byte:
-        for bit, part in enumerate(transpose([(words + byte)[8 * bit] for bit in range(8)])):
-            (words + byte)[8 * bit] = part
+        for bit, part in enumerate(transpose([(masks + byte)[8 * bit] for bit in range(8)])):
+            (spare + byte)[8 * bit] = part
     with f.range(0, 8) as set_in_byte:
-        parts = [(words + set_in_byte * 8)[index] for index in range(8)]
+        parts = [(spare + set_in_byte * 8)[index] for index in range(8)]
         for index, set_mask in enumerate(transpose(parts, unit_bits=8)):
             (masks + set_in_byte)[8 * index] = set_mask

@@ -114,6 +114,9 @@ def block_cycles(
         + _leaf_cycles(config) * lookups_per_tree * forest.tree_count
         + costs.TAIL_SPLIT * reach_probability[~in_top].sum()
     )
+    if config.has_narrow_registers:
+        per_block *= costs.NARROW_FACTOR
+        per_row *= costs.NARROW_FACTOR
     return costs.BlockCycles(per_block + fetching, per_block + fetching / tile_blocks, per_row)
 
 

@@ -13,7 +13,7 @@ import numpy as np
 
 from treecomp.compiler import costs
 from treecomp.compiler.binning.plan import Binning
-from treecomp.compiler.config import KernelConfig, Lookup
+from treecomp.compiler.config import KernelConfig
 from treecomp.compiler.row.plan_bins import RowKeys
 from treecomp.compiler.row.tables import (
     FIRST_KEY_PLANE,
@@ -90,7 +90,7 @@ class SimdTopPlanner:
             + costs.STEP_GROUP_CHUNK * self._needed_chunks
             + costs.STEP_GROUP_CATEGORY * self.binning.categorical.channel_count
         )
-        registers_per_vector = 2 if self.config.lookup in (Lookup.PSHUFB128, Lookup.NEON_TBL) else 1
+        registers_per_vector = 2 if self.config.has_narrow_registers else 1
         cycles: Array = registers_per_vector * group_cycles.sum(axis=0)
         return cycles
 

@@ -4,7 +4,7 @@ Pieces come in *rounds* of one for each thread. A round takes about half of what
 as in the factoring of Hummel, Schonberg and Flynn. So most things are in long pieces, yet the threads end
 together. The last round shares out evenly what is left. For two threads and 5,000 rows, in units of 512:
 
-    1536, 1536,   512, 512,   456, 448
+    1024, 1024,   512, 512,   968, 960
 """
 
 from __future__ import annotations
@@ -21,7 +21,7 @@ from treecomp.compiler.llvm.values import Value, coerce
 from treecomp.compiler.tables import record
 from treecomp.compiler.threads.tables import DO_PIECE, RUN_JOB, THREADS
 
-_STEPS_PER_UNIT = 64  # A piece of the last round has a whole number of these.
+_LEAST_STEP = 8  # A piece of the last round has a multiple of this, unless the unit is 1.
 
 
 def call_in_pieces(
@@ -30,7 +30,7 @@ def call_in_pieces(
     """Call as `Function.forward` does, once for each piece, and return the statuses, joined.
 
     The callee's parameters `first` and `count` give the range. `threads` is a THREADS, or null for one call.
-    `unit` is a power of two. A function may have one such call for each callee.
+    `unit` is 1 or at least 8. A module may have one such call for each callee.
     """
     arguments = {
         name: value for name, value in vars(f.arguments).items() if name in signature.parameters
@@ -111,6 +111,7 @@ def _piece_length(f: Function) -> None:
     """Return the length of the next round's pieces."""
     args = f.arguments
     even_share = (args.left + args.thread_count - 1) / args.thread_count
-    step = (args.unit / _STEPS_PER_UNIT).at_least(1)
-    f.finish_if(even_share <= args.unit, (even_share + step - 1) & -step)
-    f.finish((even_share / 2 + args.unit - 1) & -args.unit)
+    unit_count = even_share / 2 / args.unit
+    step = args.unit.at_most(_LEAST_STEP)
+    f.finish_if(unit_count == 0, (even_share + step - 1) & -step)
+    f.finish(unit_count * args.unit)

@@ -47,8 +47,7 @@ SERVE = Signature(pool=PointerTo(POOL), mailbox=PointerTo(MAILBOX))  # A helper'
 # The *sharing drivers* are a DRIVER and a MATRIX_DRIVER that run a model's own on pieces of the rows. In
 # place of the tables, they take this.
 SHARING = record(
-    pool="<i8",
-    threads="<i8",
+    threads="<i8",  # The address of a THREADS.
     driver="<i8",
     matrix_driver="<i8",
     tables="<i8",

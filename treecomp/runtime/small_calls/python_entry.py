@@ -28,20 +28,19 @@ def make_python_entry(
     *,
     raw: bool,
     most_seconds: float = 2 * THREAD_SECONDS,
-    threads: int = 1,
-    pool: int = 0,
+    threads: int = 0,
 ) -> PythonEntry:
     """Return an entry for calls up to about that long: by default, those too small for a second thread.
 
-    With more threads, `pool` is their pool's address, and the entry takes only arrays.
+    That is their time on one thread. With `threads`, from `native_threads`, the entry takes only arrays.
     """
     if not cpython.is_supported():
         return decline
     plan = kernel.plan
     width = plan.width(raw=raw)
-    takes_sparse_rows = plan.config.sparse and schema.missing_value is None and threads == 1
+    takes_sparse_rows = plan.config.sparse and schema.missing_value is None and not threads
     dtype = np.dtype(plan.result_dtype)
-    sharing = kernel.sharing(pool, threads, out_stride=width * dtype.itemsize) if threads > 1 else None
+    sharing = kernel.sharing(threads, out_stride=width * dtype.itemsize) if threads else None
 
     context = cpython.make_context(
         ENTRY_CONTEXT,
@@ -55,7 +54,7 @@ def make_python_entry(
         feature_count=schema.feature_count,
         missing_value=math.nan if schema.missing_value is None else schema.missing_value,
         declines_tiny_values=schema.conventions.sparse_input_keeps_tiny_values,
-        most_rows=max(1, int(threads * most_seconds / plan.row_seconds)),
+        most_rows=max(1, int(most_seconds / plan.row_seconds)),
         most_sparse_rows=max(plan.config.block_rows, int(most_seconds / plan.sparse_row_seconds)),
         most_rows_with_gil=int(GIL_SECONDS / plan.single_row_seconds),
         result_rank=2 if width > 1 else 1,
