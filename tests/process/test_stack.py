@@ -65,5 +65,5 @@ def test_frames_are_small_and_touch_each_page(name):
     assembly = backend.to_assembly(render([kernel.emit for kernel in kernels], target), target)
     functions = assembly.split(".Lfunc_end")
     frames = [list(map(int, re.findall(r"subq\s+\$(\d+), %rsp", function))) for function in functions]
-    assert 8 * 1024 < max(map(sum, frames)) < 13 * 1024
+    assert 4096 < max(map(sum, frames)) < 9 * 1024
     assert max(step for frame in frames for step in frame) <= 4096

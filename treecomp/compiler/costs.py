@@ -61,7 +61,7 @@ UNCACHED_TAIL_SPLIT = 16.0  # The same for TAIL_SPLIT.
 # Shared ranks in an ensemble.
 BIN_VALUE = 3.5  # For each row and channel of masks that they, or walking, would spare.
 RANKED_VALUE = 6.0  # For each row and shared channel, like the next.
-RANK_LEVEL = 1.5  # For each level of its search.
+RANK_BIT = 1.0  # For each bit of its ranks.
 SHARED_DIGIT = 1.5  # For each block, and each digit of each of a member's conditions.
 SHARED_KEY = 1.0  # For each row, and each key of a member.
 SQUAD_CHANNEL = 80.0  # For each row, and each channel of a squad.

@@ -110,9 +110,9 @@ def all_kernels(config: KernelConfig) -> dict[str, Kernel]:
     stages["threads"] = _kernel(config, emit_threads, [])  # From here on, stages are deferred.
     if config.task == "scores":
         stages["entry_ensemble"] = _kernel(config, emit_ensemble_entry, [])
-        stages["shared_ranks"] = _kernel(config, emit_shared_ranks, ["block_rows"])
+        stages["shared_ranks"] = _kernel(config, emit_shared_ranks, ["block_rows", "has_narrow_registers"])
         stages["shared_masks"] = _kernel(config, emit_shared_masks, ["block_rows"])
-        stages["shared_keys"] = _kernel(config, emit_shared_keys, [])
+        stages["shared_keys"] = _kernel(config, emit_shared_keys, ["has_narrow_registers"])
         stages["ensemble"] = _kernel(config, emit_ensemble, ["block_rows"], callees=_names(stages))
         stages["readers"] = _kernel(config, emit_readers, [])  # Last, so that no other stage waits for it.
     return stages

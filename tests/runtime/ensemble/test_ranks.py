@@ -61,7 +61,7 @@ def test_a_union_of_over_65535_thresholds(planned):
     rows = np.concatenate([thresholds, np.nextafter(thresholds, np.inf), [np.nan, 0, np.inf]])[::2, None]
     assert_same_bits(ensemble.predict(rows), np.column_stack([each.predict(rows) for each in boosters]))
     assert uses_shared_ranks(planned, ensemble.predict, rows)
-    assert planned[0].channels["levels"] > 16
+    assert planned[0].channels["digit_bits"].sum() > 16
 
 
 def test_members_with_columns_and_labels_of_their_own(planned):

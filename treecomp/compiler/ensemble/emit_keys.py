@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from treecomp.compiler.config import KernelConfig
+from treecomp.compiler.ensemble.emit_search import store_ranks
 from treecomp.compiler.ensemble.tables import CHANGES_PER_CHECKPOINT, SHARE_KEYS, SQUAD_CHANNEL
 from treecomp.compiler.llvm.function import Function, defines
 from treecomp.compiler.llvm.pointers import Pointer, Record
@@ -16,7 +17,7 @@ _MISSING = -CHANGES_PER_CHECKPOINT  # As a count of changes, it gives the checkp
 
 @defines(SHARE_KEYS)
 def emit_shared_keys(f: Function, config: KernelConfig) -> None:
-    _rank(f)
+    _rank(f, config)
     _find_changes(f)
     _store_keys(f)
 
@@ -25,24 +26,15 @@ def _array(f: Function, name: str, element: Element) -> Pointer:
     return Pointer.from_address(f.arguments.data + getattr(f.arguments.squad.at(0), name), element)
 
 
-def _rank(f: Function) -> None:
-    """Find the first bound that each value does not exceed. All take a step together, so misses overlap."""
+def _rank(f: Function, config: KernelConfig) -> None:
     args = f.arguments
-    squad = args.squad.at(0)
-    channels = _array(f, "channels", SQUAD_CHANNEL)
-    bounds = _array(f, "bounds", F64)
-    with f.range(0, squad.channel_count) as index, f.range(0, args.row_count) as row:
-        args.ranks[index * args.row_count + row] = channels.at(index).load("first_bound")
-    with f.range(1, squad.search_steps + 1) as step, f.range(0, squad.channel_count) as index:
-        power = (squad.search_steps - step).to(U32)
-        channel = channels.at(index)
-        last_bound = channel.load("last_bound")
+    with f.range(0, args.squad.at(0).channel_count) as index:
+        channel = _array(f, "channels", SQUAD_CHANNEL).at(index)
+        tree = _array(f, "bounds", F64) + channel.first_bound
         values = args.staged + channel.column * args.row_count
-        ranks = args.ranks + index * args.row_count
-        is_within_channel = power.like(1) << power <= last_bound - channel.load("first_bound")
-        with f.when(is_within_channel), f.range(0, args.row_count) as row:
-            probe = (ranks[row] + (power.like(1) << power) - 1).at_most(last_bound)
-            ranks[row] += (values[row] > bounds[probe]).to(U32) << power
+        store_ranks(
+            f, config, tree, channel.levels, values, args.row_count, args.ranks + index * args.row_count
+        )
 
 
 def _find_changes(f: Function) -> None:
@@ -55,7 +47,9 @@ def _find_changes(f: Function) -> None:
         ranks = args.ranks + index * args.row_count
         with f.range(0, args.row_count) as row:
             is_present = abs(values[row]) > channel.missing_band
-            change_count = is_present.select(change_counts[ranks[row]].to(I64), _MISSING)
+            change_count = is_present.select(
+                change_counts[channel.load("first_count") + ranks[row]].to(I64), _MISSING
+            )
             ranks[row] = change_count.to(U32)
             checkpoint = _checkpoint(f, channel, change_count)
             for offset in range(0, _FETCHED_KEYS, ALIGNMENT):

@@ -5,6 +5,7 @@ from __future__ import annotations
 from llvmlite import ir
 
 from treecomp.compiler.config import KernelConfig
+from treecomp.compiler.ensemble.emit_search import store_ranks
 from treecomp.compiler.ensemble.tables import RANK_CHANNELS
 from treecomp.compiler.llvm.function import Function
 from treecomp.compiler.llvm.pointers import Pointer, Record
@@ -13,7 +14,6 @@ from treecomp.compiler.llvm.values import Value
 from treecomp.compiler.masks import mask_type, transpose
 
 _VECTORS_PER_BLOCK = 8  # Of one byte a row.
-_ROWS_AT_ONCE = 4
 
 
 def emit_shared_ranks(module: ir.Module, name: str, config: KernelConfig) -> None:
@@ -30,33 +30,16 @@ def emit_shared_ranks(module: ir.Module, name: str, config: KernelConfig) -> Non
 def _rank_channel(f: Function, config: KernelConfig, channel: Record) -> None:
     args = f.arguments
     ranks = f.stack(U32, config.block_rows)
+    ranks.fill(0, config.block_rows, 0)  # A short block's other rows are read too.
     # A channel takes all the blocks in turn, so that its bounds stay in the cache.
     with f.pieces(args.row_count, config.block_rows) as (first_row, row_count):
         values = args.staged + channel.column * args.row_count + first_row
         first_mask = first_row / config.block_rows * args.masks_per_block + channel.first_mask
-        _search(f, config, channel, values, row_count, ranks)
+        store_ranks(f, config, args.bounds + channel.first_bound, channel.levels, values, row_count, ranks)
         missing = _missing_mask(f, config, channel, values, row_count)
         _store_digit_masks(
             f, config, channel, ranks, missing, args.digit_masks.cast(missing.type) + first_mask
         )
-
-
-def _search(
-    f: Function, config: KernelConfig, channel: Record, values: Pointer, row_count: Value, ranks: Pointer
-) -> None:
-    """Rank all rows, one level at a time so that their cache misses overlap. NaN gets any rank."""
-    bounds = f.arguments.bounds + channel.first_bound
-    nodes = ranks
-    with f.range(0, config.block_rows, _ROWS_AT_ONCE) as row:
-        nodes.fill(row, _ROWS_AT_ONCE, 1)
-    with f.range(0, channel.levels):
-        for row in f.unrolled(f.constant(0), row_count, _ROWS_AT_ONCE):
-            node = nodes[row]
-            exceeds = ~(bounds[node] >= values[row])  # In this form x86 adds it as a carry.
-            nodes[row] = node + node + exceeds.to(U32)
-    first_leaf = (f.constant(1) << channel.levels).to(U32)
-    with f.range(0, config.block_rows, _ROWS_AT_ONCE) as row:
-        ranks.store_vector(row, nodes.load_vector(row, _ROWS_AT_ONCE) - first_leaf)
 
 
 def _store_digit_masks(

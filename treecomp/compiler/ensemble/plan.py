@@ -223,7 +223,6 @@ def _place_squads(squads: dict[int, Squad], members: Array, place: Callable[[Arr
             1,
             key_count=squad.key_count,
             channel_count=len(squad.arrays["channels"]),
-            search_steps=squad.search_steps,
             **{name: place(array) for name, array in squad.arrays.items()},
         )
     return {

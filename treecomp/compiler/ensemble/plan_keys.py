@@ -21,6 +21,7 @@ import numpy as np
 from treecomp.compiler import costs
 from treecomp.compiler.binning.tables import NumericTables
 from treecomp.compiler.ensemble.plan_ranks import end_to_end, missing_bands
+from treecomp.compiler.ensemble.plan_search import plan_search_trees
 from treecomp.compiler.ensemble.tables import (
     CHANGES_PER_CHECKPOINT,
     MOST_SHARED_KEYS,
@@ -36,7 +37,6 @@ from treecomp.forest import Array, positions, starts
 class Squad(NamedTuple):
     first_keys: Array  # By member. NO_ARRAY if it makes its own.
     key_count: int
-    search_steps: int
     arrays: dict[str, Array]  # By their fields in a SQUAD.
 
 
@@ -54,8 +54,8 @@ class _Keys(NamedTuple):
 class _Channel(NamedTuple):
     """A channel's part of each of a squad's arrays."""
 
-    bounds: Array  # Distinct and in order, and then an infinite one.
-    change_counts: Array  # For a value that exceeds the bounds before that one.
+    bounds: Array  # Distinct and in order.
+    change_counts: Array  # By the number of those that a value exceeds.
     changes: Array  # The index of the key that each raises.
     checkpoints: Array  # [checkpoint][key of the channel]
     key_indices: Array
@@ -80,22 +80,22 @@ def plan_squad(plans: Sequence[Plan], first_columns: Array, column_indices: Arra
     parts = dict(zip(_Channel._fields, zip(*channels, strict=True), strict=True))
     first = _Channel(*(starts([part.size for part in of_one_array]) for of_one_array in parts.values()))
     arrays = {name: np.concatenate(of_one_array, axis=None) for name, of_one_array in parts.items()}
+    trees = plan_search_trees(parts["bounds"], plans[0].config)
+    arrays["bounds"] = trees.nodes
     arrays["channels"] = records(
         SQUAD_CHANNEL,
         len(readings),
         column=readings // 2,
         missing_band=missing_bands(readings),
-        first_bound=first.bounds[:-1],
-        last_bound=first.bounds[1:] - 1,
+        first_bound=trees.first_bounds,
+        levels=trees.levels,
+        first_count=first.change_counts[:-1],
         first_change=first.changes[:-1],
         first_checkpoint=first.checkpoints[:-1],
         first_key=first.key_indices[:-1],
         key_count=np.diff(first.key_indices),
     )
-    search_steps = int(np.diff(first.bounds).max() - 1).bit_length()
-    return Squad(
-        np.where(key_counts, starts(key_counts)[:-1], NO_ARRAY), len(keys.indices), search_steps, arrays
-    )
+    return Squad(np.where(key_counts, starts(key_counts)[:-1], NO_ARRAY), len(keys.indices), arrays)
 
 
 def _read_keys(
@@ -147,7 +147,7 @@ def _plan_channel(keys: _Keys, all_bounds: Array) -> _Channel:
     )
     checkpoints = rises.reshape(-1, key_count)[:checkpoint_count].cumsum(axis=0, dtype=np.uint8)
     return _Channel(
-        bounds=in_order[change_counts],
+        bounds=in_order[change_counts[:-1]],
         change_counts=change_counts.astype(np.uint32),
         changes=keys.indices[changed_key],
         checkpoints=np.vstack([keys.missing, checkpoints | keys.floor]),

@@ -13,6 +13,7 @@ import numpy as np
 
 from treecomp.compiler import costs
 from treecomp.compiler.binning.tables import CHANNEL, COLUMNS_PER_GROUP, NumericTables, read_conditions
+from treecomp.compiler.ensemble.plan_search import SearchTrees, plan_search_trees
 from treecomp.compiler.ensemble.tables import MEMBER_CHANNEL, MOST_DIGIT_BITS, MOST_DIGITS, SHARED_CHANNEL
 from treecomp.compiler.plan import Plan
 from treecomp.compiler.tables import divide_up, records
@@ -66,7 +67,7 @@ def plan_shared_ranks(
     first_condition = first_conditions[member] + channels["first_condition"]
     first_bound = first_bounds[member] + channels["first_bound"]
     mask_bytes = block_rows // 8
-    trees = []
+    unions = []
     offsets = [np.zeros(0, np.uint16)] * len(channels)
     by_shared_channel = np.argsort(shared_channel, kind="stable")
     for readers in np.split(by_shared_channel, starts(np.bincount(shared_channel))[1:-1]):
@@ -76,7 +77,7 @@ def plan_shared_ranks(
         has_bound = rank >= 0
         bound_indices = (np.repeat(first_bound[readers], counts) + rank)[has_bound]
         union, rank_in_union = np.unique(bounds[bound_indices], return_inverse=True)
-        trees.append(_eytzinger_tree(union))
+        unions.append(union)
 
         least_rank = np.zeros(len(indices), np.int32)
         least_rank[has_bound] = rank_in_union + 1
@@ -84,7 +85,9 @@ def plan_shared_ranks(
         for reader, (first, end) in zip(readers.tolist(), pairwise(starts(counts).tolist()), strict=True):
             offsets[reader] = channel_offsets[first:end]
 
-    shared, masks_per_block = _shared_channels(readings, trees)
+    trees = plan_search_trees(unions, plans[0].config)
+    rank_bits = [len(union).bit_length() for union in unions]
+    shared, masks_per_block = _shared_channels(readings, trees, rank_bits)
     digit_counts = shared["digit_count"][shared_channel]
     member_channels = records(
         MEMBER_CHANNEL,
@@ -97,9 +100,9 @@ def plan_shared_ranks(
     saved_cycles = costs.BIN_VALUE - costs.SHARED_DIGIT * further_digits * condition_counts / block_rows
     return SharedRanks(
         channels=shared,
-        bounds=np.concatenate(trees),
+        bounds=trees.nodes,
         masks_per_block=masks_per_block,
-        ranking_cycles=costs.RANKED_VALUE * len(shared) + costs.RANK_LEVEL * shared["levels"].sum(),
+        ranking_cycles=costs.RANKED_VALUE * len(shared) + costs.RANK_BIT * sum(rank_bits),
         member_channels=member_channels,
         digit_offsets=np.concatenate(offsets, axis=None),
         first_channels=first_channels,
@@ -139,16 +142,16 @@ def missing_bands(readings: Array) -> Array:
     return np.where(readings % 2, ZERO_BAND, -1.0)
 
 
-def _digit_bits(levels: int) -> list[int]:
+def _digit_bits(rank_bits: int) -> list[int]:
     """Return each digit's bits, lowest first. The highest is the narrowest, since it has its masks twice."""
-    count = max(divide_up(levels, MOST_DIGIT_BITS), 1)
+    count = max(divide_up(rank_bits, MOST_DIGIT_BITS), 1)
     assert count <= MOST_DIGITS  # Tables that large could not be held.
-    return [(levels + spare) // count for spare in reversed(range(count))]
+    return [(rank_bits + spare) // count for spare in reversed(range(count))]
 
 
-def _mask_indices(least_rank: Array, missing_goes_right: Array, levels: int) -> Array:
+def _mask_indices(least_rank: Array, missing_goes_right: Array, rank_bits: int) -> Array:
     """Return [condition][digit]: the digit's mask among those of its channel."""
-    digit_bits = _digit_bits(levels)
+    digit_bits = _digit_bits(rank_bits)
     indices = np.empty((len(least_rank), len(digit_bits)), np.uint16)
     first_mask = 0
     for digit, bits in enumerate(digit_bits):
@@ -163,27 +166,17 @@ def _mask_count(bits: int) -> int:
     return (1 << bits) + 1
 
 
-def _eytzinger_tree(bounds: Array) -> Array:
-    """Return the bounds as a tree, filled up with infinities. Node k has the children 2k and 2k + 1."""
-    levels = len(bounds).bit_length()
-    in_order = np.full(1 << levels, np.inf)
-    in_order[1 : len(bounds) + 1] = bounds
-    steps = [1 << level for level in reversed(range(levels))]
-    return np.concatenate([in_order[:1], *(in_order[step :: 2 * step] for step in steps)])
-
-
-def _shared_channels(readings: Array, trees: Sequence[Array]) -> tuple[Array, int]:
+def _shared_channels(readings: Array, trees: SearchTrees, rank_bits: list[int]) -> tuple[Array, int]:
     """Return them, and their count of masks."""
-    levels = [len(tree).bit_length() - 1 for tree in trees]
-    digits = list(map(_digit_bits, levels))
+    digits = list(map(_digit_bits, rank_bits))
     first_masks = starts([sum(map(_mask_count, [*bits, bits[-1]])) for bits in digits])
     channels = records(
         SHARED_CHANNEL,
         len(readings),
         column=readings // 2,
         missing_band=missing_bands(readings),
-        first_bound=starts(list(map(len, trees)))[:-1],
-        levels=levels,
+        first_bound=trees.first_bounds,
+        levels=trees.levels,
         first_mask=first_masks[:-1],
         digit_count=list(map(len, digits)),
         digit_bits=[bits + [0] * (MOST_DIGITS - len(bits)) for bits in digits],
