@@ -39,11 +39,15 @@ VECTOR_ROWS = 32  # A short block is filled up to a multiple of this.
 
 # The row kernel, for each row of a bundle.
 ROW_KEY = 5.0
-ROW_TREE = 1.0
+ROW_INPUT_LINE = 8.0  # For each cache line of the row that has a used value.
+ROW_TREE = 1.0  # For each of its leaf's vectors, like the next.
+ROW_UNCACHED_VECTOR = (
+    6.0  # More for vector leaves, times the share of them that outgrows the second-level cache.
+)
 ROW_COMBINATION = 25.0
 ROW_SYMMETRIC_SPLIT = 1.3
 ROW_TAIL = 5.0  # For each tail that the row enters.
-ROW_UNCACHED_TAIL = 90.0  # More for each, times the share of the nodes that are in no cache.
+ROW_UNCACHED_TAIL = 52.0  # More for each, times the share of the nodes that are in no cache.
 ROW_TAIL_WAIT = 7.5  # Trees in lockstep wait for one another: for each, times the root of their mean depth.
 STEP_GROUP = 12.5  # For each group of trees.
 STEP_GROUP_CHUNK = 7.5  # The same, for each chunk of keys that it looks in.
@@ -94,11 +98,14 @@ class BlockCycles(NamedTuple):
         return self.per_row + self.per_tiled_block / block_rows
 
     def break_even_rows(self, row_kernel_cycles: float) -> int:
-        """Return the fewest rows for which a block is quicker than the row kernel."""
+        """Return the fewest rows for which a block is quicker than the row kernel.
+
+        It errs toward blocks where their costs a row are close, so that fewer rows never take longer than more.
+        """
         rows = (self.per_block + VECTOR_ROWS * self.per_row) / row_kernel_cycles
         if rows > VECTOR_ROWS:
             rows = (self.per_block + VECTOR_ROWS / 2 * self.per_row) / max(
-                row_kernel_cycles - self.per_row, CALL
+                row_kernel_cycles - self.per_row / 2, CALL
             )
         return math.ceil(rows)
 

@@ -17,6 +17,7 @@ import numpy as np
 from treecomp.compiler import costs
 from treecomp.compiler.binning.plan import Binning
 from treecomp.compiler.config import KernelConfig
+from treecomp.compiler.llvm.types import ALIGNMENT, F64
 from treecomp.compiler.nodes import depth_first_order, in_lanes, node_slots, ranks_by_reach
 from treecomp.compiler.row.plan_bins import RowKeys, plan_row_bins
 from treecomp.compiler.row.plan_simd_top import SimdTopPlanner
@@ -91,7 +92,7 @@ def plan_row(
         leaves=in_lanes(leaves, config.leaf_lanes).ravel().view(np.uint8),
     )
     top_tables = top.tables(step_group_count, slot, tail_roots)
-    return row_plan(forest, keys, [top_tables, row_tables], traversal_cycles)
+    return row_plan(forest, config, keys, [top_tables, row_tables], traversal_cycles)
 
 
 def rows_per_pass(forest: Forest, keys: RowKeys) -> int:
@@ -101,8 +102,24 @@ def rows_per_pass(forest: Forest, keys: RowKeys) -> int:
     return ROWS_PER_BUNDLE * divide_up(_PASS_BYTES, bundle_bytes)
 
 
-def row_plan(forest: Forest, keys: RowKeys, trees: list[TableGroup], traversal_cycles: float) -> RowPlan:
+def row_plan(
+    forest: Forest, config: KernelConfig, keys: RowKeys, trees: list[TableGroup], traversal_cycles: float
+) -> RowPlan:
     """Complete a plan with the costs that every kind of tree has."""
-    numeric_cycles = costs.ROW_KEY * keys.tables.group_count * KEYS_PER_GROUP
-    key_cycles = numeric_cycles + costs.ROW_COMBINATION * forest.combination_count
-    return RowPlan(keys.tables, trees, key_cycles, traversal_cycles + costs.ROW_TREE * forest.tree_count)
+    input_lines = len(np.unique(forest.used_features * F64.itemsize // ALIGNMENT))
+    key_cycles = (
+        costs.ROW_INPUT_LINE * input_lines
+        + costs.ROW_KEY * keys.tables.group_count * KEYS_PER_GROUP
+        + costs.ROW_COMBINATION * forest.combination_count
+    )
+    vector_count = divide_up(forest.leaf_width, config.leaf_lanes)
+    vector_cycles = costs.ROW_TREE
+    if config.leaf_lanes > 1:
+        leaf_bytes = (
+            forest.leaf_count * vector_count * config.leaf_lanes * np.dtype(config.precision).itemsize
+        )
+        vector_cycles += (
+            costs.ROW_UNCACHED_VECTOR * leaf_bytes / (leaf_bytes + costs.SECOND_LEVEL_CACHE_BYTES)
+        )
+    sum_cycles = vector_cycles * vector_count * forest.tree_count
+    return RowPlan(keys.tables, trees, key_cycles, traversal_cycles + sum_cycles)

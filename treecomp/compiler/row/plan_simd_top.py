@@ -53,20 +53,21 @@ class SimdTopPlanner:
 
     def choose_step_groups(self, reach_probability: Array) -> tuple[int, float]:
         """Return how many step groups each tree should have, and a row's cycles in tops and tails."""
-        tail_cycles = self._tail_cycles(reach_probability)
+        tail_cycles, miss_cycles = self._tail_cycles(reach_probability)
         categorical = self.binning.categorical
         has_too_many_codes = categorical.channels["code_count"].sum() > MOST_CATEGORY_CODES
         if not self.config.key_chunk_size or has_too_many_codes or self.config.combinations:
-            return 0, tail_cycles[0]
+            return 0, tail_cycles[0] + miss_cycles[0]
         step_group_counts = np.arange(MOST_STEP_GROUPS + 1)
         has_tails = step_group_counts <= self._step_group.max(initial=-1)
         top_cycles = has_tails * costs.STEP_GROUP_OPEN * self._tree_group_count * step_group_counts
         top_cycles[1:] += np.cumsum(self.step_group_cycles())
-        best_count = int((costs.SINGLE_ROW_FACTOR * top_cycles + tail_cycles).round().argmin())
-        return best_count, top_cycles[best_count] + tail_cycles[best_count]
+        overlapped_cycles = top_cycles + miss_cycles  # Those that the rows of a bundle overlap.
+        best_count = int((costs.SINGLE_ROW_FACTOR * overlapped_cycles + tail_cycles).round().argmin())
+        return best_count, overlapped_cycles[best_count] + tail_cycles[best_count]
 
-    def _tail_cycles(self, reach_probability: Array) -> Array:
-        """Return a row's cycles in the tails, by the number of step groups."""
+    def _tail_cycles(self, reach_probability: Array) -> tuple[Array, Array]:
+        """Return a row's cycles in the tails and in their cache misses, by the number of step groups."""
         forest = self.forest
         group = np.where(self.step < MOST_STEPS, self._step_group, MOST_STEP_GROUPS)
 
@@ -79,9 +80,8 @@ class SimdTopPlanner:
         waiting = np.sqrt(sums_over_tails(reach_probability) * forest.tree_count)
         node_bytes = 2 * ROW_NODE.itemsize * forest.node_count  # With their leaves.
         uncached_share = node_bytes / (node_bytes + costs.LAST_LEVEL_CACHE_BYTES)
-        tail_cycles = costs.ROW_TAIL + costs.ROW_UNCACHED_TAIL * uncached_share
-        cycles: Array = tail_cycles * entered_tails + costs.ROW_TAIL_WAIT * waiting
-        return cycles
+        cycles = costs.ROW_TAIL * entered_tails + costs.ROW_TAIL_WAIT * waiting
+        return cycles, costs.ROW_UNCACHED_TAIL * uncached_share * entered_tails
 
     def step_group_cycles(self) -> Array:
         """Return the cycles that each possible step group takes in all the trees."""

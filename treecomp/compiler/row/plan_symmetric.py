@@ -44,4 +44,4 @@ def plan_symmetric_row(
         bit_tests=bit_tests,
         leaves=in_lanes(leaf_contents, config.leaf_lanes).ravel().view(np.uint8),
     )
-    return row_plan(forest, keys, [*top_tables, tables], split_cycles)
+    return row_plan(forest, config, keys, [*top_tables, tables], split_cycles)
