@@ -39,11 +39,9 @@ VECTOR_ROWS = 32  # A short block is filled up to a multiple of this.
 
 # The row kernel, for each row of a bundle.
 ROW_KEY = 5.0
-ROW_INPUT_LINE = 8.0  # For each cache line of the row that has a used value.
-ROW_TREE = 1.0  # For each of its leaf's vectors, like the next.
-ROW_UNCACHED_VECTOR = (
-    6.0  # More for vector leaves, times the share of them that outgrows the second-level cache.
-)
+ROW_INPUT_LINE = 16.0  # For each cache line of the row that has a used value.
+ROW_TREE = 1.0  # For each vector of its leaf.
+ROW_UNCACHED_LEAF = 1.5  # For each line of a vector leaf, times the share that outgrows the L2 cache.
 ROW_COMBINATION = 25.0
 ROW_SYMMETRIC_SPLIT = 1.3
 ROW_TAIL = 5.0  # For each tail that the row enters.
@@ -53,6 +51,7 @@ STEP_GROUP = 12.5  # For each group of trees.
 STEP_GROUP_CHUNK = 7.5  # The same, for each chunk of keys that it looks in.
 STEP_GROUP_CATEGORY = 8.0  # The same, for each category column.
 STEP_GROUP_OPEN = 6.0  # The same, in a model with tails.
+SHORT_STEP_FACTOR = 0.85  # On the first three of those, for a group of 32 trees and not 64.
 SINGLE_ROW_FACTOR = 1.6  # For a row that is alone, whose steps and sums wait for one another.
 
 # The walk kernel, for each row.
@@ -100,7 +99,7 @@ class BlockCycles(NamedTuple):
     def break_even_rows(self, row_kernel_cycles: float) -> int:
         """Return the fewest rows for which a block is quicker than the row kernel.
 
-        It errs toward blocks where their costs a row are close, so that fewer rows never take longer than more.
+        It errs toward blocks where the costs a row are close, so that fewer rows never take longer.
         """
         rows = (self.per_block + VECTOR_ROWS * self.per_row) / row_kernel_cycles
         if rows > VECTOR_ROWS:

@@ -104,8 +104,9 @@ class _RowKernel:
         # The trees of all outputs in those iterations are in this range.
         first_tree, _ = tree_range(args.tables, 0, self._iterations)
         _, end_tree = tree_range(args.tables, self._model.run_count - 1, self._iterations)
-        # A short bundle costs as much as a whole one. Where vectors are narrow, single rows do about as well.
-        fewest_bundled_rows = 2 if config.lookup is Lookup.VPERMI2 and not config.categorical else 3
+        # A short bundle costs as much as a whole one, which must be no more than its rows would alone.
+        pads_cheaply = config.lookup is Lookup.VPERMI2 and not config.categorical and config.leaf_lanes == 1
+        fewest_bundled_rows = 2 if pads_cheaply else 3
         first_open_group = f.variable(0)
         end_group = f.variable(0)
         with f.range(first_tree & -config.trees_per_vector, end_tree, _CHUNK_TREES) as chunk_start:

@@ -113,13 +113,15 @@ def row_plan(
         + costs.ROW_COMBINATION * forest.combination_count
     )
     vector_count = divide_up(forest.leaf_width, config.leaf_lanes)
-    vector_cycles = costs.ROW_TREE
+    sum_cycles = costs.ROW_TREE * vector_count * forest.tree_count
     if config.leaf_lanes > 1:
-        leaf_bytes = (
-            forest.leaf_count * vector_count * config.leaf_lanes * np.dtype(config.precision).itemsize
+        bytes_per_leaf = vector_count * config.leaf_lanes * np.dtype(config.precision).itemsize
+        leaf_bytes = forest.leaf_count * bytes_per_leaf
+        uncached_share = leaf_bytes / (leaf_bytes + costs.SECOND_LEVEL_CACHE_BYTES)
+        sum_cycles += (
+            costs.ROW_UNCACHED_LEAF
+            * divide_up(bytes_per_leaf, ALIGNMENT)
+            * uncached_share
+            * forest.tree_count
         )
-        vector_cycles += (
-            costs.ROW_UNCACHED_VECTOR * leaf_bytes / (leaf_bytes + costs.SECOND_LEVEL_CACHE_BYTES)
-        )
-    sum_cycles = vector_cycles * vector_count * forest.tree_count
     return RowPlan(keys.tables, trees, key_cycles, traversal_cycles + sum_cycles)

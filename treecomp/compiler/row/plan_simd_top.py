@@ -91,7 +91,8 @@ class SimdTopPlanner:
             + costs.STEP_GROUP_CATEGORY * self.binning.categorical.channel_count
         )
         registers_per_vector = 2 if self.config.has_narrow_registers else 1
-        cycles: Array = registers_per_vector * group_cycles.sum(axis=0)
+        factor = 1 if self._lanes > 32 else costs.SHORT_STEP_FACTOR * registers_per_vector
+        cycles: Array = factor * group_cycles.sum(axis=0)
         return cycles
 
     def in_top(self, step_group_count: int) -> Array:
