@@ -53,7 +53,7 @@ def _store_numeric_keys(f: Function, tables: Pointer, values: Pointer, keys: Poi
     row_bins = TableView(tables, RowBinTables)
     numeric = TableView(tables, NumericTables)
     key_values = f.stack(F64 * KEYS_PER_GROUP, _GROUPS_AT_ONCE)
-    positions = f.stack(U32 * KEYS_PER_GROUP, _GROUPS_AT_ONCE)  # In the cells, and then in the bounds.
+    key_cells = f.stack(U32 * KEYS_PER_GROUP, _GROUPS_AT_ONCE)
     floors = f.stack(U32 * KEYS_PER_GROUP, _GROUPS_AT_ONCE)
     with f.pieces(row_bins.group_count, _GROUPS_AT_ONCE) as (first_group, group_count):
         groups = row_bins.groups + first_group
@@ -61,20 +61,18 @@ def _store_numeric_keys(f: Function, tables: Pointer, values: Pointer, keys: Poi
             group = groups.at(index)
             wide, floors[index] = _read_values(f, group, values)
             key_values[index] = wide
-            positions[index] = grid_cell(wide.to(F32), load_grid(group)) + group.cell_zero
+            key_cells[index] = grid_cell(wide.to(F32), load_grid(group)) + group.cell_zero
         cells = numeric.cells
         bounds = numeric.bounds
         with f.range(0, group_count) as index:
-            _search(
+            bins = _search(
                 f,
                 groups.at(index),
                 cells,
                 bounds,
                 (key_values + index).cast(F64),
-                (positions + index).cast(U32),
+                (key_cells + index).cast(U32),
             )
-        with f.range(0, group_count) as index:
-            bins = positions[index] - groups.at(index).first_bound
             keys.as_vectors(KEYS_PER_GROUP)[first_group + index] = (bins | floors[index]).to(U8)
 
 
@@ -110,12 +108,12 @@ def _store_set_keys(f: Function, tables: Pointer, codes: Pointer, keys: Pointer)
 
 
 def _search(
-    f: Function, group: Record, cells: Pointer, bounds: Pointer, values: Pointer, positions: Pointer
-) -> None:
-    """Turn the values' cells into positions in the bounds. Each takes the most steps that any needs."""
+    f: Function, group: Record, cells: Pointer, bounds: Pointer, values: Pointer, key_cells: Pointer
+) -> Value:
+    """Return the vector of the values' bins. Each takes the most steps that any needs."""
     first_bounds = group.field("first_bound").cast(U32)
     end_bounds = group.field("end_bound").cast(U32)
-    found = [f.variable((cells[positions[lane]].to(U32) + first_bounds[lane]).to(I64)) for lane in _LANES]
+    found = [f.variable((cells[key_cells[lane]].to(U32) + first_bounds[lane]).to(I64)) for lane in _LANES]
 
     with f.when(group.search_steps > 1):
         # The padding of a channel's bounds allows for only the last steps, so the others are clamped.
@@ -126,5 +124,5 @@ def _search(
                 position.value += (values[lane] > bounds[probe]).to(I64) << power
         for lane, position in enumerate(found):
             position.value = search_step(bounds, position.value, values[lane], 1)
-    for lane, position in enumerate(found):
-        positions[lane] = search_step(bounds, position.value, values[lane], 0).to(U32)
+    positions = [search_step(bounds, position.value, values[lane], 0) for lane, position in enumerate(found)]
+    return vector([position.to(U32) for position in positions]) - group.first_bound
