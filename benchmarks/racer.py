@@ -17,12 +17,14 @@ import numpy as np
 import treecomp
 
 MOST_BATCHES = 200  # Of one size. A run goes through them all, so that the CPU cannot learn their branches.
+MOST_ENSEMBLE_BATCHES = 10
 ROWS = 10_000
 
 
 def main(source: str, rows_file: str, target: str) -> None:
     rows = np.array(np.load(rows_file, mmap_mode="r")[:ROWS])
     start = time.perf_counter()
+    most_batches = MOST_ENSEMBLE_BATCHES if Path(source).is_dir() else MOST_BATCHES
     if Path(source).is_dir():
         predict = partial(treecomp.compile_many(source, target=target).predict_mean, n_jobs=1)
     else:
@@ -33,7 +35,7 @@ def main(source: str, rows_file: str, target: str) -> None:
         os.sched_setaffinity(0, [max(os.sched_getaffinity(0))])
     for line in sys.stdin:
         size = int(line)
-        batches = [rows[start : start + size] for start in range(0, ROWS - size + 1, size)[:MOST_BATCHES]]
+        batches = [rows[start : start + size] for start in range(0, ROWS - size + 1, size)[:most_batches]]
         digest = hashlib.sha256(b"".join(predict(batch, raw_score=True).tobytes() for batch in batches))
         start = time.perf_counter()
         for batch in batches:

@@ -1,13 +1,15 @@
 """Every batch size from one row up beside the trainer."""
 
 from collections.abc import Iterator
+from itertools import combinations
 
 import treecomp
 from benchmarks.boosters import load_trainer
 from benchmarks.checks import check_models
+from benchmarks.datasets import Array
 from benchmarks.report import duration, number, table, times
 from benchmarks.suites import Options
-from benchmarks.timing import seconds_per_batch
+from benchmarks.timing import Predict, seconds_per_batch, seconds_per_input
 from benchmarks.workloads import SMALL
 
 # Dense where the kernels change over, and on both sides of a full block.
@@ -31,3 +33,12 @@ def run(options: Options) -> Iterator[str]:
         yield table(["rows", "trainer", "treecomp", "ns per row", "speed-up"], lines)
         worst = min(ratios, key=ratios.__getitem__)
         yield f"The least speed-up is {times(ratios[worst])}, at a batch size of {worst:,}."
+        ratio, fewer, more = _worst_inversion(model.predict, rows)
+        yield f"The most that fewer rows take is {ratio:.2f} times as long as more: {fewer} against {more}."
+
+
+def _worst_inversion(predict: Predict, rows: Array) -> tuple[float, int, int]:
+    """Return the greatest ratio of a size's time to a larger size's, and those two. The sizes take turns."""
+    batches = {size: [rows[start : start + size] for start in range(0, 20 * size, size)] for size in SIZES}
+    seconds = seconds_per_input({size: (predict, each) for size, each in batches.items()}, 0.05)
+    return max((seconds[fewer] / seconds[more], fewer, more) for fewer, more in combinations(SIZES, 2))

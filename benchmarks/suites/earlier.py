@@ -12,7 +12,7 @@ from benchmarks.report import number, table
 from benchmarks.suites import Options
 from benchmarks.workloads import MAIN, Workload
 
-SIZES = (1, 8, 32, 100, 1000, racer.ROWS)
+SIZES = (1, 4, 8, 16, 32, 100, 1000, racer.ROWS)
 PAIRS = 5  # Of processes. Where memory happens to lie changes a small call's time by a few percent.
 SECONDS_PER_SIZE = 0.4
 

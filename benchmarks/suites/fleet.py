@@ -10,8 +10,8 @@ from benchmarks.races import CHECKOUT, checked_out, race, started
 from benchmarks.report import duration, number, table, times
 from benchmarks.suites import Options
 
-SIZES = (1, 100, 1000, 10_000)
-SECONDS_PER_SIZE = 20
+SIZES = (1, 8, 16, 32, 100, 1000, 10_000)
+SECONDS_PER_SIZE = 3
 FLEETS = {"flights": FLIGHTS, "30 lognormal columns": SKEWED, "those columns squared": HEAVY}
 
 

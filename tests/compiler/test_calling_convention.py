@@ -16,12 +16,13 @@ from treecomp.compiler.llvm.module import render
 from treecomp.compiler.python import tables as python
 from treecomp.compiler.shap.tables import ShapTables
 from treecomp.compiler.tables import TableGroup
+from treecomp.compiler.threads import tables as threads
 from treecomp.compiler.walk.tables import node_record
 
 # If a test here fails, raise ABI and add its hashes. Change those of a number only until it is released.
 PINNED = {
     5: {"tables": "1f0b9895ddd0a2ae", "interface": "1ea7d95202dd96de"},
-    7: {"tables": "78b5b4691f9959e6", "interface": "4d2c1fcbf5900aff"},
+    7: {"tables": "9234130e8e0273d6", "interface": "1a353ed717ed2e3e"},
 }
 TARGETS = [Target.parse(name) for name in ("x86-64", "x86-64-v2", "x86-64-v3", "x86-64-v4", "aarch64")]
 TASKS = ("scores", "leaves", "explain")
@@ -77,10 +78,18 @@ def test_the_interface():
     groups = sorted(TableGroup.__subclasses__(), key=lambda group: group.SECTION)
     facts = [(int(group.SECTION), group.section_record().descr) for group in groups]
     facts += [element.descr for group in groups for element in group.array_elements().values()]
-    facts += [record.descr for record in (interface.COLUMN, interface.CSR_MATRIX, interface.MASK_MAKER)]
+    facts += [
+        record.descr
+        for record in (interface.COLUMN, interface.CSR_MATRIX, interface.MASK_MAKER, interface.FEW_ROWS)
+    ]
     facts += [record.descr for record in (ensemble.MEMBER, ensemble.SHARED_CHANNEL, ensemble.MEMBER_CHANNEL)]
     facts += [record.descr for record in (ensemble.LOADED_PLAN, ensemble.PLAN, ensemble.STAGED_COLUMN)]
-    facts += [ensemble.MOST_DIGITS]
+    facts += [ensemble.MOST_DIGITS, ensemble.SQUAD_MEMBERS, ensemble.CHANGES_PER_CHECKPOINT]
+    facts += [record.descr for record in (ensemble.SQUAD, ensemble.SQUAD_CHANNEL)]
+    facts += [
+        record.descr
+        for record in (threads.POOL, threads.MAILBOX, threads.JOB, threads.THREADS, threads.SHARING)
+    ]
     facts += [record.descr for record in (python.INTERPRETER, python.ENTRY_CONTEXT, python.READER_CONTEXT)]
     facts += [python.FIELD.descr, *((each.name, each.value) for each in (*python.Storage, *python.ValueKind))]
     facts += [python.DECLINED_BITS, *((each.name, each.value) for each in python.Search)]

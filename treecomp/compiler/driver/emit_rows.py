@@ -32,7 +32,7 @@ from treecomp.compiler.table_view import TableView
 COLUMN_ROWS = Signature(I64, **DRIVER.parameters, first_row=I64)
 
 _CELLS_AT_ONCE = 4
-_STACK_BYTES = 4096  # For a single row, `malloc` would be a noticeable part of the time.
+_STACK_BYTES = 2560  # For a single row, `malloc` would be a noticeable part of the time.
 
 
 class _Row(NamedTuple):
