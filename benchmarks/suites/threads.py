@@ -55,5 +55,5 @@ def _ensemble_gains(options: Options, cores: int) -> Iterator[str]:
         # Karp and Flatt's measure counts all that threads lose as serial, such as their sharing of memory.
         serial = max((more[-1] / one - 1 / cores) / (1 - 1 / cores), 0)
         lines.append([name, duration(one), *(times(one / seconds) for seconds in more), f"{serial:.0%}"])
-    yield f"Target {options.target}: the time on one thread, the speed-up on more, and the serial share that it implies."
+    yield f"Target {options.target}: the time on one thread, the speed-up on more, and its serial share."
     yield table(["call", "one thread", *map(str, counts[1:]), "serial"], lines)
