@@ -22,18 +22,17 @@ from treecomp.compiler.llvm.function import Function, defines
 from treecomp.compiler.llvm.pointers import Pointer
 from treecomp.compiler.llvm.signature import Signature
 from treecomp.compiler.llvm.types import F64, I64, POINTER, U8, U32, PointerTo, Type
-from treecomp.compiler.llvm.values import Value, union
+from treecomp.compiler.llvm.values import Value
 from treecomp.compiler.masks import append_set_bits
 from treecomp.compiler.model_tables import ModelTables
 from treecomp.compiler.row.emit_prefetch import Prefetcher
 from treecomp.compiler.row.emit_simd_top import SimdTop
 from treecomp.compiler.row.emit_symmetric import number_leaves
+from treecomp.compiler.row.emit_tails import CHUNK_TREES, PADDED_CHUNK_TREES, descend_tails
 from treecomp.compiler.row.tables import (
     FIRST_TOP_NODE,
     ROWS_PER_BUNDLE,
-    SPARE_LEAF,
     STEPS_PER_GROUP,
-    RowBinTables,
     RowTables,
     SimdTopTables,
 )
@@ -54,12 +53,8 @@ SCORE_ROWS = Signature(
     ahead_end=I64,
 )
 
-_CHUNK_TREES = 256
-_LOCKSTEP_TREES = 10  # More would not fit in x86's registers.
 _LEAVES_AT_ONCE = 4
 _FETCHED_BYTES = 512  # Beside each such group of leaves.
-_LEVELS_AT_ONCE = 2  # Between two tests of whether all those trees are at a leaf.
-_PADDED_CHUNK_TREES = _CHUNK_TREES + 16  # Room for the spare tree, and for lists that overrun their ends.
 
 
 class _Bundle(NamedTuple):
@@ -96,8 +91,8 @@ class _RowKernel:
         has_top = config.key_chunk_size and config.symmetric_depth <= STEPS_PER_GROUP
         self._top = SimdTop(f, config, self._prefetcher) if has_top else None
         # Both are [row of the bundle][tree of the chunk].
-        self._slots = f.stack(U8, ROWS_PER_BUNDLE * _CHUNK_TREES)
-        self._nodes = f.stack(U32, ROWS_PER_BUNDLE * _PADDED_CHUNK_TREES)
+        self._slots = f.stack(U8, ROWS_PER_BUNDLE * CHUNK_TREES)
+        self._nodes = f.stack(U32, ROWS_PER_BUNDLE * PADDED_CHUNK_TREES)
 
     def emit(self) -> None:
         f, args, config = self._f, self._args, self._config
@@ -107,10 +102,10 @@ class _RowKernel:
         # A short bundle costs as much as a whole one, which must be no more than its rows would alone.
         pads_cheaply = config.lookup is Lookup.VPERMI2 and not config.categorical and config.leaf_lanes == 1
         fewest_bundled_rows = 2 if pads_cheaply else 3
-        first_open_group = f.variable(0)
+        first_unfinished_group = f.variable(0)
         end_group = f.variable(0)
-        with f.range(first_tree & -config.trees_per_vector, end_tree, _CHUNK_TREES) as chunk_start:
-            chunk_end = (chunk_start + _CHUNK_TREES).at_most(end_tree)
+        with f.range(first_tree & -config.trees_per_vector, end_tree, CHUNK_TREES) as chunk_start:
+            chunk_end = (chunk_start + CHUNK_TREES).at_most(end_tree)
             first_row = f.variable(0)
             with f.loop() as bundles:
                 rest = args.row_count - first_row.value
@@ -119,9 +114,9 @@ class _RowKernel:
                 bundle = _Bundle(first_row.value, row_count, chunk_start, chunk_end)
                 first_row.value += row_count
                 self._find_leaves(bundle)
-                end_group.value = self._add_leaves(bundle, first_open_group.value)
+                end_group.value = self._add_leaves(bundle, first_unfinished_group.value)
             if config.leaf_lanes == 1:  # The outputs before the last that had trees here are complete.
-                first_open_group.value = (end_group.value - 1).at_least(0)
+                first_unfinished_group.value = (end_group.value - 1).at_least(0)
 
     def _side_by_side(self, bundle: _Bundle) -> Iterator[list[Value]]:
         """Yield to a `for` which of the bundle's rows to take: just the first, or a whole bundle's.
@@ -132,7 +127,7 @@ class _RowKernel:
             yield [self._f.constant(0), *((bundle.row_count - 1).at_most(row) for row in range(1, count))]
 
     def _nodes_by_tree(self, bundle: _Bundle, row: Value) -> Pointer:
-        return self._nodes + (row * _PADDED_CHUNK_TREES - bundle.first_tree)
+        return self._nodes + (row * PADDED_CHUNK_TREES - bundle.first_tree)
 
     def _find_leaves(self, bundle: _Bundle) -> None:
         f, config = self._f, self._config
@@ -147,14 +142,14 @@ class _RowKernel:
             lanes = config.trees_per_vector
             groups = bundle.first_tree / lanes, bundle.end_tree.rounded_up(lanes) / lanes
             for rows in self._side_by_side(bundle):
-                slots = [self._slots + index * _CHUNK_TREES for index in range(len(rows))]
+                slots = [self._slots + index * CHUNK_TREES for index in range(len(rows))]
                 self._top.traverse(*groups, [bundle.first_row + row for row in rows], slots)
-        waiting = f.stack(U32, _PADDED_CHUNK_TREES)
+        waiting = f.stack(U32, PADDED_CHUNK_TREES)
         with f.range(0, bundle.row_count) as row:
-            nodes = self._nodes + row * _PADDED_CHUNK_TREES
-            waiting_count = self._store_top_nodes(bundle, self._slots + row * _CHUNK_TREES, nodes, waiting)
+            nodes = self._nodes + row * PADDED_CHUNK_TREES
+            waiting_count = self._store_top_nodes(bundle, self._slots + row * CHUNK_TREES, nodes, waiting)
             with f.when(waiting_count > 0):
-                self._descend_tails(bundle.first_row + row, nodes, waiting, waiting_count)
+                descend_tails(f, bundle.first_row + row, nodes, waiting, waiting_count, self._leaves())
 
     def _store_top_nodes(self, bundle: _Bundle, slots: Pointer, nodes: Pointer, waiting: Pointer) -> Value:
         """Fill one row's `nodes` and `waiting`, by a tree's index in the chunk. Return how many wait."""
@@ -187,32 +182,6 @@ class _RowKernel:
     def _leaves(self) -> Pointer:
         leaves: Pointer = self._tables.leaves
         return leaves.cast(I64 if self._config.linear else self._sum_type)
-
-    def _descend_tails(
-        self, row: Value, node_of_tree: Pointer, waiting: Pointer, waiting_count: Value
-    ) -> None:
-        """Take the waiting trees to their leaves, several in lockstep. A spare tree pads the last few."""
-        f = self._f
-        keys = self._args.keys + row * TableView(self._args.tables, RowBinTables).key_stride
-        nodes = self._tables.nodes
-        leaves = self._leaves()
-        spare_tree = _CHUNK_TREES
-        node_of_tree[spare_tree] = SPARE_LEAF
-        waiting.fill(waiting_count, _PADDED_CHUNK_TREES - _CHUNK_TREES, spare_tree)
-
-        with f.range(0, waiting_count, _LOCKSTEP_TREES) as first:
-            trees = waiting + first
-            node_indices = [f.variable(node_of_tree[trees[lane]].to(I64)) for lane in range(_LOCKSTEP_TREES)]
-            with f.loop() as loop:
-                for _ in range(_LEVELS_AT_ONCE):
-                    for index in node_indices:
-                        node = nodes.at(index.value)
-                        index.value = ((keys[node.load("key")].to(U32) + node.load("next")) >> 8).to(I64)
-                low_bytes = [nodes.at(index.value).field("next").cast(U8)[0] for index in node_indices]
-                loop.break_unless(union(low_bytes) != 0)
-            for lane, index in enumerate(node_indices):
-                node_of_tree[trees[lane]] = index.value.to(U32)
-                (leaves + index.value).prefetch()
 
     def _add_leaves(self, bundle: _Bundle, first_group: Value) -> Value:
         """Add the reached leaves to the sums, by *group*: one output, or all the lanes of a vector leaf.

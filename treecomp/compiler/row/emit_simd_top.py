@@ -11,7 +11,7 @@ tree groups.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import nullcontext
 from functools import partial
 
@@ -22,21 +22,18 @@ from treecomp.compiler.llvm.function import Function, Variable
 from treecomp.compiler.llvm.pointers import Pointer
 from treecomp.compiler.llvm.types import I8, I64, U8, U32
 from treecomp.compiler.llvm.values import Value
+from treecomp.compiler.row.emit_key_lookup import KeyLookup
 from treecomp.compiler.row.emit_prefetch import Prefetcher
 from treecomp.compiler.row.tables import (
     FIRST_KEY_PLANE,
-    KEYS_PER_LINE,
-    KEYS_PER_PAGE,
     RANK_PLANE,
     SLOT_PLANE,
     STEPS_PER_GROUP,
-    RowBinTables,
     SimdTopTables,
 )
 from treecomp.compiler.table_view import TableView
 
-_SIGN_BIT = -128
-_MOST_HELD_CHUNKS = 2
+_MOST_HELD_CHUNKS = 2  # So few stay in registers, since a loop over them would be half of the work.
 _HELD_STEPS_AT_ONCE = 2
 
 # From the planes at a step, a count of steps and their step group, to the keys by step and row.
@@ -45,46 +42,36 @@ _LookUpKeys = Callable[[Pointer, int, Value], Iterable[list[Value]]]
 
 class SimdTop:
     def __init__(self, f: Function, config: KernelConfig, prefetcher: Prefetcher) -> None:
-        """Prepare the rows' keys in `key_chunks`, in a function with the parameters of SCORE_ROWS."""
+        """Prepare to emit into a function with the parameters of SCORE_ROWS."""
         args = f.arguments
         self._f = f
         self._config = config
         self._prefetcher = prefetcher
-        self._has_masks = config.lookup is Lookup.VPERMI2  # AVX-512 masks any instruction at no cost.
+        self._keys = KeyLookup(f, config)
         self._byte_per_tree = I8 * config.trees_per_vector
         self._top = TableView(args.tables, SimdTopTables)
         self._categorical = TableView(args.tables, CategoricalTables)
-        self._key_stride = TableView(args.tables, RowBinTables).key_stride
         self._vectors_per_group = (self._top.key_page_count + FIRST_KEY_PLANE) * STEPS_PER_GROUP
-        chunks_per_page = KEYS_PER_PAGE // config.key_chunk_size
-        self._before_starts = f.stack(
-            self._byte_per_tree, chunks_per_page
-        )  # Loading one is quicker than making it.
-        for chunk in range(chunks_per_page):
-            self._before_starts[chunk] = self._before_start(chunk)
-        with f.range(0, args.row_count) as row:
-            self._prepare_chunks(self._chunks(args.keys, row), self._chunks(args.key_chunks, row))
 
     def traverse(
         self, first_group: Value, end_group: Value, rows: Sequence[Value], slots: Sequence[Pointer]
     ) -> None:
         """Store the slot that each row ends in, in each tree of those groups. It may do one group more."""
         f = self._f
-        chunks = [self._chunks(f.arguments.key_chunks, row) for row in rows]
-        # With so few chunks, a loop over them would be half of the work.
+        chunks = list(map(self._keys.chunks_of, rows))
         groups_at_once = 2 if len(rows) == 1 else 1
         has_enough_groups = end_group - first_group >= groups_at_once
         held_count = has_enough_groups.select(self._top.key_chunk_count, _MOST_HELD_CHUNKS + 1)
         for count in f.switch(held_count, range(1, _MOST_HELD_CHUNKS + 1)):
-            held = [[self._spread(each[chunk]) for chunk in range(count)] for each in chunks]
-            look_up_keys = partial(self._look_up_held_keys, held)
+            held = [self._keys.load_chunks(each, count) for each in chunks]
+            look_up_keys = partial(self._keys.from_registers, held)
             self._traverse(
                 first_group, end_group, groups_at_once, rows, slots, look_up_keys, _HELD_STEPS_AT_ONCE
             )
         with f.when(held_count > _MOST_HELD_CHUNKS):
             steps_at_once = STEPS_PER_GROUP // len(rows)  # More keys would not stay in registers.
             self._traverse(
-                first_group, end_group, 1, rows, slots, partial(self._look_up_keys, chunks), steps_at_once
+                first_group, end_group, 1, rows, slots, partial(self._keys.from_memory, chunks), steps_at_once
             )
 
     def _traverse(
@@ -115,10 +102,11 @@ class SimdTop:
                     [f.variable(self._set_answers(each, row)) for row in rows if self._config.categorical]
                     for each in step_groups
                 ]
+                is_one_part = steps_at_once == STEPS_PER_GROUP
                 with (
-                    f.range(0, STEPS_PER_GROUP, steps_at_once)
-                    if steps_at_once < STEPS_PER_GROUP
-                    else nullcontext(0) as first_step
+                    nullcontext(0)
+                    if is_one_part
+                    else f.range(0, STEPS_PER_GROUP, steps_at_once) as first_step
                 ):
                     self._prefetcher.fetch(groups_at_once * steps_at_once * step_bytes)
                     for step_group, row_slots, answers in zip(
@@ -153,16 +141,13 @@ class SimdTop:
                 answers.value += answers.value  # Moves the next step's bit to the sign.
             slot.value = self._moves(slot.value, slot_of_split, goes_right).select(new_slot, slot.value)
 
-    def _spread(self, chunk: Value) -> Value:
-        return lookups.spread_chunk(self._config.lookup, chunk, self._config.trees_per_vector)
-
     def leaf_numbers(self, tree_group: Value, row: Value) -> Value:
         """Return the leaf numbers in symmetric trees, which have one step group, with a step for each bit."""
         planes = self._top.steps.cast(self._byte_per_tree) + tree_group * self._vectors_per_group
-        chunks = [self._chunks(self._f.arguments.key_chunks, row)]
+        chunks = [self._keys.chunks_of(row)]
         depth = self._config.symmetric_depth
         numbers = self._f.constant(0, U8 * self._config.trees_per_vector)
-        for bit, (key,) in enumerate(self._look_up_keys(chunks, planes, depth, tree_group)):
+        for bit, (key,) in enumerate(self._keys.from_memory(chunks, planes, depth, tree_group)):
             goes_right = key > planes[RANK_PLANE * STEPS_PER_GROUP + bit]
             numbers |= goes_right.select(numbers.like(1 << bit), 0)
         return numbers.to(U32)
@@ -180,74 +165,11 @@ class SimdTop:
         slots_bit = lookups.look_up_chunk(self._config.lookup, powers_of_two, slot & 7)
         return (slots_byte.value & slots_bit) != 0
 
-    def _chunks(self, keys: Pointer, row: Value) -> Pointer:
-        row_keys: Pointer = keys + row * self._key_stride
-        return row_keys.cast(I8 * self._config.key_chunk_size)
-
     def _moves(self, slot: Value, slot_of_split: Value, goes_right: Value) -> Value:
         """Tell whether the row is at the split and goes right. Only one instruction waits for `slot`."""
-        if self._has_masks:
+        if self._config.lookup is Lookup.VPERMI2:  # AVX-512 masks a comparison at no cost.
             return goes_right & (slot == slot_of_split)
         return slot == goes_right.select(slot_of_split, 0)
-
-    def _prepare_chunks(self, keys: Pointer, chunks: Pointer) -> None:
-        """Store one row's keys as `_look_up_keys` wants them, with the sign bit flipped as in the ranks."""
-        f = self._f
-        chunk_size = self._config.key_chunk_size
-        if self._has_masks or not self._config.lookup.xors_chunks:
-            with f.range(0, self._top.key_chunk_count * chunk_size, KEYS_PER_LINE) as key:
-                chunks.cast(I8).store_vector(key, keys.cast(I8).load_vector(key, KEYS_PER_LINE) ^ _SIGN_BIT)
-            return
-        previous = f.variable(f.constant(_SIGN_BIT, I8 * chunk_size))
-        with f.range(0, self._top.key_chunk_count) as chunk:
-            starts_page = ((chunk * chunk_size) & (KEYS_PER_PAGE - 1)) == 0
-            chunks[chunk] = keys[chunk] ^ (~starts_page).select(previous.value, _SIGN_BIT)
-            previous.value = keys[chunk]
-
-    def _look_up_held_keys(
-        self, chunks: list[list[Value]], planes: Pointer, step_count: int, step_group: Value
-    ) -> Iterator[list[Value]]:
-        """Yield the keys that each of the next steps wants, from each row's chunks in registers."""
-        for step in range(step_count):
-            index = planes[FIRST_KEY_PLANE * STEPS_PER_GROUP + step]
-            keys = [lookups.look_up_chunk(self._config.lookup, each[0], index) for each in chunks]
-            for chunk in range(1, len(chunks[0])):
-                before_start = self._before_start(chunk)
-                keys = [
-                    self._with_chunk(key, each[chunk], index, before_start)
-                    for key, each in zip(keys, chunks, strict=True)
-                ]
-            yield keys
-
-    def _look_up_keys(
-        self, chunks: list[Pointer], planes: Pointer, step_count: int, step_group: Value
-    ) -> list[list[Value]]:
-        """Return the same from any number of chunks in memory."""
-        f = self._f
-        chunk_size = self._config.key_chunk_size
-        first_keys = self._look_up_held_keys([[each[0]] for each in chunks], planes, step_count, step_group)
-        found = [list(map(f.variable, keys)) for keys in first_keys]
-        with f.range(1, self._top.needed_chunks[step_group]) as chunk:
-            before_start = self._before_starts[chunk & (KEYS_PER_PAGE // chunk_size - 1)]
-            page = chunk.to(U32) / (KEYS_PER_PAGE // chunk_size)
-            indices_in_page = planes + (page + FIRST_KEY_PLANE) * STEPS_PER_GROUP
-            for step, keys in enumerate(found):
-                for key, each in zip(keys, chunks, strict=True):
-                    key.value = self._with_chunk(key.value, each[chunk], indices_in_page[step], before_start)
-        return [[key.value for key in keys] for keys in found]
-
-    def _before_start(self, chunk: int) -> Value:
-        """Return the index before a chunk's first, inverted without masks so that it can be added."""
-        index = chunk * self._config.key_chunk_size - 1
-        return self._f.constant(index if self._has_masks else ~index, self._byte_per_tree)
-
-    def _with_chunk(self, key: Value, chunk: Value, index: Value, before_start: Value) -> Value:
-        """Go on looking a key up, in a further chunk."""
-        lookup = self._config.lookup
-        if self._has_masks:  # The last chunk to replace a key is its own.
-            # LLVM would invert `index >= start`, and then not merge it into the shuffle.
-            return (index > before_start).select(lookups.look_up_chunk(lookup, chunk, index), key)
-        return key ^ lookups.look_up_chunk(lookup, chunk, index + before_start)
 
     def _set_answers(self, step_group: Value, row: Value) -> Value:
         """Return the group's bytes of `SimdTopTables.set_answers`, ORed over the row's category codes."""

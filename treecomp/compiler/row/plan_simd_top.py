@@ -1,4 +1,4 @@
-"""Tables for the SIMD top, which takes one row through the likeliest splits of 32 trees at once.
+"""Tables for the SIMD top, which takes one row through the likeliest splits of many trees at once.
 
 Every tree gets the same number of steps. More steps cost time in all trees, and spare the slower descent of
 a tail in some, so the cost model chooses the number. With 3 trees of 20 splits and 16 steps, one tree group
