@@ -36,7 +36,9 @@ def _ensemble_gains(options: Options, cores: int) -> Iterator[str]:
     rows = SMALL.rows(MODEL_ROWS)
     keys = np.random.default_rng(0).integers(len(ensemble), size=len(rows))
     for row_count in (1, 16, 100, 512, 5000, ENSEMBLE_ROWS):
-        calls[f"mean of {members}, {row_count:,} rows"] = partial(ensemble.predict_mean, rows[:row_count])
+        calls[f"mean of {members}, {row_count:,} row{'s' * (row_count > 1)}"] = partial(
+            ensemble.predict_mean, rows[:row_count]
+        )
     for row_count in (100, ENSEMBLE_ROWS):
         calls[f"median of {members}, {row_count:,} rows"] = partial(
             ensemble.predict_quantiles, rows[:row_count], 0.5

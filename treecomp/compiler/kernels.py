@@ -6,9 +6,9 @@ models that agree on those fields share one copy.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, fields
-from functools import partial
+from functools import lru_cache, partial
 
 from treecomp.compiler.binning.emit_bins import emit_bins
 from treecomp.compiler.binning.emit_categorical import emit_categorical
@@ -102,7 +102,8 @@ def _mask_kernels(config: KernelConfig) -> dict[str, Kernel]:
     return stages
 
 
-def all_kernels(config: KernelConfig) -> dict[str, Kernel]:
+@lru_cache(maxsize=64)  # Each of a thousand members asks.
+def all_kernels(config: KernelConfig) -> Mapping[str, Kernel]:
     """Return the model's kernels, and those that call it on threads, from Python and in an ensemble."""
     stages = model_kernels(config)
     if config.task == "scores":

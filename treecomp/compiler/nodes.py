@@ -89,5 +89,6 @@ def by_tree_and_bit(forest: Forest, per_split: Array, *, padding: int) -> Array:
 
 def in_lanes(leaves: Array, lanes: int) -> Array:
     """Turn [leaf][output] into [group of outputs][leaf][lane]. The last group is padded with zeros."""
-    padded = np.pad(leaves, [(0, 0), (0, -leaves.shape[1] % lanes)])
+    padding = -leaves.shape[1] % lanes
+    padded = np.pad(leaves, [(0, 0), (0, padding)]) if padding else leaves
     return padded.reshape(len(leaves), padded.shape[1] // lanes, lanes).transpose(1, 0, 2)

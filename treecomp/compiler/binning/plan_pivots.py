@@ -80,10 +80,15 @@ def _widened(trees: Array, least_size: int) -> Array:
 
 def _by_word(trees: Array) -> Array:
     """Order each level by the paths to its nodes, which `emit_permutes.py` describes."""
+    return _widened(trees.take(_path_order(trees.shape[1]), axis=1), FEWEST_PIVOTS).view(np.uint8)
+
+
+@functools.cache
+def _path_order(node_count: int) -> Array:
     nodes = [np.array([0]), np.array([1])]
-    while len(nodes[-1]) < trees.shape[1] // 2:
+    while len(nodes[-1]) < node_count // 2:
         nodes.append(np.append(2 * nodes[-1] + 1, 2 * nodes[-1]))
-    return _widened(trees.take(np.concatenate(nodes)[: trees.shape[1]], axis=1), FEWEST_PIVOTS).view(np.uint8)
+    return np.concatenate(nodes)[:node_count]
 
 
 def _by_byte(trees: Array, lookup: Lookup) -> Array:

@@ -75,8 +75,8 @@ class SimdTopPlanner:
             return np.cumsum(np.bincount(group, per_split, MOST_STEP_GROUPS + 1)[::-1])[::-1]
 
         # A row that enters a tail leaves it by a leaf.
-        child_reach = np.pad(reach_probability, (0, forest.leaf_count)).take(forest.children)
-        entered_tails = sums_over_tails(reach_probability - child_reach.sum(axis=1))
+        child_reach = np.append(reach_probability, np.zeros(forest.leaf_count)).take(forest.children)
+        entered_tails = sums_over_tails(reach_probability - child_reach[:, 0] - child_reach[:, 1])
         waiting = np.sqrt(sums_over_tails(reach_probability) * forest.tree_count)
         node_bytes = 2 * ROW_NODE.itemsize * forest.node_count  # With their leaves.
         uncached_share = node_bytes / (node_bytes + costs.LAST_LEVEL_CACHE_BYTES)
