@@ -15,4 +15,6 @@ this constant":
     bounds of "a"   2.5       6.5         values        1  7  3  5
     bounds of "b"        4.0  6.5         shared ranks  0  3  1  2
     least rank       1    2    3          x > 4.0       0  1  0  1      rank >= 2
+
+A few rows go to the members' row kernels. Those get *shared keys* in place of ranks: see `plan_keys.py`.
 """

@@ -30,7 +30,6 @@ from treecomp.runtime.threads import native_threads
 
 # Planning takes about as long as sharing ranks saves on this many rows, so it waits until so many have come.
 ROWS_BEFORE_PLANNING = 2048
-
 CALLS_BEFORE_PLANNING = 4  # The same for shared keys, which a job of a call or two is spared.
 _COLD_FACTOR = 2  # On the time of a few rows, for tables that come from main memory.
 
@@ -75,7 +74,7 @@ class LinkedEnsemble:
 
     @cached_property
     def _seconds(self) -> tuple[float, float, float]:
-        """The members' time for one row, for the most that their row kernels take, and for each of many."""
+        """The members' time for one row, for a block however short, and for each row of a batch."""
         plans = [kernel.plan for kernel in self._kernels]
         one_row = sum(plan.single_row_seconds for plan in plans)
         block = sum(plan.block_seconds for plan in plans)
