@@ -82,6 +82,16 @@ def test_members_with_columns_and_labels_of_their_own(squads):
         assert uses_shared_keys(squads, ensemble.predict, rows)
 
 
+def test_a_few_members_with_a_weight_make_their_own_keys(mixed, squads):
+    sources, rows, want = mixed
+    ensemble = treecomp.compile_many(sources, n_jobs=1)
+    warm_up(ensemble.predict, rows[:1])
+    for count, is_shared in (2, False), (len(sources) // 2, True):
+        options = {"weights": np.arange(len(sources)) < count, "raw_score": True}
+        assert_same_bits(ensemble.predict_sum(rows[:5], **options), sum(want[:5, :count].T))
+        assert uses_shared_keys(squads, ensemble.predict_sum, rows[:5], **options) == is_shared
+
+
 def test_a_few_calls_or_only_large_ones_plan_no_keys(mixed, squads):
     sources, rows, _ = mixed
     ensemble = treecomp.compile_many(sources, n_jobs=1)

@@ -57,6 +57,8 @@ ADD_RESULTS = Signature(
     out=PointerTo(F64),
 )
 
+_SHARED_KEYS_GAIN = 4  # A member takes about so many times as long to make its own.
+
 
 class TileMembers(MemberLoop):
     def __init__(self, f: Function, callees: Mapping[str, str]) -> None:
@@ -80,26 +82,29 @@ class TileMembers(MemberLoop):
             f.range(args.first & -SQUAD_MEMBERS, end, SQUAD_MEMBERS) as squad_start,
         ):
             squad = self.data(plan.squads, SQUAD) + squad_start / SQUAD_MEMBERS
-            with f.when(self._has_few_rows & (squad.at(0).key_count != 0)):
+            members = squad_start.at_least(args.first), (squad_start + SQUAD_MEMBERS).at_most(end)
+            shares_keys = (
+                self._has_few_rows & (squad.at(0).key_count != 0) & self._are_enough(squad_start, *members)
+            )
+            with f.when(shares_keys):
                 data = self.data(f.constant(0)).address()
-                f.forward(
-                    self._callees["shared_keys"],
-                    SHARE_KEYS,
-                    data=data,
-                    squad=squad,
-                    ranks=memory.ranks,
-                    keys=memory.keys,
-                )
-            with (
-                f.range(
-                    squad_start.at_least(args.first), (squad_start + SQUAD_MEMBERS).at_most(end)
-                ) as index,
-                f.when(weight_of(f, index) != 0),
-            ):
-                self._score(memory, squad.at(0), index)
+                working = {"ranks": memory.ranks, "keys": memory.keys}
+                f.forward(self._callees["shared_keys"], SHARE_KEYS, data=data, squad=squad, **working)
+            with f.range(*members) as index, f.when(weight_of(f, index) != 0):
+                self._score(memory, squad.at(0), index, shares_keys)
         f.finish(self.status.value)
 
-    def _score(self, memory: SimpleNamespace, squad: Record, index: Value) -> None:
+    def _are_enough(self, squad_start: Value, first: Value, end: Value) -> Value:
+        """Tell whether enough of a squad will run, among those members, to pay for the keys of all."""
+        f = self.f
+        running_count = f.variable(end - first)
+        with f.when(self.args.weights.address() != 0), f.range(first, end) as index:
+            running_count.value -= (self.args.weights[index] == 0).to(I64)
+        squad_size = (self.plan.member_count - squad_start).at_most(SQUAD_MEMBERS)
+        are_enough: Value = running_count.value * _SHARED_KEYS_GAIN >= squad_size
+        return are_enough
+
+    def _score(self, memory: SimpleNamespace, squad: Record, index: Value, shares_keys: Value) -> None:
         f, args = self.f, self.args
         member = self.members.at(index)
         next_tables, later_tables = (
@@ -108,7 +113,7 @@ class TileMembers(MemberLoop):
         )
         has_row_kernel = TableView(self.data(member.tables), ModelTables).row_kernel_below != 0
         takes_rows = self._has_few_rows & has_row_kernel
-        gets_keys = takes_rows & (member.first_key != NO_ARRAY)
+        gets_keys = takes_rows & shares_keys & (member.first_key != NO_ARRAY)
         prefetch_tables(f, next_tables, later_tables, makes_keys=~gets_keys)
         with f.when(~gets_keys | (member.reads_values != 0)):
             self._describe_columns(memory.columns, member)
