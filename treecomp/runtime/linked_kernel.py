@@ -16,7 +16,7 @@ from treecomp.compiler.walk.tables import WalkTables
 from treecomp.errors import InputError
 from treecomp.forest import Array
 from treecomp.inputs import Request, Rows
-from treecomp.inputs.kinds.sparse import CsrRows
+from treecomp.inputs.kinds.sparse import CsrRows, SparseRows
 from treecomp.inputs.rows import even_spans
 from treecomp.process.cpus import thread_count
 from treecomp.process.forks import cached_property
@@ -98,7 +98,7 @@ class LinkedKernel:
         shared_rows = threads * block_rows * int(SHARED_SPAN_SECONDS / seconds / block_rows + 1)
         if threads > 1 and rows.is_in_place(requests):
             shared_spans = even_spans(rows.count, shared_rows)
-        elif threads > 1 and rows.count <= self._most_rows_copied_by_one(threads):
+        elif threads > 1 and rows.count <= self._most_rows_copied_by_one(rows, threads):
             shared_spans = rows.spans(requests, shared_rows)
         else:
             run_spans(run_span, rows.spans(requests, span_rows), threads)
@@ -107,12 +107,14 @@ class LinkedKernel:
             run_span(start, stop, useful_threads((stop - start) * seconds, threads))
         return out
 
-    def _most_rows_copied_by_one(self, threads: int) -> int:
+    def _most_rows_copied_by_one(self, rows: Rows, threads: int) -> int:
         """Return up to how many rows the caller alone converts input that kernels cannot read in place.
 
         Beyond that, each thread converts and scores spans of its own, and they take turns with the GIL.
         """
         too_few_to_share_evenly = threads * SPANS_PER_THREAD * self.plan.config.block_rows
+        if isinstance(rows, SparseRows):  # Making these dense can take longer than scoring them.
+            return too_few_to_share_evenly
         return max(_QUICKLY_COPIED_CELLS // max(len(self.plan.features), 1), too_few_to_share_evenly)
 
     @cached_property
