@@ -21,7 +21,8 @@ ORDERS = {
         "calls model ensemble loading exporting datafiles __init__ sklearn ray cli __main__"
     ),
     "treecomp.inputs": (
-        "content labels request rows names columns frame selection kinds shared_codes opening __init__"
+        "content labels request rows names columns frame selection kinds shared_codes opening "
+        "column_types __init__"
     ),
     "treecomp.ray": "methods cluster deployment planning predictor __init__",
     "treecomp.sklearn": (

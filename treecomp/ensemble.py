@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import cache, partial
 from typing import Any, overload
 
@@ -22,6 +22,7 @@ from treecomp.runtime.ensemble.scorer import EnsembleScorer
 from treecomp.runtime.ensemble.shap import explain_blend
 from treecomp.runtime.members import Members
 from treecomp.runtime.results import without_single_axis
+from treecomp.runtime.variants import Variants
 
 
 class Ensemble(CompiledBase):
@@ -33,7 +34,7 @@ class Ensemble(CompiledBase):
 
     def __init__(self, members: Members) -> None:
         super().__init__(members)
-        self._scorer = EnsembleScorer(members)
+        self._scorers = Variants(members, EnsembleScorer)
         self._member_count = float(len(members.selectors))
         # A model learns the layout of its input, so it is kept for the next call.
         self._model_at = cache(lambda index: Model(members.single(index)))
@@ -89,7 +90,8 @@ class Ensemble(CompiledBase):
     ) -> Array:
         """Return every member's predictions, of shape (rows, members). A member's are contiguous."""
         options = self._options(X, raw_score, columns, unseen, n_jobs, trainer_options)
-        return without_single_axis(self._scorer.each(X, options).transpose(1, 0, 2))
+        each = self._score(X, options, EnsembleScorer.each)
+        return without_single_axis(each.transpose(1, 0, 2))
 
     def predict_sum(
         self,
@@ -106,7 +108,7 @@ class Ensemble(CompiledBase):
         """Sum the members' predictions, in member order. `weights` is a list, or a dict by name."""
         options = self._options(X, raw_score, columns, unseen, n_jobs, trainer_options)
         checked = None if weights is None else self._members.by_name.weights(weights)
-        return self._scorer.weighted_sum(X, checked, 1.0, options)
+        return self._score(X, options, EnsembleScorer.weighted_sum, checked, 1.0)
 
     def predict_mean(
         self,
@@ -123,8 +125,8 @@ class Ensemble(CompiledBase):
         """Return `predict_sum` divided by the sum of the weights."""
         options = self._options(X, raw_score, columns, unseen, n_jobs, trainer_options)
         if weights is None:
-            return self._scorer.weighted_sum(X, None, self._member_count, options)
-        return self._scorer.weighted_sum(X, *self._weights_and_total(weights), options)
+            return self._score(X, options, EnsembleScorer.weighted_sum, None, self._member_count)
+        return self._score(X, options, EnsembleScorer.weighted_sum, *self._weights_and_total(weights))
 
     @in_default_float_mode
     def predict_quantiles(
@@ -143,7 +145,7 @@ class Ensemble(CompiledBase):
         quantiles = statistics.checked_quantiles(quantiles)
         options = self._options(X, raw_score, columns, unseen, n_jobs, trainer_options)
         summarize = partial(statistics.quantiles_of, quantiles=quantiles.reshape(-1))
-        values = self._scorer.summarized(X, summarize, quantiles.size, options)
+        values = self._score(X, options, EnsembleScorer.summarized, summarize, quantiles.size)
         return without_single_axis(values if quantiles.ndim else values[:, 0])
 
     @in_default_float_mode
@@ -160,7 +162,8 @@ class Ensemble(CompiledBase):
     ) -> Array:
         """Return `numpy.std` across the members, which divides by their number."""
         options = self._options(X, raw_score, columns, unseen, n_jobs, trainer_options)
-        return without_single_axis(self._scorer.summarized(X, statistics.deviation_of, 1, options)[:, 0])
+        values = self._score(X, options, EnsembleScorer.summarized, statistics.deviation_of, 1)
+        return without_single_axis(values[:, 0])
 
     def predict_routed(
         self,
@@ -184,7 +187,9 @@ class Ensemble(CompiledBase):
             raw_score, columns, _, n_jobs = self._options(
                 X, raw_score, columns, unseen, n_jobs, trainer_options
             )
-        return self._router.predict(X, keys, default, raw_score, columns, unseen, n_jobs)
+        return self._routers.run(
+            Router.predict, X, columns, unseen, keys, default, raw_score, columns, unseen, n_jobs, keys=keys
+        )
 
     @in_default_float_mode
     def explain(
@@ -203,7 +208,14 @@ class Ensemble(CompiledBase):
         """
         weights = self._members.by_name.mean_weights(weights)
         options = CallOptions(True, columns, unseen, n_jobs)
-        return explain_blend(self._members, self.feature_names, X, weights, options)
+
+        def explain(members: Members, rows: Any) -> Any:
+            return explain_blend(members, self.feature_names, rows, weights, options)
+
+        return self._variants.run(explain, X, columns, unseen)
+
+    def _score(self, X: Any, options: CallOptions, method: Callable[..., Array], *arguments: Any) -> Array:
+        return self._scorers.run(method, X, options.columns, options.unseen, *arguments, options)
 
     def _options(
         self,
@@ -226,8 +238,12 @@ class Ensemble(CompiledBase):
         return checked, float(checked.sum())
 
     @cached_property
-    def _router(self) -> Router:
-        return Router(self._members)
+    def _routers(self) -> Variants[Router]:
+        return Variants(self._members, Router)
+
+    @cached_property
+    def _variants(self) -> Variants[Members]:
+        return Variants(self._members, lambda members: members)
 
     def __repr__(self) -> str:
         targets = ", ".join(map(str, self._members.targets))

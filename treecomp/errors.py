@@ -24,6 +24,10 @@ class InputError(TreecompError, ValueError):
     """The rows or options of a call do not fit the model."""
 
 
+class RefusedValueError(InputError):
+    """Native code has met a value that the model has no answer for. It does not tell which."""
+
+
 class UnknownMemberError(InputError, KeyError):
     """An ensemble has no member of that name."""
 

@@ -20,6 +20,7 @@ from treecomp.runtime.arguments import CallOptions
 from treecomp.runtime.checking import check_untested_release
 from treecomp.runtime.members import Members
 from treecomp.runtime.scorer import Scorer
+from treecomp.runtime.variants import VariantScorer
 from treecomp.targets import Targets, parse_targets
 
 _FIRST_ITERATION = 0  # CPython has one such int, and testing for it is quicker than for a type and a value.
@@ -32,7 +33,7 @@ class Model(CompiledBase):
         super().__init__(members)
         (self._selector,) = members.selectors
         self._schema = self._selector.stored.schema
-        self._scorer = Scorer(self._selector)
+        self._scorer = VariantScorer(members) if self._schema.steps else Scorer(self._selector)
 
     @property
     def feature_names(self) -> tuple[str, ...] | None:
@@ -198,9 +199,10 @@ def compile(
     cache: bool | str | os.PathLike[str] = True,
     missing: float | None = None,
 ) -> Model:
-    """Compile a LightGBM, XGBoost, CatBoost or scikit-learn tree model to native code.
+    """Compile a LightGBM, XGBoost, CatBoost or scikit-learn tree model, or a Pipeline that ends in one.
 
-    `source` is a path, the model's text or bytes, an open file, a Booster or a fitted estimator.
+    `source` is a path, the model's text or bytes, an open file, a Booster or a fitted estimator. A
+    Pipeline's steps are folded into the splits, so the model takes the Pipeline's own input columns.
     `target` is a CPU name, a `Target`, or a list of them. `cache` is a folder, or False for none.
     `missing`, for XGBoost, is a number that marks a missing value besides NaN. Its files do not store that.
     """

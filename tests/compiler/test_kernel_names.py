@@ -35,7 +35,7 @@ VALUES = {
     "combinations": (False, True),
     "symmetric": (False, True),
     "linear": (False, True),
-    "refuses_missing": (False, True),
+    "refuses_values": (False, True),
     "sparse": (False, True),
     "walk": (None, *get_args(Precision)),
 }

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from treecomp.artifact.stored_model import StoredModel
 from treecomp.compiler import Plan
 from treecomp.forest import Forest, Label, Schema
-from treecomp.inputs.labels.owners import known_labels
+from treecomp.forest.label_lists import known_labels
 from treecomp.inputs.names import stored_name
 
 LabelsByFeature = dict[str | int, tuple[Label, ...] | None]

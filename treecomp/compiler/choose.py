@@ -42,6 +42,7 @@ _MOST_WIDE_TREES = 32  # The leaves of more stay in the cache only if they are a
 def choose_config(forest: Forest, target: Target, task: Task) -> KernelConfig:
     lookup = _best_for(target, _LOOKUPS, Lookup.LOADS)
     baseline = _BASELINE_INSTRUCTION_SETS[target.architecture]
+    allows_nan = forest.schema.refuses_missing_values and task == "leaves"  # As the trainer's `apply` does.
     config = KernelConfig(
         task=task,
         precision=forest.sum_precision,
@@ -55,7 +56,7 @@ def choose_config(forest: Forest, target: Target, task: Task) -> KernelConfig:
         categorical=bool((forest.kind == SplitKind.CATEGORICAL).any()),
         combinations=forest.combination_count > 0,
         linear=forest.is_linear and task == "scores",
-        refuses_missing=forest.schema.refuses_missing_values and task != "leaves",
+        refuses_values=len(forest.refusals.feature) > 0 and not allows_nan,
         sparse=takes_sparse_rows(forest),
     )
     if task == "explain":  # SHAP traverses no rows.

@@ -69,7 +69,7 @@ class KernelConfig:
     combinations: bool = False
     symmetric: bool = False  # Whether its splits are the bits of its leaf numbers: it has no tree code.
     linear: bool = False
-    refuses_missing: bool = False  # Whether NaN in a column is an error.
+    refuses_values: bool = False  # Whether some values are errors. See `Forest.refusals`.
     sparse: bool = False  # Whether it reads CSR matrices as they are.
     walk: Precision | None = None  # If the walk kernel takes the place of the others: what it compares in.
 
@@ -99,7 +99,7 @@ class KernelConfig:
     @property
     def reads_values(self) -> bool:
         """Tell whether a row that has its numeric keys must still be read."""
-        return self.categorical or self.keeps_all_columns or self.refuses_missing
+        return self.categorical or self.keeps_all_columns or self.refuses_values
 
     @property
     def top_bits(self) -> int:

@@ -11,7 +11,7 @@ from treecomp.compiler.llvm.signature import Signature
 from treecomp.compiler.llvm.types import I64, POINTER, U8, PointerTo
 from treecomp.compiler.tables import record
 
-ABI = 7  # Stored code of any other number is never run. Its forest is compiled again.
+ABI = 8  # Stored code of any other number is never run. Its forest is compiled again.
 
 
 class ColumnType(IntEnum):
@@ -68,8 +68,8 @@ FEW_ROWS = record(
     ahead_end="<i8",
 )
 
-# A status: with `KernelConfig.refuses_missing`, a row had NaN. Statuses are bits, which can be joined.
-MISSING_VALUE = 4
+# A status: a row had a value that the model refuses. Statuses are bits, which can be joined.
+REFUSED_VALUE = 4
 
 # Runs a model's task on rows, and returns 0 or a status. Its caller sets the default float mode.
 DRIVER = Signature(

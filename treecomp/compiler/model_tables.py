@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
-from treecomp.compiler.tables import Section, TableGroup, array, number
+from treecomp.compiler.tables import Section, TableGroup, array, number, record
 from treecomp.forest import Array
+
+# Values that a column must not hold, ends included. Ends of NaN stand for NaN.
+REFUSAL = record(column="<i8", low="<f8", high="<f8")
 
 
 class ModelTables(TableGroup, section=Section.MODEL):
@@ -23,3 +26,5 @@ class ModelTables(TableGroup, section=Section.MODEL):
     features: Array = array("<u4")  # By column.
     mask_count: int = number()
     wide_leaves: Array = array("<f8")  # [leaf][output], if the configuration says so.
+    first_refusals: Array = array("<u4")  # By column, and one more, if the configuration has refusals.
+    refusals: Array = array(REFUSAL)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from treecomp.compiler.block.plan import NO_TREE_CODE, block_cycles, plan_block
 from treecomp.compiler.block.plan_top import traversed_splits
 from treecomp.compiler.combinations.plan import plan_combinations
 from treecomp.compiler.config import KernelConfig
-from treecomp.compiler.model_tables import ModelTables
+from treecomp.compiler.model_tables import REFUSAL, ModelTables
 from treecomp.compiler.nodes import reach_probabilities
 from treecomp.compiler.plan import Plan, pack_tree_code
 from treecomp.compiler.row.plan import plan_row
@@ -21,7 +21,7 @@ from treecomp.compiler.row.plan_symmetric import plan_symmetric_row
 from treecomp.compiler.scores.plan_linear import plan_linear
 from treecomp.compiler.shap.plan import plan_shap
 from treecomp.compiler.sparse.plan import binned_channel_count, plan_sparse
-from treecomp.compiler.tables import TableGroup, assemble
+from treecomp.compiler.tables import TableGroup, assemble, records
 from treecomp.compiler.tree_order import order_trees
 from treecomp.compiler.walk.plan import plan_walk, walk_cycles
 from treecomp.forest import Array, Forest
@@ -60,6 +60,7 @@ def make_plan(forest: Forest, config: KernelConfig) -> Plan:
         features=forest.used_features,
         mask_count=kernels.mask_count,
         wide_leaves=forest.leaf_value if config.wide_leaves else np.zeros(0),
+        **_refusal_tables(forest, config),
     )
     best_iteration_count = forest.best_iteration_count
     return Plan(
@@ -80,6 +81,17 @@ def make_plan(forest: Forest, config: KernelConfig) -> Plan:
         cold_row_kernel_below=kernels.cold_row_kernel_below,
         single_row_seconds=costs.seconds(costs.CALL + kernels.single_row_cycles),
     )
+
+
+def _refusal_tables(forest: Forest, config: KernelConfig) -> dict[str, Any]:
+    if not config.refuses_values:
+        return {"first_refusals": np.zeros(0), "refusals": records(REFUSAL, 0)}
+    feature, low, high = forest.refusals
+    column = np.searchsorted(forest.used_features, feature)
+    return {
+        "first_refusals": np.searchsorted(column, np.arange(len(forest.used_features) + 1)),
+        "refusals": records(REFUSAL, len(column), column=column, low=low, high=high),
+    }
 
 
 def _plan_walking(forest: Forest, config: KernelConfig, tree_order: Array) -> _KernelPlans:

@@ -121,9 +121,9 @@ class FeatureReader:
                 self.misfits[index] = str(error)
                 continue
             for feature, column in enumerate(columns):
-                if feature in by_feature:
+                if feature in by_feature and feature not in schema.dropped_features:
                     encodings.setdefault(column, {})[by_feature[feature]] = None
-                else:
+                elif feature not in schema.dropped_features:
                     self._number_columns.add(column)
 
         readers = {}

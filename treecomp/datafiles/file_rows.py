@@ -9,9 +9,10 @@ import pyarrow as pa
 
 from treecomp.inputs.columns import CategoryColumn, Column
 from treecomp.inputs.frame import FrameRows
-from treecomp.inputs.kinds.arrow import arrow_column, arrow_content
+from treecomp.inputs.kinds.arrow import arrow_column, arrow_content, arrow_dtype
 from treecomp.inputs.labels.coder import RefusedRow
 from treecomp.inputs.labels.distinct import Factorized
+from treecomp.inputs.labels.rule import NULL
 from treecomp.inputs.request import Reading, Values
 
 
@@ -31,11 +32,12 @@ class FileRows(FrameRows):
         """Wrap a table. `labels` has the cells of some columns, for the models that read labels there."""
         self._table = table
         self._labels = labels
+        self.dtypes = tuple(map(arrow_dtype, table.schema.types))  # As pandas would read them.
         names = tuple(table.column_names)
 
         def open_column(position: int) -> Column:
             name = names[position]
-            stored = arrow_column(name, table.column(position))
+            stored = arrow_column(name, table.column(position), NULL)
             return _LabelColumn(stored, labels[name]) if name in labels else stored
 
         contents = tuple(map(arrow_content, table.schema.types))

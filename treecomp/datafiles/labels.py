@@ -15,7 +15,7 @@ from treecomp.datafiles.options import warn
 from treecomp.errors import InputError, listed
 from treecomp.inputs.kinds.arrow import factorize_arrow
 from treecomp.inputs.labels.distinct import Dictionary, Factorized
-from treecomp.inputs.labels.rule import Cell, Codebook, Encoding, LabelError, is_missing
+from treecomp.inputs.labels.rule import NULL, Cell, Codebook, Encoding, LabelError, is_missing
 
 _MOST_REMEMBERED_CELLS = 1 << 17
 _EMPTY_ERROR = (
@@ -86,7 +86,7 @@ class LabelReader:
                     f"{place}: {cell!r:.60} is not among the labels seen in training "
                     f"({listed(self._all_labels.labels)}). All such labels in this column count as missing."
                 )
-        return Factorized(indices, Dictionary.of([self._cells[key] for key in keys]))
+        return Factorized(indices, Dictionary.of([self._cells[key] for key in keys], null=NULL))
 
     def _as_cells(self, values: list[Any], numbers: NumberReader) -> list[Any]:
         cells = [as_cell(value, numbers, has_lost_type=self._has_lost_type) for value in values]

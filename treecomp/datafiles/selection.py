@@ -204,7 +204,7 @@ def _misfits(schemas: Sequence[Schema], find_inputs: Callable[[Sequence[Schema]]
     causes: dict[object, str] = {}  # Members mostly have the same columns, which are then matched once.
     misfits = {}
     for index, schema in enumerate(schemas):
-        columns = schema.library, schema.feature_names, schema.feature_count
+        columns = schema.conventions, schema.feature_names, schema.feature_count, schema.dropped_features
         if columns not in causes:
             try:
                 find_inputs([schema])
@@ -265,7 +265,7 @@ def _by_generated_names(
             return list(match_columns(names, replace(schemas[0], feature_names=choice), "name"))
     left_out = _index_columns(header) | extras
     other_names = [name for column, name in enumerate(names) if column not in left_out]
-    for schema in {schema.library: schema for schema in schemas}.values():
+    for schema in {schema.conventions: schema for schema in schemas}.values():
         if found := generated_names_in(names, schema) or generated_names_in(other_names, schema):
             return list(match_columns(names, replace(schema, feature_names=found), "name"))
     return None

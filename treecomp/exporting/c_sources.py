@@ -7,12 +7,12 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from string import Template
 
-from treecomp.compiler.interface import MISSING_VALUE
+from treecomp.compiler.interface import REFUSED_VALUE
 from treecomp.compiler.llvm.scratch import OUT_OF_MEMORY
 from treecomp.exporting.interface import ROW_TYPES, SUPPORTED, UNSUPPORTED_CPU, predict_signature
 from treecomp.exporting.module import Module
 from treecomp.forest import Label, Schema
-from treecomp.inputs.labels.owners import known_labels
+from treecomp.forest.label_lists import known_labels
 from treecomp.targets import ObjectFormat
 
 # What the header of an object and that of a library share.
@@ -29,7 +29,7 @@ _HEADER = Template(f"""\
 #define TREECOMP_UNSUPPORTED_CPU {UNSUPPORTED_CPU}
 #endif
 #ifndef TREECOMP_MISSING_VALUE
-#define TREECOMP_MISSING_VALUE {MISSING_VALUE}
+#define TREECOMP_MISSING_VALUE {REFUSED_VALUE}
 #endif
 $macros
 

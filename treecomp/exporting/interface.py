@@ -6,7 +6,7 @@ from treecomp.compiler.interface import ColumnType
 from treecomp.compiler.llvm.signature import Signature
 from treecomp.compiler.llvm.types import F64, I32, U64, PointerTo, Type
 
-UNSUPPORTED_CPU = 2  # A status. The driver's own are 0, OUT_OF_MEMORY and MISSING_VALUE.
+UNSUPPORTED_CPU = 2  # A status. The driver's own are 0, OUT_OF_MEMORY and REFUSED_VALUE.
 
 SUPPORTED = Signature(I32)
 ROW_TYPES = {"predict": ColumnType.FLOAT64, "predict_float": ColumnType.FLOAT32}  # By the function's suffix.

@@ -2,7 +2,7 @@
 
 from treecomp.forest.arrays import Array, positions, starts
 from treecomp.forest.kinds import ZERO_BAND, Link, Precision, SplitKind, Summation
-from treecomp.forest.schema import Classes, Label, Schema
+from treecomp.forest.schema import Classes, Label, Labels, Schema
 from treecomp.forest.trees import Forest
 
 __all__ = [
@@ -11,6 +11,7 @@ __all__ = [
     "Classes",
     "Forest",
     "Label",
+    "Labels",
     "Link",
     "Precision",
     "Schema",

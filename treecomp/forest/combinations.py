@@ -1,7 +1,7 @@
 """Splits on a *combination* of features, as CatBoost's one-hot and CTR features make them.
 
-A combination's *parts* are numbers that each come from one feature, the first a hash. Its key starts at 0
-and absorbs each in turn, modulo 2 ** 64:
+A combination's *parts* are numbers that each come from one feature, in CatBoost the first a hash. Its key
+starts at 0 and absorbs each in turn, modulo 2 ** 64:
 
     key = KEY_MULTIPLIER * (key + KEY_MULTIPLIER * part)
 

@@ -7,7 +7,7 @@ the value of each field.
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 
@@ -140,3 +140,21 @@ CONVENTIONS = {
         shap_of_sparse_input_is_sparse=False,
     ),
 }
+
+
+def _behind_steps(last_step: Conventions) -> Conventions:
+    """Return the conventions of a Pipeline: scikit-learn reads the rows, and its last step answers."""
+    reading = CONVENTIONS["sklearn"]
+    return replace(
+        last_step,
+        rounds_arrays_unless_native_floats=reading.rounds_arrays_unless_native_floats,
+        sparse_input_keeps_tiny_values=reading.sparse_input_keeps_tiny_values,
+        space_in_names=reading.space_in_names,
+        generated_name_prefix=reading.generated_name_prefix,
+        labels_listed_by=reading.labels_listed_by,
+        refuses_unseen_labels=reading.refuses_unseen_labels,
+        arrays_hold_labels=reading.arrays_hold_labels,
+    )
+
+
+PIPELINE_CONVENTIONS = {library: _behind_steps(conventions) for library, conventions in CONVENTIONS.items()}

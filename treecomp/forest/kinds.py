@@ -19,6 +19,12 @@ class SplitKind(IntEnum):
     COMBINATION = 3  # One of the answers of a combination of features is 0. See `combinations.py`.
 
 
+# A kind of alternative alone: see `variants.py`. A row goes left if x exceeds an even number of a list of
+# bounds. They ascend, but for a NaN at the start, which every number exceeds.
+INTERVALS = 4
+ALWAYS = -1  # In place of the index of a case.
+
+
 class Summation(StrEnum):
     """How the leaves that a row reaches, added in tree order, make its raw score."""
 

@@ -35,6 +35,11 @@ SET_LIMIT = Limit(  # For sets that an importer has to write out.
     1 << 28,
     "Train fewer or smaller trees, or merge the rare categories.",
 )
+INTERVAL_LIMIT = Limit(
+    "number of ends of the ranges that its splits test",
+    1 << 20,
+    "Give a column either to an encoder or to the model as a number, or use treecomp.sklearn.compile.",
+)
 EXPANDED_SPLIT_LIMIT = Limit(
     "number of splits, with its symmetric trees written out for SHAP values,",
     SPLIT_LIMIT.maximum,

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from treecomp.errors import UnsupportedModelError
-from treecomp.forest.conventions import CONVENTIONS, Conventions
+from treecomp.forest.conventions import CONVENTIONS, PIPELINE_CONVENTIONS, Conventions
+from treecomp.forest.steps import FoldedSteps, LabelRule
 
 Label = str | int | float | bool
+Labels = tuple[Label, ...]
 Classes = tuple[Label | tuple[Label, ...], ...]  # With several targets, a tuple for each.
 
 
@@ -38,6 +41,8 @@ class Schema:
     refuses_missing_values: bool = False
     # A classifier's classes in the order of its outputs, where the source has them.
     classes: Classes | None = None
+    # For a Pipeline, whose input columns are then the features, and whose last step is from `library`.
+    steps: FoldedSteps | None = None
 
     def __post_init__(self) -> None:
         if self.library not in CONVENTIONS:
@@ -45,7 +50,7 @@ class Schema:
 
     @property
     def conventions(self) -> Conventions:
-        return CONVENTIONS[self.library]
+        return (CONVENTIONS if self.steps is None else PIPELINE_CONVENTIONS)[self.library]
 
     @property
     def rounds_wide_integers_once(self) -> bool:
@@ -54,7 +59,25 @@ class Schema:
     @property
     def hashed_features(self) -> tuple[int, ...]:
         """Return the features whose labels the model knows only by their hashes."""
-        return self.categorical_features if self.conventions.hashes_labels else ()
+        if not self.conventions.hashes_labels:
+            return ()
+        lists = self.category_labels  # A Pipeline's encoder lists them.
+        return tuple(feature for feature in self.categorical_features if not (lists and lists[feature]))
+
+    @property
+    def dropped_features(self) -> tuple[int, ...]:
+        return self.steps.dropped_features if self.steps else ()
+
+    @property
+    def column_owners(self) -> Sequence[int]:
+        """Return the feature whose column each feature is given. A dropped one gets another's."""
+        if not (dropped := set(self.dropped_features)):
+            return range(self.feature_count)
+        first_kept = next(feature for feature in range(self.feature_count) if feature not in dropped)
+        return [first_kept if feature in dropped else feature for feature in range(self.feature_count)]
+
+    def label_rule(self, feature: int) -> LabelRule | None:
+        return self.steps.label_rules[feature] if self.steps else None
 
     @property
     def has_labels(self) -> bool:
@@ -74,7 +97,10 @@ class Schema:
 
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> Schema:
-        return cls(**{name: _frozen(value) for name, value in fields.items()})
+        values = {name: _frozen(value) for name, value in fields.items()}
+        if values.get("steps"):
+            values["steps"] = FoldedSteps.from_json(values["steps"])
+        return cls(**values)
 
 
 def _frozen(value: Any) -> Any:

@@ -12,14 +12,14 @@ from __future__ import annotations
 
 import json
 from dataclasses import MISSING, dataclass, field, fields
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from treecomp.errors import require
 from treecomp.forest.arrays import Array, starts
 from treecomp.forest.combinations import ANSWER_BITS, PartKind
-from treecomp.forest.kinds import Link, Precision, SplitKind, Summation
+from treecomp.forest.kinds import ALWAYS, Link, Precision, SplitKind, Summation
 from treecomp.forest.limits import (
     CATEGORY_LIMIT,
     DEPTH_LIMIT,
@@ -38,6 +38,12 @@ def _array(dtype: str, *, optional: bool = False) -> Any:
     if optional:
         return field(default_factory=lambda: np.zeros(0, dtype), metadata={"dtype": dtype})
     return field(metadata={"dtype": dtype})
+
+
+class Refusals(NamedTuple):
+    feature: Array
+    low: Array
+    high: Array
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -91,6 +97,21 @@ class Forest:
     term_start: Array = _array("<i4", optional=True)  # Per leaf, and one more: its first term.
     term_feature: Array = _array("<i4", optional=True)
     term_coefficient: Array = _array("<f8", optional=True)
+
+    # Ranges of values that a folded Pipeline has no answer for, ends included. Ends of NaN stand for NaN.
+    refused_feature: Array = _array("<i4", optional=True)
+    refused_low: Array = _array("<f8", optional=True)
+    refused_high: Array = _array("<f8", optional=True)
+    refused_case: Array = _array("<i4", optional=True)  # Only those with ALWAYS are in force.
+
+    # What a folded Pipeline's splits test for other types of input. See `variants.py`.
+    alternative_case: Array = _array("<i4", optional=True)
+    alternative_test: Array = _array("<i4", optional=True)  # Among the splits, and after those the parts.
+    alternative_kind: Array = _array("u1", optional=True)
+    alternative_threshold: Array = _array("<f8", optional=True)  # For INTERVALS, the index of its bounds.
+    alternative_default_left: Array = _array("?", optional=True)
+    bound_start: Array = _array("<i4", optional=True)  # Per list of bounds, and one more.
+    bound: Array = _array("<f8", optional=True)
 
     def __post_init__(self) -> None:
         for name, dtype in _ARRAY_TYPES.items():
@@ -149,9 +170,21 @@ class Forest:
 
     @cached_property
     def used_features(self) -> Array:
-        features = np.concatenate([self.feature, self.term_feature, self.part_feature])
+        features = np.concatenate([self.feature, self.term_feature, self.part_feature, self.refused_feature])
         # Without counts, NumPy 2.3 and later would import `numpy.ma`, which takes longer than a small plan.
         return np.unique(features, return_counts=True)[0]
+
+    @cached_property
+    def refusals(self) -> Refusals:
+        """Return the ranges of values that have no answer, in the order of their features."""
+        if self.schema.refuses_missing_values:
+            only_nan = np.full(len(self.used_features), np.nan)
+            return Refusals(self.used_features, only_nan, only_nan)
+        in_force = np.flatnonzero(self.refused_case == ALWAYS)
+        in_force = in_force[np.argsort(self.refused_feature[in_force], kind="stable")]
+        return Refusals(
+            self.refused_feature[in_force], self.refused_low[in_force], self.refused_high[in_force]
+        )
 
     @cached_property
     def leaf_start(self) -> Array:
@@ -286,6 +319,9 @@ def _check_lengths(forest: Forest) -> None:
         lengths |= {"leaf_constant": forest.leaf_count, "term_start": forest.leaf_count + 1}
     lengths |= dict.fromkeys(("part_feature", "part_value"), len(forest.part_kind))
     lengths |= {"key_answers": len(forest.key)}
+    lengths |= {f"refused_{name}": len(forest.refused_feature) for name in ("low", "high", "case")}
+    for name in ("test", "kind", "threshold", "default_left"):
+        lengths[f"alternative_{name}"] = len(forest.alternative_case)
     if forest.combination_count or len(forest.part_kind) or len(forest.key):
         lengths |= dict.fromkeys(("part_start", "key_start"), forest.combination_count + 1)
     for name, length in lengths.items():
@@ -339,7 +375,8 @@ def _check_combinations(forest: Forest) -> None:
     has_parts = _partitions(forest.part_start, len(forest.part_kind)) and np.diff(forest.part_start).all()
     require(has_parts and _partitions(forest.key_start, len(forest.key)), "its combinations do not add up")
     require(_are_indices(forest.part_kind, len(PartKind)), "a combination has a part of an unknown kind")
-    require((forest.part_kind[forest.part_start[:-1]] == PartKind.HASH).all(), "a combination hashes nothing")
+    starts_with_hash = forest.part_kind[forest.part_start[:-1]] == PartKind.HASH
+    require(starts_with_hash.all() or forest.schema.steps, "a combination hashes nothing")
     require(not np.isnan(forest.part_value).any(), "a combination tests for a value that is not a number")
     descents = np.flatnonzero(forest.key[1:] <= forest.key[:-1]) + 1
     require(np.isin(descents, forest.key_start).all(), "a combination has a key twice, or out of order")

@@ -9,6 +9,7 @@ name. docs/model-families.md says how to add one.
 
 from treecomp.importers.families import family_table, is_training_data
 from treecomp.importers.parsing import import_forest
-from treecomp.importers.source import Source, read_source
+from treecomp.importers.reading import read_source
+from treecomp.importers.source import Source
 
 __all__ = ["Source", "family_table", "import_forest", "is_training_data", "read_source"]

@@ -59,7 +59,7 @@ class Source:
     options: dict[str, Any] = field(default_factory=dict)
 
 
-def read_source(source: object) -> Source:
+def read_model(source: object) -> Source:
     """Read a path, text, bytes, open file, parsed JSON, Booster or fitted estimator. Parse nothing."""
     try:
         loaded = _read(source)

@@ -10,12 +10,12 @@ import numpy as np
 
 from treecomp.compiler.interface import ColumnType
 from treecomp.errors import InputError
-from treecomp.forest import Schema
+from treecomp.forest import Labels, Schema
 from treecomp.inputs.columns import Column, locate
 from treecomp.inputs.content import Content, Kind
 from treecomp.inputs.labels.open_codebooks import checked_codes
 from treecomp.inputs.labels.owners import encodings_by_feature
-from treecomp.inputs.labels.rule import Encoding, Labels, Unseen, is_missing
+from treecomp.inputs.labels.rule import Encoding, Unseen, is_missing
 from treecomp.inputs.names import match_columns
 from treecomp.inputs.request import AS_STORED, Reading, Request, Values
 from treecomp.inputs.rows import LOCATION_FIELDS, Matching, Piece, Rows, span_length
@@ -79,7 +79,8 @@ class FrameRows(Rows):
 
     def match(self, schema: Schema, columns: Matching, unseen: Unseen) -> list[FeatureColumn]:
         """Return how each of the model's features is read. Raises an InputError if the rows do not fit it."""
-        positions = self._positions(schema, columns)
+        owners = schema.column_owners
+        positions = list(map(self._positions(schema, columns).__getitem__, owners))
         names = [self.names[position] for position in positions]
         found = [self.contents[position] for position in positions]
         contents = [Kind.WIDE_NUMBER if content is Kind.MISSING else content for content in found]
@@ -91,7 +92,7 @@ class FrameRows(Rows):
         wide_reading = Reading.for_model(schema, to_float32=schema.rounds_wide_integers_once)
 
         matched = []
-        for feature, (position, content) in enumerate(zip(positions, contents, strict=True)):
+        for feature, position, content in zip(owners, positions, contents, strict=True):
             encoding = encodings.get(feature)
             if isinstance(content, str) or (content is Kind.TEXT and encoding is None):
                 raise InputError(self._misfit_message(position, "labels" if encoding else "numbers"))
@@ -196,7 +197,8 @@ def feature_column(
     if encoding is None:
         return FeatureColumn(Request(position, number_reading), content, ())
     labels = encoding.codebook.labels
-    if content in (Kind.NUMBER, Kind.WIDE_NUMBER) and not encoding.codebook.takes_numbers:
+    may_hold_codes = schema.steps is None and not encoding.codebook.takes_numbers
+    if may_hold_codes and content in (Kind.NUMBER, Kind.WIDE_NUMBER):
         if encoding.unseen is None:
             return FeatureColumn(Request(position, number_reading), content, labels)
         encoding = checked_codes(labels, schema.missing_value, encoding.unseen)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from difflib import get_close_matches
 
 from treecomp.errors import InputError, listed
@@ -22,17 +23,20 @@ def match_columns(
     names: Sequence[str], schema: Schema, columns: Matching, *, noun: str = "column"
 ) -> Sequence[int]:
     """Return the position among `names` of each feature. `noun` is what messages call one."""
-    wanted = None if columns == "position" else schema.feature_names or generated_names_in(names, schema)
+    wanted: Sequence[str] | None = (
+        None if columns == "position" else schema.feature_names or generated_names_in(names, schema)
+    )
     if wanted is None:
         remedy = "It has no column names of its own, so pass just its columns, in training order."
         check_width(len(names), schema, remedy if columns == "name" else "")
         return range(len(names))
 
+    wanted = [wanted[feature] for feature in schema.column_owners]
     positions_by_name: dict[str, list[int]] = {}
     for position, name in enumerate(names):
         positions_by_name.setdefault(stored_name(name, schema), []).append(position)
-    if missing := [name for name in wanted if name not in positions_by_name]:
-        if noun == "column" and is_numbered(names) and len(missing) == len(wanted):
+    if missing := [name for name in dict.fromkeys(wanted) if name not in positions_by_name]:
+        if noun == "column" and is_numbered(names) and len(missing) == len(set(wanted)):
             check_width(len(names), schema)
             return range(len(names))
         raise InputError(_missing_message(missing, wanted, names, schema, noun))
@@ -47,6 +51,22 @@ def generated_names(schema: Schema) -> list[tuple[str, ...]]:
     """Return each way to call features that have no names, such as `f0`, `f1`. The trainer's own is first."""
     prefixes = dict.fromkeys([schema.conventions.generated_name_prefix, *_GENERATED_PREFIXES])
     return [tuple(f"{prefix}{index}" for index in range(schema.feature_count)) for prefix in prefixes]
+
+
+def with_names_for_keys(schema: Schema, keys: Sequence[str]) -> Schema:
+    """Give a model without names the generated ones that fit a dict. Its order is too easily changed."""
+    if schema.feature_names is not None:
+        return schema
+    choices = generated_names(schema)
+    key_set = set(keys)
+    likeliest = max(choices, key=lambda names: len(key_set.intersection(names)))
+    if key_set.isdisjoint(likeliest):
+        raise InputError(
+            f"The model has no names for its features, so it cannot match the keys {listed(keys)}. "
+            f"Use the keys {choices[0][0]!r} and so on, pass a list of the values in training order, "
+            "or set columns to 'position' to take the keys in their order."
+        )
+    return replace(schema, feature_names=likeliest)
 
 
 def generated_names_in(names: Sequence[str], schema: Schema) -> tuple[str, ...] | None:

@@ -120,7 +120,7 @@ def _open_array(data: Any) -> Rows:
         is_text = values.dtype != object
         objects = np.asarray(data, object)  # From the data, since NumPy writes a list's numbers as text too.
         return ObjectRows(
-            objects if mask is None else np.where(mask, np.array(None), objects), is_text=is_text
+            objects if mask is None else np.where(mask, np.array(np.nan, object), objects), is_text=is_text
         )
     _check_numbers(values)
     if isinstance(data, Sequence) and may_have_rounded_integers(values):

@@ -62,7 +62,7 @@ class Request(NamedTuple):
     def listing_encoding(self) -> Encoding | None:
         """The encoding, if it lists its labels. Such a one may differ from member to member."""
         encoding = self.reading.encoding
-        return encoding if encoding and encoding.codebook.labels else None
+        return encoding if encoding and encoding.codes_are_positions else None
 
 
 class RequestGroup(NamedTuple):

@@ -13,6 +13,7 @@ from treecomp.compiler.config import WIDEST_BLOCK_ROWS
 from treecomp.compiler.interface import ColumnType
 from treecomp.errors import InputError
 from treecomp.forest import Schema
+from treecomp.forest.number_types import DType
 from treecomp.inputs.labels.rule import Unseen
 from treecomp.inputs.request import Request, Values
 
@@ -42,6 +43,7 @@ class Rows(ABC):
 
     count: int
     layout: Hashable  # `select` depends on nothing else of the rows.
+    dtypes: tuple[DType, ...] = ()  # By column, for rows that reach a model opened. See `column_types.py`.
 
     @abstractmethod
     def select(

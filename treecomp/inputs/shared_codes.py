@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Hashable, Iterable
 
 from treecomp.errors import InputError
-from treecomp.forest import Schema
+from treecomp.forest import Labels, Schema
+from treecomp.forest.label_lists import usual_labels
 from treecomp.inputs.frame import FrameRows
 from treecomp.inputs.kinds.arrays import ArrayRows
-from treecomp.inputs.labels.owners import usual_labels
-from treecomp.inputs.labels.rule import Labels, codebook_of, same_coding
+from treecomp.inputs.labels.rule import codebook_of, same_coding
 from treecomp.inputs.rows import Matching, Rows
 
 

@@ -9,11 +9,11 @@ import numpy as np
 
 from treecomp.compiler import Plan, costs
 from treecomp.compiler.block.tables import BlockTables
-from treecomp.compiler.interface import DRIVER, MISSING_VALUE
+from treecomp.compiler.interface import DRIVER, REFUSED_VALUE
 from treecomp.compiler.objects import Objects
 from treecomp.compiler.threads.tables import SHARING
 from treecomp.compiler.walk.tables import WalkTables
-from treecomp.errors import InputError
+from treecomp.errors import RefusedValueError
 from treecomp.forest import Array
 from treecomp.inputs import Request, Rows
 from treecomp.inputs.kinds.sparse import CsrRows, SparseRows
@@ -143,8 +143,8 @@ def row_seconds(plan: Plan, rows: Rows) -> float:
 
 def check_status(status: int) -> None:
     """Raise the error that native code has reported, if any."""
-    if status & MISSING_VALUE:
-        raise InputError(
+    if status & REFUSED_VALUE:
+        raise RefusedValueError(
             "The data contains NaN or another missing value, for which the model's trainer has no answer. "
             "Fill in the missing values, as you did for training."
         )

@@ -8,11 +8,10 @@ from typing import Any
 import numpy as np
 
 from treecomp.errors import InputError
-from treecomp.forest import Array, Schema
+from treecomp.forest import Array, Labels, Schema
+from treecomp.forest.label_lists import usual_labels
 from treecomp.forest.sample_rows import sample_rows
 from treecomp.inputs import open_rows
-from treecomp.inputs.labels.owners import usual_labels
-from treecomp.inputs.labels.rule import Labels
 from treecomp.inputs.names import generated_names
 from treecomp.inputs.shared_codes import check_shared_codes
 from treecomp.process.dependencies import explaining_pyarrow

@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import replace
 
-from treecomp.artifact.stored_model import StoredModel, TargetCode
+from treecomp.artifact.stored_model import OutdatedCode, StoredModel, TargetCode, pack_forest, unpack_forest
 from treecomp.building.jobs import ForestJob
 from treecomp.cache.disk import Cache
 from treecomp.compiler import Task
 from treecomp.errors import IncompatibleTargetError
 from treecomp.forest import Array
+from treecomp.forest.variants import variant
 from treecomp.inputs import Rows
 from treecomp.runtime.linked_kernel import LinkedKernel
 from treecomp.runtime.small_calls.readers.hashing import lend_native_hashes
@@ -28,6 +29,7 @@ class CodeSelector:
         self.name = name
         self._linked: dict[Task, tuple[TargetCode, LinkedKernel]] = {}
         self._keeping_tiny_values: dict[Task, LinkedKernel] = {}
+        self._variants: dict[tuple[int, ...], CodeSelector] = {}
 
     def with_settings(self, cache: Cache, *, jit: bool) -> CodeSelector:
         """Return the same model, which shares the code linked so far unless `jit` may now refuse it."""
@@ -42,6 +44,20 @@ class CodeSelector:
         """Return the same model with exactly this code."""
         stored = replace(self.stored, code=tuple(code), outdated=())
         return CodeSelector(stored, self.cache, jit=self.jit, name=self.name)
+
+    def variant(self, cases: tuple[int, ...]) -> CodeSelector:
+        """Return a folded Pipeline for input in which those cases hold. It is compiled at its first use."""
+        if not cases:
+            return self
+        if cases not in self._variants:
+            stored = self.stored
+            wanted = tuple(
+                OutdatedCode(target, task) for task in stored.tasks() for target in stored.targets(task)
+            )
+            packed_forest = pack_forest(variant(unpack_forest(stored.packed_forest), cases))
+            model = StoredModel(stored.schema, packed_forest, outdated=wanted)
+            self._variants.setdefault(cases, CodeSelector(model, self.cache, jit=self.jit, name=self.name))
+        return self._variants[cases]
 
     def choose_target(self, task: Task) -> Target:
         """Decide, here alone, what may be linked: the best target that runs here, or else this host."""

@@ -13,9 +13,9 @@ import numpy as np
 
 from treecomp.calls.trainer_options import Options
 from treecomp.errors import InputError
-from treecomp.forest import Array
+from treecomp.forest import Array, Labels
 from treecomp.inputs.kinds.named_rows import has_named_rows, names_of_row
-from treecomp.inputs.labels.rule import LabelError, Labels, codebook_of, is_missing, is_number
+from treecomp.inputs.labels.rule import LabelError, codebook_of, is_missing, is_number
 from treecomp.inputs.names import match_columns
 from treecomp.model import Model
 from treecomp.process.libraries import is_instance

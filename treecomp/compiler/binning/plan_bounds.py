@@ -9,8 +9,7 @@ from __future__ import annotations
 import numpy as np
 
 from treecomp.forest import ZERO_BAND, Array, Forest
-
-_FLOAT32_OVERFLOW = 2.0**128  # Rounding treats infinity as the next power of two.
+from treecomp.forest.rounding import greatest_rounding_to
 
 
 def exact_bounds(forest: Forest, splits: Array) -> Array:
@@ -23,19 +22,3 @@ def exact_bounds(forest: Forest, splits: Array) -> Array:
         bounds = np.where(np.abs(bounds) <= ZERO_BAND, band_edge, bounds)
     positive_zeros: Array = bounds + 0.0  # The grid tells -0.0 from 0.0.
     return positive_zeros
-
-
-@np.errstate(over="ignore", invalid="ignore")
-def greatest_rounding_to(thresholds: Array) -> Array:
-    """Return the greatest float64 whose float32 is at most the threshold."""
-    below = thresholds.astype(np.float32)
-    below = np.where(below > thresholds, np.nextafter(below, np.float32(-np.inf)), below)
-    above = np.nextafter(below, np.float32(np.inf))
-    middle = (_widened(below) + _widened(above)) / 2
-    rounds_down = np.float32(middle) <= below  # A tie goes to the even neighbour.
-    bounds = np.where(rounds_down, middle, np.nextafter(middle, -np.inf))
-    return np.where(below == np.inf, np.inf, bounds)
-
-
-def _widened(values: Array) -> Array:
-    return np.clip(values.astype(np.float64), -_FLOAT32_OVERFLOW, _FLOAT32_OVERFLOW)

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import numpy as np
 
-from treecomp.compiler.binning.plan_bounds import greatest_rounding_to
 from treecomp.compiler.combinations.plan_cuckoo import build_tables
 from treecomp.compiler.combinations.tables import COMBINATION, PART, CombinationTables
 from treecomp.compiler.tables import records
 from treecomp.forest import Array, Forest, starts
 from treecomp.forest.combinations import HASH_BITS, PartKind, part_weights
+from treecomp.forest.rounding import greatest_rounding_to
 
 
 def plan_combinations(forest: Forest, first_mask: int) -> CombinationTables:

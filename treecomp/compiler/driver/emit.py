@@ -30,7 +30,7 @@ def emit_driver(module: ir.Module, name: str, config: KernelConfig, callees: Map
     if config.has_row_kernel:
         emit_row_loops(module, name, config, callees)
     call = DriverCall(Function(module, name, DRIVER), config, callees)
-    if config.refuses_missing and config.sparse:
+    if config.refuses_values and config.sparse:
         call.check_sparse_rows()
     if config.walk:
         walk_tiles(call)

@@ -191,19 +191,20 @@ def _make_masks(call: DriverCall, block: _Block) -> None:
 
 
 def _ask_mask_maker(call: DriverCall, block: _Block) -> None:
-    """Have the caller make the numeric masks. Sets, combinations and linear leaves still stage columns."""
+    """Have the caller make the numeric masks. Whatever else reads values still stages their columns."""
     f = call.f
     config = call.config
     masks = block.memory.masks
     maker = call.args.mask_maker.cast(MASK_MAKER).at(0)
     context = Pointer.from_address(maker.context)
     f.call(maker.function, MAKE_MASKS, context=context, first_row=block.first_row, masks=masks)
-    if not (config.categorical or config.keeps_all_columns):
+    if not config.reads_values:
         return
+    stages_all = config.keeps_all_columns or config.refuses_values
     with f.range(0, call.model.column_count, COLUMNS_PER_GROUP) as first_column:
         group = first_column / COLUMNS_PER_GROUP
         first_channels = TableView(call.args.tables, CategoricalTables).first_channels + group
-        with nullcontext() if config.keeps_all_columns else f.when(first_channels[0] < first_channels[1]):
+        with nullcontext() if stages_all else f.when(first_channels[0] < first_channels[1]):
             staged = _stage_group(call, block, first_column)
             if config.categorical:
                 call.run(

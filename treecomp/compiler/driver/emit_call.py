@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from contextlib import AbstractContextManager
 from typing import Any
 
 from treecomp.compiler.binning.emit_gather import GATHER, staged_column
 from treecomp.compiler.binning.tables import COLUMNS_PER_GROUP
 from treecomp.compiler.block.emit_sums import SUMS_AT_ONCE
 from treecomp.compiler.config import KernelConfig
-from treecomp.compiler.interface import MISSING_VALUE, SPARSE_TYPE
+from treecomp.compiler.interface import REFUSED_VALUE, SPARSE_TYPE
 from treecomp.compiler.llvm.function import Argument, Function
-from treecomp.compiler.llvm.pointers import Index, Pointer
+from treecomp.compiler.llvm.pointers import Index, Pointer, Record
 from treecomp.compiler.llvm.signature import Signature
-from treecomp.compiler.llvm.types import I64, Type
-from treecomp.compiler.llvm.values import Value, union
+from treecomp.compiler.llvm.types import BOOL, U8, Type
+from treecomp.compiler.llvm.values import Value
 from treecomp.compiler.model_tables import ModelTables
 from treecomp.compiler.scores.emit_link_functions import LINK
 from treecomp.compiler.sparse.emit_entries import SparseInput
@@ -70,26 +71,38 @@ class DriverCall:
             row_count=row_count,
             staged=staged,
         )
-        if self.config.refuses_missing:
-            with self.f.range(0, column_count) as column:
-                self.check_present(staged_column(self.config, staged, column), row_count, _CHECKED_AT_ONCE)
+        if self.config.refuses_values:
+            with self._each_refusal(first_column, first_column + column_count) as refusal:
+                values = staged_column(self.config, staged, refusal.column)
+                self._check_column(refusal, values, row_count)
 
-    def check_present(self, values: Pointer, count: Value, lanes: int = 1) -> None:
-        """Set MISSING_VALUE in `status` if a value is NaN. They are padded to a multiple of `lanes`."""
+    def check_row(self, values: Pointer) -> None:
+        """Set REFUSED_VALUE in `status` if the model refuses one of a row's values."""
+        if self.config.refuses_values:
+            with self._each_refusal(0, self.model.column_count) as refusal:
+                self._note_refusal(_is_refused(refusal, values[refusal.column]))
+
+    def _check_column(self, refusal: Record, values: Pointer, row_count: Value) -> None:
         f = self.f
-        nan_count = f.variable(f.constant(0, I64 * lanes))
-        with f.range(0, count, lanes) as index:
-            nan_count.value += values.load_vector(index, lanes).is_nan().to(I64)
-        has_nan = union([nan_count.value.lane(lane) for lane in range(lanes)]) != 0
-        self.status.value |= has_nan.select(f.constant(MISSING_VALUE), 0)
+        found = f.variable(f.constant(0, BOOL * _CHECKED_AT_ONCE))
+        with f.range(0, row_count, _CHECKED_AT_ONCE) as row:  # The padding repeats the last row.
+            found.value |= _is_refused(refusal, values.load_vector(row, _CHECKED_AT_ONCE))
+        self._note_refusal(found.value.view(U8) != 0)
+
+    def _each_refusal(self, first_column: Index, end_column: Value) -> AbstractContextManager[Record]:
+        first_refusals = self.model.first_refusals
+        return self.f.each(self.model.refusals, first_refusals[first_column], first_refusals[end_column])
+
+    def _note_refusal(self, is_refused: Value) -> None:
+        self.status.value |= is_refused.select(self.f.constant(REFUSED_VALUE), 0)
 
     def check_sparse_rows(self) -> None:
-        """Return MISSING_VALUE if the rows are sparse, and store NaN for a feature that is used."""
+        """Return REFUSED_VALUE if the rows are sparse, and store NaN for a feature that is used."""
         f = self.f
         with f.when(self.has_sparse_rows):
             matrix = SparseInput(f, self.args.columns, self.sparse)
             with f.range(0, self.args.row_count) as row, matrix.used_entries(row) as entry:
-                f.finish_if(entry.value.is_nan(), MISSING_VALUE)
+                f.finish_if(entry.value.is_nan(), REFUSED_VALUE)
 
     def start_sums(self, sums: Pointer, output_stride: Index, first_row: Value, row_count: Index) -> None:
         """Set each output's sums to its base margin, or to the margins that the caller gave.
@@ -151,3 +164,9 @@ class DriverCall:
             out=self.args.out.cast(self.sum_type) + first_row * width,
             iteration_count=self.iterations.end - self.iterations.first,
         )
+
+
+def _is_refused(refusal: Record, values: Value) -> Value:
+    low = values.like(refusal.low)
+    is_refused: Value = ((values >= low) & (values <= refusal.high)) | (values.is_nan() & low.is_nan())
+    return is_refused

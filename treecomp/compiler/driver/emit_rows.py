@@ -72,7 +72,7 @@ def _column_rows(call: DriverCall) -> None:
                 row.keys.store_vector(key, keys.load_vector(key, KEYS_PER_LINE))
         with nullcontext() if config.reads_values else f.when(~has_keys):
             read_row(f, call.args.columns, call.model.column_count, row.number, row.values)
-            _check_values(call, row)
+            call.check_row(row.values)
 
 
 def _sparse_rows(call: DriverCall) -> None:
@@ -94,12 +94,7 @@ def _matrix_rows(call: DriverCall) -> None:
             for column in call.f.unrolled(call.f.constant(0), column_count, _CELLS_AT_ONCE):
                 cell = cells.plus_bytes(features[column].to(I64) * args.column_stride)
                 row.values[column] = cell[0].to(F64)
-        _check_values(call, row)
-
-
-def _check_values(call: DriverCall, row: _Row) -> None:
-    if call.config.refuses_missing:
-        call.check_present(row.values, call.model.column_count)
+        call.check_row(row.values)
 
 
 @contextmanager

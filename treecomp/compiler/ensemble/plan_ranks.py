@@ -117,7 +117,7 @@ _NO_TABLES = _MemberTables(
 
 
 def _member_tables(plan: Plan) -> _MemberTables:
-    if plan.config.walk or plan.config.refuses_missing:  # Those must stage their own columns.
+    if plan.config.walk:
         return _NO_TABLES
     group_count = divide_up(len(plan.features), COLUMNS_PER_GROUP)
     channel_count = int(NumericTables.read_array(plan.tables, "first_channels", group_count + 1)[-1])

@@ -57,7 +57,8 @@ def _read_cell(f: Function) -> None:
     cells = args.cells.at(0)
     python = interpreter_of(f)
     index = cells.offset + args.index
-    f.finish_if(_is_missing(f, cells, index), args.field.at(0).missing_code)
+    f.finish_if(cells.storage == Storage.ARROW_NULL, args.field.at(0).none_code)
+    f.finish_if(_is_missing(f, cells, index), args.field.at(0).null_code)
 
     def value_of(instance: Value) -> Value:
         f.finish_if(instance == 0, declined(f))  # A new array of objects holds 0.
@@ -113,7 +114,7 @@ def read_column(f: Function) -> None:
         codes = f.stack(F64, _REMEMBERED_LABELS)
         indices.fill(0, _REMEMBERED_LABELS, ABSENT)
         with f.range(0, row_count) as row:
-            code = f.variable(field.missing_code)
+            code = f.variable(field.null_code)
             with f.when(~_is_missing(f, cells, cells.offset + row)):
                 index = _load_integer(f, cells, cells.offset + row)
                 f.finish_if(index >= args.dictionary.at(0).count, 0)

@@ -94,7 +94,7 @@ def read_value(f: Function) -> None:
         _return_code(f, python, field, f.constant(ValueKind.TEXT))
     for kind, number in each_number_type(f, python, args.instance):
         if number.type.kind == "f":
-            f.finish_if(number.is_nan(), field.missing_code)
+            f.finish_if(number.is_nan(), field.nan_code)
             accept(kind, number.to(F64))
             with f.when(args.storage == Storage.FLOAT32):
                 label_kind.value = ValueKind.FLOAT32
@@ -104,7 +104,7 @@ def read_value(f: Function) -> None:
             with f.when(is_hashed(field, kind)):
                 text, size = decimal_text(f, number)
                 f.finish(hash_text(f, text=text, size=size))
-    f.finish_if(args.instance == python.addresses.none, field.missing_code)
+    f.finish_if(args.instance == python.addresses.none, field.none_code)
     _return_code(f, python, field, label_kind.value)
 
 

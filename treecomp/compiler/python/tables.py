@@ -147,7 +147,9 @@ FIELD = record(
     rounds_integers="<i8",  # Straight to float32.
     integer_limit="<f8",  # Integers of this size or more are declined.
     has_labels="<i8",
-    missing_code="<f8",
+    nan_code="<f8",
+    none_code="<f8",
+    null_code="<f8",  # For a cell that a mask, a validity bitmap or a negative index marks as missing.
     unseen_code="<f8",  # For an EXACT search.
     searches=("<i8", len(ValueKind)),  # By ValueKind, like the next.
     # The address of a dict from labels to codes. Calling it gives a code, or None to decline. That of OTHER

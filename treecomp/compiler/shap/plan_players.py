@@ -28,7 +28,8 @@ def plan_players(forest: Forest) -> Players:
     of_combination = []
     for first, end in pairwise(forest.part_start.tolist()):
         hashed_columns = part_columns[first:end][forest.part_kind[first:end] == PartKind.HASH]
-        of_combination.append(players.setdefault(tuple(np.unique(hashed_columns).tolist()), len(players)))
+        columns = hashed_columns if len(hashed_columns) else part_columns[first:end]  # Ranges of one column.
+        of_combination.append(players.setdefault(tuple(np.unique(columns).tolist()), len(players)))
     of_split = np.searchsorted(forest.used_features, forest.feature)
     is_combination = forest.kind == SplitKind.COMBINATION
     combination = forest.threshold[is_combination].astype(np.int64) // ANSWER_BITS

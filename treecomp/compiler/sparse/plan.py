@@ -29,6 +29,8 @@ def takes_sparse_rows(forest: Forest) -> bool:
     """Tell whether the model gets the sparse kernels. Those that it rules out first read whole columns."""
     if forest.is_linear or forest.combination_count or forest.schema.takes_labels_in_arrays:
         return False
+    if forest.schema.steps:
+        return False
     is_wide = forest.schema.feature_count > _MOST_NARROW_FEATURES
     features = forest.used_features
     return is_wide and len(features) > 0 and int(features[-1]) < FEATURE_LIMIT

@@ -19,9 +19,9 @@ from treecomp.calls.description import all_feature_names
 from treecomp.compiler.ensemble.plan import Recoding, StagedColumn
 from treecomp.errors import InputError, UnsupportedModelError, listed
 from treecomp.exporting.module import refuse_hashed_labels
-from treecomp.forest import Label, Schema
-from treecomp.inputs.labels.owners import known_labels, usual_labels
-from treecomp.inputs.labels.rule import LabelError, Labels, Number, codebook_of, number_spelt_by
+from treecomp.forest import Label, Labels, Schema
+from treecomp.forest.label_lists import known_labels, usual_labels
+from treecomp.inputs.labels.rule import LabelError, Number, codebook_of, number_spelt_by
 from treecomp.inputs.names import match_columns, stored_name
 
 

@@ -11,8 +11,8 @@ import numpy as np
 from treecomp.compiler.tables import records
 from treecomp.exporting.library.interface import NOT_FOUND
 from treecomp.exporting.library.tables import EXPONENT_DIGITS, FNV_OFFSET, FNV_PRIME, SLOT, KeyKind
-from treecomp.forest import Array, starts
-from treecomp.inputs.labels.rule import Codebook, Labels
+from treecomp.forest import Array, Labels, starts
+from treecomp.inputs.labels.rule import Codebook
 
 _SLOTS_PER_KEY = 2  # At least, so that an unseen label soon meets an empty slot.
 

@@ -9,11 +9,12 @@ from collections.abc import Iterable
 import numpy as np
 
 from treecomp.forest import Schema
+from treecomp.forest.label_lists import known_labels
 from treecomp.inputs.columns import Column
 from treecomp.inputs.content import Kind
 from treecomp.inputs.frame import FeatureColumn, feature_column, requests_of
 from treecomp.inputs.labels.open_codebooks import checked_codes
-from treecomp.inputs.labels.owners import encodings_by_feature, known_labels
+from treecomp.inputs.labels.owners import encodings_by_feature
 from treecomp.inputs.labels.rule import Unseen
 from treecomp.inputs.request import Reading, Request, RequestGroup, Values, group_by_reading
 from treecomp.inputs.rows import LOCATION_FIELDS, Matching, Piece, Rows, check_width, describe_columns

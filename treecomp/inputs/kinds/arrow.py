@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from abc import abstractmethod
 from bisect import bisect_right
 from collections.abc import Iterator
@@ -13,11 +14,12 @@ import numpy as np
 import pyarrow as pa
 
 from treecomp.errors import InputError
+from treecomp.forest.number_types import OBJECT, DType
 from treecomp.inputs.columns import Column, advanced
 from treecomp.inputs.content import Content, Kind, content_of
 from treecomp.inputs.frame import FrameRows
 from treecomp.inputs.labels.distinct import MISSING_INDEX, Dictionary, Factorized, factorize_numbers, joined
-from treecomp.inputs.labels.rule import is_missing
+from treecomp.inputs.labels.rule import NULL, is_missing
 from treecomp.inputs.request import Reading, Values
 from treecomp.inputs.rows import COLUMN_TYPES, Location
 from treecomp.process.forks import cached_property
@@ -110,6 +112,20 @@ def polars_content(dtype: Any) -> Content:
     return Kind.TEXT if name == "String" else str(name)
 
 
+@functools.cache
+def polars_dtype(dtype: Any) -> DType:
+    """Return NumPy's type for the class of a polars type, or that of objects."""
+    name = dtype.__name__.lower()
+    if name == "boolean":
+        return np.dtype(bool)
+    return np.dtype(name) if name in _NUMBER_TYPE_NAMES.split() else OBJECT
+
+
+def arrow_dtype(arrow_type: pa.DataType) -> DType:
+    """Return NumPy's type for a type of Arrow, or that of objects."""
+    return np.dtype(bool) if pa.types.is_boolean(arrow_type) else _NUMPY_TYPES.get(arrow_type.id, OBJECT)
+
+
 def arrow_content(arrow_type: pa.DataType) -> Content:
     if content := _NUMBER_CONTENTS.get(arrow_type.id):
         return content
@@ -124,9 +140,10 @@ def arrow_content(arrow_type: pa.DataType) -> Content:
     return Kind.TEXT if arrow_type in _TEXT_TYPES else str(arrow_type)
 
 
-def arrow_column(name: str, array: pa.ChunkedArray) -> Column:
+def arrow_column(name: str, array: pa.ChunkedArray, null: Any = None) -> Column:
+    """Open a column. `null` is what a missing label is, unless the column holds numbers."""
     has_labels = arrow_content(array.type) in (Kind.CATEGORY, Kind.TEXT)
-    return _LabelColumn(name, array) if has_labels else _NumberColumn(name, array)
+    return (_LabelColumn if has_labels else _NumberColumn)(name, array, null)
 
 
 def arrow_scalars(array: pa.Array) -> list[Any]:
@@ -162,8 +179,9 @@ def _dictionary_indices(array: pa.DictionaryArray) -> Values:
 class _ChunkedColumn(Column):
     """A column in several arrays, or chunks. A part is the slice of one chunk that a range of rows covers."""
 
-    def __init__(self, name: str, array: pa.ChunkedArray) -> None:
+    def __init__(self, name: str, array: pa.ChunkedArray, null: Any) -> None:
         self.name = name
+        self._null = null
         self._chunks = [chunk for chunk in array.chunks if len(chunk)]
         self._chunk_starts = list(accumulate(map(len, self._chunks), initial=0))
 
@@ -190,8 +208,8 @@ class _ChunkedColumn(Column):
 
 
 class _NumberColumn(_ChunkedColumn):
-    def __init__(self, name: str, array: pa.ChunkedArray) -> None:
-        super().__init__(name, array)
+    def __init__(self, name: str, array: pa.ChunkedArray, null: Any) -> None:
+        super().__init__(name, array, null)
         dtype = _NUMPY_TYPES.get(array.type.id)
         self._chunk_locations: list[Location] = []  # Empty if kernels cannot read this type.
         if dtype is not None and dtype in COLUMN_TYPES:
@@ -214,9 +232,11 @@ class _NumberColumn(_ChunkedColumn):
         return values if is_present is None else np.where(is_present, values, np.nan)
 
     def _labels_of(self, chunk_index: int, part: pa.Array) -> Factorized:
+        is_nan = self._null is not NULL and not pa.types.is_null(part.type)  # As NumPy would convert it.
+        null = math.nan if is_nan else self._null
         if pa.types.is_decimal(part.type):  # Long identifiers stay exact.
-            return factorize_arrow(part)
-        return factorize_numbers(*_stored_values(part))
+            return factorize_arrow(part, null)
+        return factorize_numbers(*_stored_values(part), null)
 
 
 def _stored_values(array: pa.Array) -> tuple[Values, Values | None]:
@@ -232,8 +252,8 @@ def _stored_values(array: pa.Array) -> tuple[Values, Values | None]:
 class _LabelColumn(_ChunkedColumn):
     """Text, or values in dictionaries."""
 
-    def __init__(self, name: str, array: pa.ChunkedArray) -> None:
-        super().__init__(name, array)
+    def __init__(self, name: str, array: pa.ChunkedArray, null: Any) -> None:
+        super().__init__(name, array, null)
         self._dictionaries: list[Dictionary] = []
         for chunk_index, chunk in enumerate(self._chunks if pa.types.is_dictionary(array.type) else ()):
             # Chunks with equal dictionaries share one, so that its labels are looked up once.
@@ -241,7 +261,7 @@ class _LabelColumn(_ChunkedColumn):
                 self._dictionaries[-1].row_count += len(chunk)
                 self._dictionaries.append(self._dictionaries[-1])
             else:
-                self._dictionaries.append(_dictionary(chunk))
+                self._dictionaries.append(_dictionary(chunk, null))
 
     def plain_labels(self, start: int, stop: int) -> pa.ChunkedArray | None:
         if self._dictionaries or start == stop:
@@ -263,19 +283,21 @@ class _LabelColumn(_ChunkedColumn):
 
     def _labels_of(self, chunk_index: int, part: pa.Array) -> Factorized:
         if not self._dictionaries:
-            return factorize_arrow(part)
+            return factorize_arrow(part, self._null)
         return Factorized(_dictionary_indices(part), self._dictionaries[chunk_index])
 
 
-def factorize_arrow(array: pa.Array) -> Factorized:
+def factorize_arrow(array: pa.Array, null: Any = None) -> Factorized:
     """Split an array of any type that can be labels, whether or not it has a dictionary."""
     if pa.types.is_dictionary(array.type):
-        return Factorized(_dictionary_indices(array), _dictionary(array))
+        return Factorized(_dictionary_indices(array), _dictionary(array, null))
     encoded = (array.cast(pa.string()) if pa.types.is_null(array.type) else array).dictionary_encode()
-    return Factorized(_dictionary_indices(encoded), Dictionary.of(arrow_scalars(encoded.dictionary)))
+    return Factorized(
+        _dictionary_indices(encoded), Dictionary.of(arrow_scalars(encoded.dictionary), null=null)
+    )
 
 
-def _dictionary(array: pa.DictionaryArray) -> Dictionary:
+def _dictionary(array: pa.DictionaryArray, null: Any) -> Dictionary:
     values = array.dictionary
 
     def values_at(indices: Values) -> list[Any]:
@@ -285,4 +307,4 @@ def _dictionary(array: pa.DictionaryArray) -> Dictionary:
             return [values[index].as_py() for index in indices.tolist()]
         return arrow_scalars(values.take(indices))
 
-    return Dictionary(len(values), values_at, len(array))
+    return Dictionary(len(values), values_at, len(array), null=null)

@@ -8,13 +8,12 @@ a dict of columns  {"city": ["Oslo", None], "amount": [12.5, 3]}
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterable, Mapping, Sequence, Set, Sized
-from dataclasses import replace
 from operator import methodcaller
 from typing import Any
 
 import numpy as np
 
-from treecomp.errors import InputError, listed
+from treecomp.errors import InputError
 from treecomp.forest import Schema
 from treecomp.inputs.columns import Column
 from treecomp.inputs.content import Content, Kind
@@ -27,7 +26,7 @@ from treecomp.inputs.kinds.objects import (
     content_of_values,
 )
 from treecomp.inputs.kinds.recognition import ARROW_COLUMNS, FRAMES, InputKind, kind_of
-from treecomp.inputs.names import generated_names, match_columns
+from treecomp.inputs.names import generated_names, match_columns, with_names_for_keys
 from treecomp.inputs.rows import Matching
 from treecomp.process.libraries import is_instance
 
@@ -55,22 +54,9 @@ class DictRows(FrameRows):
         self.layout = ("dicts", self.layout)
 
     def _positions(self, schema: Schema, columns: Matching) -> Sequence[int]:
-        if columns == "name" and schema.feature_names is None:
-            schema = replace(schema, feature_names=self._names_for(schema))
+        if columns == "name":
+            schema = with_names_for_keys(schema, self.names)
         return match_columns(self.names, schema, columns, noun="key")
-
-    def _names_for(self, nameless: Schema) -> tuple[str, ...]:
-        """Return the generated names that fit the keys. A dict's order is too easily changed to go by it."""
-        choices = generated_names(nameless)
-        keys = set(self.names)
-        likeliest = max(choices, key=lambda names: len(keys.intersection(names)))
-        if not keys.isdisjoint(likeliest):
-            return likeliest
-        raise InputError(
-            f"The model has no names for its features, so it cannot match the keys {listed(self.names)}. "
-            f"Use the keys {choices[0][0]!r} and so on, pass a list of the values in training order, "
-            "or set columns to 'position' to take the keys in their order."
-        )
 
     def _check_present(self, position: int) -> None:
         for row, value in enumerate(self.columns.get(self.keys[position], ())):

@@ -34,7 +34,8 @@ class ObjectRows(MatrixRows):
 
     def match(self, schema: Schema, unseen: Unseen) -> list[FeatureColumn]:
         matched = super().match(schema, unseen)
-        self._refuse_bad_cells([request.column for request, _, _ in matched if not request.reading.encoding])
+        number_columns = [request.column for request, _, _ in matched if not request.reading.encoding]
+        self._refuse_bad_cells(number_columns, schema)
         return matched
 
     def select(
@@ -43,7 +44,7 @@ class ObjectRows(MatrixRows):
         if not schema.takes_labels_in_arrays:
             if self._is_text:
                 raise InputError(f"The data holds text, not real numbers. {_REMEDY}")
-            self._refuse_bad_cells(list(self._bad_rows))
+            self._refuse_bad_cells(list(self._bad_rows), schema)
         return super().select(schema, features, columns, unseen)
 
     def sliced(self, start: int, stop: int) -> Values:
@@ -56,8 +57,9 @@ class ObjectRows(MatrixRows):
     def _contents(self) -> list[Kind]:
         return self._kinds
 
-    def _refuse_bad_cells(self, columns: list[int]) -> None:
-        if cells := [(self._bad_rows[column], column) for column in columns if column in self._bad_rows]:
+    def _refuse_bad_cells(self, columns: list[int], schema: Schema) -> None:
+        bad_columns = self._bad_rows.keys() & set(columns).difference(schema.dropped_features)
+        if cells := [(self._bad_rows[column], column) for column in bad_columns]:
             row, column = min(cells)
             index = [column] if self._is_one_row else [row, column]
             cell = self._objects[row, column]

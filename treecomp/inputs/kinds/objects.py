@@ -55,7 +55,7 @@ def array_column(name: str, values: Values, mask: Values | None) -> Column:
     """Return an array of any type as a column. `mask` is true where a value is missing."""
     if values.dtype.kind not in OBJECT_KINDS:
         return ArrayColumn(name, values, mask)
-    return ObjectColumn(name, values if mask is None else np.where(mask, np.array(None), values))
+    return ObjectColumn(name, values if mask is None else np.where(mask, np.array(np.nan, object), values))
 
 
 class ObjectColumn(Column):

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import math
+import operator
+from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -11,14 +14,14 @@ from treecomp.inputs.columns import ArrayColumn, CategoryColumn, Column
 from treecomp.inputs.content import OBJECT_KINDS, Content, Kind, content_of
 from treecomp.inputs.frame import FrameRows
 from treecomp.inputs.kinds.objects import ObjectColumn, content_of_array
-from treecomp.inputs.labels.distinct import Dictionary, has_booleans_among_numbers, scalars
+from treecomp.inputs.labels.distinct import MISSING_INDEX, Dictionary, has_booleans_among_numbers, scalars
 from treecomp.inputs.request import Values
 
 NULLABLE_ARRAYS = (pd.arrays.IntegerArray, pd.arrays.FloatingArray, pd.arrays.BooleanArray)
 
 
 def open_frame(frame: pd.DataFrame) -> FrameRows:
-    arrays = _arrays(frame)
+    arrays = column_arrays(frame)
     names = names_of(frame.columns)
     contents = tuple(map(_content, arrays))
     return FrameRows(
@@ -30,15 +33,13 @@ def open_frame(frame: pd.DataFrame) -> FrameRows:
 
 
 def series_values(row: pd.Series) -> list[Any]:
-    """Return a row's values, with None for those that pandas takes for missing."""
-    return [
-        None if missing else value for value, missing in zip(pandas_scalars(row), row.isna(), strict=True)
-    ]
+    """Return a row's values, with NaN for NaT."""
+    return [math.nan if value is pd.NaT else value for value in pandas_scalars(row)]
 
 
 def open_column(name: str, values: Any) -> tuple[Content, Column]:
     """Take a Series, an Index or one of pandas' own arrays as a column."""
-    (array,) = _arrays(pd.DataFrame({name: values}, copy=False))
+    (array,) = column_arrays(pd.DataFrame({name: values}, copy=False))
     return _content(array), _column(name, array)
 
 
@@ -46,7 +47,7 @@ def pandas_scalars(values: pd.Series | pd.Index) -> list[Any]:
     return scalars(values.to_numpy()) if values.dtype == np.float32 else list(values.tolist())
 
 
-def _arrays(frame: pd.DataFrame) -> list[Any]:
+def column_arrays(frame: pd.DataFrame) -> list[Any]:
     # The public way builds a Series per column, which takes thirty times as long.
     if hasattr(pd.DataFrame, "_iter_column_arrays"):
         return list(frame._iter_column_arrays())
@@ -82,7 +83,7 @@ def _column(name: str, array: Any) -> Column:
     if isinstance(array, pd.arrays.ArrowExtensionArray):
         from treecomp.inputs.kinds.arrow import arrow_column
 
-        return arrow_column(name, array.__arrow_array__())
+        return arrow_column(name, array.__arrow_array__(), array.dtype.na_value)
     if array.dtype.kind in OBJECT_KINDS:
         return _PandasObjectColumn(name, array)
     if isinstance(array, NULLABLE_ARRAYS):
@@ -105,4 +106,13 @@ class _PandasObjectColumn(ObjectColumn):
         distinct = distinct.tolist()
         if {0, 1}.intersection(distinct) and has_booleans_among_numbers(values):
             return super()._factorize(values)
+        # It takes them all for one, and a Pipeline does not.
+        gaps = np.flatnonzero(indices == MISSING_INDEX)
+        gap_values = np.asarray(values[gaps], object).tolist() if len(gaps) else []
+        gap_types = set(map(type, gap_values))
+        for null in (None, pd.NA):
+            if type(null) in gap_types:
+                is_null = np.fromiter(map(operator.is_, gap_values, repeat(null)), bool, len(gaps))
+                indices[gaps[is_null]] = len(distinct)
+                distinct.append(null)
         return indices, distinct

@@ -171,7 +171,10 @@ class ColumnCoder:
 
 def _look_up(encodings: Sequence[Any], values: list[Any], holds_objects: bool) -> Array:
     """Return (values, encodings), with REFUSED where `_find` has an error."""
-    are_narrow = all(0 < len(encoding.codebook.labels) < _EXACT_IN_FLOAT32 for encoding in encodings)
+    are_narrow = all(
+        encoding.codes_are_positions and len(encoding.codebook.labels) < _EXACT_IN_FLOAT32
+        for encoding in encodings
+    )
     table = np.empty((len(encodings), len(values)), np.float32 if are_narrow else np.float64)
     for indices, alike in _by_type(values):
         for codes, encoding in zip(table, encodings, strict=True):
@@ -186,7 +189,7 @@ def _look_up(encodings: Sequence[Any], values: list[Any], holds_objects: bool) -
 
 
 def _by_type(values: list[Any]) -> list[tuple[Any, list[Any]]]:
-    """Return the indices and the values of each type. Most often only the last value, None, differs."""
+    """Return the indices and the values of each type. Most often only the last, the null, differs."""
     if len(set(map(type, values[:-1]))) == 1:
         return [(slice(-1), values[:-1]), (slice(-1, None), values[-1:])]
     indices_by_type: dict[type, list[int]] = {}

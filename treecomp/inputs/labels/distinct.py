@@ -32,18 +32,19 @@ class Dictionary:
     values_at: Callable[[Array], list[Any]]  # Takes indices in rising order.
     row_count: float = math.inf  # Of the whole column, if some entries may be unused.
     holds_objects: bool = False  # The column has no type of its own, and has text among its values.
+    null: Any = math.nan  # What a missing row is as a Python object.
     tables: dict[Hashable, Any] = field(default_factory=dict)  # What coders have made of all its values.
 
     @classmethod
-    def of(cls, values: list[Any], *, holds_objects: bool = False) -> Dictionary:
+    def of(cls, values: list[Any], *, holds_objects: bool = False, null: Any = math.nan) -> Dictionary:
         def values_at(indices: Array) -> list[Any]:
             return values if len(indices) == len(values) else list(map(values.__getitem__, indices.tolist()))
 
-        return cls(len(values), values_at, holds_objects=holds_objects)
+        return cls(len(values), values_at, holds_objects=holds_objects, null=null)
 
     def values(self) -> list[Any]:
-        """Return all of them, and last None, which `MISSING_INDEX` picks."""
-        return [*self.values_at(np.arange(self.size)), None]
+        """Return all of them, and last the null, which `MISSING_INDEX` picks."""
+        return [*self.values_at(np.arange(self.size)), self.null]
 
 
 class Factorized(NamedTuple):
@@ -66,7 +67,9 @@ class Factorized(NamedTuple):
             new_index[used] = np.arange(len(used))
             new_indices = new_index.take(indices)
         values = dictionary.values_at(used)
-        return Factorized(new_indices, Dictionary.of(values, holds_objects=dictionary.holds_objects))
+        return Factorized(
+            new_indices, Dictionary.of(values, holds_objects=dictionary.holds_objects, null=dictionary.null)
+        )
 
 
 def joined(parts: Sequence[Factorized]) -> Factorized:
@@ -82,7 +85,8 @@ def joined(parts: Sequence[Factorized]) -> Factorized:
         for part, offset in zip(parts, offsets[:-1], strict=True)
     ]
     values = [value for part in parts for value in part.dictionary.values()[:-1]]
-    return Factorized(np.concatenate(indices or [np.zeros(0, np.intp)]), Dictionary.of(values))
+    dictionary = Dictionary.of(values, null=parts[0].dictionary.null if parts else None)
+    return Factorized(np.concatenate(indices or [np.zeros(0, np.intp)]), dictionary)
 
 
 def scalars(array: Array) -> list[Any]:
@@ -90,12 +94,12 @@ def scalars(array: Array) -> list[Any]:
     return list(array) if array.dtype.type is np.float32 else list(array.tolist())
 
 
-def factorize_numbers(numbers: Array, is_present: Array | None = None) -> Factorized:
+def factorize_numbers(numbers: Array, is_present: Array | None = None, null: Any = math.nan) -> Factorized:
     """Take plain numbers or booleans as labels."""
     distinct, indices = _distinct_indices(numbers)
     if is_present is not None:
         indices = np.where(is_present, indices, MISSING_INDEX)
-    return Factorized(indices, Dictionary.of(scalars(distinct)))
+    return Factorized(indices, Dictionary.of(scalars(distinct), null=null))
 
 
 def _distinct_indices(numbers: Array) -> tuple[Array, Array]:

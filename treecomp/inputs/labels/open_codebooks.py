@@ -9,18 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from treecomp.forest import Array
+from treecomp.forest import Array, Labels
 from treecomp.forest.city_hash import city_hash, city_hashes
-from treecomp.inputs.labels.rule import (
-    Cell,
-    Codebook,
-    Encoding,
-    LabelError,
-    Labels,
-    Unseen,
-    is_number,
-    parse_numeral,
-)
+from treecomp.inputs.labels.rule import Cell, Codebook, Encoding, LabelError, Unseen, is_number, parse_numeral
 
 MISSING_CODE = -1  # As in pandas.
 

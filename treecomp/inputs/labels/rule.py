@@ -23,10 +23,9 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from treecomp.forest import Array, Label
+from treecomp.forest import Array, Labels
 from treecomp.process.forks import cached_property
 
-Labels = tuple[Label, ...]
 Number = int | float
 Unseen = Literal["missing", "error"] | None  # None does as the trainer does.
 
@@ -47,6 +46,13 @@ _INVISIBLE = str.maketrans(
 )
 # A spreadsheet writes a number of over 11 digits with an exponent, and keeps no more than 15 digits.
 _SHORTENED_NUMBER = re.compile(r"\s*-?(\d([.,]\d+)?E\+(1[1-9]|[2-9]\d)|\d{15}0+)\s*", re.ASCII)
+
+
+class _Null(float):
+    """The NaN that a file's missing value is read as. A Pipeline tells NaN from None, and it is neither."""
+
+
+NULL = _Null(math.nan)
 
 
 class LabelError(Exception):
@@ -269,19 +275,37 @@ class Encoding:
     def find(self, value: Any) -> Finding:
         """Return the value's code, or why it has none."""
         if not isinstance(value, str) and is_missing(value):  # Text is the commonest, and the quickest test.
-            return Finding(math.nan, error=_MISSING_ERROR if self.codebook.refuses_missing else "")
+            return self._find_missing(value)
         try:
-            code = self.codebook.find(value)
+            code = self._find_label(value)
         except LabelError as error:
             return Finding(math.nan, error=str(error))
         if code is not None:
             return Finding(code)
         if isinstance(value, Cell) and value.may_be_missing:
-            return self.find(None)
+            return self._find_missing(NULL)
+        return self._find_unseen(value)
+
+    @property
+    def codes_are_positions(self) -> bool:
+        """Whether it lists its labels, and their codes count from 0."""
+        return bool(self.codebook.labels)
+
+    def _find_label(self, value: Any) -> int | None:
+        return self.codebook.find(value)
+
+    def _find_missing(self, value: Any) -> Finding:
+        return Finding(math.nan, error=_MISSING_ERROR if self.codebook.refuses_missing else "")
+
+    def _find_unseen(self, value: Any) -> Finding:
         if self.unseen == "missing":
             return Finding(math.nan)
         unseen_code = len(self.codebook.labels) if self.has_null_category else math.nan
         return Finding(unseen_code, error=self._unseen_error(value))
+
+    def _could_be_code(self, value: Any) -> bool:
+        numbers = value.numbers if isinstance(value, Cell) and value.has_lost_type else (value,)
+        return any(map(self.codebook.is_code, numbers))
 
     def find_all(self, values: Sequence[Any]) -> Array | None:
         """Return the codes of values of one type, with REFUSED for errors. None if each needs `find`."""
@@ -314,8 +338,7 @@ class Encoding:
         remedy = "Correct it, or set unseen to 'missing' to score it as a missing value."
         if isinstance(value, Cell) and (near_miss := self.codebook.near_miss(value)):
             return f"{shown!r:.60}, which training did not see, and {near_miss}. {remedy}"
-        numbers = value.numbers if isinstance(value, Cell) and value.has_lost_type else (value,)
-        could_be_code = any(map(self.codebook.is_code, numbers))
+        could_be_code = self._could_be_code(value)
         if could_be_code:
             remedy += " If the column holds codes, pass an array."
         if self.unseen == "error" or (could_be_code and self.codebook.has_text):

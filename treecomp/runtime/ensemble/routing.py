@@ -83,7 +83,7 @@ class Router:
                 try:
                     scores = self._scorers[index].predict(X, raw, 0, None, columns, unseen, n_jobs)
                 except InputError as error:
-                    raise InputError(f"Member {self._names[index]!r}: {error}") from None
+                    raise type(error)(f"Member {self._names[index]!r}: {error}") from None
                 if len(scores) == 1:
                     return scores if scores.dtype is _FLOAT64 else _widened([scores])
         options = CallOptions(bool(raw), columns, unseen, n_jobs)
@@ -169,7 +169,7 @@ class Router:
             except InputError as error:
                 open_dicts(rows, self._members.schemas_by_names)  # Refuses a row that is no dict.
                 fault = _first_fault(scorer, rows, order[span], unseen) or f": {error}"
-                raise InputError(f"Member {self._names[index]!r}{fault}") from None
+                raise type(error)(f"Member {self._names[index]!r}{fault}") from None
             scores = scores.reshape(len(scores), -1)
             common_width([self._names[0], self._names[index]], [out.shape[1], scores.shape[1]])
             out[order[span]] = scores

@@ -158,7 +158,7 @@ class EnsembleScorer:
             if not any(reads_categories(schema, unseen) for schema in schemas):
                 features = tuple(request.column for request in layout.requests)
                 shortcut = self._shortcut(layout, options, features, schemas[0].feature_count)
-                ways_to_round_lists = {(each.library, each.reads_float64) for each in schemas}
+                ways_to_round_lists = {(each.conventions, each.reads_float64) for each in schemas}
                 if len(ways_to_round_lists) == 1:
                     shortcut.readers.learn_lists(addresses, X, schemas[0])
 

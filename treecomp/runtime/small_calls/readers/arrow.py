@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from treecomp.compiler.python.tables import ABSENT, NUMBER_STORAGES, Storage
 from treecomp.forest import Array
+from treecomp.inputs.content import Kind
 from treecomp.inputs.kinds.arrow import arrow_content
 from treecomp.process.bounded_cache import BoundedCache
 from treecomp.runtime.small_calls.readers.fields import (
@@ -92,8 +93,13 @@ def stream_reader(table: FieldTable, positions: Sequence[int], types: Sequence[p
     if None in storages:
         return None
     storage, dictionary_storage = zip(*storages, strict=True)
+    are_numbers = [arrow_content(each) not in (Kind.CATEGORY, Kind.TEXT) for each in types]
     return table.reader(
-        "readers_arrow", position=positions, storage=storage, dictionary_storage=dictionary_storage
+        "readers_arrow",
+        position=positions,
+        storage=storage,
+        dictionary_storage=dictionary_storage,
+        null_code=table.null_codes(are_numbers),
     )
 
 

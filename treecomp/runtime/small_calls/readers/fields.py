@@ -15,6 +15,7 @@ from treecomp.forest import Array, Schema
 from treecomp.inputs import Request, Unseen
 from treecomp.inputs.content import Content, Kind
 from treecomp.inputs.frame import FeatureColumn, features_to_read
+from treecomp.inputs.labels.folded import FoldedEncoding
 from treecomp.inputs.labels.rule import EXACT_INTEGERS, Finding
 from treecomp.runtime.small_calls import cpython
 from treecomp.runtime.small_calls.readers.codes import convert_other, search_for
@@ -56,6 +57,11 @@ class Field(NamedTuple):
     @property
     def has_labels(self) -> bool:
         return self.is_read and self.request.reading.encoding is not None
+
+    @property
+    def tells_nulls_apart(self) -> bool:
+        """Whether NaN, None and `pandas.NA` may be different labels, as they are to a Pipeline."""
+        return self.is_read and isinstance(self.request.reading.encoding, FoldedEncoding)
 
     @property
     def accepted(self) -> frozenset[Kind]:
@@ -143,7 +149,11 @@ class FieldTable:
         except InputError:
             return None
 
-    def reader(self, function: str, referents: object = None, **sources: Sequence[int]) -> Read:
+    def null_codes(self, are_numbers: Sequence[bool]) -> Any:
+        """Return each field's code for a null of Arrow or polars: NaN among numbers, and otherwise None."""
+        return np.where(are_numbers, self._records["nan_code"], self._records["none_code"])
+
+    def reader(self, function: str, referents: object = None, **sources: Sequence[float]) -> Read:
         """Return a native reader. Each of the `sources` has one of FIELD's values for every field."""
         records = self._records.copy()
         for name, values in sources.items():
@@ -164,14 +174,16 @@ class FieldTable:
         searches = [Search.REMEMBERED] * len(ValueKind)
         codes: list[object] = [None] * len(ValueKind)
         codes[ValueKind.OTHER] = partial(convert_other, accepted, encoding, reading.to_float32, limit)
-        record: dict[str, Any] = {"missing_code": math.nan, "run_length": 1}
+        record: dict[str, Any] = {"nan_code": math.nan, "none_code": math.nan, "run_length": 1}
         if encoding is not None:
             for kind in kinds:
                 searches[kind], codes[kind] = search_for(encoding, _VALUE_TYPES[kind][0])
-            record["missing_code"] = _native_code(encoding.find(None))
+            record["nan_code"] = _native_code(encoding.find(math.nan))
+            record["none_code"] = _native_code(encoding.find(None))
             record["unseen_code"] = _native_code(encoding.find(object()))
         self._referents.append(codes)
         record |= {
+            "null_code": record["nan_code"],
             "is_category": field.content is Kind.CATEGORY,
             "accepted_kinds": sum(1 << kind for kind in kinds),
             "rounds_integers": reading.to_float32,

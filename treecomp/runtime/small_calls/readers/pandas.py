@@ -22,6 +22,7 @@ from treecomp.runtime.small_calls.python_entry import decline
 from treecomp.runtime.small_calls.readers.fields import MOST_LAYOUTS, Field, FieldTable, Read
 
 _BLOCK_VALUES = attrgetter("values")
+_COLUMN_FACTS = attrgetter("position", "content", "is_read", "has_labels", "tells_nulls_apart")
 _NO_LABELS = np.empty(0, object)
 _LABELS_PER_TAKE = 400  # So many categories become Python objects in the time that picking a few takes.
 
@@ -68,7 +69,7 @@ class PandasReader(_NamedReader):
         self._unwrappers: list[Any] = []
         self._run_lengths: list[int] = []
         # An ensemble may have a field for each member's labels in a column, which is taken apart only once.
-        for _, alike in groupby(table.fields, attrgetter("position", "content", "is_read", "has_labels")):
+        for _, alike in groupby(table.fields, _COLUMN_FACTS):
             first, *later = alike
             self._unwrappers += [_Unwrapper(first).unwrap] * (1 + len(later))
             self._run_lengths += [1 + len(later)] + [0] * len(later)
@@ -97,6 +98,7 @@ class _Unwrapper:
         self._field = field
         self._is_category = field.content is Kind.CATEGORY
         self._has_labels = field.has_labels
+        self._tells_nulls_apart = field.tells_nulls_apart
         # The last categories, the work spent on picking from them, and then all of them as objects.
         self._categories: tuple[Any, int, Array | None] = None, 0, None
         self._arrow_type: tuple[Any, tuple[int, int] | None] = None, None  # The last, with its storages.
@@ -112,7 +114,11 @@ class _Unwrapper:
             return None if self._is_category else (array._data, array._mask, None)
         if array_type is pd.arrays.StringArray:
             return (array._ndarray, None, None) if self._field.content is Kind.TEXT else None
-        return self._unwrap_arrow(array._pa_array) if hasattr(array, "_pa_array") else None
+        if not hasattr(array, "_pa_array"):
+            return None
+        if self._tells_nulls_apart and array._pa_array.null_count and array.dtype.na_value is pd.NA:
+            return None  # Native code would take it for NaN.
+        return self._unwrap_arrow(array._pa_array)
 
     def _unwrap_categorical(self, codes: Array, categories: pd.Index) -> _Parts | None:
         """Pick only the rows' own labels, until that has taken as long as making objects of all would."""

@@ -27,6 +27,7 @@ from treecomp.runtime.small_calls.readers.fields import (
 _TUPLES_BEAT_MATRIX = 5
 _TUPLES_BEAT_TABLE = 48
 _MOST_EXPORTED_CATEGORIES = 2048  # polars copies all those of an Enum, so a longer one goes as text.
+_WITH_NONE_FOR_NULL = Kind.CATEGORY, Kind.TEXT, Kind.MISSING
 # Any of these together make a matrix of a type that holds them as a float64 would.
 _MATRIX_TYPES = {
     pl.Float64,
@@ -111,7 +112,9 @@ class _PolarsLayout:
     @cached_property
     def read_tuples(self) -> Read:
         storages = [Storage.FLOAT32 if each is pl.Float32 else Storage.OBJECT for each in self._types]
-        return self._table.reader("readers", position=self._positions, storage=storages)
+        are_numbers = [polars_content(each) not in _WITH_NONE_FOR_NULL for each in self._types]
+        none_codes = self._table.null_codes(are_numbers)  # A tuple has None for every null.
+        return self._table.reader("readers", position=self._positions, storage=storages, none_code=none_codes)
 
     def read_table(self, frame: pl.DataFrame) -> Array | None:
         """Read it through Arrow, where one polars type can come in several, as an Enum does when it grows."""

@@ -1,0 +1,242 @@
+"""Carry cuts back along a circuit's wires to its input columns, and then send their cells forward."""
+
+from __future__ import annotations
+
+import math
+import sys
+from collections import defaultdict
+from itertools import filterfalse
+from numbers import Real
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from treecomp.forest import Array, Label, Labels, starts
+from treecomp.forest.number_types import FLOAT32, FLOAT64
+from treecomp.forest.rounding import greatest_rounding_to
+from treecomp.forest.steps import Case
+from treecomp.importers.classes import as_python
+from treecomp.importers.pipelines.circuit import Circuit, Lane, Stage, Wire
+from treecomp.importers.pipelines.operations import Monotone
+from treecomp.importers.pipelines.preimages import WobbleError, preimages
+
+_MOST_CELLS_PER_CALL = 1 << 22
+_NO_CUTS = np.zeros(0)
+
+
+class Cells(NamedTuple):
+    """The cells of one input column. The last is that of the values which are read as NaN."""
+
+    values: Array  # One from each.
+    ends: Array  # For each but the last: the greatest number in it, or its code.
+    # For a column of labels. Its cells are those, an unseen one, NaN or None, pandas.NA, and None or NaN.
+    labels: Labels | None = None
+
+
+class Refusal(NamedTuple):
+    feature: int
+    modes: Case
+    cells: Array  # For each of the feature's, whether a step refuses it.
+
+
+def trace(circuit: Circuit) -> tuple[list[Cells], list[Refusal]]:
+    """Give each wire its values. The last wires must have their cuts."""
+    labels = _labels_by_feature(circuit)
+    with_none = _features_with_none(circuit)
+    for stage in reversed(circuit.stages):
+        lanes = [
+            lane for lane in stage.lanes if not (lane.source.is_discrete or lane.source.feature in labels)
+        ]
+        _carry_back(stage, lanes)
+    all_cells = []
+    for wire in circuit.inputs:
+        feature = wire.feature
+        cells = (
+            _label_cells(labels[feature], feature in with_none) if feature in labels else _number_cells(wire)
+        )
+        wire.values = cells.values
+        all_cells.append(cells)
+    return all_cells, [refusal for stage in circuit.stages for refusal in _send_forward(stage)]
+
+
+def _labels_by_feature(circuit: Circuit) -> dict[int, Labels]:
+    """Return the labels of the columns that hold those. A column that is also taken as a number has none."""
+    found: dict[int, dict[Any, Stage]] = defaultdict(dict)  # Each label with a stage that knows it.
+    encoded = set()
+    number_stages: dict[int, Stage] = {}
+    for stage in circuit.stages:
+        for lane in stage.lanes:
+            if not lane.source.is_raw:
+                continue
+            feature = lane.source.feature
+            known = map(as_python, stage.operation.labels(lane.position))
+            found[feature].update(dict.fromkeys(filter(_is_present, known), stage))
+            if stage.operation.reads_labels and (found[feature] or stage.operation.takes_any_label):
+                encoded.add(feature)
+            if stage.operation.reads_numbers:
+                number_stages[feature] = stage
+    by_feature = {}
+    for feature, stage_of_label in found.items():
+        has_text = False
+        for label, stage in stage_of_label.items():
+            if not isinstance(label, Label):
+                raise stage.step.unfoldable(
+                    f"it has the label {label!r:.60}, which is neither text nor a number"
+                )
+            has_text |= isinstance(label, str)
+            if isinstance(label, str) and stage.operation.reads_labels and feature in number_stages:
+                reader = number_stages[feature].step.path
+                raise stage.step.unfoldable(f"it reads text in a column that {reader!r} takes for numbers")
+        if feature not in number_stages and (feature in encoded or has_text):
+            by_feature[feature] = tuple(stage_of_label)
+    return by_feature
+
+
+def _features_with_none(circuit: Circuit) -> set[int]:
+    """Return the columns whose missing value was None in training, and never NaN."""
+    with_none: set[int] = set()
+    with_nan: set[int] = set()
+    for stage in circuit.stages:
+        for lane in stage.lanes:
+            known = stage.operation.labels(lane.position) if lane.source.is_raw else ()
+            for null in filterfalse(_is_present, known):
+                (with_none if null is None else with_nan).add(lane.source.feature)
+    return with_none - with_nan
+
+
+def _is_present(value: Any) -> bool:
+    return value is not None and value is not _pandas_na() and bool(value == value)
+
+
+def _pandas_na() -> object:
+    """Return `pandas.NA`. Without pandas, no input has it, so None will do."""
+    return getattr(sys.modules.get("pandas"), "NA", None)
+
+
+def _label_cells(labels: Labels, null_is_none: bool) -> Cells:
+    texts = [label for label in labels if isinstance(label, str)]
+    numbers = [abs(label) for label in labels if not isinstance(label, str)]
+    unseen = max(texts, default="") + "?" if texts or not numbers else 2 * int(max(numbers)) + 2
+    null, other_null = (None, math.nan) if null_is_none else (math.nan, None)
+    values = np.array([*labels, unseen, other_null, _pandas_na(), null], object)
+    return Cells(values, np.arange(len(values) - 1.0), labels)
+
+
+def _number_cells(wire: Wire) -> Cells:
+    ends = np.unique(np.concatenate([*wire.cuts, [np.inf]]) + 0.0)
+    ends = ends[~np.isnan(ends)]
+    return Cells(np.append(ends, np.nan), ends)
+
+
+def _carry_back(stage: Stage, lanes: list[Lane]) -> None:
+    """Add to each lane's source the cuts that its stage needs, and those of its targets."""
+    operation = stage.operation
+    cuts_after = [
+        np.concatenate([_NO_CUTS, *(cut for wire in lane.targets for cut in wire.cuts)]) for lane in lanes
+    ]
+    found = [operation.cuts_before(lane.position, cuts) for lane, cuts in zip(lanes, cuts_after, strict=True)]
+    if isinstance(operation, Monotone) and lanes:
+        found = list(map(np.append, found, _preimages(stage, operation, lanes, cuts_after)))
+    for lane, cuts in zip(lanes, found, strict=True):
+        lane.source.cuts.append(greatest_rounding_to(cuts) if stage.dtype == FLOAT32 else cuts)
+
+
+def _preimages(stage: Stage, operation: Monotone, lanes: list[Lane], cuts_after: list[Array]) -> list[Array]:
+    wanted = [
+        np.unique(np.append(cuts, operation.steps_of(lane.position)))
+        for lane, cuts in zip(lanes, cuts_after, strict=True)
+    ]
+    counts = list(map(len, wanted))
+    if not any(counts):
+        return wanted
+    columns = np.repeat([lane.position for lane in lanes], counts)
+    try:
+        cuts, indices = preimages(operation, stage.dtype.type, columns, np.concatenate(wanted))
+    except WobbleError:
+        raise stage.step.unfoldable("it does not keep the order of the numbers around a split") from None
+    order = np.argsort(indices, kind="stable")
+    return np.split(cuts[order], np.searchsorted(indices[order], starts(counts)[1:-1]))
+
+
+def _send_forward(stage: Stage) -> list[Refusal]:
+    """Give the stage's targets their values, and return what it refuses."""
+    operation = stage.operation
+    # The values of the lanes of one column lie one below another.
+    heights = [0] * operation.width
+    first_rows = []
+    for lane in stage.lanes:
+        first_rows.append(heights[lane.position])
+        heights[lane.position] += len(lane.source.values)
+    results: dict[Wire, list[Array]] = defaultdict(list)
+    refused: list[list[Array]] = [[] for _ in stage.lanes]
+    call_rows = max(_MOST_CELLS_PER_CALL // operation.width, 1)
+    for start in range(0, max(heights), call_rows):
+        stop = min(start + call_rows, max(heights))
+        parts = {
+            index: (
+                slice(max(first - start, 0), first + len(lane.source.values) - start),
+                max(start - first, 0),
+            )
+            for index, (lane, first) in enumerate(zip(stage.lanes, first_rows, strict=True))
+            if first < stop and first + len(lane.source.values) > start
+        }
+        matrix = _filled_matrix(stage, stop - start)
+        fillers = matrix[0].copy()
+        for index, (rows, skipped) in parts.items():
+            lane = stage.lanes[index]
+            cells = matrix[rows, lane.position]
+            cells[:] = _converted(lane.source.values[skipped : skipped + len(cells)], matrix.dtype)
+        is_refused = operation.refused(matrix)
+        outputs = operation.transform(np.where(is_refused, fillers, matrix))
+        for index, (rows, _) in parts.items():
+            lane = stage.lanes[index]
+            refused[index].append(is_refused[rows, lane.position])
+            for output, wire in zip(operation.outputs[lane.position], lane.targets, strict=True):
+                results[wire].append(outputs[rows, output].copy())
+
+    refusals = []
+    for lane, refused_parts in zip(stage.lanes, refused, strict=True):
+        refused_cells = _refused_cells(lane.source)
+        if (is_refused := np.concatenate(refused_parts)).any():
+            newly_refused = lane.source.by_cell(is_refused)
+            refused_cells = newly_refused if refused_cells is None else refused_cells | newly_refused
+            refusals.append(Refusal(lane.source.feature, lane.modes, refused_cells))
+        for wire in lane.targets:
+            wire.refused_cells = refused_cells
+            _store_values(wire, lane.source, np.concatenate(results[wire]))
+    return refusals
+
+
+def _refused_cells(wire: Wire) -> Array | None:
+    is_one_hot = wire.hot_index is not None
+    return wire.parent.refused_cells if is_one_hot and wire.parent else wire.refused_cells
+
+
+def _filled_matrix(stage: Stage, row_count: int) -> Array:
+    """Return a matrix that the stage accepts, of the type in which it gets its lanes' values."""
+    fillers = stage.operation.fillers()
+    if stage.dtype != FLOAT64:
+        fillers = fillers.astype(stage.dtype)
+    elif any(lane.source.values.dtype == object for lane in stage.lanes):
+        fillers = fillers.astype(object)
+    return np.tile(fillers, (row_count, 1))
+
+
+def _converted(values: Array, dtype: np.dtype[Any]) -> Array:
+    """Return the values for a matrix of that type. A column of floats holds nothing but numbers and NaN."""
+    if values.dtype != object or dtype.kind == "O":
+        return values
+    return np.array([value if isinstance(value, Real) else np.nan for value in values])
+
+
+def _store_values(wire: Wire, source: Wire, values: Array) -> None:
+    """Keep labels as objects, and numbers as float64. Of a discrete wire's, keep each once."""
+    are_labels = wire.is_raw and source.values.dtype == object
+    if values.dtype != object or (
+        not are_labels and all(isinstance(value, Real | np.bool_) for value in values)
+    ):
+        values = values.astype(np.float64)
+        if wire.is_discrete and not source.is_discrete:
+            bits, wire.value_of_parents = np.unique(values.view(np.int64), return_inverse=True)
+            values = bits.view(np.float64)
+    wire.values = values
