@@ -26,7 +26,7 @@ ORDERS = {
     ),
     "treecomp.ray": "methods cluster deployment planning predictor __init__",
     "treecomp.sklearn": (
-        "finding finite tags stand_in columns wrappers catboost tree_models compiling __init__"
+        "finding finite tags stand_in columns wrappers catboost tree_models pipelines compiling __init__"
     ),
     "treecomp.compiler": (
         "llvm machine objects config tables model_tables interface plan table_view costs nodes tree_order "

@@ -130,7 +130,12 @@ def _notes(schema: Schema) -> Iterator[str]:
     categorical = {*schema.categorical_features, *labels}
     for column in range(schema.feature_count) if schema.feature_names else sorted(categorical):
         name = f" {quoted(schema.feature_names[column])}" if schema.feature_names else ""
-        if column in labels:
+        if column in schema.dropped_features:
+            yield f"  [{column}]{name}: not read."
+        elif column in labels and schema.steps:
+            yield f"  [{column}]{name}: a category. Pass its code:"
+            yield from code_notes(labels[column], unseen_code=len(labels[column]))
+        elif column in labels:
             yield f"  [{column}]{name}: a category. Pass its code, or NaN for one that is not listed:"
             yield from code_notes(labels[column])
         elif column in categorical:
@@ -142,8 +147,10 @@ def _notes(schema: Schema) -> Iterator[str]:
         yield from code_notes(column_labels or ())
 
 
-def code_notes(labels: tuple[Label, ...]) -> Iterator[str]:
-    return (f"      {code} = {quoted(label)}" for code, label in enumerate(labels))
+def code_notes(labels: tuple[Label, ...], unseen_code: int | None = None) -> Iterator[str]:
+    yield from (f"      {code} = {quoted(label)}" for code, label in enumerate(labels))
+    if unseen_code is not None:
+        yield f"      {unseen_code} = any other label"
 
 
 def quoted(label: Label) -> str:

@@ -41,17 +41,17 @@ class Module:
     def to_llvm(self) -> str:
         from treecomp.exporting.standalone import Standalone  # It loads the IR builder.
 
-        return Standalone(self.name, self.plan, self.schema, self.target).to_llvm()
+        return Standalone(self.name, self.plan, self.model, self.target).to_llvm()
 
     def to_object(self) -> bytearray:
         from treecomp.exporting.standalone import Standalone
 
-        return Standalone(self.name, self.plan, self.schema, self.target).to_object()
+        return Standalone(self.name, self.plan, self.model, self.target).to_object()
 
     @in_default_float_mode
     def to_assembly(self) -> str:
         """Return the assembly. LLVM would give the tree code as bytes, so that is listed from the forest."""
-        if not self.plan.tree_code():
+        if not self.plan.tree_code() or self.schema.steps:  # A Pipeline may have a second plan's too.
             return backend.to_assembly(self.to_llvm(), self.target)
         plan = make_plan(self.model.forest, self.plan.config)  # The listing and the tables must agree.
         placeholder = pack_tree_code(np.frombuffer(_PLACEHOLDER.encode(), np.uint8))
@@ -88,7 +88,8 @@ def modules_of(models: Iterable[tuple[str, StoredModel]]) -> list[Module]:
 
 
 def refuse_hashed_labels(name: str, schema: Schema) -> None:
-    if schema.hashed_features:
+    rules = schema.steps.label_rules if schema.steps else ()
+    if schema.hashed_features or any(rule and rule.label_codes for rule in rules):
         raise UnsupportedModelError(
             f"{name} has categorical features, one-hot or CTR, and {schema.conventions.title} stores no "
             "codes for their labels that a C program could pass. Score it from Python or with "

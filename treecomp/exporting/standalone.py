@@ -6,10 +6,12 @@ The C functions use only the architecture's baseline, so any CPU can call them a
 from __future__ import annotations
 
 from collections.abc import Iterable
+from typing import NamedTuple
 
 from llvmlite import ir
 
-from treecomp.compiler import Plan
+from treecomp.artifact.stored_model import StoredModel
+from treecomp.compiler import Plan, choose_config, make_plan
 from treecomp.compiler.interface import MATRIX_DRIVER, ColumnType
 from treecomp.compiler.kernels import Kernel, model_kernels
 from treecomp.compiler.llvm.attachments import Attachment, to_object_with
@@ -24,7 +26,8 @@ from treecomp.compiler.llvm.types import F32, F64, I32, I64, Type
 from treecomp.compiler.llvm.values import Value
 from treecomp.exporting.cpu_check import emit_cpu_check
 from treecomp.exporting.interface import ROW_TYPES, SUPPORTED, UNSUPPORTED_CPU, predict_signature
-from treecomp.forest import Schema
+from treecomp.forest.number_types import FLOAT32, OBJECT, ColumnTypes, all_types
+from treecomp.forest.variants import variant
 from treecomp.targets import Architecture, ObjectFormat, Target
 
 TABLES = "treecomp.tables"
@@ -69,19 +72,48 @@ def render_with_kernels(
     return render([*(kernel.emit for kernel in kernels), emit_c_functions], target)
 
 
+class _Attached(NamedTuple):
+    kernels: dict[str, Kernel]
+    tables_offset: int
+    tree_code_offset: int
+
+
+def _plan_for_float32(model: StoredModel, target: Target) -> Plan | None:
+    """Return the plan of a Pipeline whose steps give other results for float32 rows, or else None."""
+    schema = model.schema
+    if schema.steps is None:
+        return None
+    lists = schema.category_labels or [()] * schema.feature_count
+    dtypes = [
+        OBJECT if any(isinstance(label, str) for label in labels or ()) else FLOAT32 for labels in lists
+    ]
+    cases = schema.steps.cases_for(all_types(schema.steps.type_nodes, ColumnTypes(tuple(dtypes))))
+    if not cases:
+        return None
+    forest = variant(model.forest, cases)
+    return make_plan(forest, choose_config(forest, target, "scores"))
+
+
 class Standalone:
     """A model's module, whose only visible symbols start with `name`."""
 
-    def __init__(self, name: str, plan: Plan, schema: Schema, target: Target) -> None:
+    def __init__(self, name: str, plan: Plan, model: StoredModel, target: Target) -> None:
         self.name = name
         self.plan = plan
-        self.schema = schema
+        self.schema = model.schema
         self.target = target
-        self._kernels = model_kernels(plan.config)
         self._tables = Attachment(TABLES)
         self._tree_code = Attachment(TREE_CODE, is_code=True)
-        self._tables.add(plan.tables)
-        self._tree_code.add(plan.tree_code())
+        usual = self._attach(plan)
+        float32_plan = _plan_for_float32(model, target)
+        self._by_row_type = {
+            ColumnType.FLOAT64: usual,
+            ColumnType.FLOAT32: usual if float32_plan is None else self._attach(float32_plan),
+        }
+
+    def _attach(self, plan: Plan) -> _Attached:
+        kernels = model_kernels(plan.config)
+        return _Attached(kernels, self._tables.add(plan.tables), self._tree_code.add(plan.tree_code()))
 
     def to_llvm(self) -> str:
         return self._tables.spelled_out(self._tree_code.spelled_out(self._render(hidden=False)))
@@ -92,7 +124,8 @@ class Standalone:
 
     def _render(self, *, hidden: bool) -> str:
         emitters = [self._emit_predictors, self._tables.emit, self._tree_code.emit]
-        return render_with_kernels(self.name, self._kernels.values(), emitters, self.target, hidden=hidden)
+        kernels = {each.name: each for part in self._by_row_type.values() for each in part.kernels.values()}
+        return render_with_kernels(self.name, kernels.values(), emitters, self.target, hidden=hidden)
 
     def _emit_predictors(self, module: ir.Module) -> None:
         for suffix, row_type in ROW_TYPES.items():
@@ -119,11 +152,12 @@ class Standalone:
     def _score(
         self, f: Function, rows: Pointer, row_type: ColumnType, row_count: Value, raw: Value, out: Pointer
     ) -> Value:
+        kernels, tables_offset, tree_code_offset = self._by_row_type[row_type]
         status: Value = f.call(
-            f"{self._kernels['driver'].name}_matrix",
+            f"{kernels['driver'].name}_matrix",
             MATRIX_DRIVER,
-            tables=self._tables.start(f),
-            tree_code=self._tree_code.start(f),
+            tables=self._tables.start(f).plus_bytes(tables_offset),
+            tree_code=self._tree_code.start(f).plus_bytes(tree_code_offset),
             first_iteration=0,
             end_iteration=self.plan.default_iteration_count,
             address=rows.address(),

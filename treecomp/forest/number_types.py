@@ -20,6 +20,7 @@ DType = np.dtype[Any]
 
 FLOAT32: DType = np.dtype(np.float32)
 FLOAT64: DType = np.dtype(np.float64)
+INT64: DType = np.dtype(np.int64)
 OBJECT: DType = np.dtype(object)
 
 
@@ -62,11 +63,14 @@ def node_type(node: TypeNode, known: Sequence[DType | None], columns: ColumnType
         return None
     common: DType = np.result_type(*distinct)
     is_integer = common.kind in "iu"
+    is_still_arrow = columns.is_arrow and min(operands) < len(columns.dtypes)
     match node.rule:
         case TypeRule.INTERLEAVED if np.dtype(bool) in distinct and len(distinct) > 1:
             return common if columns.is_arrow else OBJECT
-        case TypeRule.FLOATS if columns.is_arrow and min(operands) < len(columns.dtypes):
+        case TypeRule.FLOATS | TypeRule.SCALED if is_still_arrow:
             return FLOAT64
+        case TypeRule.MULTIPLIED if is_still_arrow:
+            return np.result_type(common, np.int64)
         case TypeRule.FLOATS | TypeRule.SCALED if common.kind != "f":
             return FLOAT64
         case TypeRule.UFUNC:
@@ -74,7 +78,7 @@ def node_type(node: TypeNode, known: Sequence[DType | None], columns: ColumnType
         case TypeRule.MULTIPLIED if is_integer and common != np.int64:
             return None
         case TypeRule.MULTIPLIED if common.kind == "b":
-            return np.dtype(np.int64)
+            return INT64
         case TypeRule.ROUNDS_INTEGERS:
             return FLOAT32 if is_integer else FLOAT64
         case TypeRule.REFUSES_INTEGERS if is_integer:

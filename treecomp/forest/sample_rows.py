@@ -26,7 +26,23 @@ def sample_rows(forest: Forest, count: int) -> Array:
             rows[:, feature] = _spread_over(thresholds, random.random(count))
     for feature in forest.schema.hashed_features:
         rows[:, feature] = likely_labels(random, count)
+    move_refused_values(rows, forest)
     return rows
+
+
+def move_refused_values(rows: Array, forest: Forest) -> None:
+    """Change each value that the model has no answer for into one beside it that it has."""
+    # NaN comes first, since the 0 that it becomes may be refused too.
+    for feature, low, high in sorted(zip(*forest.refusals, strict=True), key=lambda each: each[1] == each[1]):
+        beside = np.nextafter(high, np.inf) if high < np.inf else np.nextafter(low, -np.inf)
+        values = rows[:, feature]
+        values[are_within(values, low, high)] = np.nan_to_num(beside, nan=0)
+
+
+def are_within(values: Array, low: float, high: float) -> Array:
+    """Tell which values are in one of the ranges of `Forest.refusals`."""
+    within: Array = np.isnan(values) if np.isnan(low) else (low <= values) & (values <= high)
+    return within
 
 
 def likely_labels(random: np.random.Generator, count: int) -> Array:

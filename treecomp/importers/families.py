@@ -55,9 +55,17 @@ def untested_family_of(value: object) -> Family | None:
     """Return a live model's or wrapper's family, if its library is newer than the tested releases."""
     is_file = isinstance(value, str | bytes | os.PathLike)  # A cached one needs no family loaded.
     family = None if is_file else family_of(value)
-    if family is None or family.later_releases is None:
-        return None
-    return family if installed_release(family.library) > family.later_releases.newest_tested else None
+    return family if family and _is_untested(family) else None
+
+
+def has_untested_steps() -> bool:
+    """Tell whether the library of Pipelines, which must be imported, is newer than the tested releases."""
+    return _is_untested(family_table()["sklearn"])
+
+
+def _is_untested(family: Family) -> bool:
+    later = family.later_releases
+    return later is not None and installed_release(family.library) > later.newest_tested
 
 
 def is_training_data(value: object) -> bool:

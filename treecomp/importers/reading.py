@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from treecomp.errors import ModelError, naming
-from treecomp.importers.pipelines.structure import Step, flattened, is_pipeline, is_search
+from treecomp.importers.pipelines.structure import is_pipeline, is_search, steps_and_model
 from treecomp.importers.source import Source, read_model
 
 
@@ -14,7 +14,7 @@ def read_source(source: object) -> Source:
     """
     if not (is_pipeline(source) or is_search(source)):
         return read_model(source)
-    *steps, model = flattened(Step("", source)) or [Step("", None)]
+    steps, model = steps_and_model(source)
     with naming(f"The last step, {model.path!r}", ModelError):
         own_source = read_model(model.estimator)
     if not steps:

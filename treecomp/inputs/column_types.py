@@ -1,7 +1,7 @@
 """The types of number in any input, as scikit-learn sees them. A folded Pipeline's bounds depend on them.
 
-Python's own numbers count as float64, and so does a single value of any type. A column that NumPy does not
-hold, such as a nullable one of pandas, counts as objects.
+Python's own floats count as float64, and so does a dict's single value of any type. A column that NumPy
+does not hold, such as a nullable one of pandas, counts as objects.
 """
 
 from __future__ import annotations
@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from treecomp.errors import InputError
-from treecomp.forest.number_types import FLOAT64, OBJECT, DType
+from treecomp.forest.number_types import FLOAT64, INT64, OBJECT, DType
 from treecomp.inputs.kinds.recognition import InputKind, kind_of
 from treecomp.inputs.rows import Rows
 
@@ -20,8 +20,11 @@ from treecomp.inputs.rows import Rows
 class InputTypes(NamedTuple):
     dtypes: tuple[DType, ...]  # By column. Without names, one stands for all.
     names: tuple[str, ...] | None = None
-    is_arrow: bool = False
-    is_dict: bool = False
+    kind: InputKind | None = None  # Where it matters.
+
+    @property
+    def is_arrow(self) -> bool:
+        return self.kind in (InputKind.POLARS_FRAME, InputKind.ARROW_TABLE)
 
 
 PYTHON_NUMBERS = InputTypes((FLOAT64,))
@@ -70,7 +73,13 @@ def _of_array(array: Any) -> InputTypes:
 def _of_mapping(columns: Any) -> InputTypes:
     values = map(columns.__getitem__, columns)
     dtypes = (numpy_type(each.dtype) if getattr(each, "ndim", 0) == 1 else FLOAT64 for each in values)
-    return InputTypes(tuple(dtypes), tuple(map(str, columns)), is_dict=True)
+    return InputTypes(tuple(dtypes), tuple(map(str, columns)), InputKind.MAPPING)
+
+
+def _of_sequence(rows: Any) -> InputTypes:
+    first_row = rows[0] if rows and type(rows[0]) in (list, tuple) else rows
+    are_integers = set(map(type, first_row)) == {int}
+    return InputTypes((INT64,), None, InputKind.SEQUENCE) if are_integers else PYTHON_NUMBERS
 
 
 def _of_pandas(frame: Any) -> InputTypes:
@@ -82,19 +91,24 @@ def _of_pandas(frame: Any) -> InputTypes:
 def _of_polars(frame: Any) -> InputTypes:
     from treecomp.inputs.kinds.arrow import polars_dtype, polars_types
 
-    return InputTypes(tuple(map(polars_dtype, polars_types(frame))), tuple(frame.columns), is_arrow=True)
+    return InputTypes(
+        tuple(map(polars_dtype, polars_types(frame))), tuple(frame.columns), InputKind.POLARS_FRAME
+    )
 
 
 def _of_arrow(table: Any) -> InputTypes:
     from treecomp.inputs.kinds.arrow import arrow_dtype
 
-    return InputTypes(tuple(map(arrow_dtype, table.schema.types)), tuple(table.schema.names), is_arrow=True)
+    return InputTypes(
+        tuple(map(arrow_dtype, table.schema.types)), tuple(table.schema.names), InputKind.ARROW_TABLE
+    )
 
 
 _READERS: dict[InputKind, Callable[[Any], InputTypes]] = {
     InputKind.ARRAY: _of_array,
     InputKind.PANDAS_SERIES: _of_array,
     InputKind.MAPPING: _of_mapping,
+    InputKind.SEQUENCE: _of_sequence,
     InputKind.PANDAS_FRAME: _of_pandas,
     InputKind.POLARS_FRAME: _of_polars,
     InputKind.ARROW_TABLE: _of_arrow,

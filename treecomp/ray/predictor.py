@@ -72,6 +72,7 @@ class Predictor:
         self._output = output
         self._member_schemas = members.schemas
         self._weighted_schemas = list(dict.fromkeys(weighted_members(members, options).schemas))
+        self._has_pipelines = any(schema.steps for schema in members.schemas)
         self._member_keys = MemberKeys(members.names or ())
         self._default_index = self._member_keys.default_index(options.get("default"))
         self._short_batch_count = 0
@@ -169,10 +170,15 @@ class Predictor:
         per_row_options = {option: batch[column] for option, column in self._column_of_option.items()}
         if self._key_column is not None:
             per_row_options["keys"] = self._key_column  # So that members who go by position skip it.
+        input_names = _names(rows)
+        if self._has_pipelines and kind_of(rows) is InputKind.ARROW_TABLE:
+            from treecomp.datafiles.file_rows import FileRows
+
+            rows = FileRows(rows, {})  # As in a file, its nulls may have been NaN or None.
         values = getattr(self._model, self._method)(rows, **(self._options | per_row_options))
         self._note_batch_length(len(values))
         names = batch_column_names(
-            self._output, members_of(self._model), self._method, self._options, _names(rows), values.shape[1:]
+            self._output, members_of(self._model), self._method, self._options, input_names, values.shape[1:]
         )
         columns = np.ascontiguousarray(values.reshape(-1, len(names)).T)
         results = dict(zip(names, columns, strict=True))

@@ -9,6 +9,9 @@ from __future__ import annotations
 
 import sys
 import warnings
+from collections.abc import Sequence
+from dataclasses import replace
+from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -17,10 +20,13 @@ from treecomp.building.jobs import SourceJob
 from treecomp.cache.disk import Cache
 from treecomp.errors import UnsupportedModelError
 from treecomp.forest import Array, Forest, Label, Link, Schema
+from treecomp.forest.label_lists import usual_labels
 from treecomp.forest.probes import probe_rows
+from treecomp.forest.sample_rows import move_refused_values
 from treecomp.importers import read_source
-from treecomp.importers.families import untested_family_of
+from treecomp.importers.families import family_of, has_untested_steps, untested_family_of
 from treecomp.importers.later_releases import LaterReleases
+from treecomp.importers.pipelines.structure import Step, is_pipeline, is_search, steps_and_model
 from treecomp.runtime.scorer import Scorer
 from treecomp.runtime.selector import CodeSelector
 from treecomp.targets import Target
@@ -32,6 +38,10 @@ _UNDERFLOW = np.float64(1e-307)
 
 def check_untested_release(source: object, cache: Cache) -> None:
     """Raise if the source is a live object from an untested release, and compiled code answers otherwise."""
+    if is_pipeline(source) or is_search(source):
+        steps, model = steps_and_model(source)
+        check_untested_release(model.estimator, cache)
+        check_folded(steps, model, cache)
     family = untested_family_of(source)
     if family is None or family.later_releases is None:
         return
@@ -47,11 +57,37 @@ def check_untested_release(source: object, cache: Cache) -> None:
         )
 
 
+def check_folded(steps: Sequence[Step], model: Step, cache: Cache) -> None:
+    """Raise if the steps are from an untested release, and their folded model answers otherwise."""
+    if not (steps and has_untested_steps()):
+        return
+    from treecomp.importers.pipelines.folding import fold
+
+    stored = SourceJob(fold(steps, model, read_source(model.estimator)), (Target.host(),), cache).run()
+    family = family_of(model.estimator)
+    assert family is not None and family.later_releases is not None
+    predict = family.later_releases.predict
+
+    def predict_behind_steps(estimator: Any, rows: Any, raw_score: bool) -> Any:
+        if names := stored.schema.feature_names:
+            rows = import_module("pandas").DataFrame(rows, columns=names).infer_objects()
+        for step in steps:
+            rows = step.estimator.transform(rows)
+        return predict(estimator, rows, raw_score)
+
+    rules = replace(family.later_releases, predict=predict_behind_steps)
+    if fault := _first_fault(model.estimator, rules, Scorer(CodeSelector(stored, cache)), stored.forest):
+        raise UnsupportedModelError(
+            f"This Pipeline is from a release of scikit-learn that is newer than treecomp knows, and its own "
+            f"predict {fault}. Upgrade treecomp, or give the Pipeline to treecomp.sklearn.compile."
+        )
+
+
 def _first_fault(original: object, rules: LaterReleases, scorer: Scorer, forest: Forest) -> str | None:
     """Say what the original's `predict` does that the compiled model does not, if anything."""
     schema = forest.schema
     for codes in probe_rows(forest, min(_MOST_ROWS, _MOST_CELLS // schema.feature_count)):
-        rows = _with_labels(codes, schema)
+        rows = _with_labels(_only_accepted(codes, forest) if schema.steps else codes, schema)
         for raw in (True, False):
             actual = scorer.predict(rows, raw, 0, None, "name", None, n_jobs=1)
             try:
@@ -63,6 +99,18 @@ def _first_fault(original: object, rules: LaterReleases, scorer: Scorer, forest:
             if answers is not None and not _agree(actual, answers, forest, raw):
                 return "gives other answers than compiled code would"
     return None
+
+
+def _only_accepted(codes: Array, forest: Forest) -> Array:
+    """Return the rows that a folded Pipeline takes, with a known label in each column that has labels."""
+    random = np.random.default_rng(0)
+    for feature, labels in usual_labels(forest.schema).items():
+        codes[:, feature] = random.integers(len(labels), size=len(codes))
+    move_refused_values(codes, forest)
+    is_known = np.ones(len(codes), bool)
+    for feature, labels in usual_labels(forest.schema).items():
+        is_known &= np.isin(codes[:, feature], range(len(labels)))
+    return codes[is_known]
 
 
 def _with_labels(codes: Array, schema: Schema) -> Array:

@@ -6,6 +6,7 @@ import numpy as np
 
 from treecomp.artifact.stored_model import StoredModel
 from treecomp.errors import InputError
+from treecomp.forest.sample_rows import are_within
 from treecomp.inputs import Matching, Unseen, open_rows
 from treecomp.inputs.frame import FrameRows
 from treecomp.inputs.kinds.matrix import MatrixRows
@@ -37,7 +38,7 @@ def _first_refusal(stored: StoredModel, X: object, columns: Matching, unseen: Un
     for (position, reading), low, high in zip(requests, lows, highs, strict=False):
         column = rows.column(position)
         values = column.read(0, rows.count, reading)
-        is_refused = np.isnan(values) if np.isnan(low) else (low <= values) & (values <= high)
+        is_refused = are_within(values, low, high)
         if is_refused.any():
             value = values[is_refused.argmax()]
             if np.isnan(value):

@@ -11,6 +11,7 @@ from treecomp.errors import InputError
 from treecomp.forest import Array, Labels, Schema
 from treecomp.forest.label_lists import usual_labels
 from treecomp.forest.sample_rows import sample_rows
+from treecomp.forest.steps import REFUSED
 from treecomp.inputs import open_rows
 from treecomp.inputs.names import generated_names
 from treecomp.inputs.shared_codes import check_shared_codes
@@ -40,7 +41,8 @@ def sample_input(members: Members, count: int) -> Any:
         names_by_schema = dict.fromkeys(schemas, names or names_by_schema[schemas[0]])
 
     columns = _drawn_columns(members, names_by_schema, count)
-    if len(set(names_by_schema.values())) == 1:
+    takes_codes = not any(schema.steps and usual_labels(schema) for schema in schemas)
+    if takes_codes and len(set(names_by_schema.values())) == 1:
         matrix = np.column_stack(list(columns.values()))
         with contextlib.suppress(InputError):
             check_shared_codes(open_rows(matrix), schemas, "name")
@@ -80,6 +82,7 @@ def _common_labels(names_by_schema: _NamesBySchema) -> dict[str, Labels]:
     for schema, names in names_by_schema.items():
         for feature, labels in usual_labels(schema).items():
             earlier = common.setdefault(names[feature], labels)
-            if schema.conventions.refuses_unseen_labels:
+            rule = schema.label_rule(feature)
+            if schema.conventions.refuses_unseen_labels or (rule and rule.unseen == REFUSED):
                 common[names[feature]] = tuple(filter(set(labels).__contains__, earlier))
     return common

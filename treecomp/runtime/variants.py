@@ -9,14 +9,13 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, Generic, TypeVar
 
-import numpy as np
-
 from treecomp.compiler import Task
 from treecomp.errors import InputError, RefusedValueError, listed
 from treecomp.forest import Array, Schema
-from treecomp.forest.number_types import FLOAT64, ColumnTypes, DType, all_types, unfollowed_node
+from treecomp.forest.number_types import FLOAT64, INT64, ColumnTypes, DType, all_types, unfollowed_node
 from treecomp.inputs import Matching, Unseen, rereadable
 from treecomp.inputs.column_types import PYTHON_NUMBERS, InputTypes, distinct_types, numpy_type, types_of
+from treecomp.inputs.kinds.recognition import InputKind
 from treecomp.inputs.names import match_columns, with_names_for_keys
 from treecomp.process.bounded_cache import BoundedCache
 from treecomp.process.float_mode import in_default_float_mode
@@ -32,7 +31,6 @@ Result = TypeVar("Result")
 _MOST_INPUT_TYPES = 256
 _MOST_RUNNERS = 32
 _SINGLE_VALUES = frozenset({float, int, str, bool, type(None)})
-_INT64: DType = np.dtype(np.int64)
 
 
 class Variants(Generic[Runner]):
@@ -86,10 +84,10 @@ class Variants(Generic[Runner]):
 
     def _changes_nothing(self, dtype: DType) -> bool:
         """Tell whether no step computes otherwise if any of its columns have this type."""
-        if dtype != _INT64:
+        if dtype != INT64:
             return dtype == FLOAT64 or dtype.kind == "O"
         try:
-            return self._by_input[InputTypes((_INT64,)), "position", None] is self._usual
+            return self._by_input[InputTypes((INT64,)), "position", None] is self._usual
         except InputError:
             return False
 
@@ -123,7 +121,13 @@ def _cases(schema: Schema, types: InputTypes, columns: Matching, key_column: str
             "way that a compiled model does not follow. Convert the numeric columns to float64, or use "
             "treecomp.sklearn.compile."
         )
-    return schema.steps.cases_for(found)
+    cases = schema.steps.cases_for(found)
+    if cases and types.kind is InputKind.SEQUENCE:
+        raise InputError(
+            "The data is a list of integers, which the Pipeline's model rounds or not by how its steps "
+            "convert a list. Pass an array, of the type that you mean."
+        )
+    return cases
 
 
 def _by_feature(
@@ -135,7 +139,7 @@ def _by_feature(
     if key_column in names and (columns == "position" or schema.feature_names is None):
         key = names.index(key_column)
         dtypes, names = dtypes[:key] + dtypes[key + 1 :], names[:key] + names[key + 1 :]
-    if types.is_dict and columns == "name":
+    if types.kind is InputKind.MAPPING and columns == "name":
         schema = with_names_for_keys(schema, names)
     return tuple(dtypes[position] for position in match_columns(names, schema, columns))
 

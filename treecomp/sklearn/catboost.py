@@ -91,7 +91,7 @@ class CompiledCatBoost(StandIn):
             scores = self.model.predict(data, raw_score=True, **options)
         except InputError:
             # It may be for text in a numeric column, which CatBoost parses. Looking first would be slow.
-            parsed = _with_text_parsed(data, self.model, options)
+            parsed = None if self._is_behind_steps else _with_text_parsed(data, self.model, options)
             if parsed is None:
                 raise
             scores = self.model.predict(parsed, raw_score=True, **options)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from contextlib import suppress
 from copy import deepcopy
 from itertools import chain, islice
 from types import MethodType
@@ -12,15 +13,17 @@ from treecomp.building.workers import Outcome, compile_sources
 from treecomp.cache.disk import Cache
 from treecomp.errors import ModelError, TreecompError, UnsupportedModelError, naming
 from treecomp.importers import Source, family_table
+from treecomp.importers.missing import with_missing
 from treecomp.importers.refusals import ANY_LIBRARY
 from treecomp.importers.sklearn.estimators import reads_its_trees_itself
 from treecomp.model import Model
 from treecomp.portable import CompiledBase
 from treecomp.process.float_mode import in_default_float_mode
-from treecomp.runtime.checking import check_untested_release
+from treecomp.runtime.checking import check_folded, check_untested_release
 from treecomp.runtime.members import Members
 from treecomp.sklearn.catboost import CatboostMaker
 from treecomp.sklearn.finding import Found, find
+from treecomp.sklearn.pipelines import attach, find_folds
 from treecomp.sklearn.stand_in import StandIn, StandInMaker, mirror
 from treecomp.sklearn.tree_models import TreeModelMaker
 from treecomp.sklearn.wrappers import WrapperMaker
@@ -44,6 +47,7 @@ def compile(
     """Return a copy of a fitted estimator in which every tree model is compiled. The original is untouched.
 
     The estimator may be a tree model itself, or hold some at any depth, as a Pipeline or a search does.
+    A Pipeline's last steps are folded into its model, as far as they can be.
     The options are those of `treecomp.compile_many`.
     """
     targets = parse_targets(target)
@@ -72,7 +76,19 @@ def compile(
         if isinstance(value, MethodType):
             with naming(_place(estimator, path)):
                 replacements[id(value)] = _same_method(value, replacements[id(value.__self__)])
-    return _copy(estimator, replacements)
+    copied = _copy(estimator, replacements)
+
+    own_sources = {
+        id(original): with_missing(first, missing)
+        for (_, original, _), (first, *_) in zip(originals, sources, strict=True)
+    }
+    folds = find_folds(estimator, _ends_the_search, own_sources)
+    folded = compile_sources([fold.source for fold in folds], targets, opened_cache, n_jobs)
+    for fold, outcome in zip(folds, folded, strict=True):
+        with suppress(UnsupportedModelError):  # The steps then run as they are.
+            check_folded(fold.folded_steps, fold.model, opened_cache)
+            attach(fold, _model(outcome, opened_cache), replacements)
+    return copied
 
 
 def _maker_of(value: object) -> StandInMaker | None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import suppress
-from copy import deepcopy
+from copy import copy, deepcopy
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, NoReturn, Self, TypeVar
 
@@ -48,6 +48,8 @@ class StandIn(MirroredTags, BaseEstimator):  # type: ignore[misc]
     model: Model
     # Older pickles lack these attributes, and so get the defaults. All state is of types that skops trusts.
     _absent_methods: Collection[str] = field(default=("apply",), init=False)
+    # Its model has a Pipeline's steps folded in, and takes the rows as they come.
+    _is_behind_steps: bool = field(default=False, init=False)
     # By method and parameter: a flag, an alias or None.
     _requested_metadata: dict[str, dict[str, Any]] = field(init=False)
 
@@ -72,6 +74,13 @@ class StandIn(MirroredTags, BaseEstimator):  # type: ignore[misc]
     @_metadata_request.setter
     def _metadata_request(self, request: MetadataRequest) -> None:
         self._requested_metadata = {method: dict(aliases) for method, aliases in request._serialize().items()}
+
+    def behind_steps(self, model: Model) -> Self:
+        """Return the stand-in that has, in place of its model, the same one with some steps folded in."""
+        folded = copy(self)
+        folded.model = model
+        folded._is_behind_steps = True
+        return folded
 
     def fit(self, X: object, y: object = None, sample_weight: object = None, **options: object) -> NoReturn:
         # Doing nothing would let a Pipeline refit its other steps under trees that stay as they were.

@@ -74,6 +74,10 @@ class TreeModel(StandIn):
         return leaves.astype(np.float64)
 
     def _raw_scores(self, X: Any, options: Options) -> Array:
+        if self._is_behind_steps:
+            options.pop("check_input", None)
+            _check_option_names(options)
+            return self.model.predict(X, raw_score=True, **options)
         if options or type(X) is not np.ndarray or X.dtype.kind not in "fiub" or self._has_fractional_labels:
             return self._call(self.model.predict, X, options, self.allows_nan, raw_score=True)
         if not self.allows_infinity:

@@ -117,7 +117,8 @@ class CompiledEstimator(StandIn):
         """Return the model's result for the rows as the wrapper reads them."""
         model = self.model
         # For the usual input, looking for a conversion would take longer than a prediction.
-        if type(X) is not np.ndarray or X.ndim != 2 or X.dtype.kind == "O":
+        is_usual = self._is_behind_steps or (type(X) is np.ndarray and X.ndim == 2 and X.dtype.kind != "O")
+        if not is_usual:
             if self._dmatrix_model is not None and self._takes_fallback(X):
                 model = self._dmatrix_model
             X = self._as_the_wrapper_reads(X)

@@ -66,6 +66,7 @@ def _describe_artifact(path: Path) -> Facts:
 def _describe_forest(forest: Forest) -> Facts:
     return {
         "library": forest.schema.library,
+        "pipeline": forest.schema.steps is not None,
         "objective": forest.objective,
         "link": forest.link,
         "precision": forest.sum_precision,
@@ -120,6 +121,8 @@ def _lines(report: Facts) -> Iterator[tuple[str, str]]:
         yield "members", f"{len(models):,}: {listed(member_names, str, most=_MOST_LISTED)}"
     for key in ("library", "objective", "link", "precision"):
         yield key, listed(sorted({model[key] or "custom" for model in models}), str)
+    if any(model["pipeline"] for model in models):
+        yield "pipeline", "its steps are folded into the splits"
     yield "outputs", value_range("outputs")
     for classes in dict.fromkeys(model["classes"] for model in models if model["classes"]):
         yield "classes", listed(classes, str, most=_MOST_LISTED)

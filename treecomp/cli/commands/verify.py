@@ -88,6 +88,11 @@ def _subjects(path: Path, source: Path | None, target: str | None) -> list[_Subj
 
 def _verify(subject: _Subject, data: str | None) -> bool:
     (schema,) = members_of(subject.model).schemas
+    if schema.steps:
+        raise ModelError(
+            f"{subject.name} is a compiled Pipeline, which has no file that its trainer could load. "
+            "Compare it with the Pipeline's own predict, in Python."
+        )
     source = with_missing(read_source(subject.source), schema.missing_value)
     forest = import_forest(source)
     if schema.library != forest.schema.library or schema.feature_count != forest.schema.feature_count:

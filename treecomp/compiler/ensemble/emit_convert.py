@@ -25,10 +25,13 @@ def convert_in_place(f: Function) -> None:
     code_count = column.code_count
     is_searched = column.first_key != NO_ARRAY
 
+    def recode(row: Value, index: Value) -> None:
+        values[row] = values[row].is_nan().select(values[row], codes[index])
+
     with f.when(is_searched), f.range(0, count) as row:
-        values[row] = codes[_search(f, keys, code_count, values[row])]
+        recode(row, _search(f, keys, code_count, values[row]))
     with f.when(~is_searched & (column.first_code != NO_ARRAY)), f.range(0, count) as row:
-        values[row] = codes[_as_index(values[row], code_count)]
+        recode(row, _as_index(values[row], code_count))
     marker = column.missing_value.to(F32)  # XGBoost compares with it in float32.
     with f.when(~marker.is_nan()), f.range(0, count) as row:
         values[row] = (values[row].to(F32) != marker).select(values[row], math.nan)

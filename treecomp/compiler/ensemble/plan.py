@@ -45,6 +45,7 @@ class StagedColumn(NamedTuple):
     input: int
     recoding: Recoding | None = None
     missing_value: float | None = None
+    unseen_code: int | None = None  # For a value that the recoding lacks. Otherwise it becomes NaN.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -238,11 +239,12 @@ def _staged_record(column: StagedColumn, recodings: list[float]) -> tuple[float,
     if column.recoding is None:
         return column.input, NO_ARRAY, NO_ARRAY, 0, missing_value
     codes = dict(column.recoding)
+    unseen_code = math.nan if column.unseen_code is None else column.unseen_code
     first_code = len(recodings)
     limit = max(_ALWAYS_INDEXED_CODES, _MOST_INDEXED_GROWTH * len(codes))
     if all(0 <= key < limit and key == int(key) for key in codes):
         code_count = int(max(codes, default=-1)) + 1
-        recodings += [codes.get(key, math.nan) for key in range(code_count + 1)]
+        recodings += [codes.get(key, unseen_code) for key in range(code_count + 1)]
         return column.input, NO_ARRAY, first_code, code_count, missing_value
-    recodings += [*codes.values(), math.nan, *codes, math.nan]
+    recodings += [*codes.values(), unseen_code, *codes, math.nan]
     return column.input, first_code + len(codes) + 1, first_code, len(codes), missing_value

@@ -118,9 +118,9 @@ def _declarations(name: str, declarations: Mapping[str, Declaration]) -> str:
 
 def _notes(library: Library) -> Iterator[str]:
     yield "The features of this export, with the codes of their labels:"
-    for position, (name, labels) in enumerate(library.row.columns):
+    for position, (name, labels, unseen_code) in enumerate(library.row.columns):
         yield f"  [{position}] {quoted(name)}"
-        yield from code_notes(labels or ())
+        yield from code_notes(labels or (), unseen_code)
     if library.member_names is not None:
         yield "Its members:"
         for index, member in enumerate(library.member_names):

@@ -28,6 +28,7 @@ from treecomp.inputs.names import match_columns, stored_name
 class RowColumn(NamedTuple):
     name: str
     labels: Labels | None  # None if the row holds its numbers.
+    unseen_code: int | None = None  # Where a Pipeline tells an unseen label from a missing one.
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,11 +58,19 @@ def lay_out_row(models: Mapping[str, StoredModel], category_columns: Sequence[st
     recodings: dict[tuple[int, Labels], Recoding | None] = {}
     for position, name in enumerate(names):
         labels, by_list = _merge_labels(name, position, members)
-        columns.append(RowColumn(name, labels))
+        is_for_pipeline = any(position in each.labels and each.schema.steps for each in members)
+        columns.append(RowColumn(name, labels, len(labels) if labels and is_for_pipeline else None))
         recodings |= {(position, own_labels): recoding for own_labels, recoding in by_list.items()}
 
     def reading(member: _Member, position: int) -> StagedColumn:
-        recoding = recodings[position, member.labels[position]] if position in member.labels else None
+        if position not in member.labels:
+            return StagedColumn(position, None, member.schema.missing_value)
+        labels = member.labels[position]
+        recoding = recodings[position, labels]
+        if member.schema.steps:
+            return StagedColumn(position, recoding, unseen_code=len(labels))
+        if recoding is None and columns[position].unseen_code is not None:  # To this member that is missing.
+            recoding = tuple((code, code) for code in range(len(labels)))
         return StagedColumn(position, recoding, member.schema.missing_value)
 
     return RowLayout(columns, [[reading(member, each) for each in member.positions] for member in members])

@@ -75,7 +75,7 @@ class Library:
             "raw_output_count": self.width(raw=True),
             "features": [
                 {"name": name, "labels": labels and list(map(_plain, labels))}
-                for name, labels in self.row.columns
+                for name, labels, _ in self.row.columns
             ],
             "members": self.member_names and list(map(str, self.member_names)),
         }

@@ -14,6 +14,7 @@ from treecomp.compiler.llvm.pointers import Index, Pointer
 from treecomp.compiler.llvm.signature import Signature
 from treecomp.compiler.llvm.types import F64, I32, I64, POINTER, U8, U32
 from treecomp.compiler.llvm.values import Value
+from treecomp.exporting.library.columns import RowColumn
 from treecomp.exporting.library.contents import Library
 from treecomp.exporting.library.emit_numerals import Numeral
 from treecomp.exporting.library.interface import INTERFACE_VERSION, NOT_FOUND, TEXT, descriptors
@@ -40,7 +41,7 @@ def emit_description(module: ir.Module, library: Library, data: Attachment) -> N
     define("raw_output_count").finish(library.width(raw=True))
     f = define("feature_name")
     finish_with_string(f, [column.name for column in columns], f.arguments.feature, data)
-    _emit_code(define("code"), [column.labels is not None for column in columns], data)
+    _emit_code(define("code"), columns, data)
     if library.is_ensemble:
         define("member_count").finish(len(member_names))
         f = define("member_name")
@@ -57,12 +58,14 @@ def finish_with_string(f: Function, texts: Sequence[object], index: Value, data:
     f.finish(data.pointer_to(f, characters) + data.pointer_to(f, starts)[index])
 
 
-def _emit_code(f: Function, has_labels: list[bool], data: Attachment) -> None:
+def _emit_code(f: Function, columns: Sequence[RowColumn], data: Attachment) -> None:
     args = f.arguments
+    has_labels = np.array([column.labels is not None for column in columns], np.uint8)
+    unseen_codes = np.array([column.unseen_code for column in columns], np.float64)  # None becomes NaN.
     f.finish_if((args.feature >= len(has_labels)) | (args.label.address() == 0), math.nan)
-    with f.when(data.pointer_to(f, np.array(has_labels, np.uint8))[args.feature] != 0):
+    with f.when(data.pointer_to(f, has_labels)[args.feature] != 0):
         code = _find(f, owner=args.feature, text=args.label)
-        f.finish((code != NOT_FOUND).select(code.to(F64), math.nan))
+        f.finish((code != NOT_FOUND).select(code.to(F64), data.pointer_to(f, unseen_codes)[args.feature]))
     numeral = Numeral(f, args.label)
     with f.when(numeral.exists()):
         f.finish(numeral.to_float())

@@ -38,7 +38,7 @@ ABOUT_ANY = {
     "feature_name": Declaration(Signature(TEXT, feature=U64), "NULL if there is no such feature."),
     "code": Declaration(
         Signature(F64, feature=U64, label=TEXT),
-        "A label's code, or NaN if it is unseen. If the feature has no labels, the number in the text.",
+        "A label's code. An unseen one gets NaN, or the code below. Without labels, the text's number.",
     ),
 }
 ABOUT_ENSEMBLE = {

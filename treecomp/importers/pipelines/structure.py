@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
-from treecomp.errors import ModelError, UnsupportedModelError
+from treecomp.errors import ModelError, TreecompError, UnsupportedModelError
 from treecomp.importers.later_releases import PREDICTING_METHODS
 from treecomp.importers.wrappers import is_overridden, not_fitted
 from treecomp.process.libraries import is_instance
@@ -29,6 +31,19 @@ class Step(NamedTuple):
             f"{subject} cannot be folded into the splits: {cause}. "
             "Give the Pipeline to treecomp.sklearn.compile, which runs such steps as they are."
         )
+
+    @contextmanager
+    def asked(self) -> Iterator[None]:
+        """Name this step if it fails on the values that folding gives it."""
+        try:
+            yield
+        except TreecompError:
+            raise
+        except (AttributeError, LookupError, TypeError, ValueError) as error:
+            cause = str(error).partition("\n")[0].rstrip(".")
+            raise self.unfoldable(
+                f"it fails when it is tried ({type(error).__name__}: {cause:.200})"
+            ) from error
 
 
 class UnfoldableError(UnsupportedModelError):
@@ -62,6 +77,12 @@ def flattened(step: Step) -> list[Step]:
     if not hasattr(estimator, "best_estimator_"):
         raise not_fitted(estimator)
     return flattened(step.inner("best_estimator_", estimator.best_estimator_))
+
+
+def steps_and_model(estimator: object) -> tuple[list[Step], Step]:
+    """Return the steps of a Pipeline or a search, and the model that they end in."""
+    *steps, model = flattened(Step("", estimator)) or [Step("", None)]
+    return steps, model
 
 
 def first_reader(step: Step) -> Any:

@@ -47,7 +47,8 @@ def trace(circuit: Circuit) -> tuple[list[Cells], list[Refusal]]:
         lanes = [
             lane for lane in stage.lanes if not (lane.source.is_discrete or lane.source.feature in labels)
         ]
-        _carry_back(stage, lanes)
+        with stage.step.asked():
+            _carry_back(stage, lanes)
     all_cells = []
     for wire in circuit.inputs:
         feature = wire.feature
@@ -56,7 +57,11 @@ def trace(circuit: Circuit) -> tuple[list[Cells], list[Refusal]]:
         )
         wire.values = cells.values
         all_cells.append(cells)
-    return all_cells, [refusal for stage in circuit.stages for refusal in _send_forward(stage)]
+    refusals = []
+    for stage in circuit.stages:
+        with stage.step.asked():
+            refusals += _send_forward(stage)
+    return all_cells, refusals
 
 
 def _labels_by_feature(circuit: Circuit) -> dict[int, Labels]:

@@ -56,7 +56,8 @@ class Wiring:
     def through(self, steps: Sequence[Step], table: Table) -> Table:
         """Return what the steps make of the table."""
         for step in steps:
-            table = self._as_configured(step, self.method_for(step)(self, step, table))
+            with step.asked():
+                table = self._as_configured(step, self.method_for(step)(self, step, table))
         return table
 
     @classmethod
@@ -140,7 +141,7 @@ class Wiring:
             return block
         if not np.isscalar(weight):
             raise step.unfoldable("its weight is not a single number")
-        if (np.ones(1, FLOAT32) * weight).dtype != FLOAT32:
+        if block.container is Container.POLARS or (np.ones(1, FLOAT32) * weight).dtype != FLOAT32:
             types = [self._circuit.type_node("float64")] * len(block.types)
         else:
             rule = TypeRule.MULTIPLIED if isinstance(weight, int | np.integer) else TypeRule.SCALED

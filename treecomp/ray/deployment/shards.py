@@ -36,10 +36,14 @@ def open_input(
     data = rereadable(data)
     rows = open_rows(data, schemas if columns == "name" else [])
     kind = kind_of(data)
+    # A Pipeline reads float32 and missing labels from pandas otherwise than from Arrow.
+    keeps_pandas = any(schema.steps for schema in schemas)
     if isinstance(rows, DictRows):
-        return _from_dicts(rows)
+        return _from_dicts(rows, keeps_pandas)
     if isinstance(rows, FrameRows) and kind in FRAMES:
-        return _from_frame(rows, data, _needed_columns(rows.names, schemas, columns, key_column))
+        return _from_frame(
+            rows, data, _needed_columns(rows.names, schemas, columns, key_column), keeps_pandas
+        )
     if rows.count <= 1:  # A single row may have one axis, which must not be cut.
         return ShardableInput(rows, 0, lambda start, stop: data)
     if isinstance(rows, SparseRows):
@@ -82,9 +86,9 @@ def _needed_columns(
     return needed if len(needed) < len(names) else every_column
 
 
-def _from_dicts(rows: DictRows) -> ShardableInput:
+def _from_dicts(rows: DictRows, keeps_pandas: bool) -> ShardableInput:
     """Send any form as a dict of columns. Extra keys stay behind, since they may not even pickle."""
-    cutters = {key: _column_cutter(values) for key, values in rows.columns.items()}
+    cutters = {key: _column_cutter(values, keeps_pandas) for key, values in rows.columns.items()}
 
     def cut(start: int, stop: int) -> Any:
         return {key: cut_column(start, stop) for key, cut_column in cutters.items()}
@@ -92,18 +96,20 @@ def _from_dicts(rows: DictRows) -> ShardableInput:
     return ShardableInput(rows, _CELL_BYTES * len(cutters), cut)
 
 
-def _column_cutter(values: Any) -> Cut:
+def _column_cutter(values: Any, keeps_pandas: bool) -> Cut:
     kind = kind_of(values)
     if kind is InputKind.PANDAS_SERIES or kind in ARROW_COLUMNS | FRAMES:
         from treecomp.ray.deployment.arrow_shards import array_cutter, pandas_column
 
-        array = pandas_column(values) if kind is InputKind.PANDAS_SERIES else values
+        array = values
+        if kind is InputKind.PANDAS_SERIES:
+            array = None if keeps_pandas else pandas_column(values)
         return (lambda start, stop: values.iloc[start:stop]) if array is None else array_cutter(array)
     sliceable = values if hasattr(values, "dtype") else list(values)
     return lambda start, stop: sliceable[start:stop]
 
 
-def _from_frame(rows: FrameRows, frame: Any, positions: list[int]) -> ShardableInput:
+def _from_frame(rows: FrameRows, frame: Any, positions: list[int], keeps_pandas: bool) -> ShardableInput:
     """Send the columns at those positions as an Arrow table, or else in the pandas frame that they are in."""
     from treecomp.ray.deployment.arrow_shards import table_cutter, table_of
 
@@ -111,7 +117,9 @@ def _from_frame(rows: FrameRows, frame: Any, positions: list[int]) -> ShardableI
         # In two steps: in one, pandas would first copy the whole of each column.
         return frame.iloc[start:stop].iloc[:, positions]
 
-    table = table_of(frame, positions, [rows.names[position] for position in positions])
+    table = None
+    if not (keeps_pandas and kind_of(frame) is InputKind.PANDAS_FRAME):
+        table = table_of(frame, positions, [rows.names[position] for position in positions])
     return ShardableInput(
         rows, _CELL_BYTES * len(positions), cut_pandas if table is None else table_cutter(table)
     )
