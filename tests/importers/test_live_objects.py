@@ -122,7 +122,7 @@ def lightgbm_wrapper_given_a_booster():
         (lambda: lightgbm.Dataset(ROWS), "training data.*Booster"),
         (lambda: xgboost.DMatrix(ROWS, nthread=1), "training data.*Booster"),
         (lambda: make_pipeline(lightgbm.LGBMRegressor()), "last step"),
-        (lambda: GridSearchCV(lightgbm.LGBMRegressor(), {}), "best_estimator_"),
+        (lambda: GridSearchCV(lightgbm.LGBMRegressor(), {}), "GridSearchCV is not fitted"),
         (lambda: zipfile.ZipFile(io.BytesIO(), "w"), "archive.*inside"),
         (lambda: lightgbm.Booster, "Booster is a class"),
         (lambda: io.BytesIO, "BytesIO is a class"),

@@ -21,7 +21,7 @@ INSIDE = Path(__file__).parent / "inside"
 # One cluster serves all of these, in this order.
 mixed_cluster = IsolatedGroup(
     INSIDE,
-    ["surveys", "strategies", "tasks", "methods", "cancelling", "datasets", "failures"],
+    ["surveys", "strategies", "tasks", "methods", "pipelines", "cancelling", "datasets", "failures"],
     emulated_cpu="Nehalem",
 )
 

@@ -100,7 +100,7 @@ def assert_compiles(original, rows=ROWS):
     trees = fitted_trees_in(original)
     assert trees
     compiled = treecomp.sklearn.compile(original)
-    assert type(compiled) is type(original)
+    assert isinstance(compiled, type(original))
     assert not fitted_trees_in(compiled)
     assert fitted_trees_in(original) == trees
     assert_acts_alike(compiled, original, rows)
@@ -153,7 +153,7 @@ def test_fitting_a_compiled_pipeline_fails_only_after_its_other_steps_have_chang
     compiled = treecomp.sklearn.compile(original)
     with pytest.raises(treecomp.InputError, match=r"cannot be fitted.*earlier steps"):
         compiled.fit(ROWS + 1, SIGNAL)
-    assert (compiled.predict(ROWS) != original.predict(ROWS)).any()
+    assert (compiled[0].mean_ != original[0].mean_).all()
 
 
 def test_fitting_a_search_again_leaves_nothing_compiled():

@@ -21,7 +21,11 @@ FIXTURE = Path(__file__).parents[1] / "fixtures/format-1/convention-5/stand-ins.
 
 def through_skops(estimator, stand_in):
     """Trust only what the manual lists."""
-    trusted = ["treecomp.model.Model", f"treecomp.sklearn.{type(stand_in).__name__}"]
+    trusted = [
+        "treecomp.model.Model",
+        "treecomp.sklearn.CompiledPipeline",
+        f"treecomp.sklearn.{type(stand_in).__name__}",
+    ]
     return skops.io.loads(skops.io.dumps(estimator), trusted=trusted)
 
 

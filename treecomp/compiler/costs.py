@@ -56,6 +56,7 @@ SINGLE_ROW_FACTOR = 1.6  # For a row that is alone, whose steps and sums wait fo
 
 # The walk kernel, for each row.
 WALK_COLUMN = 7.0
+WALK_CHAIN = 4.0  # For each chain of sets.
 WALK_TREE = 8.0
 WALK_SPLIT = 2.4  # For each split that the row reaches.
 UNCACHED_MASK = 8.0  # In place of NUMERIC_MASK, where there are so many that walking might pay.

@@ -97,7 +97,10 @@ def _refusal_tables(forest: Forest, config: KernelConfig) -> dict[str, Any]:
 def _plan_walking(forest: Forest, config: KernelConfig, tree_order: Array) -> _KernelPlans:
     reach_probability = reach_probabilities(forest)
     tables = plan_walk(forest, config, reach_probability, _batch_leaf_contents(forest, config), tree_order)
-    cycles = walk_cycles(forest, reach_probability) + costs.batch_finishing_cycles(forest, config)
+    chain_count = int(np.count_nonzero(tables.readings["category_end"]))
+    cycles = walk_cycles(forest, reach_probability, chain_count) + costs.batch_finishing_cycles(
+        forest, config
+    )
     return _KernelPlans([tables], cycles, cycles, cycles)
 
 

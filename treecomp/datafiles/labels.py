@@ -15,6 +15,7 @@ from treecomp.datafiles.options import warn
 from treecomp.errors import InputError, listed
 from treecomp.inputs.kinds.arrow import factorize_arrow
 from treecomp.inputs.labels.distinct import Dictionary, Factorized
+from treecomp.inputs.labels.folded import FoldedEncoding
 from treecomp.inputs.labels.rule import NULL, Cell, Codebook, Encoding, LabelError, is_missing
 
 _MOST_REMEMBERED_CELLS = 1 << 17
@@ -45,6 +46,9 @@ class LabelReader:
         some_refuse_unseen = any(encoding.trainer_refuses_unseen for encoding in encodings)
         has_default = encodings[0].unseen is None and not some_refuse_unseen
         self._warns_of_unseen = has_default and bool(self._all_labels.labels)
+        self._fate_of_unseen = "All such labels in this column count as missing."
+        if any(isinstance(encoding, FoldedEncoding) for encoding in encodings):
+            self._fate_of_unseen = "A Pipeline scores all such labels in this column as its encoder does."
         self._cells: dict[Any, Any] = {}  # By what the file holds.
         self.owner_is_doubtful = any(encoding.owner_is_doubtful for encoding in encodings)
         self.has_words = not all(looks_numeric(str(label)) for label in self._all_labels.labels)
@@ -84,7 +88,7 @@ class LabelReader:
                 place = where(int((indices == index).argmax()))
                 warn(
                     f"{place}: {cell!r:.60} is not among the labels seen in training "
-                    f"({listed(self._all_labels.labels)}). All such labels in this column count as missing."
+                    f"({listed(self._all_labels.labels)}). {self._fate_of_unseen}"
                 )
         return Factorized(indices, Dictionary.of([self._cells[key] for key in keys], null=NULL))
 

@@ -14,7 +14,7 @@ import treecomp
 from tests.support.forests import RandomModel, Recipe, assert_same_bits
 from tests.support.plans import config_for, forest_of, selector_of
 from treecomp.compiler import costs
-from treecomp.compiler.walk import plan
+from treecomp.compiler.walk import plan, plan_sets
 
 recipes = st.builds(
     Recipe,
@@ -23,6 +23,7 @@ recipes = st.builds(
     trees=st.sampled_from([1, 7, 35]),
     outputs=st.sampled_from([1, 3]),
     features=st.sampled_from([1, 8, 20]),
+    categories=st.sampled_from([0, 0, 5, 70]),
     lean=st.sampled_from([0.0, 1.0, None]),
 )
 
@@ -30,6 +31,7 @@ recipes = st.builds(
 def walked(source):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(costs, "UNCACHED_MASK", 1e12)
+        patch.setattr(plan_sets, "_MOST_CHAINS", 1 << 14)
         patch.setattr(plan, "_MOST_TILE_ROWS", 1024)
         model = treecomp.compile(source, cache=False)
         assert all(selector_of(model).selected_code(task).plan.config.walk for task in ("scores", "leaves"))
@@ -100,7 +102,8 @@ def test_a_grown_forest_is_walked_and_a_boosted_one_is_not(tmp_path):
     assert_same_bits(scores, np.float64([each.inplace_predict(rows[:700]) for each in (grown, boosted)]).T)
 
 
-@pytest.mark.parametrize("changes", [{"categories": 5}, {"linear": True}])
-def test_categories_and_linear_leaves_keep_their_masks(changes, monkeypatch):
+@pytest.mark.parametrize("changes", [{"categories": 70}, {"linear": True}])
+def test_too_many_chains_and_linear_leaves_keep_their_masks(changes, monkeypatch):
+    monkeypatch.setattr(plan_sets, "_MOST_CHAINS", 1)
     monkeypatch.setattr(costs, "UNCACHED_MASK", 1e12)
     assert config_for(forest_of(RandomModel(replace(Recipe(seed=1), **changes)).lightgbm_text())).walk is None

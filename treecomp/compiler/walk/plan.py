@@ -10,6 +10,7 @@ from treecomp.compiler.binning.plan_numeric import BOUNDS_PER_CHANNEL, first_cha
 from treecomp.compiler.config import KernelConfig
 from treecomp.compiler.nodes import depth_first_order
 from treecomp.compiler.tables import records, round_up
+from treecomp.compiler.walk.plan_sets import SetReadings, plan_sets
 from treecomp.compiler.walk.tables import (
     LANES,
     LINK_BITS,
@@ -33,25 +34,32 @@ _LOCKSTEP_DEPTH = 1.05  # Times the mean depth at which a row arrives.
 
 def walk_pays(forest: Forest, reach_probability: Array, block_rows: int, tail_cycles: float = 0) -> bool:
     """Tell whether the masks of the forest's thresholds, and any tails, alone cost more than walking."""
-    if forest.is_linear or not forest.is_numeric.all():
+    if forest.is_linear or forest.combination_count:
         return False
 
-    def masks_cost_more(threshold_count: int) -> bool:
+    def masks_cost_more(threshold_count: int, chain_count: int = 0) -> bool:
         binning = costs.BIN_VALUE * threshold_count / BOUNDS_PER_CHANNEL
         masks = costs.UNCACHED_MASK * threshold_count / block_rows
-        return binning + masks + tail_cycles > walk_cycles(forest, reach_probability)
+        return binning + masks + tail_cycles > walk_cycles(forest, reach_probability, chain_count)
 
     # The first test spares most forests a sort.
-    if not (masks_cost_more(forest.split_count) and masks_cost_more(_distinct_threshold_count(forest))):
+    if not masks_cost_more(forest.split_count):
         return False
-    readings, _ = _plan_readings(forest)
+    threshold_count = _distinct_threshold_count(forest)
+    if not masks_cost_more(threshold_count):
+        return False
+    sets = plan_sets(forest)
+    if sets is None or not masks_cost_more(threshold_count, len(sets.readings)):
+        return False
+    readings, _ = _plan_readings(forest, sets)
     return len(readings) << _distance_bits(forest) <= 1 << LINK_BITS
 
 
-def walk_cycles(forest: Forest, reach_probability: Array) -> float:
+def walk_cycles(forest: Forest, reach_probability: Array, chain_count: int) -> float:
     """Estimate the cycles for each row of a large batch."""
     return float(
         costs.WALK_COLUMN * len(forest.used_features)
+        + costs.WALK_CHAIN * chain_count
         + costs.WALK_TREE * forest.tree_count
         + costs.WALK_SPLIT * reach_probability.sum()
     )
@@ -67,7 +75,9 @@ def plan_walk(
 ) -> WalkTables:
     """Return the walk kernel's tables. The last two arguments are as for `plan_block`."""
     assert config.walk
-    readings, reading = _plan_readings(forest)
+    sets = plan_sets(forest)
+    assert sets is not None
+    readings, reading = _plan_readings(forest, sets)
     order = depth_first_order(forest, reach_probability, np.ones(forest.split_count, bool))
     node_index = np.zeros(forest.node_count, np.int64)
     first_node = forest.tree_start[:-1] + forest.leaf_start[:-1]
@@ -80,6 +90,7 @@ def plan_walk(
     distance_bits = _distance_bits(forest)
     nodes = records(node_record(config.walk), forest.node_count)
     nodes["bound"][node_index[order]] = _keys(exact_bounds(forest, order), config.walk)
+    nodes["bound"][node_index[np.flatnonzero(~forest.is_numeric)]] = sets.bound
     nodes["link"][node_index[order]] = reading[order] << distance_bits | left - node_index[order]
     stored_leaf = _stored_leaves(leaf_contents)
     is_stored = stored_leaf == np.arange(forest.leaf_count)
@@ -110,6 +121,9 @@ def plan_walk(
         leaf_width=leaf_contents.shape[1],
         first_readings=first_channels_by_group(forest, readings["column"]),
         readings=readings,
+        rounds_input=forest.input_precision == "float32",
+        least_category=forest.least_category,
+        category_keys=sets.category_keys,
         trees=trees[tree_order],
         nodes=nodes.view(np.uint8),
         leaves=leaf_contents[is_stored].ravel().view(np.uint8),
@@ -138,22 +152,43 @@ def _distinct_threshold_count(forest: Forest) -> int:
     return int(np.count_nonzero(np.diff(marks))) + 1
 
 
-def _plan_readings(forest: Forest) -> tuple[Array, Array]:
+def _plan_readings(forest: Forest, sets: SetReadings) -> tuple[Array, Array]:
     """Return the distinct readings in the order of their columns, and each split's."""
-    column = np.searchsorted(forest.used_features, forest.feature)
-    shape = len(forest.used_features), 2, 2
-    zero_is_missing = forest.kind == SplitKind.ZERO_MISSING
-    flat = np.ravel_multi_index((column, zero_is_missing, ~forest.default_left), shape)
-    distinct, reading = np.unique(flat, return_inverse=True)
-    column, zero_is_missing, missing_goes_right = np.unravel_index(distinct, shape)
+    numeric = forest.is_numeric
+    numeric_readings, numeric_reading = _numeric_readings(forest, np.flatnonzero(numeric))
+    readings = np.concatenate([records(READING, 1, missing_band=np.inf), numeric_readings, sets.readings])
+    reading = np.empty(forest.split_count, np.int64)
+    reading[numeric] = 1 + numeric_reading
+    reading[~numeric] = 1 + len(numeric_readings) + sets.reading
+    order = np.argsort(readings["column"], kind="stable")
+    return readings[order], np.argsort(order)[reading]
+
+
+def _numeric_readings(forest: Forest, splits: Array) -> tuple[Array, Array]:
+    """Return the readings of those splits, and each one's.
+
+    A missing value gets the highest key that goes left wherever it should. Behind an imputer that serves all
+    of a column's splits. Those at which it would not go right get a second reading, with the greatest key.
+    """
+    precision = compared_precision(forest)
+    greatest_key = np.iinfo(key_dtype(precision)).max
+    bounds = _keys(exact_bounds(forest, splits), precision)
+    missing_goes_left = forest.default_left[splits]
+    zero_is_missing = forest.kind[splits] == SplitKind.ZERO_MISSING
+    source = 2 * np.searchsorted(forest.used_features, forest.feature[splits]) + zero_is_missing
+    shared_keys = np.full(2 * len(forest.used_features), greatest_key, bounds.dtype)
+    np.minimum.at(shared_keys, source[missing_goes_left], bounds[missing_goes_left])
+    needs_second = ~missing_goes_left & (bounds >= shared_keys[source])
+    distinct, reading = np.unique(2 * source + needs_second, return_inverse=True)
+    source, is_second = np.divmod(distinct, 2)
     readings = records(
         READING,
         len(distinct),
-        missing_band=np.where(zero_is_missing, ZERO_BAND, -1),
-        column=column,
-        missing_goes_right=missing_goes_right,
+        missing_band=np.where(source % 2, ZERO_BAND, -1),
+        missing_key=np.where(is_second, bounds.dtype.type(greatest_key), shared_keys[source]),
+        column=source // 2,
     )
-    return np.concatenate([records(READING, 1, missing_band=np.inf), readings]), reading + 1
+    return readings, reading
 
 
 @np.errstate(over="ignore")

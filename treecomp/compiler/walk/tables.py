@@ -10,8 +10,9 @@ from treecomp.compiler.tables import Section, TableGroup, array, number, record
 from treecomp.forest import Array, Precision
 
 # One way to turn a column into keys. NaN is missing, as is any value of at most `missing_band` in size.
-# Those get the greatest key, or else the least. Reading 0 is for leaves: it gives every value the least.
-READING = record(missing_band="<f8", column="<u4", missing_goes_right="<u4")
+# Those get `missing_key`. Reading 0 is for leaves: it gives every value the least.
+# One with a `category_end` looks its keys up instead, by a value's category key. See `plan_sets.py`.
+READING = record(missing_band="<f8", missing_key="<u8", column="<u4", category_end="<u4", first_key="<u4")
 LINK_BITS = 32
 LANES = 8  # The rows of a *group*, whose keys of one reading are neighbours.
 MOST_BATCH_ROWS = 128
@@ -43,6 +44,9 @@ class WalkTables(TableGroup, section=Section.WALK):
     leaf_width: int = number()
     first_readings: Array = array("<u4")  # By group of columns, and one more.
     readings: Array = array(READING)
+    rounds_input: bool = number()  # As in `CategoricalTables`, like the next.
+    least_category: float = number("<f8")
+    category_keys: Array = array("<u4")  # [reading][category key]
     trees: Array = array(WALKED_TREE)
     nodes: Array = array("u1")  # Of `node_record`.
     leaves: Array = array("u1")  # [distinct leaf][output]: values, or the trainer's numbers.
