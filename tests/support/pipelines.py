@@ -13,6 +13,7 @@ from sklearn.pipeline import FeatureUnion, Pipeline, make_pipeline
 
 import treecomp
 from treecomp.forest import SplitKind
+from treecomp.importers.pipelines.structure import Step, flattened
 from treecomp.portable import members_of
 
 NUMBERS = ("amount", "age", "ratio", "count", "stamp", "empty")
@@ -228,11 +229,13 @@ def random_pipeline(seed, family):
         pipeline = Pipeline(
             [*first_steps(random, rows, is_named), ("model", last_step(random, family, class_count))]
         )
+        if len(flattened(Step("", pipeline))) == 1:
+            continue
         fitted = Fitted(pipeline, rows, is_named)
         try:
             with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
-                if random.random() < 0.2:
-                    pipeline.set_output(transform="pandas")
+                if random.random() < 0.25:
+                    pipeline.set_output(transform=pick(random, "pandas", "pandas", "polars"))
                 pipeline.fit(fitted.given(rows), target)
                 raw_scores(pipeline, fitted.given(rows))
         except Exception:
@@ -318,8 +321,7 @@ def probing_rows(random, fitted, model, dtypes, count=600):
             values = np.where(chosen > (0.8 if name in LABELS else 0.4), near, values)
         odd = [np.nan, 0, -1, 7, -5]
         if dtype.kind == "f" and name in NUMBERS:
-            # In an array of objects, some steps let infinity pass that refuse it elsewhere.
-            odd += [1e-36, -1e25, np.inf if fitted.is_named or "city" not in rows else 1e25]
+            odd += [1e-36, -1e25, np.inf]
         values = np.where(chosen < 0.04, random.choice(odd, count), values)
         if dtype.kind != "f":
             values = np.clip(np.nan_to_num(values, nan=1), np.iinfo(dtype).min / 2, np.iinfo(dtype).max / 2)

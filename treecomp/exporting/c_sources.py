@@ -132,9 +132,9 @@ def _notes(schema: Schema) -> Iterator[str]:
         name = f" {quoted(schema.feature_names[column])}" if schema.feature_names else ""
         if column in schema.dropped_features:
             yield f"  [{column}]{name}: not read."
-        elif column in labels and schema.steps:
+        elif column in labels and (unseen_code := schema.unseen_code(column)) is not None:
             yield f"  [{column}]{name}: a category. Pass its code:"
-            yield from code_notes(labels[column], unseen_code=len(labels[column]))
+            yield from code_notes(labels[column], unseen_code)
         elif column in labels:
             yield f"  [{column}]{name}: a category. Pass its code, or NaN for one that is not listed:"
             yield from code_notes(labels[column])
@@ -147,10 +147,10 @@ def _notes(schema: Schema) -> Iterator[str]:
         yield from code_notes(column_labels or ())
 
 
-def code_notes(labels: tuple[Label, ...], unseen_code: int | None = None) -> Iterator[str]:
+def code_notes(labels: tuple[Label, ...], unseen_code: float | None = None) -> Iterator[str]:
     yield from (f"      {code} = {quoted(label)}" for code, label in enumerate(labels))
     if unseen_code is not None:
-        yield f"      {unseen_code} = any other label"
+        yield f"      {unseen_code:.10g} = any other label"
 
 
 def quoted(label: Label) -> str:

@@ -18,11 +18,11 @@ Case = tuple[tuple[int, bool], ...]
 class LabelRule(NamedTuple):
     """The codes that one feature gives the values that are none of its labels. Encoders tell them apart."""
 
-    unseen: int
-    nan: int
-    none: int
-    pandas_na: int
-    null: int  # In a file, whose missing values have no type. It is the same as `nan`, or as `none`.
+    unseen: float  # A fraction, where the codes are compared with thresholds. So may the others be.
+    nan: float
+    none: float
+    pandas_na: float
+    null: float  # In a file, whose missing values have no type. It is the same as `nan`, or as `none`.
     label_codes: tuple[int, ...] = ()  # For a model that hashes its labels. Otherwise they count from 0.
 
 

@@ -12,10 +12,10 @@ import pyarrow as pa
 import pytest
 import sklearn
 import xgboost
-from sklearn.ensemble import HistGradientBoostingClassifier, IsolationForest
+from sklearn.ensemble import HistGradientBoostingClassifier, IsolationForest, RandomForestRegressor
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import KBinsDiscretizer, OneHotEncoder, StandardScaler
+from sklearn.preprocessing import KBinsDiscretizer, OneHotEncoder, StandardScaler, TargetEncoder
 
 import treecomp
 import treecomp.sklearn
@@ -258,6 +258,22 @@ def test_an_ensembles_library(usual, members, tmp_path):
     expected = np.column_stack([score_each(rows), by_category.predict(rows[["city"]].astype("category"))])
     found = library.score(library.predict_each, encoded(library, rows).copy(), copies=5)
     assert np.array_equal(found.reshape(5, -1).T, expected)
+
+
+def test_many_labels_are_ordered_so_that_sets_become_thresholds(tmp_path):
+    codes = np.random.default_rng(0).integers(1500, size=6000)
+    rows = pd.DataFrame({"item": [f"item {code}" for code in codes]})
+    pipeline = make_pipeline(TargetEncoder(), RandomForestRegressor(3)).fit(rows, np.sin(codes))
+    model = treecomp.compile(pipeline)
+    assert stored_of(model).forest.is_numeric.all()
+    rows.loc[::5, "item"] = "unseen"
+    rows.loc[::7, "item"] = np.nan
+    expected = pipeline.predict(rows)
+    assert np.array_equal(model.predict(rows), expected)
+    library = export_library(model, tmp_path / "one")
+    assert np.array_equal(library.score(library.predict, encoded(library, rows)), expected)
+    library = export_library(treecomp.compile_many([model, model]), tmp_path / "two")
+    assert np.array_equal(library.score(library.predict_mean, encoded(library, rows), None), expected)
 
 
 def test_the_commands(usual, tmp_path):

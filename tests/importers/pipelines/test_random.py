@@ -16,6 +16,7 @@ from tests.support.pipelines import (
     random_pipeline,
     raw_scores,
 )
+from treecomp.importers.pipelines import splits
 
 # For a longer search: TREECOMP_PIPELINE_SEEDS=100:400
 SEEDS = range(*map(int, os.environ.get("TREECOMP_PIPELINE_SEEDS", "0:6").split(":")))
@@ -60,7 +61,9 @@ def assert_equal_bits(model, pipeline, rows):
 
 @pytest.mark.parametrize("seed", SEEDS)
 @pytest.mark.parametrize("family", FAMILIES)
-def test_the_pipelines_own_bits(family, seed):
+def test_the_pipelines_own_bits(family, seed, monkeypatch):
+    if seed % 2:  # As for columns with many labels.
+        monkeypatch.setattr(splits, "_MOST_SET_ENTRIES", 0)
     fitted = random_pipeline(seed, family)
     pipeline = fitted.pipeline
     model = treecomp.compile(pipeline)
@@ -78,7 +81,9 @@ def test_the_pipelines_own_bits(family, seed):
             continue
         is_accepted = accepted_by(model, fitted, rows)
         accepted = rows[is_accepted]
-        for row in np.flatnonzero(~is_accepted)[:_CHECKED_REFUSALS]:
+        # In an array of objects, some steps let infinity pass that refuse it elsewhere.
+        checked_count = _CHECKED_REFUSALS if fitted.is_named or "city" not in rows else 0
+        for row in np.flatnonzero(~is_accepted)[:checked_count]:
             beside_others = np.append(np.flatnonzero(is_accepted)[:20], row)
             assert refuses(pipeline, fitted.given(rows.iloc[beside_others])), rows.iloc[row]
 

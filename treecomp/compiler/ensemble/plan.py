@@ -45,7 +45,7 @@ class StagedColumn(NamedTuple):
     input: int
     recoding: Recoding | None = None
     missing_value: float | None = None
-    unseen_code: int | None = None  # For a value that the recoding lacks. Otherwise it becomes NaN.
+    unseen_code: float | None = None  # For a value that the recoding lacks. Otherwise it becomes NaN.
 
 
 @dataclass(frozen=True, kw_only=True)

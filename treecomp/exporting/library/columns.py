@@ -28,7 +28,7 @@ from treecomp.inputs.names import match_columns, stored_name
 class RowColumn(NamedTuple):
     name: str
     labels: Labels | None  # None if the row holds its numbers.
-    unseen_code: int | None = None  # Where a Pipeline tells an unseen label from a missing one.
+    unseen_code: float | None = None  # Where a Pipeline tells an unseen label from a missing one.
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,7 +41,8 @@ class _Member(NamedTuple):
     title: str  # For messages.
     schema: Schema
     positions: Sequence[int]  # Of its features in the row.
-    labels: dict[int, Labels]  # By position, like the next.
+    labels: dict[int, Labels]  # By position, like the next two.
+    unseen_codes: dict[int, float]  # Those that are not NaN.
     used: set[int]
 
 
@@ -58,8 +59,11 @@ def lay_out_row(models: Mapping[str, StoredModel], category_columns: Sequence[st
     recodings: dict[tuple[int, Labels], Recoding | None] = {}
     for position, name in enumerate(names):
         labels, by_list = _merge_labels(name, position, members)
-        is_for_pipeline = any(position in each.labels and each.schema.steps for each in members)
-        columns.append(RowColumn(name, labels, len(labels) if labels and is_for_pipeline else None))
+        unseen_codes = [each.unseen_codes[position] for each in members if position in each.unseen_codes]
+        unseen_code = None
+        if labels and unseen_codes:  # A lone model's rows are not recoded.
+            unseen_code = unseen_codes[0] if len(members) == 1 else len(labels)
+        columns.append(RowColumn(name, labels, unseen_code))
         recodings |= {(position, own_labels): recoding for own_labels, recoding in by_list.items()}
 
     def reading(member: _Member, position: int) -> StagedColumn:
@@ -67,11 +71,10 @@ def lay_out_row(models: Mapping[str, StoredModel], category_columns: Sequence[st
             return StagedColumn(position, None, member.schema.missing_value)
         labels = member.labels[position]
         recoding = recodings[position, labels]
-        if member.schema.steps:
-            return StagedColumn(position, recoding, unseen_code=len(labels))
-        if recoding is None and columns[position].unseen_code is not None:  # To this member that is missing.
+        unseen_code = member.unseen_codes.get(position)
+        if recoding is None and unseen_code != columns[position].unseen_code:
             recoding = tuple((code, code) for code in range(len(labels)))
-        return StagedColumn(position, recoding, member.schema.missing_value)
+        return StagedColumn(position, recoding, member.schema.missing_value, unseen_code)
 
     return RowLayout(columns, [[reading(member, each) for each in member.positions] for member in members])
 
@@ -97,7 +100,11 @@ def _place(title: str, model: StoredModel, names: Sequence[str], category_column
         )
     labels = _labels_by_feature(title, schema, [names[each] for each in positions], category_columns)
     used = {positions[feature] for code in model.code for feature in code.plan.features}
-    return _Member(title, schema, positions, {positions[each]: labels[each] for each in labels}, used)
+    unseen_codes = {
+        positions[each]: code for each in labels if (code := schema.unseen_code(each)) is not None
+    }
+    labels_by_position = {positions[each]: labels[each] for each in labels}
+    return _Member(title, schema, positions, labels_by_position, unseen_codes, used)
 
 
 def _labels_by_feature(

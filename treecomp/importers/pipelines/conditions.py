@@ -17,8 +17,8 @@ import numpy as np
 from treecomp.forest import ZERO_BAND, Array, Forest, SplitKind, positions, starts
 from treecomp.forest.kinds import INTERVALS
 from treecomp.forest.limits import SET_LIMIT
+from treecomp.importers.pipelines.cells import Cells
 from treecomp.importers.pipelines.operations import cuts_around
-from treecomp.importers.pipelines.tracing import Cells
 
 
 class Tests(NamedTuple):
@@ -83,14 +83,13 @@ class Translator:
         ends = cells.ends[kept]
         flips = self._flips(tests, values[kept], values[-1:], ends)
         first_flips = starts(flips.counts)
-        is_labelled = cells.labels is not None
         # A model's own sets stay as they are, if it gets the column's numbers and cuts their fractions off.
         keeps_set = (tests.kind == SplitKind.CATEGORICAL) & (
-            not is_labelled and np.array_equal(np.trunc(values[kept]), np.trunc(ends))
+            cells.labels is None and np.array_equal(np.trunc(values[kept]), np.trunc(ends))
         )
         if swapped is None:
             swapped = ~flips.starts_left & (flips.counts > 0) & ~keeps_set
-            if is_labelled:
+            if cells.has_whole_codes:
                 swapped = np.where(flips.counts > 1, _most_go_left(flips, len(cells.ends)), swapped)
         starts_left = flips.starts_left != swapped
 
@@ -100,7 +99,7 @@ class Translator:
         threshold[has_flips] = flips.bounds[first_flips[:-1][has_flips]]
         for test in np.flatnonzero((flips.counts > 1) | (has_flips & ~starts_left)).tolist():
             bounds = flips.bounds[first_flips[test] : first_flips[test + 1]]
-            if is_labelled:
+            if cells.has_whole_codes:
                 kind[test] = SplitKind.CATEGORICAL
                 threshold[test] = self.sets.index_of(
                     _codes_between(bounds, starts_left[test], len(cells.ends))

@@ -17,11 +17,11 @@ from treecomp.forest.variants import variant
 from treecomp.importers.families import wrapper_rules_for
 from treecomp.importers.parsing import import_forest
 from treecomp.importers.pipelines.circuit import Circuit
-from treecomp.importers.pipelines.input_rules import Cases, InputRules
+from treecomp.importers.pipelines.input_rules import Cases, InputRules, accepted_cells
 from treecomp.importers.pipelines.model_inputs import wire_model
 from treecomp.importers.pipelines.splits import SplitFolder
 from treecomp.importers.pipelines.structure import Step, first_reader
-from treecomp.importers.pipelines.tracing import trace
+from treecomp.importers.pipelines.tracing import find_cells, send_cells
 from treecomp.importers.pipelines.wiring import Container, Table, Wiring
 from treecomp.importers.sklearn.attributes import feature_names
 from treecomp.importers.sklearn.folded import to_bytes
@@ -50,7 +50,11 @@ def fold(steps: Sequence[Step], model: Step, source: Source, *, matches_exactly:
         cases = Cases()
         splits = SplitFolder(model, forest, columns, cases)
         with sklearn.config_context(transform_output="default"):
-            cells, refusals = trace(circuit)
+            cells = find_cells(circuit)
+            refusals = send_cells(circuit, cells)
+            if reordered := splits.reordered_cells(cells, accepted_cells(cells, refusals)):
+                cells = [reordered.get(feature, each) for feature, each in enumerate(cells)]
+                refusals = send_cells(circuit, cells)
         rules = InputRules(model, forest, columns, cells, refusals, cases)
         arrays: dict[str, Any] = splits.arrays(cells, rules.accepted_cells) | rules.refusal_arrays()
 

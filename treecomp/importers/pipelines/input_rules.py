@@ -10,9 +10,10 @@ import numpy as np
 from treecomp.forest import Array, Forest, Labels
 from treecomp.forest.kinds import ALWAYS
 from treecomp.forest.steps import MISSING, REFUSED, Case, LabelRule
+from treecomp.importers.pipelines.cells import MISSING_CELL, Cells
 from treecomp.importers.pipelines.circuit import Column, Wire
 from treecomp.importers.pipelines.structure import Step
-from treecomp.importers.pipelines.tracing import Cells, Refusal
+from treecomp.importers.pipelines.tracing import Refusal
 
 
 class Cases(dict[Case, int]):
@@ -20,6 +21,15 @@ class Cases(dict[Case, int]):
 
     def index_of(self, modes: Case) -> int:
         return self.setdefault(modes, len(self)) if any(narrow for _, narrow in modes) else ALWAYS
+
+
+def accepted_cells(cells: Sequence[Cells], refusals: Sequence[Refusal]) -> list[Array]:
+    """Tell, for each cell of each column, whether the Pipeline takes it as float64."""
+    accepted = [np.ones(len(each.values), bool) for each in cells]
+    for feature, modes, is_refused in refusals:
+        if not any(narrow for _, narrow in modes):
+            accepted[feature] &= ~is_refused
+    return accepted
 
 
 class InputRules:
@@ -36,11 +46,7 @@ class InputRules:
         self._cells = cells
         self._refusals = refusals
         self._cases = cases
-        self.accepted_cells = [np.ones(len(each.values), bool) for each in cells]  # With float64 input.
-        for feature, modes, is_refused in refusals:
-            if not any(narrow for _, narrow in modes):
-                self.accepted_cells[feature] &= ~is_refused
-
+        self.accepted_cells = accepted_cells(cells, refusals)
         self._hashed = _hashed_wires(model, forest, columns, cells)
         # A column that reaches the hashes as it is has no list of labels.
         unlisted = {feature for feature, wire in self._hashed.items() if wire.parent and wire.parent.is_raw}
@@ -56,13 +62,11 @@ class InputRules:
         codes = np.append(cells.ends, MISSING)
         if wire := self._hashed.get(feature):
             codes = wire.by_cell(wire.values)
-        *label_codes, unseen, other_null, pandas_na, null = (
-            np.where(self.accepted_cells[feature], codes, REFUSED).astype(np.int64).tolist()
-        )
+        codes = np.where(self.accepted_cells[feature], codes, REFUSED)
+        unseen, other_null, pandas_na, null = codes[[*cells.special_cells, MISSING_CELL]].tolist()
+        label_codes = codes[: len(self.labels[feature])].astype(np.int64).tolist() if wire else ()
         nan, none = (other_null, null) if cells.values[-1] is None else (null, other_null)
-        return LabelRule(
-            unseen, nan, none, pandas_na, null, tuple(label_codes) if wire and self.labels[feature] else ()
-        )
+        return LabelRule(unseen, nan, none, pandas_na, null, tuple(label_codes))
 
     def refusal_arrays(self) -> dict[str, Array]:
         """Return the arrays of the ranges that are refused."""

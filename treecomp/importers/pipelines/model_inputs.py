@@ -15,6 +15,7 @@ from treecomp.forest.combinations import HASH_BITS
 from treecomp.forest.label_lists import known_labels, usual_labels
 from treecomp.forest.number_types import TypeRule
 from treecomp.forest.rounding import greatest_rounding_to
+from treecomp.importers.families import wrapper_rules_for
 from treecomp.importers.pipelines.circuit import Circuit, Column
 from treecomp.importers.pipelines.operations import Operation, cuts_around, is_absent
 from treecomp.importers.pipelines.structure import Step
@@ -32,18 +33,12 @@ class _Numbers(Operation):
     passes_values = False
     reads_numbers = True
 
-    def __init__(self, width: int, forest: Forest, sparse_class: type | None) -> None:
+    def __init__(self, width: int, forest: Forest, table: Table, *, keeps_tiny_values: bool) -> None:
         super().__init__(width)
         schema = forest.schema
-        conventions = schema.conventions
-        is_sparse = sparse_class is not None
+        is_sparse = table.sparse_class is not None
         self._precision = forest.input_precision
-        self._absent_is_missing = is_sparse and conventions.absent_entries_are_missing
-        keeps_tiny_values = (
-            is_sparse
-            and conventions.sparse_input_keeps_tiny_values
-            and sparse_class is not scipy.sparse.csc_matrix
-        )
+        self._absent_is_missing = is_sparse and schema.conventions.absent_entries_are_missing
         self._flushes_zeros = forest.flushes_zeros and not keeps_tiny_values
         self._marker = np.float32(np.nan if schema.missing_value is None else schema.missing_value)
         # Such are scikit-learn's trees, but for HistGradientBoosting.
@@ -156,7 +151,7 @@ def wire_model(circuit: Circuit, model: Step, forest: Forest, table: Table) -> l
     numeric = sorted(set(range(schema.feature_count)).difference(labels, hashed))
     columns = _with_integers_rounded(circuit, model, forest, table)
     for features, operation in (
-        (numeric, _Numbers(len(numeric), forest, table.sparse_class)),
+        (numeric, _Numbers(len(numeric), forest, table, keeps_tiny_values=_keeps_tiny_values(model, table))),
         (list(labels), _Codes(forest, labels)),
         (hashed, _Hashes(len(hashed))),
     ):
@@ -164,6 +159,14 @@ def wire_model(circuit: Circuit, model: Step, forest: Forest, table: Table) -> l
         for feature, column in zip(features, outputs, strict=True):
             columns[feature] = column
     return columns
+
+
+def _keeps_tiny_values(model: Step, table: Table) -> bool:
+    """Tell whether LightGBM would see the values near zero in such a table, which it flushes in others."""
+    rules = wrapper_rules_for(model.estimator)
+    if table.container is Container.POLARS and rules is not None:
+        return rules.input_settings(model.estimator).reads_tables
+    return table.sparse_class not in (None, scipy.sparse.csc_matrix)
 
 
 def _model_labels(model: Step, forest: Forest, table: Table) -> dict[int, Labels]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,11 +11,14 @@ import numpy as np
 from treecomp.forest import Array, Forest, SplitKind, positions
 from treecomp.forest.combinations import PartKind
 from treecomp.forest.kinds import ALWAYS, INTERVALS
+from treecomp.importers.pipelines.cells import Cells, in_order_of
 from treecomp.importers.pipelines.circuit import Column
 from treecomp.importers.pipelines.conditions import Tests, Translator
 from treecomp.importers.pipelines.input_rules import Cases
 from treecomp.importers.pipelines.structure import Step
-from treecomp.importers.pipelines.tracing import Cells
+
+# Below this, labels keep the encoder's order, which the members of an ensemble often share.
+_MOST_SET_ENTRIES = 1 << 17
 
 
 class SplitFolder:
@@ -54,6 +58,23 @@ class SplitFolder:
         is_new = np.ones(len(uses), bool)
         is_new[1:] = np.any([array[1:] != array[:-1] for array in tests], axis=0)
         return tests.at(is_new), np.cumsum(is_new) - 1
+
+    def reordered_cells(self, cells: Sequence[Cells], accepted_cells: Sequence[Array]) -> dict[int, Cells]:
+        """Return other cells for the columns whose sets would be huge, and can be thresholds on the codes."""
+        wires = [self._columns[self._feature[uses[0]]][0] for uses in self._groups]
+        wire_counts = Counter(wire.feature for wire in wires)
+        reordered = {}
+        for wire, uses in zip(wires, self._groups, strict=True):
+            own_cells = cells[wire.feature]
+            if not own_cells.labels or wire_counts[wire.feature] > 1:
+                continue
+            tests, _ = self._distinct(uses)
+            are_large = len(tests.kind) * len(own_cells.labels) > _MOST_SET_ENTRIES
+            if not (are_large and (tests.kind == SplitKind.NUMERIC).all()):
+                continue
+            if found := in_order_of(own_cells, wire.by_cell(wire.values), accepted_cells[wire.feature]):
+                reordered[wire.feature] = found
+        return reordered
 
     def arrays(self, cells: Sequence[Cells], accepted_cells: Sequence[Array]) -> dict[str, Any]:
         """Return the arrays of the folded forest that differ. The wires must have their values."""

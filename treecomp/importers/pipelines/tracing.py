@@ -2,35 +2,24 @@
 
 from __future__ import annotations
 
-import math
-import sys
 from collections import defaultdict
-from itertools import filterfalse
+from collections.abc import Sequence
 from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from treecomp.forest import Array, Label, Labels, starts
+from treecomp.forest import Array, starts
 from treecomp.forest.number_types import FLOAT32, FLOAT64
 from treecomp.forest.rounding import greatest_rounding_to
 from treecomp.forest.steps import Case
-from treecomp.importers.classes import as_python
+from treecomp.importers.pipelines.cells import Cells, label_cells, number_cells
 from treecomp.importers.pipelines.circuit import Circuit, Lane, Stage, Wire
 from treecomp.importers.pipelines.operations import Monotone
 from treecomp.importers.pipelines.preimages import WobbleError, preimages
 
-_MOST_CELLS_PER_CALL = 1 << 22
+_MOST_CELLS_PER_CALL = 1 << 20
 _NO_CUTS = np.zeros(0)
-
-
-class Cells(NamedTuple):
-    """The cells of one input column. The last is that of the values which are read as NaN."""
-
-    values: Array  # One from each.
-    ends: Array  # For each but the last: the greatest number in it, or its code.
-    # For a column of labels. Its cells are those, an unseen one, NaN or None, pandas.NA, and None or NaN.
-    labels: Labels | None = None
 
 
 class Refusal(NamedTuple):
@@ -39,98 +28,27 @@ class Refusal(NamedTuple):
     cells: Array  # For each of the feature's, whether a step refuses it.
 
 
-def trace(circuit: Circuit) -> tuple[list[Cells], list[Refusal]]:
-    """Give each wire its values. The last wires must have their cuts."""
-    labels = _labels_by_feature(circuit)
-    with_none = _features_with_none(circuit)
+def find_cells(circuit: Circuit) -> list[Cells]:
+    """Return the cells of each input column. The last wires must have their cuts."""
+    labelled = label_cells(circuit)
     for stage in reversed(circuit.stages):
         lanes = [
-            lane for lane in stage.lanes if not (lane.source.is_discrete or lane.source.feature in labels)
+            lane for lane in stage.lanes if not (lane.source.is_discrete or lane.source.feature in labelled)
         ]
         with stage.step.asked():
             _carry_back(stage, lanes)
-    all_cells = []
-    for wire in circuit.inputs:
-        feature = wire.feature
-        cells = (
-            _label_cells(labels[feature], feature in with_none) if feature in labels else _number_cells(wire)
-        )
-        wire.values = cells.values
-        all_cells.append(cells)
+    return [labelled.get(wire.feature) or number_cells(wire.cuts) for wire in circuit.inputs]
+
+
+def send_cells(circuit: Circuit, cells: Sequence[Cells]) -> list[Refusal]:
+    """Give each wire its values, and return what the stages refuse."""
+    for wire, its_cells in zip(circuit.inputs, cells, strict=True):
+        wire.values = its_cells.values
     refusals = []
     for stage in circuit.stages:
         with stage.step.asked():
             refusals += _send_forward(stage)
-    return all_cells, refusals
-
-
-def _labels_by_feature(circuit: Circuit) -> dict[int, Labels]:
-    """Return the labels of the columns that hold those. A column that is also taken as a number has none."""
-    found: dict[int, dict[Any, Stage]] = defaultdict(dict)  # Each label with a stage that knows it.
-    encoded = set()
-    number_stages: dict[int, Stage] = {}
-    for stage in circuit.stages:
-        for lane in stage.lanes:
-            if not lane.source.is_raw:
-                continue
-            feature = lane.source.feature
-            known = map(as_python, stage.operation.labels(lane.position))
-            found[feature].update(dict.fromkeys(filter(_is_present, known), stage))
-            if stage.operation.reads_labels and (found[feature] or stage.operation.takes_any_label):
-                encoded.add(feature)
-            if stage.operation.reads_numbers:
-                number_stages[feature] = stage
-    by_feature = {}
-    for feature, stage_of_label in found.items():
-        has_text = False
-        for label, stage in stage_of_label.items():
-            if not isinstance(label, Label):
-                raise stage.step.unfoldable(
-                    f"it has the label {label!r:.60}, which is neither text nor a number"
-                )
-            has_text |= isinstance(label, str)
-            if isinstance(label, str) and stage.operation.reads_labels and feature in number_stages:
-                reader = number_stages[feature].step.path
-                raise stage.step.unfoldable(f"it reads text in a column that {reader!r} takes for numbers")
-        if feature not in number_stages and (feature in encoded or has_text):
-            by_feature[feature] = tuple(stage_of_label)
-    return by_feature
-
-
-def _features_with_none(circuit: Circuit) -> set[int]:
-    """Return the columns whose missing value was None in training, and never NaN."""
-    with_none: set[int] = set()
-    with_nan: set[int] = set()
-    for stage in circuit.stages:
-        for lane in stage.lanes:
-            known = stage.operation.labels(lane.position) if lane.source.is_raw else ()
-            for null in filterfalse(_is_present, known):
-                (with_none if null is None else with_nan).add(lane.source.feature)
-    return with_none - with_nan
-
-
-def _is_present(value: Any) -> bool:
-    return value is not None and value is not _pandas_na() and bool(value == value)
-
-
-def _pandas_na() -> object:
-    """Return `pandas.NA`. Without pandas, no input has it, so None will do."""
-    return getattr(sys.modules.get("pandas"), "NA", None)
-
-
-def _label_cells(labels: Labels, null_is_none: bool) -> Cells:
-    texts = [label for label in labels if isinstance(label, str)]
-    numbers = [abs(label) for label in labels if not isinstance(label, str)]
-    unseen = max(texts, default="") + "?" if texts or not numbers else 2 * int(max(numbers)) + 2
-    null, other_null = (None, math.nan) if null_is_none else (math.nan, None)
-    values = np.array([*labels, unseen, other_null, _pandas_na(), null], object)
-    return Cells(values, np.arange(len(values) - 1.0), labels)
-
-
-def _number_cells(wire: Wire) -> Cells:
-    ends = np.unique(np.concatenate([*wire.cuts, [np.inf]]) + 0.0)
-    ends = ends[~np.isnan(ends)]
-    return Cells(np.append(ends, np.nan), ends)
+    return refusals
 
 
 def _carry_back(stage: Stage, lanes: list[Lane]) -> None:

@@ -35,9 +35,13 @@ class Table(NamedTuple):
     """What one step hands to the next."""
 
     columns: list[Column]
-    types: list[int]  # The type node of each column.
+    types: list[int]  # The type node of each column. An array without columns still has one.
     container: Container = Container.ARRAY
     sparse_class: type | None = None
+
+    @classmethod
+    def array(cls, columns: list[Column], type_node: int, sparse_class: type | None = None) -> Table:
+        return cls(columns, [type_node] * max(len(columns), 1), Container.ARRAY, sparse_class)
 
     def taken(self, positions: Sequence[int]) -> Table:
         columns = [self.columns[position] for position in positions]
@@ -146,15 +150,15 @@ class Wiring:
         else:
             rule = TypeRule.MULTIPLIED if isinstance(weight, int | np.integer) else TypeRule.SCALED
             types = [self._circuit.type_node(rule, [node]) for node in block.types]
-        operation = Monotone(operations.Weight(weight), len(types), block.sparse_class)
+        operation = Monotone(operations.Weight(weight), len(block.columns), block.sparse_class)
         return block._replace(columns=self._circuit.add(step, operation, block.columns, types), types=types)
 
     def _joined(self, step: Step, blocks: list[Table], *, is_sparse: bool) -> Table:
         """Put the blocks side by side."""
         circuit = self._circuit
-        blocks = [block for block in blocks if block.columns]
+        blocks = [block for block in blocks if block.types]
         if not blocks:
-            raise step.unfoldable("it gives no columns")
+            return Table.array([], circuit.type_node("float64"))
         sparse_class = None
         if is_sparse:
             examples = [(block.sparse_class or scipy.sparse.coo_matrix)((1, 1)) for block in blocks]
@@ -163,12 +167,12 @@ class Wiring:
         columns = [column for block in blocks for column in block.columns]
         container = _configured_container(step.estimator)
         if container is not Container.ARRAY and all(block.container is container for block in blocks):
-            return Table(columns, list(chain(*(block.types for block in blocks))), container)
+            return Table(columns, list(chain(*(block.types for block in blocks if block.columns))), container)
         rule = TypeRule.COMMON if is_sparse else TypeRule.INTERLEAVED
         common = circuit.type_node(
             TypeRule.COMMON, [circuit.type_node(rule, block.types) for block in blocks]
         )
-        return Table(columns, [common] * len(columns), sparse_class=sparse_class)
+        return Table.array(columns, common, sparse_class)
 
     def _sparsified(self, step: Step, block: Table) -> Table:
         operation = operations.Sparsifier(len(block.columns))
@@ -181,7 +185,7 @@ class Wiring:
             rule = "float64"
         node = self._circuit.type_node(rule, table.types if isinstance(rule, TypeRule) else ())
         columns = self._circuit.add(step, operation, table.columns, [node] * len(table.columns))
-        return Table(columns, [node] * len(columns), sparse_class=operation.sparse_result_class())
+        return Table.array(columns, node, operation.sparse_result_class())
 
     def _scaler(self, step: Step, table: Table) -> Table:
         operation = Monotone(step.estimator, len(table.columns), table.sparse_class)
@@ -206,7 +210,7 @@ class Wiring:
         if discretizer.encode == "ordinal":
             return bins
         hot = self._one_hot(step._replace(estimator=discretizer._encoder), bins)
-        return hot._replace(types=bins.types[:1] * len(hot.columns))
+        return Table.array(hot.columns, bins.types[0], hot.sparse_class)
 
     def _imputer(self, step: Step, table: Table) -> Table:
         imputer = step.estimator
@@ -224,7 +228,7 @@ class Wiring:
     def _indicator(self, step: Step, table: Table) -> Table:
         operation = operations.Indicator(step.estimator, len(table.columns), table.sparse_class)
         flags = self._computed(step, operation, table, TypeRule.COMMON)
-        return flags._replace(types=[self._circuit.type_node("bool")] * len(flags.columns))
+        return Table.array(flags.columns, self._circuit.type_node("bool"), flags.sparse_class)
 
     # The others.
 
@@ -238,7 +242,7 @@ class Wiring:
             return table.taken(np.flatnonzero(step.estimator.get_support()).tolist())
         columns = self._circuit.add(step, operation, table.columns)
         common = self._circuit.type_node(TypeRule.COMMON, table.types)
-        return Table(columns, [common] * len(columns), sparse_class=operation.sparse_result_class())
+        return Table.array(columns, common, operation.sparse_result_class())
 
     def _function(self, step: Step, table: Table) -> Table:
         function = step.estimator
@@ -249,7 +253,7 @@ class Wiring:
         if function.validate:
             check = StepOperation(function, width, table.sparse_class, func=None, feature_names_out=None)
             table = self._computed(step, check, table, TypeRule.COMMON)
-        if function.func is None:
+        if function.func is None or not width:
             return table
         # pandas applies it to each column in that column's type. Of a polars frame, NumPy makes one array.
         common = circuit.type_node(TypeRule.COMMON, table.types)
@@ -294,7 +298,7 @@ class Wiring:
         dtype = np.dtype(getattr(step.estimator, "dtype", np.float64))
         if dtype.kind not in "biuf":
             raise step.unfoldable(f"its results are of the type {dtype}")
-        return Table(columns, [self._circuit.type_node(dtype.name)] * len(columns))
+        return Table.array(columns, self._circuit.type_node(dtype.name))
 
 
 def _is_dropped(branch: object) -> bool:
