@@ -53,6 +53,7 @@ OLDEST_TRAINER_TESTS = (
     "tests/importers/test_live_objects.py",
     "tests/importers/sklearn/test_answers.py",
     "tests/importers/catboost/test_models.py::test_random_models",
+    "tests/importers/pipelines/test_random.py",
 )
 SHORT_RAY_TESTS = ("tests/ray/test_on_ray.py", "-k", "a_running_call or the_python_of_the_page")
 NEWEST_PYTHON = "3.15"

@@ -235,7 +235,9 @@ def random_pipeline(seed, family):
         try:
             with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
                 if random.random() < 0.25:
-                    pipeline.set_output(transform=pick(random, "pandas", "pandas", "polars"))
+                    # LightGBM ends the process if it is fitted on some polars frames.
+                    other = "pandas" if family == "lightgbm" else "polars"
+                    pipeline.set_output(transform=pick(random, "pandas", "pandas", other))
                 pipeline.fit(fitted.given(rows), target)
                 raw_scores(pipeline, fitted.given(rows))
         except Exception:

@@ -36,6 +36,7 @@ class TypeRule(StrEnum):
     MULTIPLIED = auto()  # Times an integer. Narrow integers would overflow, and are refused.
     ROUNDS_INTEGERS = auto()  # They become float32, and anything else float64.
     REFUSES_INTEGERS = auto()
+    REFUSES_FLOAT32 = auto()
 
 
 class TypeNode(NamedTuple):
@@ -82,6 +83,8 @@ def node_type(node: TypeNode, known: Sequence[DType | None], columns: ColumnType
         case TypeRule.ROUNDS_INTEGERS:
             return FLOAT32 if is_integer else FLOAT64
         case TypeRule.REFUSES_INTEGERS if is_integer:
+            return None
+        case TypeRule.REFUSES_FLOAT32 if common == FLOAT32:
             return None
     return common
 

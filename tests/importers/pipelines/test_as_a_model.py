@@ -15,7 +15,7 @@ import xgboost
 from sklearn.ensemble import HistGradientBoostingClassifier, IsolationForest, RandomForestRegressor
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import KBinsDiscretizer, OneHotEncoder, StandardScaler, TargetEncoder
+from sklearn.preprocessing import KBinsDiscretizer, MaxAbsScaler, OneHotEncoder, StandardScaler, TargetEncoder
 
 import treecomp
 import treecomp.sklearn
@@ -26,6 +26,7 @@ from tests.support.pipelines import usual_pipeline
 from tests.support.plans import stored_of
 from tests.support.processes import run_python
 from treecomp import InputError, UnsupportedModelError
+from treecomp.forest import ZERO_BAND
 
 NUMBERS = ["amount", "age", "ratio"]
 
@@ -116,6 +117,14 @@ def test_the_global_choice_of_output():
         assert np.array_equal(
             treecomp.compile(pipeline).predict(as_float32(rows)), pipeline.predict(as_float32(rows))
         )
+
+
+@pytest.mark.parametrize("container", ["default", "polars"])
+def test_lightgbm_flushes_tiny_values_in_some_containers(container):
+    rows = pd.DataFrame({"x": [-1.0, 0, 1] * 50})
+    pipeline = make_pipeline(MaxAbsScaler(), lgb()).set_output(transform=container).fit(rows, rows.x)
+    tiny = pd.DataFrame({"x": [-ZERO_BAND, -ZERO_BAND / 2, 0, ZERO_BAND]})
+    assert np.array_equal(treecomp.compile(pipeline).predict(tiny), pipeline.predict(tiny))
 
 
 def test_equal_pipelines_share_a_cache_entry(usual):

@@ -21,6 +21,7 @@ from treecomp.importers.pipelines import splits
 # For a longer search: TREECOMP_PIPELINE_SEEDS=100:400
 SEEDS = range(*map(int, os.environ.get("TREECOMP_PIPELINE_SEEDS", "0:6").split(":")))
 _CHECKED_REFUSALS = 4
+_IS_NUMPY_1 = np.__version__.startswith("1.")
 
 
 def types_to_try(random, names):
@@ -75,9 +76,10 @@ def test_the_pipelines_own_bits(family, seed, monkeypatch):
         try:
             model.predict(fitted.given(rows[:0]))
         except treecomp.InputError as error:
+            # The manual lists the types that are refused.
             assert re.search(
-                "numbers of the type .*int", str(error)
-            )  # They would overflow, or cut a fraction off.
+                "numbers of the type .*(int|float32)" if _IS_NUMPY_1 else "of the type .*int", str(error)
+            )
             continue
         is_accepted = accepted_by(model, fitted, rows)
         accepted = rows[is_accepted]

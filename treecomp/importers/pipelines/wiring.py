@@ -13,7 +13,7 @@ import scipy.sparse
 from sklearn import compose, feature_selection, impute, pipeline, preprocessing
 from sklearn.utils._set_output import _auto_wrap_is_configured, _get_output_config
 
-from treecomp.forest.number_types import FLOAT32, TypeRule
+from treecomp.forest.number_types import FLOAT32, FLOAT64, TypeRule
 from treecomp.importers.pipelines import operations
 from treecomp.importers.pipelines.circuit import Circuit, Column, Wire
 from treecomp.importers.pipelines.operations import ABSENT, Monotone, StepOperation
@@ -268,10 +268,12 @@ class Wiring:
         return Table(circuit.add(step, operation, table.columns, types), types, container, table.sparse_class)
 
     def _encoder(self, step: Step, table: Table) -> Table:
+        self._refuse_misread_float32(step, table)
         operation = operations.Encoder(step.estimator, len(table.columns))
         return self._encoded(step, self._circuit.add(step, operation, table.columns))
 
     def _one_hot(self, step: Step, table: Table) -> Table:
+        self._refuse_misread_float32(step, table)
         operation = operations.OneHotIndex(step.estimator, len(table.columns))
         indices = self._circuit.add(step, operation, table.columns)
         sparse_class = operation.sparse_result_class() if step.estimator.sparse_output else None
@@ -293,6 +295,15 @@ class Wiring:
             for output, owner in enumerate(owners)
         ]
         return self._encoded(step, columns)._replace(sparse_class=sparse_class)
+
+    def _refuse_misread_float32(self, step: Step, table: Table) -> None:
+        """Under NumPy 1, an encoder takes 0.1 as a float32 for the label 0.1, and codes it as another."""
+        for labels, node in zip(step.estimator.categories_, table.types, strict=True):
+            if labels.dtype != FLOAT64:
+                continue
+            rounded = labels[labels.astype(FLOAT32) != labels][:1]
+            if np.isin(rounded.astype(FLOAT32), rounded).any():
+                self._circuit.type_node(TypeRule.REFUSES_FLOAT32, [node])
 
     def _encoded(self, step: Step, columns: list[Column]) -> Table:
         dtype = np.dtype(getattr(step.estimator, "dtype", np.float64))
