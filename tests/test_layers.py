@@ -30,8 +30,8 @@ ORDERS = {
     ),
     "treecomp.compiler": (
         "llvm machine objects config tables model_tables interface plan table_view costs nodes tree_order "
-        "masks lookups binning scores block row combinations walk sparse shap driver threads ensemble python "
-        "choose planner listing kernels __init__"
+        "masks lookups binning scores block row combinations walk sparse shap background driver threads "
+        "ensemble python choose planner listing kernels __init__"
     ),
 }
 # The package's own `__getattr__` imports these, so that they need no import of their own.

@@ -17,12 +17,14 @@ from treecomp.process.float_mode import in_default_float_mode
 from treecomp.process.forks import cached_property
 from treecomp.runtime.arguments import CallOptions
 from treecomp.runtime.ensemble import statistics
+from treecomp.runtime.ensemble.routed_shap import RoutedExplainer
 from treecomp.runtime.ensemble.routing import Router
 from treecomp.runtime.ensemble.scorer import EnsembleScorer
-from treecomp.runtime.ensemble.shap import explain_blend
+from treecomp.runtime.ensemble.shap import KindOf, explain_blend
+from treecomp.runtime.explaining.background import Background, as_background, make_background, values_against
 from treecomp.runtime.members import Members
 from treecomp.runtime.results import without_single_axis
-from treecomp.runtime.variants import Variants
+from treecomp.runtime.variants import Variants, scorer_of
 
 
 class Ensemble(CompiledBase):
@@ -38,6 +40,7 @@ class Ensemble(CompiledBase):
         self._member_count = float(len(members.selectors))
         # A model learns the layout of its input, so it is kept for the next call.
         self._model_at = cache(lambda index: Model(members.single(index)))
+        self._scorer_at = cache(lambda index: scorer_of(members.single(index)))
 
     @property
     def names(self) -> tuple[Name, ...]:
@@ -197,6 +200,7 @@ class Ensemble(CompiledBase):
         X: Any,
         *,
         weights: Any = None,
+        background: Any = None,
         columns: Matching = "name",
         unseen: Unseen = None,
         n_jobs: int | None = None,
@@ -204,15 +208,51 @@ class Ensemble(CompiledBase):
         """Return the SHAP values of `predict_mean(X, raw_score=True)`, of shape (rows, features + 1).
 
         The features are `feature_names`, or the columns of `X` where those are taken by position. The bias
-        comes last. The result is sparse where that of every member is.
+        comes last. The result is sparse where that of every member is. `background` is as in `Model.explain`.
         """
         weights = self._members.by_name.mean_weights(weights)
         options = CallOptions(True, columns, unseen, n_jobs)
+        kind_of = self._kinds_against(background, columns, unseen)
 
         def explain(members: Members, rows: Any) -> Any:
-            return explain_blend(members, self.feature_names, rows, weights, options)
+            return explain_blend(members, self.feature_names, rows, weights, kind_of, options)
 
         return self._variants.run(explain, X, columns, unseen)
+
+    @in_default_float_mode
+    def explain_routed(
+        self,
+        X: Any,
+        keys: Any,
+        *,
+        default: Name | float | None = None,
+        background: Any = None,
+        columns: Matching = "name",
+        unseen: Unseen = None,
+        n_jobs: int | None = None,
+    ) -> Any:
+        """Return the SHAP values of `predict_routed(X, keys, raw_score=True)`, laid out as `explain` does.
+
+        A feature that a row's member lacks has 0. Each member is compared with all the rows of `background`.
+        """
+        options = CallOptions(True, columns, unseen, n_jobs)
+        kind_of = self._kinds_against(background, columns, unseen)
+        return self._routed_explainers.run(
+            RoutedExplainer.explain, X, columns, unseen, keys, default, kind_of, options, keys=keys
+        )
+
+    @in_default_float_mode
+    def background(
+        self, rows: Any, *, weights: Any = None, columns: Matching = "name", unseen: Unseen = None
+    ) -> Background:
+        """Return what `Model.background` does. Each member reduces the rows when it first needs them."""
+        return make_background(rows, weights, self._members, columns, unseen)
+
+    def _kinds_against(self, given: Any, columns: Matching, unseen: Unseen) -> KindOf:
+        background = as_background(given, self._members, columns, unseen)
+        return lambda index: values_against(
+            background, self._members.selectors[index], self._scorer_at(index)
+        )
 
     def _score(self, X: Any, options: CallOptions, method: Callable[..., Array], *arguments: Any) -> Array:
         return self._scorers.run(method, X, options.columns, options.unseen, *arguments, options)
@@ -240,6 +280,10 @@ class Ensemble(CompiledBase):
     @cached_property
     def _routers(self) -> Variants[Router]:
         return Variants(self._members, Router)
+
+    @cached_property
+    def _routed_explainers(self) -> Variants[RoutedExplainer]:
+        return Variants(self._members, partial(RoutedExplainer, feature_names=self.feature_names))
 
     @cached_property
     def _variants(self) -> Variants[Members]:

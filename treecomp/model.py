@@ -3,26 +3,39 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 from treecomp.building.jobs import SourceJob
 from treecomp.cache.disk import Cache
 from treecomp.calls import description
+from treecomp.calls.explanation import make_explanation
 from treecomp.calls.other_results import in_strict_shape, task_of
 from treecomp.calls.trainer_options import Options, translate
+from treecomp.errors import InputError
 from treecomp.forest import Array, Classes
 from treecomp.importers import read_source
 from treecomp.inputs import Matching, Unseen
 from treecomp.portable import CompiledBase
+from treecomp.process.bounded_cache import BoundedCache
 from treecomp.process.float_mode import in_default_float_mode
 from treecomp.runtime import results
 from treecomp.runtime.arguments import CallOptions
 from treecomp.runtime.checking import check_untested_release
+from treecomp.runtime.explaining.background import (
+    Background,
+    as_background,
+    make_background,
+    reduce_now,
+    values_against,
+)
+from treecomp.runtime.explaining.kinds import Interactions, chosen_features
 from treecomp.runtime.members import Members
-from treecomp.runtime.scorer import Scorer
-from treecomp.runtime.variants import VariantScorer
+from treecomp.runtime.variants import scorer_of
 from treecomp.targets import Targets, parse_targets
 
+_MOST_CHOICES_OF_FEATURES = 16
 _FIRST_ITERATION = 0  # CPython has one such int, and testing for it is quicker than for a type and a value.
 
 
@@ -33,7 +46,10 @@ class Model(CompiledBase):
         super().__init__(members)
         (self._selector,) = members.selectors
         self._schema = self._selector.stored.schema
-        self._scorer = VariantScorer(members) if self._schema.steps else Scorer(self._selector)
+        self._scorer = scorer_of(members)
+        self._interactions = BoundedCache[Sequence[int], Interactions](
+            _MOST_CHOICES_OF_FEATURES, Interactions
+        )
 
     @property
     def feature_names(self) -> tuple[str, ...] | None:
@@ -95,8 +111,9 @@ class Model(CompiledBase):
         default they do what they do in the trainer. `n_jobs` is the most threads to use; by default, all
         that the process is allowed.
 
-        `trainer_options` are the trainers' own spellings, such as `pred_leaf`, `pred_contrib`, `num_threads`,
-        `output_margin`, `iteration_range`, `validate_features`, and `data` for `X`.
+        `trainer_options` are the trainers' own spellings, such as `pred_leaf`, `pred_contrib`,
+        `pred_interactions`, `num_threads`, `output_margin`, `iteration_range`, `validate_features`, and
+        `data` for `X`.
         """
         if trainer_options:
             X, raw_score, start_iteration, num_iteration, columns, n_jobs, wants_other_result = translate(
@@ -154,6 +171,7 @@ class Model(CompiledBase):
         self,
         X: Any,
         *,
+        background: Any = None,
         start_iteration: int = 0,
         num_iteration: int | None = None,
         base_margin: Any = None,
@@ -161,14 +179,82 @@ class Model(CompiledBase):
         unseen: Unseen = None,
         n_jobs: int | None = None,
     ) -> Any:
-        """Return exact path-dependent SHAP values, laid out like the trainer's `pred_contrib`.
+        """Return exact SHAP values, laid out like the trainer's `pred_contrib`.
 
-        Each output has a value per feature and then the bias, and these sum to its raw score. The result is
-        an array, but sparse where LightGBM's is: for sparse `X`. The options are those of `predict`.
+        Each output has a value per feature and then the bias, and these sum to its raw score. They are the
+        trainer's path-dependent values, unless `background` gives rows to compare with, or the result of the
+        method `background`. The bias is then the mean raw score of all those rows.
+
+        The result is an array, but sparse where LightGBM's is: for sparse `X`. The other options are those
+        of `predict`.
         """
+        if background is not None and base_margin is not None:
+            raise InputError(
+                "base_margin does not go with a background, whose own margins are unknown. Leave it out: "
+                "it would change only the bias."
+            )
+        background = as_background(background, self._members, columns, unseen)
+        kind = values_against(background, self._selector, self._scorer)
         options = CallOptions(True, columns, unseen, n_jobs)
-        values = self._scorer.run("explain", X, start_iteration, num_iteration, options, base_margin)
-        return results.lay_out_shap_values(values, self._selector.kernel("explain").plan, self._schema, X)
+        values = self._scorer.explain(kind, X, start_iteration, num_iteration, options, base_margin)
+        return results.lay_out_shap_values(values, self._selector.kernel(kind.task).plan, self._schema, X)
+
+    @in_default_float_mode
+    def background(
+        self, rows: Any, *, weights: Any = None, columns: Matching = "name", unseen: Unseen = None
+    ) -> Background:
+        """Reduce the rows once, for the option `background` of many calls. `weights` has one for each row."""
+        background = make_background(rows, weights, self._members, columns, unseen)
+        reduce_now(background, self._selector, self._scorer)
+        return background
+
+    def explain_interactions(
+        self,
+        X: Any,
+        *,
+        features: Any = None,
+        start_iteration: int = 0,
+        num_iteration: int | None = None,
+        base_margin: Any = None,
+        columns: Matching = "name",
+        unseen: Unseen = None,
+        n_jobs: int | None = None,
+    ) -> Array:
+        """Return path-dependent SHAP interaction values, laid out like XGBoost's `pred_interactions`.
+
+        The shape is (rows, features + 1, features + 1), with an axis of outputs after the rows if there are
+        several. The bias is in the last corner. `features` lists names or positions, and keeps only the lines
+        and columns of those, in that order. The other options are those of `predict`.
+        """
+        kind = self._interactions[chosen_features(features, self._schema)]
+        options = CallOptions(True, columns, unseen, n_jobs)
+        values = self._scorer.explain(kind, X, start_iteration, num_iteration, options, base_margin)
+        output_count = values.shape[1] // kind.side**2
+        outputs = (output_count,) if output_count > 1 else ()
+        return values.reshape(len(values), *outputs, kind.side, kind.side)
+
+    def explanation(
+        self,
+        X: Any,
+        *,
+        background: Any = None,
+        start_iteration: int = 0,
+        num_iteration: int | None = None,
+        base_margin: Any = None,
+        columns: Matching = "name",
+        unseen: Unseen = None,
+        n_jobs: int | None = None,
+    ) -> Any:
+        """Return the result of `explain` as a `shap.Explanation`, with the features' names and values."""
+        explain = partial(
+            self.explain,
+            background=background,
+            start_iteration=start_iteration,
+            num_iteration=num_iteration,
+            base_margin=base_margin,
+            n_jobs=n_jobs,
+        )
+        return make_explanation(explain, self._schema, X, columns, unseen)
 
     def _other_result(
         self, X: Any, trainer_options: Options, *, raw_score: bool, base_margin: Any, **options: Any
@@ -179,6 +265,8 @@ class Model(CompiledBase):
             result = self.predict_leaves(X, **options)
         elif task == "explain":
             result = self.explain(X, base_margin=base_margin, **options)
+        elif task == "interactions":
+            result = self.explain_interactions(X, base_margin=base_margin, **options)
         else:
             result = self.predict(X, raw_score=raw_score, base_margin=base_margin, **options)
         if trainer_options.get("strict_shape"):

@@ -4,12 +4,14 @@ import hashlib
 import re
 from dataclasses import fields, replace
 from pathlib import Path
+from typing import get_args
 
 import treecomp
 from tests.support.kinds import lightgbm_text, stump
 from tests.support.plans import forest_of, stored_of
 from treecomp import Target
-from treecomp.compiler import ABI, Plan, choose_config, interface, make_plan
+from treecomp.compiler import ABI, Plan, Task, choose_config, interface, make_plan
+from treecomp.compiler.background import tables as background
 from treecomp.compiler.ensemble import tables as ensemble
 from treecomp.compiler.kernels import all_kernels
 from treecomp.compiler.llvm.module import render
@@ -22,10 +24,10 @@ from treecomp.compiler.walk.tables import node_record
 # If a test here fails, raise ABI and add its hashes. Change those of a number only until it is released.
 PINNED = {
     5: {"tables": "1f0b9895ddd0a2ae", "interface": "1ea7d95202dd96de"},
-    8: {"tables": "c8f8429999ec4488", "interface": "08bce296d5d9e5a3"},
+    8: {"tables": "c8f8429999ec4488", "interface": "7af046ac5800a2f7"},
 }
 TARGETS = [Target.parse(name) for name in ("x86-64", "x86-64-v2", "x86-64-v3", "x86-64-v4", "aarch64")]
-TASKS = ("scores", "leaves", "explain")
+TASKS = get_args(Task)
 TESTS = Path(__file__).parents[1]
 
 
@@ -47,7 +49,8 @@ def wide_forest():
 
 
 def configs(forest, target):
-    for task in TASKS[:2] if forest.is_linear else TASKS:
+    has_combinations = choose_config(forest, target).combinations
+    for task in TASKS[: 2 if forest.is_linear else 3 if has_combinations else None]:
         config = choose_config(forest, target, task)
         yield config
         if task == "scores" and not config.symmetric:
@@ -58,7 +61,7 @@ def configs(forest, target):
 
 def without_quadrature(plan):
     """Points and weights come from LAPACK, whose last bits vary. They are the last of the tables."""
-    if plan.config.task != "explain":
+    if plan.config.task not in ("explain", "interactions"):
         return plan.tables
     return plan.tables[: ShapTables.section(plan.tables)["points"]]
 
@@ -94,6 +97,7 @@ def test_the_interface():
     facts += [python.FIELD.descr, *((each.name, each.value) for each in (*python.Storage, *python.ValueKind))]
     facts += [python.DECLINED_BITS, *((each.name, each.value) for each in python.Search)]
     facts += [(column_type.name, column_type.value) for column_type in interface.ColumnType]
+    facts += [background.PIECE.descr, background.LIST.descr]
     facts += [field.name for field in fields(Plan)]
     forest = wide_forest()
     facts += [node_record(precision).descr for precision in ("float32", "float64")]

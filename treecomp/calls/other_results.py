@@ -14,6 +14,12 @@ from treecomp.runtime.arguments import iteration_range
 from treecomp.runtime.selector import CodeSelector
 
 _CONTRIBUTIONS = {"pred_contrib", "pred_contribs"}  # LightGBM's spelling, and XGBoost's.
+_TASKS: dict[str, Task] = {
+    "pred_leaf": "leaves",
+    "pred_contrib": "explain",
+    "pred_contribs": "explain",
+    "pred_interactions": "interactions",
+}
 
 
 def task_of(trainer_options: Options) -> Task:
@@ -21,12 +27,11 @@ def task_of(trainer_options: Options) -> Task:
     answers = {bool(trainer_options[name]) for name in trainer_options.keys() & _CONTRIBUTIONS}
     if len(answers) > 1:
         raise InputError("pred_contrib conflicts with pred_contribs. Give only one of them.")
-    wants_contributions = any(answers)
-    if not trainer_options.get("pred_leaf"):
-        return "explain" if wants_contributions else "scores"
-    if wants_contributions:
-        raise InputError("pred_leaf conflicts with pred_contrib: a call gives one result. Make two calls.")
-    return "leaves"
+    asked = {_TASKS[name]: name for name in _TASKS if trainer_options.get(name)}
+    if len(asked) > 1:
+        first, second, *_ = asked.values()
+        raise InputError(f"{first} conflicts with {second}: a call gives one result. Make two calls.")
+    return next(iter(asked), "scores")
 
 
 def in_strict_shape(result: object, task: Task, selector: CodeSelector, options: Options) -> Array:
@@ -39,6 +44,8 @@ def in_strict_shape(result: object, task: Task, selector: CodeSelector, options:
     schema = selector.stored.schema
     if task == "explain":
         return result.reshape(len(result), plan.output_count, schema.feature_count + 1)
+    if task == "interactions":
+        return result.reshape(len(result), plan.output_count, *result.shape[-2:])
     iteration_count = len(iteration_range(plan, schema, options["start_iteration"], options["num_iteration"]))
     tree_count = math.prod(result.shape[1:])
     parallel_trees, remainder = divmod(tree_count, max(iteration_count * plan.output_count, 1))

@@ -20,6 +20,8 @@ from treecomp.errors import InputError
 from treecomp.inputs.names import is_numbered
 from treecomp.runtime.members import Members
 
+_SHAP_METHODS = "explain", "explain_routed"
+
 Shape = tuple[int, ...]
 _Axis = Sequence[object]  # A label for each position along it.
 
@@ -30,12 +32,14 @@ def file_column_names(
     """Return the names that `treecomp predict` writes, which start with the kind of result."""
     if method == "predict_leaves":
         return _joined([["tree"], range(math.prod(row_shape))])
-    if method == "explain":
+    if method in _SHAP_METHODS:
         schema = members.schemas[0]
         features = _features_by_name(members, options, columns)
         if all(each.feature_names == schema.feature_names for each in members.schemas):
             features = schema.feature_names or ()  # These hold by position too.
-        features = features or [f"f{feature}" for feature in range(schema.feature_count)]
+        features = features or [
+            f"f{feature}" for feature in range(max(each.feature_count for each in members.schemas))
+        ]
         axes = _label_axes(members, method, options, features, row_shape)
         if members.names is None:
             return _joined([["shap"], *axes])
@@ -52,7 +56,8 @@ def batch_column_names(
 ) -> list[str]:
     """Return the names that `Predictor` gives, which start with `output`."""
     features: _Axis = ()
-    if method == "explain" and members.names is not None:
+    if method in _SHAP_METHODS and members.names is not None:
+        columns = [name for name in columns if name != options.get("keys")]
         features = _features_by_name(members, options, columns) or columns or range(row_shape[0] - 1)
     names = _joined([[output], *_label_axes(members, method, options, features, row_shape)])
     if len(set(names)) < len(names):

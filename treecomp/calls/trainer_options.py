@@ -26,7 +26,9 @@ _OUR_NAMES = ("raw_score", "start_iteration", "num_iteration", "base_margin", "c
 _THREAD_COUNTS = frozenset({"num_threads", "num_thread", "nthread", "nthreads", "thread_count"})
 _TREE_BOUNDS = ("ntree_start", "ntree_end")  # CatBoost's two halves of `iteration_range`.
 # These ask for another result than scores in their usual shape. See `other_results.py`.
-RESULT_OPTIONS = frozenset({"pred_leaf", "pred_contrib", "pred_contribs", "strict_shape"})
+RESULT_OPTIONS = frozenset(
+    {"pred_leaf", "pred_contrib", "pred_contribs", "pred_interactions", "strict_shape"}
+)
 _IGNORED = frozenset(
     {
         "verbose",
@@ -41,7 +43,6 @@ _IGNORED = frozenset(
 # Accepted when switched off. Each has the cause and the remedy.
 _UNSUPPORTED = {
     "approx_contribs": "treecomp computes only exact SHAP values. Leave it out to get those.",
-    "pred_interactions": "treecomp computes no SHAP interaction values. Ask the trainer for them.",
     "pred_early_stop": "treecomp runs every tree. Leave it out, or use fewer trees with num_iteration.",
     "training": "treecomp drops no trees at random, as DART does in training. Leave it out.",
     "ntree_limit": "XGBoost 2.0 removed it. Give iteration_range=(0, n), where n counts boosting rounds.",

@@ -17,6 +17,7 @@ from treecomp.errors import InputError
 from treecomp.forest import Array
 from treecomp.model import Model
 from treecomp.portable import members_of
+from treecomp.runtime.explaining.background import Background
 
 _USUAL_QUANTILES = (0.1, 0.5, 0.9)
 
@@ -33,15 +34,17 @@ class Scoring:
     combine: Combine | None
     quantiles: Sequence[float]
     default: str | None
+    background: str | None
     reading: ReadOptions  # It has the options that both reading and scoring heed.
 
     def __post_init__(self) -> None:
         remedy = "Leave one of them out."
-        if self.output != "predictions":
-            if self.raw_score:
-                raise InputError(f"--raw-score does not apply to --output {self.output}. {remedy}")
-            if self.reading.route is not None:
-                raise InputError(f"--route does not apply to --output {self.output}. {remedy}")
+        if self.output != "predictions" and self.raw_score:
+            raise InputError(f"--raw-score does not apply to --output {self.output}. {remedy}")
+        if self.output == "leaves" and self.reading.route is not None:
+            raise InputError(f"--route does not apply to --output leaves. {remedy}")
+        if self.output != "shap" and self.background is not None:
+            raise InputError("--background is for --output shap. Give that too, or leave it out.")
         if self.output == "shap" and self.combine not in (None, "mean"):
             raise InputError(f"--output shap explains the mean, and not --combine {self.combine}. {remedy}")
         if self.reading.route is not None and self.combine:
@@ -66,11 +69,15 @@ class Scoring:
             option = "--combine" if self.combine else "--route"
             raise InputError(f"{option} is for an ensemble, and this is one model. Leave it out.")
 
-    def score(self, model: Model | Ensemble, rows: Any, keys: Array | None) -> Array:
+    def score(
+        self, model: Model | Ensemble, rows: Any, keys: Array | None, background: Background | None
+    ) -> Array:
         """Return the rows' results. With --route, `keys` names each row's member, and None gives NaN."""
         method, options = self._call()
         if keys is not None:
             options |= {"keys": keys, "default": math.nan}
+        if background is not None:
+            options["background"] = background
         return np.asarray(getattr(model, method)(rows, **options))
 
     def result_names(self, model: Model | Ensemble, rows: Any, row_shape: tuple[int, ...]) -> list[str]:
@@ -82,8 +89,10 @@ class Scoring:
         """Return the name of the method that scores the rows, and its options."""
         reading = self.reading
         options: Options = {"columns": reading.columns, "unseen": reading.unseen, "n_jobs": reading.n_jobs}
-        if self.output != "predictions":
-            return "explain" if self.output == "shap" else "predict_leaves", options
+        if self.output == "leaves":
+            return "predict_leaves", options
+        if self.output == "shap":
+            return "explain" if reading.route is None else "explain_routed", options
         options["raw_score"] = self.raw_score
         if self.combine == "quantiles":
             options["quantiles"] = self.quantiles or _USUAL_QUANTILES

@@ -9,7 +9,7 @@ import numpy as np
 
 from treecomp.compiler import costs
 from treecomp.compiler.block.plan_top import splits_in_top, tail_pays, traversed_splits
-from treecomp.compiler.config import MAX_TOP_LEAVES, WIDEST_BLOCK_ROWS, KernelConfig, Lookup, Task
+from treecomp.compiler.config import MAX_TOP_LEAVES, SHAP_TASKS, WIDEST_BLOCK_ROWS, KernelConfig, Lookup, Task
 from treecomp.compiler.machine.assembler import InstructionSet
 from treecomp.compiler.nodes import reach_probabilities
 from treecomp.compiler.sparse.plan import takes_sparse_rows
@@ -59,7 +59,7 @@ def choose_config(forest: Forest, target: Target, task: Task) -> KernelConfig:
         refuses_values=len(forest.refusals.feature) > 0 and not allows_nan,
         sparse=takes_sparse_rows(forest),
     )
-    if task == "explain":  # SHAP traverses no rows.
+    if task in SHAP_TASKS:  # SHAP traverses no rows.
         return config
     if forest.is_symmetric:
         leaves = 1 << forest.depth

@@ -9,7 +9,8 @@ from typing import Any, Literal
 from treecomp.compiler.machine.assembler import InstructionSet
 from treecomp.forest import Link, Precision, Summation
 
-Task = Literal["scores", "leaves", "explain"]
+Task = Literal["scores", "leaves", "explain", "interactions", "background"]
+SHAP_TASKS: tuple[Task, ...] = "explain", "interactions", "background"
 
 MAX_TOP_LEAVES = 1024  # Traversing a larger top might need more registers than x86 has.
 WIDEST_BLOCK_ROWS = 512  # Every block size divides it.

@@ -83,6 +83,16 @@ CALL = 200.0
 
 # The SHAP kernel, for each row, split and quadrature point.
 SHAP_POINT = {"float64": 1.0, "float32": 0.5}
+SHAP_SINGLE_ROW_FACTOR = 8.0
+INTERACTION_FACTOR = 2.5
+INTERACTION_VALUE = 4.0  # For each row and entry of the result.
+
+# The background kernel.
+BACKGROUND_LEAF = 2.0  # For each row of a large batch.
+DEEP_PATTERN = 0.5  # For each row, and each word of a deep leaf's patterns.
+LEAF_TABLE = 100  # Besides its sums.
+TABLE_SUMS_PER_CYCLE = 4
+PAIRS_PER_CYCLE = 1  # Of patterns.
 
 CYCLES_PER_SECOND = 3e9
 SECOND_LEVEL_CACHE_BYTES = 1 << 20

@@ -75,7 +75,8 @@ REFUSED_VALUE = 4
 DRIVER = Signature(
     I64,
     tables=POINTER,
-    tree_code=POINTER,  # The model's own machine code, in executable memory.
+    # The model's own machine code, in executable memory. SHAP tasks have none, and take their options here.
+    tree_code=POINTER,
     first_iteration=I64,
     end_iteration=I64,
     columns=PointerTo(COLUMN),

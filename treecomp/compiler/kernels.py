@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, fields
 from functools import lru_cache, partial
 
+from treecomp.compiler.background.emit import emit_background
 from treecomp.compiler.binning.emit_bins import emit_bins
 from treecomp.compiler.binning.emit_categorical import emit_categorical
 from treecomp.compiler.binning.emit_gather import emit_gather
@@ -18,7 +19,7 @@ from treecomp.compiler.block.emit_leaf_numbers import emit_leaf_numbers
 from treecomp.compiler.block.emit_sums import emit_sum
 from treecomp.compiler.block.emit_traverse import emit_traverse
 from treecomp.compiler.combinations.emit import emit_combination_keys, emit_combination_masks
-from treecomp.compiler.config import KernelConfig
+from treecomp.compiler.config import SHAP_TASKS, KernelConfig
 from treecomp.compiler.driver.emit import emit_driver
 from treecomp.compiler.ensemble.emit import emit_ensemble
 from treecomp.compiler.ensemble.emit_keys import emit_shared_keys
@@ -79,8 +80,9 @@ def _mask_kernels(config: KernelConfig) -> dict[str, Kernel]:
         stages["sparse_masks"] = kernel(
             emit_sparse_masks, ["block_rows", "lookup", "categorical"], callees=_names(stages)
         )
-    if config.task == "explain":
-        stages["explain"] = kernel(emit_explain, ["block_rows", "precision", "summation"])
+    if config.task in SHAP_TASKS:
+        emit = emit_background if config.task == "background" else emit_explain
+        stages["explain"] = kernel(emit, ["task", "block_rows", "precision", "summation"])
     else:
         trees = ["symmetric", "top_leaves", "has_tail", "leaf_number_bits", "chunk_trees"]
         stages["traverse"] = kernel(emit_traverse, ["block_rows", "instruction_set", *trees])
@@ -106,7 +108,7 @@ def _mask_kernels(config: KernelConfig) -> dict[str, Kernel]:
 def all_kernels(config: KernelConfig) -> Mapping[str, Kernel]:
     """Return the model's kernels, and those that call it on threads, from Python and in an ensemble."""
     stages = model_kernels(config)
-    if config.task == "scores":
+    if config.task != "leaves":
         stages["entry"] = _kernel(config, emit_python_entry, [])
     stages["threads"] = _kernel(config, emit_threads, [])  # From here on, stages are deferred.
     if config.task == "scores":

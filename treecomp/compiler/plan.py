@@ -39,8 +39,10 @@ class Plan:
         match self.config.task:
             case "scores":
                 return 1 if self.config.link is Link.ARGMAX and not raw else self.output_count
-            case "explain":
+            case "explain" | "background":
                 return self.output_count * (len(self.features) + 1)
+            case "interactions":  # Among the columns. A call chooses its own features.
+                return self.output_count * (len(self.features) + 1) ** 2
             case "leaves":
                 assert iterations is not None
                 first_trees = ModelTables.read_array(self.tables, "first_trees", self.iteration_count + 1)

@@ -8,11 +8,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from treecomp.compiler import costs
+from treecomp.compiler.background.plan import plan_background
 from treecomp.compiler.binning.plan import plan_binning
 from treecomp.compiler.block.plan import NO_TREE_CODE, block_cycles, plan_block
 from treecomp.compiler.block.plan_top import traversed_splits
 from treecomp.compiler.combinations.plan import plan_combinations
-from treecomp.compiler.config import KernelConfig
+from treecomp.compiler.config import SHAP_TASKS, KernelConfig
 from treecomp.compiler.model_tables import REFUSAL, ModelTables
 from treecomp.compiler.nodes import reach_probabilities
 from treecomp.compiler.plan import Plan, pack_tree_code
@@ -120,9 +121,11 @@ def _plan_masking(forest: Forest, config: KernelConfig, tree_order: Array) -> _K
     tree_code = NO_TREE_CODE
     shap_cycles = 0.0
 
-    if config.task == "explain":
-        shap_tables, shap_cycles = plan_shap(forest, config, binning.splits)
+    if config.task in SHAP_TASKS:
+        plan_values = plan_background if config.task == "background" else plan_shap
+        shap_tables, shap_cycles = plan_values(forest, config, binning)
         groups.append(shap_tables)
+        single_row_cycles += costs.SHAP_SINGLE_ROW_FACTOR * shap_cycles
     else:
         leaves = _leaf_contents(forest, config)
         if config.task == "scores" and config.symmetric:

@@ -44,6 +44,7 @@ class Section(IntEnum):
     SPARSE = 9
     WALK = 10
     COMBINATIONS = 11
+    BACKGROUND = 12
 
 
 def number(dtype: str = "<i8", *, default: Any = MISSING) -> Any:

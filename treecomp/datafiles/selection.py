@@ -131,6 +131,10 @@ class ColumnSelector:
         key = None if route is None else _find_named(all_names, "--route", [route])[route]
         # A partition has no position among the file's columns, so it is found only by name.
         named_extras = {column for column in (*kept.values(), key) if column is not None and column < width}
+        extras = self.options.extras
+        named_extras |= {
+            column for column, name in enumerate(_respelt(stored_names, extras)) if name in extras
+        }
 
         def by_position(schemas: Sequence[Schema]) -> list[int]:
             if len(counts := sorted({schema.feature_count for schema in schemas})) > 1:

@@ -40,6 +40,11 @@ INTERVAL_LIMIT = Limit(
     1 << 20,
     "Give a column either to an encoder or to the model as a number, or use treecomp.sklearn.compile.",
 )
+PATH_FEATURE_LIMIT = Limit(
+    "number of distinct features on a path, for SHAP values against a background,",
+    4096,
+    "Train it with a max_depth within the limit, or use its plain SHAP values.",
+)
 EXPANDED_SPLIT_LIMIT = Limit(
     "number of splits, with its symmetric trees written out for SHAP values,",
     SPLIT_LIMIT.maximum,

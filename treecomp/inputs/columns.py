@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -118,3 +119,24 @@ class CategoryColumn(Column):
 
     def labels(self, start: int, stop: int) -> Factorized:
         return Factorized(self._indices[start:stop], self._dictionary)
+
+
+class TakenColumn(Column):
+    """Chosen rows of a column, which is read whole, once for each way to read it."""
+
+    def __init__(self, column: Column, row_count: int, row_indices: Values) -> None:
+        self.name = column.name
+        self._column = column
+        self._row_indices = row_indices
+        self._all_numbers = cache(partial(column.numbers, 0, row_count))
+        self._all_labels = cache(partial(column.labels, 0, row_count))
+
+    def numbers(self, start: int, stop: int, reading: Reading) -> Values:
+        return self._all_numbers(reading)[self._row_indices[start:stop]]
+
+    def labels(self, start: int, stop: int) -> Factorized:
+        indices, dictionary = self._all_labels()
+        return Factorized(indices[self._row_indices[start:stop]], dictionary).compacted()
+
+    def describe(self, row: int, refusal: RefusedRow) -> str:
+        return self._column.describe(int(self._row_indices[row]), refusal)

@@ -11,7 +11,7 @@ import numpy as np
 from treecomp.compiler.interface import ColumnType
 from treecomp.errors import InputError
 from treecomp.forest import Labels, Schema
-from treecomp.inputs.columns import Column, locate
+from treecomp.inputs.columns import Column, TakenColumn, locate
 from treecomp.inputs.content import Content, Kind
 from treecomp.inputs.labels.open_codebooks import checked_codes
 from treecomp.inputs.labels.owners import encodings_by_feature
@@ -77,10 +77,16 @@ class FrameRows(Rows):
             lambda positions: self._open_columns([kept[each] for each in positions]),
         )
 
+    def take(self, row_indices: Values) -> FrameRows:
+        def open_columns(positions: list[int]) -> list[Column]:
+            return [TakenColumn(self.column(position), self.count, row_indices) for position in positions]
+
+        return FrameRows(len(row_indices), self.names, self.contents, open_columns)
+
     def match(self, schema: Schema, columns: Matching, unseen: Unseen) -> list[FeatureColumn]:
         """Return how each of the model's features is read. Raises an InputError if the rows do not fit it."""
         owners = schema.column_owners
-        positions = list(map(self._positions(schema, columns).__getitem__, owners))
+        positions = list(map(self.positions(schema, columns).__getitem__, owners))
         names = [self.names[position] for position in positions]
         found = [self.contents[position] for position in positions]
         contents = [Kind.WIDE_NUMBER if content is Kind.MISSING else content for content in found]
@@ -107,7 +113,8 @@ class FrameRows(Rows):
     ) -> tuple[Request, ...]:
         return requests_of(self.match(schema, columns, unseen), features, unseen)
 
-    def _positions(self, schema: Schema, columns: Matching) -> Sequence[int]:
+    def positions(self, schema: Schema, columns: Matching) -> Sequence[int]:
+        """Return that of each feature's column."""
         return match_columns(self.names, schema, columns)
 
     def _check_present(self, position: int) -> None:

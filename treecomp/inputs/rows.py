@@ -64,6 +64,10 @@ class Rows(ABC):
     def spans(self, requests: Sequence[Request], longest: int) -> Iterable[tuple[int, int]]:
         """Return consecutive (start, stop) that cover the rows, of at most `longest` and cheap to read."""
 
+    @abstractmethod
+    def take(self, row_indices: Values) -> Rows:
+        """Return those rows, for pieces of the requests that these rows have given."""
+
     def is_in_place(self, requests: Sequence[Request]) -> bool:
         """Return whether a piece of any length is made without copying its values."""
         return False
@@ -90,6 +94,9 @@ class NoRows(Rows):
         self, schema: Schema, features: tuple[int, ...], columns: Matching, unseen: Unseen = None
     ) -> tuple[Request, ...]:
         return tuple(map(Request, features))
+
+    def take(self, row_indices: Values) -> Rows:
+        return self
 
     def _piece(self, requests: tuple[Request, ...], start: int, stop: int) -> Piece:
         return Piece(np.zeros((len(requests), LOCATION_FIELDS), np.int64), None)

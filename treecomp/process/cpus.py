@@ -4,14 +4,13 @@ import contextlib
 import functools
 import numbers
 import os
-import re
 import sys
 import time
-from collections.abc import Iterator
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import NamedTuple
 
 from treecomp.errors import InputError
+from treecomp.process.cgroups import group_folders, read_text
 
 
 class Throttling(NamedTuple):
@@ -56,7 +55,7 @@ def cgroup_throttling(root: Path = Path("/")) -> Throttling | None:
     """Return how often the tightest quota has stopped its group."""
     if not (quotas := _quotas(root)):
         return None
-    words = _text(min(quotas, key=quotas.__getitem__) / "cpu.stat").split()
+    words = read_text(min(quotas, key=quotas.__getitem__) / "cpu.stat").split()
     try:
         counts = dict(zip(words[::2], map(int, words[1::2]), strict=True))
         seconds = (
@@ -103,40 +102,11 @@ def _recent_quota(second: int) -> float | None:
 
 def _quotas(root: Path) -> dict[Path, float]:
     quotas = {}
-    for group in _groups(root):
-        version_2 = _text(group / "cpu.max").split()
-        quota = version_2 or [_text(group / "cpu.cfs_quota_us"), _text(group / "cpu.cfs_period_us")]
+    for group in group_folders(root, "cpu"):
+        version_2 = read_text(group / "cpu.max").split()
+        quota = version_2 or [read_text(group / "cpu.cfs_quota_us"), read_text(group / "cpu.cfs_period_us")]
         with contextlib.suppress(ValueError, ZeroDivisionError):  # No quota is "max", -1 or no file.
             allowed, period = map(int, quota)
             if allowed > 0:
                 quotas[group] = allowed / period
     return quotas
-
-
-def _groups(root: Path) -> Iterator[Path]:
-    """Yield the folders of this process's CPU cgroup and of its visible ancestors."""
-    memberships = {}
-    for controllers, group in re.findall(r"^\d+:([^:\n]*):(.*)$", _text(root / "proc/self/cgroup"), re.M):
-        if not controllers or "cpu" in controllers.split(","):
-            memberships["cgroup" if controllers else "cgroup2"] = PurePosixPath(group)
-
-    mounts = r"^\S+ \S+ \S+ (\S+) (\S+) .* - (cgroup2?) \S* (\S+)$"
-    for top, mount_point, kind, options in re.findall(mounts, _text(root / "proc/self/mountinfo"), re.M):
-        if kind in memberships and (kind == "cgroup2" or "cpu" in options.split(",")):
-            # A container often has only its own group mounted, as the top of the tree.
-            group = memberships[kind]
-            top = _unescape(top)
-            inner = group.relative_to(top) if group.is_relative_to(top) else PurePosixPath()
-            for level in (inner, *inner.parents):
-                yield root / _unescape(mount_point).lstrip("/") / level
-
-
-def _unescape(field: str) -> str:
-    return re.sub(r"\\([0-7]{3})", lambda match: chr(int(match[1], 8)), field)
-
-
-def _text(path: Path) -> str:
-    try:
-        return os.fsdecode(path.read_bytes())
-    except OSError:
-        return ""

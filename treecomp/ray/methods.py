@@ -17,6 +17,8 @@ from treecomp.inputs.rows import check_options
 from treecomp.portable import CompiledBase
 from treecomp.runtime.arguments import base_margins
 from treecomp.runtime.ensemble.statistics import checked_quantiles
+from treecomp.runtime.explaining.background import as_background
+from treecomp.runtime.explaining.kinds import chosen_features
 from treecomp.runtime.members import Members
 
 # What `translate` and `translate_for_ensemble` may change, in their order.
@@ -26,11 +28,13 @@ PER_ROW_OPTIONS = ("base_margin",)
 
 
 def scoring_methods(model_class: type[CompiledBase]) -> list[str]:
-    """Return the names of the public methods that take rows, which they all call `X`."""
+    """Return the names of the public methods that take rows, which they all call `X`, and give an array."""
     return [
         name
         for name, function in inspect.getmembers(model_class, inspect.isfunction)
-        if not name.startswith("_") and "X" in inspect.signature(function).parameters
+        if not name.startswith("_")
+        and name != "explanation"
+        and "X" in inspect.signature(function).parameters
     ]
 
 
@@ -58,7 +62,12 @@ def checked_values(method: str, options: Options, members: Members) -> Options:
     if "weights" in options:  # An array is quicker to send and to read than a dict or a Series.
         read = members.by_name.weights if method == "predict_sum" else members.by_name.mean_weights
         checked["weights"] = read(options["weights"])
-    check_options(options.get("columns", "name"), options.get("unseen"))
+    columns, unseen = options.get("columns", "name"), options.get("unseen")
+    check_options(columns, unseen)
+    if "background" in options:  # Plain rows would be reduced anew for each shard.
+        checked["background"] = as_background(options["background"], members, columns, unseen)
+    if options.get("features") is not None:
+        checked["features"] = chosen_features(options["features"], members.schemas[0])
     return checked
 
 

@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
-from treecomp.compiler import Plan, costs
+from treecomp.compiler import Plan, Task, costs
+from treecomp.compiler.background.tables import BackgroundTables
 from treecomp.compiler.block.tables import BlockTables
+from treecomp.compiler.config import SHAP_TASKS
 from treecomp.compiler.interface import DRIVER, REFUSED_VALUE
 from treecomp.compiler.objects import Objects
 from treecomp.compiler.threads.tables import SHARING
@@ -20,6 +24,7 @@ from treecomp.inputs.kinds.sparse import CsrRows, SparseRows
 from treecomp.inputs.rows import even_spans
 from treecomp.process.cpus import thread_count
 from treecomp.process.forks import cached_property
+from treecomp.process.memory import empty_result
 from treecomp.runtime.executable import executable_copy
 from treecomp.runtime.linking import link
 from treecomp.runtime.threads import lend_pool_kernel, native_threads, run_spans
@@ -28,6 +33,7 @@ THREAD_SECONDS = 250e-6  # Less work than this is not worth waking a thread for.
 SPAN_SECONDS = 20e-3  # Ctrl-C is noticed between spans.
 SHARED_SPAN_SECONDS = 0.1  # The same where threads share a span, and wait for each other at its end.
 SPANS_PER_THREAD = 4  # So that a slow thread does not hold up the rest.
+_LONGEST_TILE_SECONDS = 2.0
 _QUICKLY_COPIED_CELLS = 1 << 20
 
 _bind_driver = functools.cache(DRIVER.bind)  # Thousands of models share a few drivers.
@@ -42,7 +48,29 @@ class LinkedKernel:
         self.tree_code = executable_copy(plan.tree_code()) if tree_code is None else tree_code
         self.tree_code_address = self.tree_code.ctypes.data
         self._driver = _bind_driver(self.addresses["driver"])
+        self._given_width: int | None = None
         lend_pool_kernel(self.addresses)
+
+    def given(self, options: Array, *, width: int, row_seconds: float) -> LinkedKernel:
+        """Return the kernel of a SHAP task with its options, and with what follows from those."""
+        kernel = copy.copy(self)
+        kernel.tree_code = options
+        kernel.tree_code_address = options.ctypes.data
+        single_row_seconds = max(self.plan.single_row_seconds, row_seconds)
+        kernel.plan = replace(
+            self.plan,
+            row_seconds=row_seconds,
+            sparse_row_seconds=row_seconds,
+            single_row_seconds=single_row_seconds,
+        )
+        kernel._given_width = width
+        return kernel
+
+    def width(self, *, raw: bool, iterations: range | None = None) -> int:
+        """Count a row's values in the result."""
+        if self._given_width is None:
+            return self.plan.width(raw=raw, iterations=iterations)
+        return self._given_width
 
     def run(
         self,
@@ -62,7 +90,8 @@ class LinkedKernel:
         assert 0 <= iterations.start <= iterations.stop <= plan.iteration_count
         first_row = 0 if span is None else span.start
         row_count = rows.count if span is None else len(span)
-        out = np.empty((row_count, plan.width(raw=raw, iterations=iterations)), plan.result_dtype)
+        shape = row_count, self.width(raw=raw, iterations=iterations)
+        out = empty_result(shape, np.dtype(plan.result_dtype), memory_remedy(plan.config.task))
         out_address = out.ctypes.data
         margin_stride = 0 if margins is None else margins.strides[0]
 
@@ -93,7 +122,7 @@ class LinkedKernel:
             run_span(span.start, span.stop)
             return out
         seconds = row_seconds(plan, rows)
-        block_rows = plan.config.block_rows
+        block_rows = self.span_unit
         threads, span_rows = divide_rows(rows.count, seconds, block_rows, n_jobs)
         shared_rows = threads * block_rows * int(SHARED_SPAN_SECONDS / seconds / block_rows + 1)
         if threads > 1 and rows.is_in_place(requests):
@@ -117,11 +146,23 @@ class LinkedKernel:
             return too_few_to_share_evenly
         return max(_QUICKLY_COPIED_CELLS // max(len(self.plan.features), 1), too_few_to_share_evenly)
 
+    @property
+    def span_unit(self) -> int:
+        """The rows of which a span has a multiple. Against a background, fewer than a tile cost more each."""
+        block_rows = self.plan.config.block_rows
+        if self.plan.config.task != "background":
+            return block_rows
+        return min(
+            self.tile_rows, block_rows * int(_LONGEST_TILE_SECONDS / self.plan.row_seconds / block_rows + 1)
+        )
+
     @cached_property
-    def _tile_rows(self) -> int:
+    def tile_rows(self) -> int:
         """The rows that the kernels take through the trees together. A large model is read once for those."""
         config = self.plan.config
-        if config.task == "explain":
+        if config.task == "background":
+            return int(BackgroundTables.section(self.plan.tables)["tile_rows"])
+        if config.task in SHAP_TASKS:
             return config.block_rows
         if config.walk:
             return int(WalkTables.section(self.plan.tables)["tile_rows"])
@@ -130,7 +171,7 @@ class LinkedKernel:
     def sharing(self, threads: int, out_stride: int, margin_stride: int = 0, column_count: int = 0) -> Array:
         """Return the SHARING that the sharing drivers take as tables. `threads` is from `native_threads`."""
         drivers = self.addresses["driver"], self.addresses["driver_matrix"]
-        model = *drivers, self.tables_address, self._tile_rows
+        model = *drivers, self.tables_address, self.tile_rows
         return np.array([(threads, *model, out_stride, margin_stride, column_count)], SHARING)
 
 
@@ -139,6 +180,14 @@ def row_seconds(plan: Plan, rows: Rows) -> float:
     if isinstance(rows, CsrRows):
         return plan.sparse_row_seconds + rows.entries_per_row * costs.SPARSE_ENTRY / costs.CYCLES_PER_SECOND
     return plan.row_seconds
+
+
+def memory_remedy(task: Task) -> str:
+    """Return what to do about a result that is too large."""
+    fewer_features = (
+        ", or name only the features that you need, with features=" if task == "interactions" else ""
+    )
+    return f"Pass fewer rows at a time{fewer_features}."
 
 
 def check_status(status: int) -> None:

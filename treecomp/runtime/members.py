@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import AbstractContextManager
 from itertools import pairwise
 from typing import NamedTuple, get_args
@@ -16,6 +16,7 @@ from treecomp.building.sources import Name
 from treecomp.building.workers import run_jobs
 from treecomp.cache.disk import Cache
 from treecomp.compiler import Task
+from treecomp.compiler.config import SHAP_TASKS
 from treecomp.errors import InputError, ModelError, UnsupportedModelError, listed, naming
 from treecomp.forest import Array, Forest, Schema
 from treecomp.inputs.labels.rule import same_coding
@@ -172,15 +173,20 @@ class Members:
         self.link(task)
         return costliest({selector.selected_code(task).origin for selector in self.selectors})
 
-    def retargeted(self, targets: Sequence[Target], tasks: Sequence[Task] | None = None) -> Members:
-        """Return them with code for exactly these targets, and by default the tasks that each has."""
+    def retargeted(
+        self, targets: Sequence[Target], tasks: Sequence[Task] | None = None, optional: Collection[Task] = ()
+    ) -> Members:
+        """Return them with code for exactly these targets, and by default the tasks that each has.
+
+        A model that refuses an `optional` task goes without that code.
+        """
         needs = [
             _Need(selector, target, task)
             for selector in dict.fromkeys(self.selectors)
             for target in targets
             for task in tasks or dict.fromkeys(["scores", *selector.stored.tasks()])
         ]
-        return self._with_code(self.selectors, _find_or_compile(needs))
+        return self._with_code(self.selectors, _find_or_compile(needs, optional=optional))
 
     def made_alike(self, targets: Sequence[Target], tasks: Sequence[Task], n_jobs: int | None) -> Members:
         """Return them with code for exactly these targets and tasks. Those that have it stay linked.
@@ -195,7 +201,7 @@ class Members:
             or [(code.target, code.task) for code in selector.stored.code] != wanted
         ]
         needs = [_Need(selector, target, task) for selector in unlike for target, task in wanted]
-        return self._with_code(unlike, _find_or_compile(needs, n_jobs, shap_is_optional=True))
+        return self._with_code(unlike, _find_or_compile(needs, n_jobs, optional=SHAP_TASKS))
 
     def _with_code(self, changed: Sequence[CodeSelector], found: _Found) -> Members:
         """Return the same models, of which the changed ones have only the code that was found for them."""
@@ -206,8 +212,8 @@ class Members:
         return Members(selectors, self.names)
 
     def with_all_tasks(self) -> Members:
-        """Return the same models with code for leaf numbers and SHAP values too."""
-        return self.retargeted(self.targets, get_args(Task))
+        """Return the same models with code for leaf numbers and each kind of SHAP values that they have."""
+        return self.retargeted(self.targets, get_args(Task), optional=("interactions", "background"))
 
 
 def common_width(names: Sequence[Name], widths: Sequence[int]) -> int:
@@ -227,7 +233,9 @@ class _Need(NamedTuple):
     task: Task
 
 
-def _find_or_compile(needs: list[_Need], n_jobs: int | None = None, shap_is_optional: bool = False) -> _Found:
+def _find_or_compile(
+    needs: list[_Need], n_jobs: int | None = None, optional: Collection[Task] = ()
+) -> _Found:
     """Take each piece of code from its stored model, or else compile it from the forest."""
     stored_code = [need.selector.stored.find(need.target, need.task) for need in needs]
     absent = [need for need, code in zip(needs, stored_code, strict=True) if code is None]
@@ -239,6 +247,6 @@ def _find_or_compile(needs: list[_Need], n_jobs: int | None = None, shap_is_opti
             found.append((need.selector, code))
         elif isinstance(outcome := next(outcomes), StoredModel):
             found.append((need.selector, outcome.code[0]))
-        elif not (shap_is_optional and need.task == "explain" and isinstance(outcome, UnsupportedModelError)):
+        elif not (need.task in optional and isinstance(outcome, UnsupportedModelError)):
             raise outcome
     return found

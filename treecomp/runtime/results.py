@@ -23,13 +23,12 @@ def lay_out_shap_values(values: Array, plan: Plan, schema: Schema, data: object)
     """
     row_count = len(values)
     full_width = schema.feature_count + 1
-    columns = np.array([*plan.features, schema.feature_count])
-    values = values.reshape(row_count, plan.output_count, len(columns))
+    values = values.reshape(row_count, plan.output_count, len(plan.features) + 1)
     if wants_sparse_shap_values(schema, data):
-        return sparse_shap_values(values, columns, full_width, data)
-    if len(columns) < full_width:
+        return sparse_shap_values(values, np.array([*plan.features, schema.feature_count]), full_width, data)
+    if len(plan.features) < schema.feature_count:
         all_values = np.zeros((row_count, plan.output_count, full_width), values.dtype)
-        all_values[:, :, columns] = values
+        all_values[:, :, np.array([*plan.features, schema.feature_count])] = values
         values = all_values
     if schema.conventions.shap_has_output_axis and plan.output_count > 1:
         return values

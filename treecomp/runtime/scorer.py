@@ -17,8 +17,11 @@ from treecomp.inputs.kinds.matrix import MatrixRows
 from treecomp.inputs.kinds.sparse import SparseRows, adds_repeated_entries
 from treecomp.inputs.names import match_columns
 from treecomp.inputs.rows import check_options
+from treecomp.process.bounded_cache import BoundedCache
+from treecomp.process.cpus import check_thread_count
 from treecomp.process.float_mode import in_default_float_mode
 from treecomp.runtime.arguments import CallOptions, base_margins, iteration_range
+from treecomp.runtime.explaining.kinds import ShapValues
 from treecomp.runtime.linked_kernel import SPAN_SECONDS, LinkedKernel, useful_threads
 from treecomp.runtime.results import without_single_axis
 from treecomp.runtime.selector import CodeSelector
@@ -26,6 +29,10 @@ from treecomp.runtime.small_calls.cpython import CsrArrays
 from treecomp.runtime.small_calls.python_entry import PythonEntry, decline, make_python_entry
 from treecomp.runtime.small_calls.readers import MOST_ROWS, Readers, fields_of, may_have_reader
 from treecomp.runtime.threads import native_threads
+
+_MOST_SHAP_ENTRIES = 64
+
+Opened = tuple[LinkedKernel, Rows, tuple[Request, ...]]
 
 
 class Scorer:
@@ -43,6 +50,9 @@ class Scorer:
         self._takes_labels_in_arrays = self._schema.takes_labels_in_arrays
         # For a batch, of which the general path would take up to a fifth of the time, and all on one thread.
         self._span_entry = cache(partial(make_python_entry, schema=self._schema))
+        self._shap_entries = BoundedCache(
+            _MOST_SHAP_ENTRIES, partial(make_python_entry, schema=self._schema, raw=True)
+        )
         self._default_readers = Readers()
         self._readers: dict[tuple[Matching, Unseen], Readers] = {("name", None): self._default_readers}
         self._csr_classes: set[type] = set()
@@ -93,32 +103,70 @@ class Scorer:
         options = CallOptions(bool(raw), columns, unseen, n_jobs)
         return without_single_axis(self.run("scores", X, start_iteration, num_iteration, options))
 
+    def explain(
+        self,
+        kind: ShapValues,
+        X: Any,
+        start: int,
+        count: int | None,
+        options: CallOptions,
+        base_margin: Any = None,
+    ) -> Array:
+        """Return the kernel's own (rows, width) result: by the native entry, or else by `run`."""
+        _, columns, unseen, n_jobs = options
+        if base_margin is None and self._selector.is_linked(kind.task):
+            kernel = kind.only_kernel(self._selector.kernel(kind.task))
+            matrix = self._readers_for(columns, unseen).read(X)
+            if kernel is not None and (matrix is not None or not reads_categories(self._schema, unseen)):
+                check_thread_count(-1 if n_jobs is None else n_jobs)
+                iterations = iteration_range(kernel.plan, self._schema, start, count)
+                entry = self._shap_entries[kernel]
+                values = entry(X if matrix is None else matrix, iterations.start, iterations.stop)
+                if values is not None:
+                    return kind.finished(values if values.ndim == 2 else values[:, None], iterations)
+            if matrix is not None:
+                X = MatrixRows(matrix, holds_codes=True)
+        return self.run(kind.task, X, start, count, options, base_margin, kind.run)
+
     @in_default_float_mode
     def run(
-        self, task: Task, X: Any, start: int, count: int | None, options: CallOptions, base_margin: Any = None
+        self,
+        task: Task,
+        X: Any,
+        start: int,
+        count: int | None,
+        options: CallOptions,
+        base_margin: Any = None,
+        run_kernel: Callable[..., Array] = LinkedKernel.run,
     ) -> Array:
         """Return the kernel's own (rows, width) result for `count` iterations, by the general path."""
         raw, columns, unseen, n_jobs = options
         schema = self._schema
-        readers = self._readers_for(columns, unseen)
         X = rereadable(X)
-        matrix = readers.read(X)
+        matrix = self._readers_for(columns, unseen).read(X)
         if matrix is not None:
             X = MatrixRows(matrix, holds_codes=True)
-        rows = open_rows(X, [schema] if columns == "name" else [])
-        kernel = self._selector.kernel_for(rows, task)
+        kernel, rows, requests = self.open(task, X, options)
         plan = kernel.plan
-        if plan.config.sparse and isinstance(rows, SparseRows):
-            rows = rows.as_stored(unseen)
         iterations = iteration_range(plan, schema, start, count)
-        requests = self._select(rows, plan.features, columns, unseen)
         margins = None
         if base_margin is not None:
             margins = base_margins(base_margin, schema, (rows.count, plan.output_count), plan.result_dtype)
-        results = kernel.run(rows, requests, iterations=iterations, raw=raw, margins=margins, n_jobs=n_jobs)
+        results = run_kernel(
+            kernel, rows, requests, iterations=iterations, raw=raw, margins=margins, n_jobs=n_jobs
+        )
         if rows is not X:
             self._learn(X, rows, columns, unseen)
         return results
+
+    def open(self, task: Task, X: Any, options: CallOptions) -> Opened:
+        """Return the kernel for these rows, and how it reads them."""
+        _, columns, unseen, _ = options
+        rows = open_rows(X, [self._schema] if columns == "name" else [])
+        kernel = self._selector.kernel_for(rows, task)
+        if kernel.plan.config.sparse and isinstance(rows, SparseRows):
+            rows = rows.as_stored(unseen)
+        return kernel, rows, self._select(rows, kernel.plan.features, columns, unseen)
 
     def native_calls(self, *, raw: bool) -> tuple[Callable[[Any], Array | None], PythonEntry]:
         """Return the reader of the last list of dicts, and the entry, both for the default options."""

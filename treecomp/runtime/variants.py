@@ -20,9 +20,10 @@ from treecomp.inputs.names import match_columns, with_names_for_keys
 from treecomp.process.bounded_cache import BoundedCache
 from treecomp.process.float_mode import in_default_float_mode
 from treecomp.runtime.arguments import CallOptions
+from treecomp.runtime.explaining.kinds import ShapValues
 from treecomp.runtime.members import Members
 from treecomp.runtime.refusals import describe_refusal
-from treecomp.runtime.scorer import Scorer
+from treecomp.runtime.scorer import Opened, Scorer
 from treecomp.runtime.small_calls.python_entry import decline
 
 Runner = TypeVar("Runner")
@@ -173,3 +174,29 @@ class VariantScorer:
             return scorer.run(task, rows, start, count, options, base_margin)
 
         return self._variants.run(run_task, X, options.columns, options.unseen)
+
+    def explain(
+        self,
+        kind: ShapValues,
+        X: Any,
+        start: int,
+        count: int | None,
+        options: CallOptions,
+        base_margin: Any = None,
+    ) -> Array:
+        def explain(scorer: Scorer, rows: Any) -> Array:
+            return scorer.explain(kind, rows, start, count, options, base_margin)
+
+        return self._variants.run(explain, X, options.columns, options.unseen)
+
+    def open(self, task: Task, X: Any, options: CallOptions) -> Opened:
+        def open_rows(scorer: Scorer, rows: Any) -> Opened:
+            return scorer.open(task, rows, options)
+
+        return self._variants.run(open_rows, X, options.columns, options.unseen)
+
+
+def scorer_of(members: Members) -> Scorer | VariantScorer:
+    """Return what runs a single model."""
+    (selector,) = members.selectors
+    return VariantScorer(members) if selector.stored.schema.steps else Scorer(selector)

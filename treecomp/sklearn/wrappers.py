@@ -39,7 +39,14 @@ from treecomp.sklearn.stand_in import (
 _PREDICTING_METHODS = ("predict", "predict_proba", "decision_function")
 _FITTED_ATTRIBUTES = ("n_features_in_", "feature_names_in_", "classes_", "n_classes_")
 _RAW_SCORE_SPELLINGS = ("raw_score", "output_margin", "predict_type")
-_MODEL_RESULT_FLAGS = ("raw_score", "output_margin", "pred_leaf", "pred_contrib", "pred_contribs")
+_MODEL_RESULT_FLAGS = (
+    "raw_score",
+    "output_margin",
+    "pred_leaf",
+    "pred_contrib",
+    "pred_contribs",
+    "pred_interactions",
+)
 
 
 class WrapperMaker(StandInMaker):

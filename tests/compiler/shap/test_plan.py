@@ -13,7 +13,7 @@ from treecomp.compiler.shap.tables import VISIT_KIND_BITS, Visit
 def tables_of(*trees):
     made = forest(*trees)
     config = config_for(made, task="explain")
-    tables, _ = plan_shap(made, config, plan_binning(made, config).splits)
+    tables, _ = plan_shap(made, config, plan_binning(made, config))
     return tables
 
 

@@ -6,6 +6,7 @@ import os
 import sys
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import closing
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -18,12 +19,14 @@ from treecomp.cli.options import ModelPath
 from treecomp.cli.scoring import Combine, Output, Scoring
 from treecomp.datafiles.options import DecimalMark, EmptyRows, ReadOptions
 from treecomp.ensemble import Ensemble
-from treecomp.errors import InputError, UnsupportedModelError
+from treecomp.errors import InputError, UnsupportedModelError, naming
 from treecomp.inputs import Matching, Unseen
 from treecomp.loading import open_path
 from treecomp.model import Model
 from treecomp.portable import members_of
 from treecomp.runtime.ensemble.shap import WEIGHT_REMEDY
+from treecomp.runtime.explaining.background import BACKGROUND_PLACE, Background, background_of_batches
+from treecomp.runtime.members import Members
 
 if TYPE_CHECKING:
     from treecomp.datafiles.parts import DataPart
@@ -57,6 +60,12 @@ def command(
     keep_all: Annotated[bool, typer.Option("--keep-all", help="Copy every column to the output.")] = False,
     prefix: Annotated[str, typer.Option(help="Put this before the name of each result column.")] = "",
     output: Annotated[Output, typer.Option(help="What to write for each row.")] = "predictions",
+    background: Annotated[
+        str | None,
+        typer.Option(
+            metavar="FILE", help="For --output shap: compare each row with all the rows of this data."
+        ),
+    ] = None,
     raw_score: Annotated[bool, typer.Option("--raw-score", help="Scores before the link function.")] = False,
     combine: Annotated[
         Combine | None, typer.Option(help="Combine an ensemble's members, in place of a result for each.")
@@ -108,20 +117,23 @@ def command(
         unseen=unseen,
         n_jobs=n_jobs,
     )
-    scoring = Scoring(output, raw_score, combine, quantile or (), default, options)
+    scoring = Scoring(output, raw_score, combine, quantile or (), default, background, options)
     parts = find_parts(data)
-    _check_output(out, model, data, parts)
+    background_data = [] if background is None else [background]
+    background_parts = find_parts(background_data) if background_data else []
+    _check_output(out, model, [*data, *background_data], [*parts, *background_parts])
     keep_pandas_from_arrow()
     opened = open_path(model)
     scoring.check_model(opened)
     members = members_of(opened)
     routes = None if route is None else RouteReader(members.names or (), default, options.unseen)
+    compared = _read_background(background_parts, members, options) if background_parts else None
     batches = read_parts(parts, members.schemas, options, routes, members.hashing_forests())
     results_go_to_terminal = out is None and sys.stdout.isatty()
     if sys.stderr.isatty() and not results_go_to_terminal:
         batches = _with_progress(batches)
     with closing(batches):  # Takes the bar down before an error is printed.
-        results = _score(batches, opened, scoring, prefix)
+        results = _score(batches, opened, scoring, compared, prefix)
         write_results(results, out, types_can_vary=len(parts) > 1 and bool(keep or keep_all), n_jobs=n_jobs)
 
 
@@ -150,8 +162,25 @@ def _is_standard_output(path: Path) -> bool:
         return False
 
 
+def _read_background(parts: list[DataPart], members: Members, options: ReadOptions) -> Background:
+    """Read it whole, as the data is read. It may have the columns of --keep and --route, or lack them."""
+    from treecomp.datafiles.reading import read_parts
+
+    extras = options.keep if options.route is None else (*options.keep, options.route)
+    options = replace(options, keep=(), keep_all=False, route=None, extras=extras)
+    batches = [
+        batch.rows for batch in read_parts(parts, members.schemas, options, None, members.hashing_forests())
+    ]
+    with naming(parts[0].name, InputError):
+        return background_of_batches(batches, None, members, options.columns, options.unseen)
+
+
 def _score(
-    batches: Iterable[Batch], model: Model | Ensemble, scoring: Scoring, prefix: str
+    batches: Iterable[Batch],
+    model: Model | Ensemble,
+    scoring: Scoring,
+    background: Background | None,
+    prefix: str,
 ) -> Iterator[Results]:
     """Score each batch in calls whose results stay within `_RESULT_CELLS`."""
     from treecomp.datafiles.writing import Results
@@ -164,9 +193,10 @@ def _score(
             rows = slice(start, start + rows_per_call)
             keys = None if batch.keys is None else batch.keys[rows]
             try:
-                values = scoring.score(model, batch.rows[rows], keys)
+                values = scoring.score(model, batch.rows[rows], keys, background)
             except InputError as error:
-                has_place = f"{batch.file_name}, " in str(error)  # As a refused label has.
+                # A refused label has its place, and so has a fault of the background.
+                has_place = f"{batch.file_name}, " in str(error) or BACKGROUND_PLACE in str(error)
                 raise InputError(str(error) if has_place else f"{batch.file_name}: {error}") from None
             except UnsupportedModelError as error:  # The command has no weights to offer as a remedy.
                 raise UnsupportedModelError(str(error).replace(WEIGHT_REMEDY, _DROP_REMEDY)) from None

@@ -24,7 +24,7 @@ from treecomp.compiler.llvm.function import Function, Variable, defines
 from treecomp.compiler.llvm.pointers import Pointer
 from treecomp.compiler.llvm.signature import Signature
 from treecomp.compiler.llvm.types import F64, I64, POINTER, U32, PointerTo, Type
-from treecomp.compiler.llvm.values import Value, concatenate
+from treecomp.compiler.llvm.values import Value, transposed
 from treecomp.compiler.model_tables import ModelTables
 from treecomp.compiler.scores.emit_linear import linear_value
 from treecomp.compiler.table_view import TableView
@@ -108,9 +108,9 @@ class _ChunkSummer:
             with f.range(0, self.args.row_count, _ROWS_AT_ONCE) as row:
                 sums = self.sums + output * stride + row
                 by_output = [sums.load_vector(lane * stride, _ROWS_AT_ONCE) for lane in range(lanes)]
-                totals = [f.variable(row_sums) for row_sums in _transposed(by_output)]
+                totals = [f.variable(row_sums) for row_sums in transposed(by_output)]
                 self._add_loaded_leaves(leaves, row, totals, prefetcher)
-                for lane, output_sums in enumerate(_transposed([total.value for total in totals])):
+                for lane, output_sums in enumerate(transposed([total.value for total in totals])):
                     sums.store_vector(lane * stride, output_sums)
 
     def _add_loaded_leaves(
@@ -170,9 +170,3 @@ def _load_leaf_numbers(reached: Pointer) -> Iterator[Value]:
         numbers = reached.cast(U32)[word].to(I64)
         for shift in range(0, U32.bits, bits):
             yield (numbers >> shift) & ((1 << bits) - 1)
-
-
-def _transposed(vectors: list[Value]) -> list[Value]:
-    lanes = vectors[0].type.lanes
-    matrix = concatenate(vectors)
-    return [matrix.shuffle(range(lane, matrix.type.lanes, lanes)) for lane in range(lanes)]

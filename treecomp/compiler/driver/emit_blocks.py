@@ -15,6 +15,7 @@ from functools import partial
 from types import SimpleNamespace
 from typing import NamedTuple
 
+from treecomp.compiler.background.tables import BackgroundTables
 from treecomp.compiler.binning.emit_categorical import CATEGORICAL
 from treecomp.compiler.binning.emit_gather import staged_stride
 from treecomp.compiler.binning.emit_group import make_group_masks
@@ -42,8 +43,7 @@ from treecomp.compiler.llvm.scratch import Arrays, scratch
 from treecomp.compiler.llvm.types import F64, I64
 from treecomp.compiler.llvm.values import Value
 from treecomp.compiler.masks import mask_type
-from treecomp.compiler.shap.emit import EXPLAIN
-from treecomp.compiler.shap.emit_tree import workspace_size
+from treecomp.compiler.shap.emit_results import EXPLAIN
 from treecomp.compiler.sparse.emit_masks import SPARSE_MASKS
 from treecomp.compiler.table_view import TableView, tree_range
 
@@ -70,7 +70,9 @@ def traverse_blocks(call: DriverCall, row_count: Value) -> None:
     first_tree = tree_range(call.args.tables, 0, call.iterations)[0] & -config.chunk_trees
     end_tree = tree_range(call.args.tables, call.model.run_count - 1, call.iterations)[1]
     end_tree = end_tree.at_least(first_tree + 1)  # Without trees, one pass still makes the results.
-    tile_blocks = _blocks_per_tile(call, row_count, end_tree - first_tree)
+    has_several_chunks = end_tree - first_tree > config.chunk_trees
+    most_blocks = has_several_chunks.select(TableView(call.args.tables, BlockTables).most_tile_blocks, 1)
+    tile_blocks = _even_tile_blocks(config, row_count, most_blocks)
     pass_trees = (tile_blocks > 1).select(f.constant(config.chunk_trees), end_tree)
 
     stride = sums_stride(config)
@@ -98,29 +100,38 @@ def traverse_blocks(call: DriverCall, row_count: Value) -> None:
 
 
 def explain_blocks(call: DriverCall) -> None:
+    """Make the masks of a tile of blocks, and explain its rows. Only a background's tile has several."""
     f = call.f
-    workspace = call.sum_type, workspace_size(call.config, call.args.tables)
+    config = call.config
+    tile_blocks = f.constant(1)
+    if config.task == "background":
+        most_rows = TableView(call.args.tables, BackgroundTables).tile_rows
+        tile_blocks = _even_tile_blocks(config, call.args.row_count, most_rows / config.block_rows)
+    mask_count = call.model.mask_count
+    arrays = {**_mask_scratch(call), "masks": (mask_type(config), tile_blocks * mask_count)}
     with (
-        scratch(f, {**_mask_scratch(call), "workspace": workspace}) as memory,
-        f.pieces(call.args.row_count, call.config.block_rows) as (first_row, row_count),
+        scratch(f, arrays) as memory,
+        f.pieces(call.args.row_count, tile_blocks * config.block_rows) as (tile_start, tile_rows),
     ):
-        _make_all_masks(call, _Block(first_row, row_count, memory))
-        call.run(
+        with f.pieces(tile_rows, config.block_rows) as (row, block_rows):
+            own = SimpleNamespace(
+                masks=memory.masks + row / config.block_rows * mask_count, staged=memory.staged
+            )
+            _make_all_masks(call, _Block(tile_start + row, block_rows, own))
+        call.status.value |= call.run(
             "explain",
             EXPLAIN,
+            options=call.args.tree_code,
             masks=memory.masks,
-            first_row=first_row,
-            row_count=row_count,
+            first_row=tile_start,
+            row_count=tile_rows,
             out=call.args.out,
-            workspace=memory.workspace,
         )
 
 
-def _blocks_per_tile(call: DriverCall, row_count: Value, tree_count: Value) -> Value:
+def _even_tile_blocks(config: KernelConfig, row_count: Value, most_blocks: Value) -> Value:
     """Return the size of the fewest tiles that hold the rows. A short last tile would gain little."""
-    tables = TableView(call.args.tables, BlockTables)
-    most_blocks = (tree_count > call.config.chunk_trees).select(tables.most_tile_blocks, 1)
-    block_count = _block_count(call.config, row_count).at_least(1)
+    block_count = _block_count(config, row_count).at_least(1)
     tile_count = (block_count + most_blocks - 1) / most_blocks
     return (block_count + tile_count - 1) / tile_count
 

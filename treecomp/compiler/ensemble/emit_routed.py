@@ -36,7 +36,7 @@ def emit_sort_rows(f: Function) -> None:
         f.finish(0)
 
     with scratch(f, {"starts": (I64, args.member_count + 1)}) as memory:
-        f.call_external("memset", I64, memory.starts, 0, (args.member_count + 1) * I64.itemsize)
+        f.zero(memory.starts, args.member_count + 1)
         with f.range(args.first_row, args.end_row) as row:
             memory.starts[_member_of(f, row, args.member_count)] += 1
         earlier_rows = f.variable(0)

@@ -128,6 +128,14 @@ class Function:
         convention = UNIX_X86_CONVENTION if self.is_x86 else "ccc"  # AArch64 has but one.
         self.builder.call(function, ir.VoidType(), [argument.raw for argument in arguments], convention)
 
+    def zero(self, start: Pointer, count: Value) -> None:
+        """Fill that many elements with zero bytes."""
+        self.call_external("memset", I64, start, 0, count * start.element.itemsize)
+
+    def copy(self, to: Pointer, source: Pointer, count: Value) -> None:
+        """Copy that many elements. The two must not overlap."""
+        self.call_external("memcpy", I64, to, source, count * source.element.itemsize)
+
     def pause(self) -> None:
         """Idle for some nanoseconds, in a loop that waits for another thread."""
         if self.is_x86:

@@ -239,6 +239,19 @@ def concatenate(vectors: Sequence[Value]) -> Value:
     return low.shuffle(range(2 * low.type.lanes), high)
 
 
+def transposed(vectors: Sequence[Value]) -> list[Value]:
+    """Transpose a square of vectors, whose side is a power of two: lane i of vector j becomes lane j of i."""
+    result = list(vectors)
+    side = len(result)
+    for distance in (1 << power for power in range(side.bit_length() - 1)):  # Swap ever larger corners.
+        into_low = [side + lane - distance if lane & distance else lane for lane in range(side)]
+        for low in (index for index in range(side) if not index & distance):
+            pair = result[low], result[low + distance]
+            result[low] = pair[0].shuffle(into_low, pair[1])
+            result[low + distance] = pair[0].shuffle([lane + distance for lane in into_low], pair[1])
+    return result
+
+
 def union(values: Sequence[Value]) -> Value:
     """Return the bitwise OR of them all."""
     return reduce(or_, values)

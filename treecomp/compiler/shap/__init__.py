@@ -1,4 +1,4 @@
-"""The SHAP kernel gives exact path-dependent SHAP values (TreeSHAP) for a block of rows, one row a lane.
+"""The SHAP kernel gives exact path-dependent SHAP values (TreeSHAP), and interaction values.
 
 A feature's SHAP value is an integral over t from 0 to 1. Let every feature be known with chance t, and let a
 row take the branches of an unknown one in proportion to their covers. The integrand is the slope of the

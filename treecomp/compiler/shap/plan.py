@@ -1,12 +1,10 @@
 """Tables for SHAP values: each tree's quadrature rule, its splits, and the order of the visits to them.
 
-    x0 > 2.5          visits:  enter x0 > 2.5 (one leaf)
-    ├─ leaf A                  x1 > 10 (two leaves)
-    └─ x1 > 10                 leave x0 > 2.5 (one leaf)
-       ├─ leaf B
-       └─ leaf C      A path has at most two distinct features, so one point is enough.
-
-Here edge 2 * split + side, indexed across the forest, leads to a split's first or second child.
+x0 > 2.5          visits:  enter x0 > 2.5 (one leaf)
+├─ leaf A                  x1 > 10 (two leaves)
+└─ x1 > 10                 leave x0 > 2.5 (one leaf)
+   ├─ leaf B
+   └─ leaf C      A path has at most two distinct features, so one point is enough.
 """
 
 from __future__ import annotations
@@ -16,11 +14,13 @@ from typing import NoReturn
 import numpy as np
 
 from treecomp.compiler import costs
-from treecomp.compiler.binning.tables import SplitConditions
+from treecomp.compiler.binning.plan import Binning
 from treecomp.compiler.config import KernelConfig
 from treecomp.compiler.nodes import depth_first_starts, subtree_sums
-from treecomp.compiler.shap.plan_players import plan_players
+from treecomp.compiler.shap.plan_paths import NO_EDGE, Paths, edge_fields, edges_in_tree, plan_paths
+from treecomp.compiler.shap.plan_players import refuse_combinations
 from treecomp.compiler.shap.tables import (
+    PATH_STEP,
     POINTS_AT_ONCE,
     SHAP_SPLIT,
     SHAP_TREE,
@@ -34,17 +34,16 @@ from treecomp.forest import Array, Forest, starts
 
 # How far a cover may be from the sum of its children's, relatively: LightGBM counts, and XGBoost rounds.
 _COVER_TOLERANCE = {"float64": 1e-12, "float32": 1e-5}
-_NO_EDGE = -1
 
 
-def plan_shap(forest: Forest, config: KernelConfig, conditions: SplitConditions) -> tuple[ShapTables, float]:
+def plan_shap(forest: Forest, config: KernelConfig, binning: Binning) -> tuple[ShapTables, float]:
     """Return the tables for a forest with scalar leaves, and the rough cycles that a row takes."""
-    first_is_right = forest.children[:, 0] >= forest.split_count
-    children = np.where(first_is_right[:, None], forest.children[:, ::-1], forest.children)
+    paths = plan_paths(forest)
+    children = paths.children
+    players = paths.players
     fractions = _cover_fractions(forest, children)
-    players = plan_players(forest)
-    earlier_edge = _earlier_edges(forest, children, players.of_split)
-    point_counts = _point_counts(forest, earlier_edge)
+    most_features = np.maximum.reduceat(paths.features_above[forest.split_count :], forest.leaf_start[:-1])
+    point_counts = np.maximum((most_features + 1) // 2, 1)
     points, weights, first_point = _quadrature_rules(point_counts)
     visits, visit_starts = _visits(forest, children)
     node_value = np.concatenate([np.zeros(forest.split_count), forest.leaf_value[:, 0]])
@@ -64,20 +63,23 @@ def plan_shap(forest: Forest, config: KernelConfig, conditions: SplitConditions)
         point_count=point_counts,
         mean=_tree_means(forest, children, fractions, node_value),
     )
-    edge_in_tree = 1 + earlier_edge - 2 * forest.tree_start[forest.split_tree]
     splits = records(
         SHAP_SPLIT,
         forest.split_count,
         first_fraction=fractions[:, 0],
-        earlier_fraction=_earlier_fractions(forest, earlier_edge, fractions),
+        earlier_fraction=_earlier_fractions(forest, paths.earlier_edge, fractions),
         first_value=node_value[children[:, 0]],
         second_value=node_value[children[:, 1]],
-        mask=conditions.mask * config.mask_bytes,
-        earlier_edge=np.where(earlier_edge == _NO_EDGE, 0, edge_in_tree),
         player=players.of_split,
         slot=slot[: forest.split_count],
-        first_is_right=first_is_right,
+        **edge_fields(forest, config, binning.splits, paths),
     )
+    cycles = costs.SHAP_POINT[forest.sum_precision] * point_counts[forest.split_tree].sum()
+    path_steps = records(PATH_STEP, 0)
+    if config.task == "interactions":
+        refuse_combinations(forest, "interaction values")
+        path_steps = _path_steps(forest, paths)
+        cycles *= costs.INTERACTION_FACTOR
     tables = ShapTables(
         most_splits=trees["split_count"].max(initial=0),
         most_points=point_counts.max(initial=0),
@@ -88,10 +90,11 @@ def plan_shap(forest: Forest, config: KernelConfig, conditions: SplitConditions)
         trees=trees[np.argsort(forest.tree_output, kind="stable")],
         splits=splits,
         visits=visits,
+        path_steps=path_steps,
         points=points,
         weights=weights,
     )
-    return tables, costs.SHAP_POINT[forest.sum_precision] * point_counts[forest.split_tree].sum()
+    return tables, cycles
 
 
 def _refuse(cause: str, remedy: str) -> NoReturn:
@@ -100,11 +103,6 @@ def _refuse(cause: str, remedy: str) -> NoReturn:
 
 def _cover_fractions(forest: Forest, children: Array) -> Array:
     """Return (splits, 2): the part of a split's cover that each child has. Without any cover, half."""
-    if forest.is_linear:
-        _refuse(
-            "its leaves are linear, for which LightGBM defines none",
-            "Train it without linear_tree to get them.",
-        )
     if forest.split_count and not len(forest.split_cover):
         _refuse(
             "its file lacks the nodes' covers "
@@ -127,39 +125,26 @@ def _cover_fractions(forest: Forest, children: Array) -> Array:
     return fractions
 
 
-def _earlier_edges(forest: Forest, children: Array, player: Array) -> Array:
-    """Return, per split, the edge by which its path left the nearest split above on the same feature."""
-    edge_into = np.full(forest.node_count, _NO_EDGE)
-    edge_into[children.ravel()] = np.arange(children.size)
-    earlier_edge = edge_into[: forest.split_count].copy()
-    climbing = np.arange(forest.split_count)  # The splits whose edge may still be of another feature.
-    while len(climbing := climbing[earlier_edge[climbing] != _NO_EDGE]):
-        ancestors = earlier_edge[climbing] // 2
-        has_other_feature = player[ancestors] != player[climbing]
-        climbing = climbing[has_other_feature]
-        earlier_edge[climbing] = edge_into[ancestors[has_other_feature]]
-    return earlier_edge
+def _path_steps(forest: Forest, paths: Paths) -> Array:
+    edge_into = paths.edge_into[: forest.split_count]
+    return records(
+        PATH_STEP,
+        forest.split_count,
+        edge_into=edges_in_tree(forest, edge_into),
+        parent_position=np.where(edge_into == NO_EDGE, 0, paths.position[edge_into // 2]),
+        position=paths.position,
+        features_above=paths.features_above[: forest.split_count],
+    )
 
 
 def _earlier_fractions(forest: Forest, earlier_edge: Array, fractions: Array) -> Array:
     """Return each split's `earlier_fraction`, which `SHAP_SPLIT` defines."""
     product = np.ones(forest.split_count)
     for level in forest.levels:
-        repeating = level[earlier_edge[level] != _NO_EDGE]
+        repeating = level[earlier_edge[level] != NO_EDGE]
         edges = earlier_edge[repeating]
         product[repeating] = product[edges // 2] * fractions.ravel()[edges]
     return product
-
-
-def _point_counts(forest: Forest, earlier_edge: Array) -> Array:
-    """Return, per tree, half the most distinct features on a path, rounded up, and at least one."""
-    features_above = np.zeros(forest.node_count, np.int64)
-    for level in forest.levels:
-        new_features = np.where(earlier_edge[level] == _NO_EDGE, 1, 0)
-        features_above[forest.children[level]] = (features_above[level] + new_features)[:, None]
-    most_features = np.maximum.reduceat(features_above[forest.split_count :], forest.leaf_start[:-1])
-    point_counts: Array = np.maximum((most_features + 1) // 2, 1)
-    return point_counts
 
 
 def _quadrature_rules(point_counts: Array) -> tuple[Array, Array, Array]:

@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from treecomp.compiler.shap.tables import SHARE
+from treecomp.errors import UnsupportedModelError, listed
 from treecomp.forest import Array, Forest, SplitKind
 from treecomp.forest.combinations import ANSWER_BITS, PartKind
 
@@ -36,3 +37,16 @@ def plan_players(forest: Forest) -> Players:
     of_split[is_combination] = np.take(of_combination, combination)
     shares = [(1 / len(columns), player, column) for columns, player in players.items() for column in columns]
     return Players(len(players), of_split, np.array(shares, SHARE))
+
+
+def refuse_combinations(forest: Forest, values: str) -> None:
+    """Refuse those `values` if a split tests several features at once, so that none is known alone."""
+    for first, end in pairwise(forest.part_start.tolist()):
+        features = np.unique(forest.part_feature[first:end]).tolist()
+        if len(features) > 1:
+            names = forest.schema.feature_names or range(forest.schema.feature_count)
+            raise UnsupportedModelError(
+                f"It has no {values}, because CatBoost made one feature of the combination of "
+                f"{listed([names[feature] for feature in features])}. "
+                "Train it with max_ctr_complexity=1, or use its plain SHAP values."
+            )

@@ -1,4 +1,4 @@
-"""What the SHAP kernel reads. A split's *first* child is a split, if either child is."""
+"""What the SHAP kernel reads. `plan_paths.py` has the words."""
 
 from __future__ import annotations
 
@@ -22,17 +22,25 @@ class Visit(IntEnum):
 
 
 # In a tree, edge 2 * s + 1 leads to the first child of split s, and the next edge to the second.
+EDGE_FIELDS = {
+    "mask": "<u4",
+    "earlier_edge": "<u4",  # The edge out of the nearest split above on the same column, or 0.
+    "first_is_right": "<u2",
+}
 SHAP_SPLIT = record(
     first_fraction="<f8",  # The first child's part of the cover.
     earlier_fraction="<f8",  # The product of the fractions taken at the splits above on the same column.
     first_value="<f8",  # Of a child that is a leaf, like the next.
     second_value="<f8",
-    mask="<u4",
-    earlier_edge="<u4",  # The edge out of the nearest split above on the same column, or 0.
     player="<u4",
+    **EDGE_FIELDS,
     slot="<u2",  # Where its values are kept during the pass. Each depth has two, for a pair of siblings.
-    first_is_right="<u2",
 )
+# What interaction values need besides, to follow the features above a split.
+PATH_STEP = record(edge_into="<u4", parent_position="<u2", position="<u2", features_above="<u2")
+# Their driver takes uint32[1 + columns] as its options: how many features the result has, and then each
+# column's *place* among those. A column that is left out has the place after the last.
+PLACES = "<u4"
 # A *player* is what a split tests: one column, or a combination of columns, which share its gains evenly.
 SHARE = record(fraction="<f8", player="<u4", column="<u4")
 SHAP_TREE = record(
@@ -56,5 +64,6 @@ class ShapTables(TableGroup, section=Section.SHAP):
     trees: Array = array(SHAP_TREE)
     splits: Array = array(SHAP_SPLIT)
     visits: Array = array("<u4")
+    path_steps: Array = array(PATH_STEP)  # By split, for interaction values.
     points: Array = array("<f8")
     weights: Array = array("<f8")  # By point.

@@ -43,7 +43,7 @@ class ArrayRows(Rows):
 
     def match(self, schema: Schema, unseen: Unseen) -> list[FeatureColumn]:
         """Return how each feature is read, for a model of this width that `reads_categories`."""
-        contents = self._contents()
+        contents = self.contents
         if schema.takes_labels_in_arrays:
             encodings = encodings_by_feature(schema, list(map(str, range(self._width))), contents, unseen)
         else:
@@ -69,7 +69,8 @@ class ArrayRows(Rows):
             buffers.append(matrix)
         return Piece(table, buffers)
 
-    def _contents(self) -> list[Kind]:
+    @property
+    def contents(self) -> list[Kind]:
         return [Kind.NUMBER] * self._width
 
     @abstractmethod

@@ -53,7 +53,7 @@ class DictRows(FrameRows):
         )
         self.layout = ("dicts", self.layout)
 
-    def _positions(self, schema: Schema, columns: Matching) -> Sequence[int]:
+    def positions(self, schema: Schema, columns: Matching) -> Sequence[int]:
         if columns == "name":
             schema = with_names_for_keys(schema, self.names)
         return match_columns(self.names, schema, columns, noun="key")

@@ -48,6 +48,10 @@ class MatrixRows(ArrayRows):
         values = self._values[start:stop]
         return values if self._labels is None else MatrixRows(values, labels=self._labels[start:stop])
 
+    def take(self, row_indices: Values) -> MatrixRows:
+        mask, labels = (None if each is None else each[row_indices] for each in (self._mask, self._labels))
+        return MatrixRows(self._values[row_indices], mask, labels=labels)
+
     def _number_reading(self, schema: Schema) -> Reading:
         dtype = self._values.dtype
         if schema.conventions.rounds_arrays_unless_native_floats:
@@ -56,7 +60,8 @@ class MatrixRows(ArrayRows):
             to_float32 = schema.rounds_wide_integers_once and rounds_twice(dtype)
         return Reading.for_model(schema, to_float32=to_float32)
 
-    def _contents(self) -> list[Kind]:
+    @property
+    def contents(self) -> list[Kind]:
         return [Kind.BOOLEAN if self._values.dtype == bool else Kind.NUMBER] * self._width
 
     def column(self, position: int) -> Column:

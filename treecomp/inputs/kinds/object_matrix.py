@@ -54,7 +54,8 @@ class ObjectRows(MatrixRows):
         """Return how its numbers are read. Most trainers round Python objects to float32."""
         return Reading.for_model(schema, to_float32=not schema.reads_float64)
 
-    def _contents(self) -> list[Kind]:
+    @property
+    def contents(self) -> list[Kind]:
         return self._kinds
 
     def _refuse_bad_cells(self, columns: list[int], schema: Schema) -> None:

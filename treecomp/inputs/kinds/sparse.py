@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -43,6 +43,17 @@ class SparseRows(ArrayRows):
     def sliced(self, start: int, stop: int) -> Any:
         """Return those rows as a matrix that is read alike."""
         return self._matrix[start:stop].asformat("csc" if self._is_flushed else "csr")
+
+    def take(self, row_indices: Values) -> Self:
+        return type(self)(self._matrix[row_indices], is_flushed=self._is_flushed)
+
+    def to_dense(self, schema: Schema) -> Values:
+        """Return every column as the model reads it."""
+        columns = np.arange(self._width)
+        block, positions = self._block(
+            RequestGroup(self._number_reading(schema), columns, columns), 0, self.count
+        )
+        return block[:, positions]
 
     @cached_property
     def keeps_tiny_values(self) -> bool:
@@ -115,9 +126,6 @@ class CsrRows(SparseRows):
     @property
     def entries_per_row(self) -> float:
         return float(self._matrix.nnz / max(self.count, 1))
-
-    def take(self, row_indices: Values) -> CsrRows:
-        return CsrRows(self._matrix[row_indices], is_flushed=self._is_flushed)
 
     def select(
         self, schema: Schema, features: tuple[int, ...], columns: Matching, unseen: Unseen = None

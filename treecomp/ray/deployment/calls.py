@@ -13,9 +13,9 @@ from treecomp.ray.methods import ShardOptions, split_options
 from treecomp.runtime.members import Members
 
 
-def open_call(members: Members, method: str, X: Any, options: Options) -> tuple[ShardableInput, ShardOptions]:
+def open_call(members: Members, X: Any, options: Options) -> tuple[ShardableInput, ShardOptions]:
     """Return the rows and the options, ready to be cut into shards. `options` are from `checked_values`."""
-    if method == "predict_routed":
+    if "keys" in options:
         return open_routed(X, options, members)
     data = open_input(X, members.schemas_by_names, options["columns"])
     if members.names is None and isinstance(data.rows, DictRows | ObjectRows):

@@ -14,10 +14,12 @@ import numpy as np
 import ray
 
 from treecomp.calls.description import all_feature_names
+from treecomp.calls.explanation import make_explanation
 from treecomp.calls.trainer_options import Options, check_names
 from treecomp.compiler import Task
 from treecomp.ensemble import Ensemble
 from treecomp.errors import ClusterError, IncompatibleTargetError, InputError
+from treecomp.inputs import Matching, Unseen
 from treecomp.model import Model
 from treecomp.portable import check_compiled, members_of
 from treecomp.process.bounded_cache import BoundedCache
@@ -43,6 +45,8 @@ from treecomp.ray.deployment.strategies import (
     model_to_ship,
 )
 from treecomp.ray.methods import checked_values, in_our_spelling
+from treecomp.runtime.explaining.background import Background, make_background
+from treecomp.runtime.linked_kernel import memory_remedy
 
 Parameters = ParamSpec("Parameters")
 Result = TypeVar("Result")
@@ -76,6 +80,12 @@ class Deployment(Generic[CompiledType]):
         """The columns that the model or the ensemble needs. None if it has no names for them."""
         return all_feature_names(self._members.schemas)
 
+    def background(
+        self, rows: Any, *, weights: Any = None, columns: Matching = "name", unseen: Unseen = None
+    ) -> Background:
+        """Return what `Model.background` does. Each worker reduces the rows when it first needs them."""
+        return make_background(rows, weights, self._members, columns, unseen)
+
     def report(self) -> Report:
         """Return the strategy, and for each node the code in use and the rows that it has scored so far."""
         return Report(self._chosen.strategy, self._chosen.reason, self._tally.reports())
@@ -102,6 +112,8 @@ class Deployment(Generic[CompiledType]):
 
     def _score(self, method: str, task: Task, /, X: Any, n_jobs: int | None, **options: Any) -> Any:
         options = checked_values(method, options, self._members)
+        if options.get("background") is not None:
+            task = "background"
         try:
             return self._score_shards(method, task, X, n_jobs, options)
         except InputError as error:
@@ -116,7 +128,7 @@ class Deployment(Generic[CompiledType]):
 
     def _score_shards(self, method: str, task: Task, X: Any, n_jobs: int | None, options: Options) -> Any:
         most_cpus = _cpu_limit(n_jobs)
-        data, shard_options = open_call(self._members, method, X, options)
+        data, shard_options = open_call(self._members, X, options)
         model = self._ship(task)
 
         def parcel_of(rows: range) -> Parcel:
@@ -136,7 +148,7 @@ class Deployment(Generic[CompiledType]):
             most_cpus=most_cpus,
         )
         with closing(dispatcher):
-            return join(dispatcher.results(), data.rows.count)
+            return join(dispatcher.results(), data.rows.count, memory_remedy(task))
 
     def _prepare_nodes(self, survey: Survey) -> None:
         """Have the nodes link or compile side by side. A slow one carries on, and its first shard waits."""
@@ -208,6 +220,14 @@ class ModelDeployment(Deployment[Model]):
     predict = _on_cluster(Model.predict)
     predict_leaves = _on_cluster(Model.predict_leaves, task="leaves")
     explain = _on_cluster(Model.explain, task="explain")
+    explain_interactions = _on_cluster(Model.explain_interactions, task="interactions")
+
+    def explanation(
+        self, X: Any, *, columns: Matching = "name", unseen: Unseen = None, **options: Any
+    ) -> Any:
+        """Return the result of `explain`, whose options it takes, as a `shap.Explanation`."""
+        explain = functools.partial(self.explain, **options)
+        return make_explanation(explain, self._members.schemas[0], X, columns, unseen)
 
 
 class EnsembleDeployment(Deployment[Ensemble]):
@@ -223,6 +243,7 @@ class EnsembleDeployment(Deployment[Ensemble]):
     predict_std = _on_cluster(Ensemble.predict_std)
     predict_routed = _on_cluster(Ensemble.predict_routed)
     explain = _on_cluster(Ensemble.explain, task="explain")
+    explain_routed = _on_cluster(Ensemble.explain_routed, task="explain")
 
 
 def _kind_of_call(method: str, task: Task, X: Any, options: Options) -> tuple[object, ...]:

@@ -8,10 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from treecomp.process.memory import check_room
 from treecomp.ray.deployment.shards import SPARSE_ENTRY_BYTES
 
 
-def join(parts: Iterator[tuple[int, Any]], row_count: int) -> Any:
+def join(parts: Iterator[tuple[int, Any]], row_count: int, memory_remedy: str) -> Any:
     """Join the shards' results. `parts` gives at least one, each with its first row, in any order."""
     first_part = next(parts)
     _, first_values = first_part
@@ -20,7 +21,9 @@ def join(parts: Iterator[tuple[int, Any]], row_count: int) -> Any:
         values_by_start = dict(parts)
         return _stack_sparse([values_by_start[start] for start in sorted(values_by_start)])
     # Copied as they come, which frees their room in the object store.
-    joined = np.empty_like(first_values, shape=(row_count, *first_values.shape[1:]))
+    shape = row_count, *first_values.shape[1:]
+    check_room(shape, first_values.dtype, memory_remedy)
+    joined = np.empty_like(first_values, shape=shape)
     for start, values in parts:
         joined[start : start + len(values)] = values
     return joined

@@ -1,4 +1,4 @@
-"""Cut a call of `predict_routed` into shards. The driver checks every key before any work is sent."""
+"""Cut a routed call into shards. The driver checks every key before any work is sent."""
 
 from __future__ import annotations
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Literal, NamedTuple, TypeVar
 
 from treecomp.compiler import Task
+from treecomp.compiler.config import SHAP_TASKS
 from treecomp.errors import InputError, listed
 from treecomp.portable import CompiledBase, members_of
 from treecomp.ray.cluster.nodes import Survey
@@ -60,7 +61,8 @@ def choose_strategy(strategy: Strategy, model: CompiledBase, survey: Survey) -> 
 def model_to_ship(model: CompiledType, targets: tuple[Target, ...], task: Task = "scores") -> CompiledType:
     """Return the model with code for just these targets. A node that can run none compiles for itself."""
     members = members_of(model)
-    if task == "explain" and members.names is not None:
+    if task in SHAP_TASKS and members.names is not None:
         # A member with no SHAP values goes without that code: a call may give it the weight 0.
         return type(model)(members.made_alike(targets, ("scores", task), None))
-    return type(model)(members.retargeted(targets, (task,)))
+    # A background's mean score is the bias.
+    return type(model)(members.retargeted(targets, ("scores", task) if task == "background" else (task,)))

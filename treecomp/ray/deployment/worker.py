@@ -59,10 +59,11 @@ def score_here(
     members = members_of(model)
     called = _methods_called.setdefault(members, set())
     is_warm = (task, method) in called
-    if task == "explain" and members.names is not None:
+    if method == "explain" and members.names is not None:
         members = weighted_members(members, options)
-        link_for_explaining(members, None)
-    node = _link(members, task)
+        link_for_explaining(members, task, None)
+    # A member that gets no row needs no SHAP values.
+    node = _link(members, "scores" if method == "explain_routed" else task)
     values = getattr(model, method)(shard, n_jobs=1, **options)  # The task holds one CPU.
     called.add((task, method))
     return ShardResult(values, time.perf_counter() - started if is_warm else None, node)

@@ -144,6 +144,11 @@ class MemberKeys(KnownCodes):
         return indices
 
 
+def key_position_in(rows: Rows, keys: Any) -> int | None:
+    """Return the position of the column that holds the keys, if one does."""
+    return rows.names.index(keys) if isinstance(keys, str) and isinstance(rows, FrameRows) else None
+
+
 def take_keys_from_dicts(data: Any, keys: Any, columns: Matching) -> tuple[Any, Any]:
     """Return the data and the keys. If `keys` names an entry of dicts, the keys become its values."""
     is_dict = isinstance(data, Mapping) and not is_sparse(data)

@@ -158,7 +158,9 @@ class RoutedLayout:
         kernel = selector.kernel_for(rows, "scores")
         common_width([self._names[0], self._names[index]], [width, kernel.plan.width(raw=self._options.raw)])
         with self._members.naming(index):
-            requests = self._select(rows, selector.stored.schema, kernel.plan.features)
+            requests = select_beside_keys(
+                rows, selector.stored.schema, kernel.plan.features, self._key_position, self._options
+            )
 
         use_ids = []
         for request in requests:
@@ -175,18 +177,20 @@ class RoutedLayout:
         member = _Member(kernel, np.array(use_ids, np.int64).tobytes(), row_seconds(kernel.plan, rows))
         return self._prepared.setdefault(index, member)
 
-    def _select(self, rows: Rows, schema: Schema, features: tuple[int, ...]) -> Sequence[Request]:
-        """Return a member's requests. By position, the column of the keys is not counted."""
-        key_position = self._key_position
-        _, columns, unseen, _ = self._options
-        if key_position is None or (columns == "name" and schema.feature_names is not None):
-            return rows.select(schema, features, columns, unseen)
-        assert isinstance(rows, FrameRows)
-        if len(rows.names) == schema.feature_count:
-            raise InputError(
-                f"It takes {schema.feature_count} columns by position, and the data has "
-                f"{len(rows.names) - 1} besides the keys in {rows.names[key_position]!r}. "
-                "If that column is a feature too, pass its values as the keys."
-            )
-        requests = rows.without(key_position).select(schema, features, columns, unseen)
-        return [Request(column + 1 if column >= key_position else column, how) for column, how in requests]
+
+def select_beside_keys(
+    rows: Rows, schema: Schema, features: tuple[int, ...], key_position: int | None, options: CallOptions
+) -> Sequence[Request]:
+    """Return a member's requests. By position, the column of the keys is not counted."""
+    _, columns, unseen, _ = options
+    if key_position is None or (columns == "name" and schema.feature_names is not None):
+        return rows.select(schema, features, columns, unseen)
+    assert isinstance(rows, FrameRows)
+    if len(rows.names) == schema.feature_count:
+        raise InputError(
+            f"It takes {schema.feature_count} columns by position, and the data has "
+            f"{len(rows.names) - 1} besides the keys in {rows.names[key_position]!r}. "
+            "If that column is a feature too, pass its values as the keys."
+        )
+    requests = rows.without(key_position).select(schema, features, columns, unseen)
+    return [Request(column + 1 if column >= key_position else column, how) for column, how in requests]

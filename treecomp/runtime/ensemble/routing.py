@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager
 from operator import itemgetter
 from typing import Any
 
@@ -11,7 +12,6 @@ import numpy as np
 from treecomp.errors import InputError
 from treecomp.forest import Array, starts
 from treecomp.inputs import Matching, Unseen, open_rows, rereadable
-from treecomp.inputs.frame import FrameRows
 from treecomp.inputs.kinds.dicts import is_list_of_dicts, open_dicts
 from treecomp.inputs.kinds.single_values import NOT_SINGLE, single_cell, single_item
 from treecomp.inputs.kinds.sparse import SparseRows
@@ -21,7 +21,7 @@ from treecomp.process.bounded_cache import BoundedCache
 from treecomp.process.cpus import check_thread_count
 from treecomp.process.float_mode import in_default_float_mode
 from treecomp.runtime.arguments import CallOptions
-from treecomp.runtime.ensemble.keys import UNKNOWN, MemberKeys, take_keys_from_dicts
+from treecomp.runtime.ensemble.keys import UNKNOWN, MemberKeys, key_position_in, take_keys_from_dicts
 from treecomp.runtime.ensemble.routed_layout import RoutedLayout
 from treecomp.runtime.members import Members, common_width
 from treecomp.runtime.results import without_single_axis
@@ -133,9 +133,7 @@ class Router:
         if len(active):
             if isinstance(rows, SparseRows) and self._members.subset(active.tolist()).take_sparse_rows():
                 rows = rows.as_stored(unseen)
-            key_position = None
-            if isinstance(keys, str) and isinstance(rows, FrameRows):
-                key_position = rows.names.index(keys)
+            key_position = key_position_in(rows, keys)
             key = type(rows), rows.layout, rows.keeps_tiny_values, options[:3], key_position
             layout = self._layouts.get(key)
             if layout is None:
@@ -164,12 +162,8 @@ class Router:
         for index in active.tolist():
             span = slice(first_rows[index], first_rows[index + 1])
             scorer = self._scorers[index]
-            try:
+            with naming_row(self._members, index, scorer, rows, order[span], unseen):
                 scores = scorer.predict(sorted_rows[span], raw, 0, None, "name", unseen, n_jobs)
-            except InputError as error:
-                open_dicts(rows, self._members.schemas_by_names)  # Refuses a row that is no dict.
-                fault = _first_fault(scorer, rows, order[span], unseen) or f": {error}"
-                raise type(error)(f"Member {self._names[index]!r}{fault}") from None
             scores = scores.reshape(len(scores), -1)
             common_width([self._names[0], self._names[index]], [out.shape[1], scores.shape[1]])
             out[order[span]] = scores
@@ -181,6 +175,20 @@ class Router:
 @in_default_float_mode
 def _widened(parts: list[Array]) -> Array:
     return np.concatenate(parts, dtype=np.float64)
+
+
+@contextmanager
+def naming_row(
+    members: Members, index: int, scorer: Scorer, rows: Sequence[Any], row_indices: Array, unseen: Unseen
+) -> Iterator[None]:
+    """Start an InputError about a member's own dicts with its name, and with the bad row's index in all."""
+    assert members.names is not None
+    try:
+        yield
+    except InputError as error:
+        open_dicts(rows, members.schemas_by_names)  # Refuses a row that is no dict.
+        fault = _first_fault(scorer, rows, row_indices, unseen) or f": {error}"
+        raise type(error)(f"Member {members.names[index]!r}{fault}") from None
 
 
 def _first_fault(scorer: Scorer, rows: Sequence[Any], row_indices: Array, unseen: Unseen) -> str | None:

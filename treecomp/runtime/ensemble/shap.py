@@ -3,34 +3,36 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from treecomp.errors import InputError, UnsupportedModelError
-from treecomp.forest import Array, Schema
-from treecomp.inputs import Matching, Request, Rows, open_rows, rereadable
-from treecomp.inputs.frame import FrameRows
-from treecomp.inputs.kinds.dicts import DictRows
+from treecomp.compiler import Task
+from treecomp.errors import UnsupportedModelError
+from treecomp.forest import Array
+from treecomp.inputs import Request, Rows, open_rows, rereadable
 from treecomp.inputs.kinds.sparse import SparseRows
-from treecomp.inputs.names import is_numbered, match_columns
 from treecomp.inputs.rows import check_options, even_spans
 from treecomp.inputs.shared_codes import check_shared_codes
 from treecomp.runtime.arguments import CallOptions
+from treecomp.runtime.ensemble.shap_layout import Names, ShapLayout
+from treecomp.runtime.explaining.kinds import ShapValues
 from treecomp.runtime.linked_kernel import SPANS_PER_THREAD, LinkedKernel, divide_rows, row_seconds
 from treecomp.runtime.members import Members, common_width
-from treecomp.runtime.results import sparse_shap_values, wants_sparse_shap_values, without_single_axis
 from treecomp.runtime.threads import run_spans
+
+KindOf = Callable[[int], ShapValues]  # By a member's index. They all have the same task.
 
 WEIGHT_REMEDY = "Or give it the weight 0."
 _HELD_BYTES = 1 << 24
-_ROWS_AT_ONCE = 64  # The kernel takes as long for fewer.
+_ROWS_AT_ONCE = 16  # The kernel takes about as long for one.
 
 
 class _Part(NamedTuple):
     """One member's share."""
 
+    kind: ShapValues
     kernel: LinkedKernel
     rows: Rows
     requests: Sequence[Request]
@@ -39,56 +41,54 @@ class _Part(NamedTuple):
 
 
 def explain_blend(
-    members: Members, feature_names: Sequence[str] | None, X: Any, weights: Array, options: CallOptions
+    members: Members, feature_names: Names, X: Any, weights: Array, kind_of: KindOf, options: CallOptions
 ) -> Any:
     """Return the weighted mean of the members' SHAP values. `feature_names` are the ensemble's."""
     _, columns, unseen, n_jobs = options
     check_options(columns, unseen)
     members.check_classes(weights)
-    active = members.subset(np.flatnonzero(weights).tolist())
+    indices = np.flatnonzero(weights).tolist()
+    active = members.subset(indices)
     assert active.names is not None
     rows = open_rows(rereadable(X), active.schemas_by_names if columns == "name" else [])
-    link_for_explaining(active, n_jobs)
-    kernels = [selector.kernel_for(rows, "explain") for selector in active.selectors]
+    task = kind_of(indices[0]).task
+    link_for_explaining(active, task, n_jobs)
+    kernels = [selector.kernel_for(rows, task) for selector in active.selectors]
     output_count = common_width(active.names, [kernel.plan.output_count for kernel in kernels])
-    names = _result_names(rows, active.schemas, feature_names, columns)
-    bias_column = active.schemas[0].feature_count if names is None else len(names)
+    layout = ShapLayout.for_rows(rows, active.schemas, feature_names, columns)
 
     parts = []
-    for index, (schema, kernel, weight) in enumerate(
-        zip(active.schemas, kernels, weights[weights != 0], strict=True)
-    ):
+    for index, schema, kernel in zip(indices, active.schemas, kernels, strict=True):
         plan = kernel.plan
+        kind = kind_of(index)
         member_rows = rows.as_stored(unseen) if plan.config.sparse and isinstance(rows, SparseRows) else rows
-        with active.naming(index):
+        with members.naming(index):
             requests = member_rows.select(schema, plan.features, columns, unseen)
-            positions = range(bias_column) if names is None else match_columns(names, schema, "name")
-        result_columns = np.array([*(positions[feature] for feature in plan.features), bias_column])
-        parts.append(_Part(kernel, member_rows, requests, result_columns, weight))
+            result_columns = layout.columns_of(schema, plan.features)
+            kind.check(kernel)
+        parts.append(_Part(kind, kernel, member_rows, requests, result_columns, weights[index]))
     check_shared_codes(rows, active.schemas, columns)
 
     used_columns = np.unique(np.concatenate([part.columns for part in parts]))
     values = _weighted_sum(parts, used_columns, output_count, n_jobs)
     values /= weights.sum()
-    if all(wants_sparse_shap_values(schema, X) for schema in members.schemas):
-        return sparse_shap_values(values, used_columns, bias_column + 1, X)
-    all_values = np.zeros((rows.count, bias_column + 1, output_count))
-    all_values[:, used_columns] = values.swapaxes(1, 2)
-    return without_single_axis(all_values)
+    return layout.result(values, used_columns, members, X)
 
 
-def link_for_explaining(members: Members, n_jobs: int | None) -> None:
-    """Link the members' code for SHAP values. An error names the member that has none."""
+def link_for_explaining(
+    members: Members, task: Task, n_jobs: int | None, remedy: str = WEIGHT_REMEDY
+) -> None:
+    """Link the members' code for a kind of SHAP values. An error names the member that has none."""
     assert members.names is not None
     try:
-        members.link("explain", n_jobs)
+        members.link(task, n_jobs)
     except UnsupportedModelError:
         for name, selector in zip(members.names, members.selectors, strict=True):
             try:
-                selector.kernel("explain")
+                selector.kernel(task)
             except UnsupportedModelError as error:
                 cause = str(error).removeprefix("stored model: ")
-                raise UnsupportedModelError(f"Member {name!r}: {cause} {WEIGHT_REMEDY}") from None
+                raise UnsupportedModelError(f"Member {name!r}: {cause} {remedy}") from None
         raise
 
 
@@ -102,7 +102,7 @@ def _weighted_sum(
     abandoned = threading.Event()  # A span may be long, so Ctrl-C stops the others between members.
 
     def weighted_values(part: _Part, span: range) -> Array:
-        values = part.kernel.run(part.rows, part.requests, span=span)
+        values = part.kind.run(part.kernel, part.rows, part.requests, span=span)
         shaped = values.reshape(len(span), output_count, len(part.columns))
         return np.multiply(shaped, part.weight, dtype=np.float64)
 
@@ -117,7 +117,7 @@ def _weighted_sum(
             raise
 
     seconds = sum(row_seconds(part.kernel.plan, part.rows) for part in parts)
-    block_rows = max(part.kernel.plan.config.block_rows for part in parts)
+    block_rows = max(part.kernel.span_unit for part in parts)
     threads, span_rows = divide_rows(max(row_count, _ROWS_AT_ONCE), seconds, block_rows, n_jobs)
     if threads == 1 or len(parts) < threads or not 0 < row_count < threads * SPANS_PER_THREAD * block_rows:
         run_spans(add_span, even_spans(row_count, span_rows), threads)
@@ -136,22 +136,3 @@ def _weighted_sum(
         for index in members:
             total[:, :, indices[index]] += held.pop(index)
     return total
-
-
-def _result_names(
-    rows: Rows, schemas: Sequence[Schema], feature_names: Sequence[str] | None, columns: Matching
-) -> Sequence[str] | None:
-    """Return the names of the result's features, or None if every member takes the columns by position."""
-    if not isinstance(rows, FrameRows):
-        return None if rows.count else feature_names
-    if columns == "position" or not any(schema.feature_names for schema in schemas):
-        return None
-    if feature_names is not None:
-        is_from_array = is_numbered(rows.names) and set(feature_names).isdisjoint(rows.names)
-        return None if is_from_array else feature_names
-    if isinstance(rows, DictRows):
-        raise InputError(
-            "Only some members have names for their features, so the SHAP values of a dict would "
-            "have no order. Pass a data frame or an array."
-        )
-    return None if is_numbered(rows.names) else rows.names

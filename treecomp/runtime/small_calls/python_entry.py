@@ -37,7 +37,7 @@ def make_python_entry(
     if not cpython.is_supported():
         return decline
     plan = kernel.plan
-    width = plan.width(raw=raw)
+    width = kernel.width(raw=raw)
     takes_sparse_rows = plan.config.sparse and schema.missing_value is None and not threads
     dtype = np.dtype(plan.result_dtype)
     sharing = kernel.sharing(threads, out_stride=width * dtype.itemsize) if threads else None
