@@ -94,7 +94,7 @@ def test_what_is_saved_or_pickled_is_as_if_built_afresh(ensemble, tmp_path):
 def test_every_member_gets_every_target_and_task():
     explaining = treecomp.Model(members_of(treecomp.compile(A, target=BASELINE)).with_all_tasks())
     sources = {"a": explaining, "b": treecomp.compile(B), "c": C}
-    tasks = ("scores", "leaves", "explain")
+    tasks = ("scores", "leaves", "explain", "interactions", "background")
     narrowed = treecomp.compile_many(sources, target=BASELINE)
     assert built_for(narrowed) == [{(BASELINE, task) for task in tasks}] * 3
     loaded = treecomp.load(saved(narrowed), jit=False)

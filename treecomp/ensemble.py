@@ -16,12 +16,12 @@ from treecomp.portable import CompiledBase
 from treecomp.process.float_mode import in_default_float_mode
 from treecomp.process.forks import cached_property
 from treecomp.runtime.arguments import CallOptions
+from treecomp.runtime.background import Background, as_background, make_background, values_against
 from treecomp.runtime.ensemble import statistics
 from treecomp.runtime.ensemble.routed_shap import RoutedExplainer
 from treecomp.runtime.ensemble.routing import Router
 from treecomp.runtime.ensemble.scorer import EnsembleScorer
 from treecomp.runtime.ensemble.shap import KindOf, explain_blend
-from treecomp.runtime.explaining.background import Background, as_background, make_background, values_against
 from treecomp.runtime.members import Members
 from treecomp.runtime.results import without_single_axis
 from treecomp.runtime.variants import Variants, scorer_of

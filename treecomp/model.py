@@ -22,16 +22,16 @@ from treecomp.process.bounded_cache import BoundedCache
 from treecomp.process.float_mode import in_default_float_mode
 from treecomp.runtime import results
 from treecomp.runtime.arguments import CallOptions
-from treecomp.runtime.checking import check_untested_release
-from treecomp.runtime.explaining.background import (
+from treecomp.runtime.background import (
     Background,
     as_background,
     make_background,
     reduce_now,
     values_against,
 )
-from treecomp.runtime.explaining.kinds import Interactions, chosen_features
+from treecomp.runtime.checking import check_untested_release
 from treecomp.runtime.members import Members
+from treecomp.runtime.shap_kinds import Interactions, chosen_features
 from treecomp.runtime.variants import scorer_of
 from treecomp.targets import Targets, parse_targets
 

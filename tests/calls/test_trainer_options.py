@@ -163,7 +163,7 @@ def test_every_option_of_the_installed_trainers_is_known_and_its_default_accepte
         ({"data": ROWS}, "given twice"),
         ({"missing": -999}, r"treecomp.compile\(source, missing=-999\)"),
         ({"pred_contribs": True, "approx_contribs": True}, "only exact SHAP values"),
-        ({"pred_interactions": True}, "Ask the trainer"),
+        ({"pred_interactions": True, "pred_leaf": True}, "pred_interactions"),
         ({"pred_early_stop": True}, "num_iteration"),
         ({"training": True}, "Leave it out"),
         ({"task_type": "GPU"}, "runs on the CPU"),

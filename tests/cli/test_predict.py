@@ -178,7 +178,7 @@ def test_an_ensemble_with_several_outputs(boosters):
         ("classes.txt rows.csv --output leaves --raw-score", "does not apply"),
         ("models rows.csv --output leaves", "is an ensemble"),
         ("models rows.csv --output shap --combine std", "explains the mean"),
-        ("models rows.csv --output shap --route town", "--route does not apply"),
+        ("models rows.csv --output shap --route town", "no member is named 'Lima'"),
         ("models rows.csv --combine mean --route town", "--route gives each row to one member"),
         ("models rows.csv --default a", "Add --route"),
         ("models rows.csv --quantile 0.5", "is for --combine quantiles"),

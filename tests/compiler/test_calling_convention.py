@@ -24,7 +24,7 @@ from treecomp.compiler.walk.tables import node_record
 # If a test here fails, raise ABI and add its hashes. Change those of a number only until it is released.
 PINNED = {
     5: {"tables": "1f0b9895ddd0a2ae", "interface": "1ea7d95202dd96de"},
-    8: {"tables": "c8f8429999ec4488", "interface": "7af046ac5800a2f7"},
+    8: {"tables": "dbd09dd2bb6ae072", "interface": "7af046ac5800a2f7"},
 }
 TARGETS = [Target.parse(name) for name in ("x86-64", "x86-64-v2", "x86-64-v3", "x86-64-v4", "aarch64")]
 TASKS = get_args(Task)
@@ -49,7 +49,7 @@ def wide_forest():
 
 
 def configs(forest, target):
-    has_combinations = choose_config(forest, target).combinations
+    has_combinations = choose_config(forest, target, "scores").combinations
     for task in TASKS[: 2 if forest.is_linear else 3 if has_combinations else None]:
         config = choose_config(forest, target, task)
         yield config

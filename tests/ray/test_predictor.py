@@ -130,8 +130,8 @@ def test_the_trainers_spellings(model, ensemble):
     assert_same(np.asarray(leaves["prediction_1"]), model.predict_leaves(ROWS)[:, 1])
     means = Predictor(ensemble, keep="id", method="predict_mean", output_margin=True)(batch)
     assert_same(np.asarray(means["prediction_2"]), ensemble.predict_mean(ROWS, raw_score=True)[:, 2])
-    with pytest.raises(InputError, match="pred_interactions=True is not supported"):
-        Predictor(model, pred_interactions=True)
+    with pytest.raises(InputError, match="pred_early_stop=True is not supported"):
+        Predictor(model, pred_early_stop=True)
     with pytest.raises(InputError, match="Did you mean 'pred_leaf'"):
         Predictor(model, pred_leafs=True)
 

@@ -15,13 +15,16 @@ from treecomp.ray.methods import scoring_methods, split_options
 
 DEPLOYMENTS = {Model: ModelDeployment, Ensemble: EnsembleDeployment}
 NOT_SCORING = {"for_target", "keys", "member", "save"}  # A new method is listed here, or is deployed.
+ON_THE_DRIVER = {"background", "explanation"}  # They give no array, so a Predictor lacks them.
 
 
 def public_methods(cls):
     return {name for name, _ in inspect.getmembers(cls, inspect.isfunction) if not name.startswith("_")}
 
 
-METHODS = [(cls, name) for cls in DEPLOYMENTS for name in sorted(public_methods(cls) - NOT_SCORING)]
+METHODS = [
+    (cls, name) for cls in DEPLOYMENTS for name in sorted(public_methods(cls) - NOT_SCORING - ON_THE_DRIVER)
+]
 
 
 @pytest.mark.parametrize("cls", DEPLOYMENTS)
@@ -29,7 +32,7 @@ def test_deployments_and_predictors_offer_every_scoring_method(cls):
     expected = public_methods(cls) - NOT_SCORING
     assert "predict" in expected
     assert public_methods(DEPLOYMENTS[cls]) - {"close", "report"} == expected
-    assert set(scoring_methods(cls)) == expected
+    assert set(scoring_methods(cls)) == expected - ON_THE_DRIVER
 
 
 @pytest.mark.parametrize(("cls", "name"), METHODS)
@@ -65,7 +68,7 @@ def test_the_help_is_the_models(cls, name):
 @pytest.mark.parametrize(("cls", "name"), METHODS)
 def test_a_wrong_call_is_refused_before_ray_is_reached(cls, name):
     method = getattr(object.__new__(DEPLOYMENTS[cls]), name)  # It has no nodes to send anything to.
-    arguments = [[[0.0]], [0]] if name in ("predict_routed", "predict_quantiles") else [[[0.0]]]
+    arguments = [[[0.0]], [0]] if name.endswith(("_routed", "_quantiles")) else [[[0.0]]]
     with pytest.raises(TypeError, match=rf"Deployment\.{name}\(\).*unexpected keyword argument 'rawscore'"):
         method(*arguments, rawscore=True)
     with pytest.raises(TypeError, match="too many positional"):

@@ -17,7 +17,7 @@ from treecomp.errors import InputError
 from treecomp.forest import Array
 from treecomp.model import Model
 from treecomp.portable import members_of
-from treecomp.runtime.explaining.background import Background
+from treecomp.runtime.background import Background
 
 _USUAL_QUANTILES = (0.1, 0.5, 0.9)
 

@@ -16,10 +16,10 @@ from treecomp.forest import Array
 from treecomp.inputs.rows import check_options
 from treecomp.portable import CompiledBase
 from treecomp.runtime.arguments import base_margins
+from treecomp.runtime.background import as_background
 from treecomp.runtime.ensemble.statistics import checked_quantiles
-from treecomp.runtime.explaining.background import as_background
-from treecomp.runtime.explaining.kinds import chosen_features
 from treecomp.runtime.members import Members
+from treecomp.runtime.shap_kinds import chosen_features
 
 # What `translate` and `translate_for_ensemble` may change, in their order.
 _MODEL_ARGUMENTS = ("X", "raw_score", "start_iteration", "num_iteration", "columns", "n_jobs")

@@ -21,10 +21,10 @@ from treecomp.process.bounded_cache import BoundedCache
 from treecomp.process.cpus import check_thread_count
 from treecomp.process.float_mode import in_default_float_mode
 from treecomp.runtime.arguments import CallOptions, base_margins, iteration_range
-from treecomp.runtime.explaining.kinds import ShapValues
 from treecomp.runtime.linked_kernel import SPAN_SECONDS, LinkedKernel, useful_threads
 from treecomp.runtime.results import without_single_axis
 from treecomp.runtime.selector import CodeSelector
+from treecomp.runtime.shap_kinds import ShapValues
 from treecomp.runtime.small_calls.cpython import CsrArrays
 from treecomp.runtime.small_calls.python_entry import PythonEntry, decline, make_python_entry
 from treecomp.runtime.small_calls.readers import MOST_ROWS, Readers, fields_of, may_have_reader

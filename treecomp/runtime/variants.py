@@ -20,10 +20,10 @@ from treecomp.inputs.names import match_columns, with_names_for_keys
 from treecomp.process.bounded_cache import BoundedCache
 from treecomp.process.float_mode import in_default_float_mode
 from treecomp.runtime.arguments import CallOptions
-from treecomp.runtime.explaining.kinds import ShapValues
 from treecomp.runtime.members import Members
 from treecomp.runtime.refusals import describe_refusal
 from treecomp.runtime.scorer import Opened, Scorer
+from treecomp.runtime.shap_kinds import ShapValues
 from treecomp.runtime.small_calls.python_entry import decline
 
 Runner = TypeVar("Runner")

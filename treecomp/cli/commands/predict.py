@@ -24,8 +24,8 @@ from treecomp.inputs import Matching, Unseen
 from treecomp.loading import open_path
 from treecomp.model import Model
 from treecomp.portable import members_of
+from treecomp.runtime.background import BACKGROUND_PLACE, Background, background_of_batches
 from treecomp.runtime.ensemble.shap import WEIGHT_REMEDY
-from treecomp.runtime.explaining.background import BACKGROUND_PLACE, Background, background_of_batches
 from treecomp.runtime.members import Members
 
 if TYPE_CHECKING:

@@ -240,9 +240,12 @@ def concatenate(vectors: Sequence[Value]) -> Value:
 
 
 def transposed(vectors: Sequence[Value]) -> list[Value]:
-    """Transpose a square of vectors, whose side is a power of two: lane i of vector j becomes lane j of i."""
+    """Make lane i of vector j lane j of vector i. Both sides are powers of two."""
+    side = vectors[0].type.lanes
+    if side != len(vectors):
+        matrix = concatenate(vectors)
+        return [matrix.shuffle(range(lane, matrix.type.lanes, side)) for lane in range(side)]
     result = list(vectors)
-    side = len(result)
     for distance in (1 << power for power in range(side.bit_length() - 1)):  # Swap ever larger corners.
         into_low = [side + lane - distance if lane & distance else lane for lane in range(side)]
         for low in (index for index in range(side) if not index & distance):

@@ -45,7 +45,7 @@ from treecomp.ray.deployment.strategies import (
     model_to_ship,
 )
 from treecomp.ray.methods import checked_values, in_our_spelling
-from treecomp.runtime.explaining.background import Background, make_background
+from treecomp.runtime.background import Background, make_background
 from treecomp.runtime.linked_kernel import memory_remedy
 
 Parameters = ParamSpec("Parameters")

@@ -17,9 +17,9 @@ from treecomp.inputs.rows import check_options, even_spans
 from treecomp.inputs.shared_codes import check_shared_codes
 from treecomp.runtime.arguments import CallOptions
 from treecomp.runtime.ensemble.shap_layout import Names, ShapLayout
-from treecomp.runtime.explaining.kinds import ShapValues
 from treecomp.runtime.linked_kernel import SPANS_PER_THREAD, LinkedKernel, divide_rows, row_seconds
 from treecomp.runtime.members import Members, common_width
+from treecomp.runtime.shap_kinds import ShapValues
 from treecomp.runtime.threads import run_spans
 
 KindOf = Callable[[int], ShapValues]  # By a member's index. They all have the same task.

@@ -19,12 +19,12 @@ from treecomp.inputs.rows import check_options
 from treecomp.inputs.shared_codes import check_shared_codes
 from treecomp.process.bounded_cache import BoundedCache
 from treecomp.runtime.arguments import CallOptions
-from treecomp.runtime.explaining.kinds import PLAIN_VALUES, ShapValues
-from treecomp.runtime.explaining.pieces import Cut, Piece, cut_into_pieces
+from treecomp.runtime.background_pieces import Cut, Piece, cut_into_pieces
 from treecomp.runtime.linked_kernel import LinkedKernel
 from treecomp.runtime.members import Members
 from treecomp.runtime.scorer import Scorer
 from treecomp.runtime.selector import CodeSelector
+from treecomp.runtime.shap_kinds import PLAIN_VALUES, ShapValues
 from treecomp.runtime.variants import VariantScorer
 
 KEPT_BYTES = 1 << 30  # Of one background's pieces, for all its models. Further pieces are made in each call.
