@@ -166,7 +166,6 @@ class Model(CompiledBase):
         is_flat = self._schema.conventions.leaves_of_one_tree_are_flat
         return results.without_single_axis(leaves) if is_flat else leaves
 
-    @in_default_float_mode
     def explain(
         self,
         X: Any,

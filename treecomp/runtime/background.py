@@ -18,6 +18,7 @@ from treecomp.inputs import Matching, Request, Rows, Unseen, open_rows, rereadab
 from treecomp.inputs.rows import check_options
 from treecomp.inputs.shared_codes import check_shared_codes
 from treecomp.process.bounded_cache import BoundedCache
+from treecomp.process.float_mode import in_default_float_mode
 from treecomp.runtime.arguments import CallOptions
 from treecomp.runtime.background_pieces import Cut, Piece, cut_into_pieces
 from treecomp.runtime.linked_kernel import LinkedKernel
@@ -103,6 +104,7 @@ def background_of_batches(
     return Background(batches, _scaled_weights(weights, row_count), columns, unseen, uuid.uuid4().hex)
 
 
+@in_default_float_mode
 def _scaled_weights(weights: Any, row_count: int) -> Array:
     """Return them with a sum of at most a half. Scaling by powers of two keeps whole numbers exact."""
     try:
@@ -201,14 +203,18 @@ class _AgainstBackground(ShapValues):
     def _mean_scores(self, iterations: range) -> Array:
         known = self._reduction.mean_scores
         if iterations not in known:
-            background = self._background
-            with naming(BACKGROUND_PLACE, InputError):
-                scores = [
-                    self._scorer.run("scores", batch, iterations.start, len(iterations), background._options)
-                    for batch in background._batches
-                ]
-            known[iterations] = np.average(np.concatenate(scores), axis=0, weights=background._weights)
+            known[iterations] = self._score(iterations)
         return known[iterations]
+
+    @in_default_float_mode
+    def _score(self, iterations: range) -> Array:
+        background = self._background
+        with naming(BACKGROUND_PLACE, InputError):
+            scores = [
+                self._scorer.run("scores", batch, iterations.start, len(iterations), background._options)
+                for batch in background._batches
+            ]
+        return np.average(np.concatenate(scores), axis=0, weights=background._weights)
 
 
 def values_against(

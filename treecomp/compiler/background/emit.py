@@ -18,7 +18,7 @@ from treecomp.compiler.llvm.scratch import Arrays
 from treecomp.compiler.llvm.types import ALIGNMENT, F64, I64, U16, Type
 from treecomp.compiler.llvm.values import Value, transposed
 from treecomp.compiler.model_tables import ModelTables
-from treecomp.compiler.shap.emit_results import EXPLAIN, Explainer, ResultsOf, explain_tile
+from treecomp.compiler.shap.emit_results import EXPLAIN, Batch, Explainer, ResultsOf, explain_tile
 from treecomp.compiler.table_view import TableView
 
 _MOST_SQUARE_SIDE = 8  # Lines are added for so many rows and lanes at once.
@@ -72,7 +72,7 @@ class _BackgroundExplainer(Explainer):
     def mean(self, tree: Record) -> Value:
         return self._f.constant(0, F64)
 
-    def add_results(self, results_of: ResultsOf, scale: Value) -> None:
+    def end_batch(self, batch: Batch, results_of: ResultsOf, scale: Value) -> None:
         factor = (scale / self._loop.piece.total_weight).to(self._sum_type)
         with self._f.range(0, self._loop.row_count) as row:
             results = results_of(row)

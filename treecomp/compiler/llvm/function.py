@@ -205,6 +205,14 @@ class Function:
     @contextmanager
     def range(self, start: Index, stop: Index, step: Index = 1) -> Iterator[Value]:
         """Loop like Python's `for index in range(...)`, with a positive step. The index is an I64."""
+        if (
+            isinstance(start, int)
+            and isinstance(stop, int)
+            and isinstance(step, int)
+            and start < stop <= start + step
+        ):
+            yield self.constant(start)  # The passes that tidy the code remove no loop.
+            return
         counter = self.variable(start if isinstance(start, int) else start.to(I64))
         limit = stop if isinstance(stop, int) else stop.to(I64)
         with self.when(counter.value < limit), self.loop() as loop:

@@ -8,19 +8,20 @@ from treecomp.compiler.config import KernelConfig
 from treecomp.compiler.llvm.function import Function
 from treecomp.compiler.shap.emit_interactions import InteractionExplainer
 from treecomp.compiler.shap.emit_lanes import PointLanes, RowLanes
+from treecomp.compiler.shap.emit_one_row import OneRowExplainer
 from treecomp.compiler.shap.emit_results import EXPLAIN, explain_tile
 from treecomp.compiler.shap.emit_tree import TreeExplainer
 
-_SINGLE_ROWS_PER_STRIP = 5  # So many take as long as one strip.
+_SINGLE_ROWS_PER_STRIP = 4  # So many take as long as one strip.
 _MOST_SUMS_IN_STRIPS = 1 << 16  # Each takes 1 KB.
 
 
 def emit_explain(module: ir.Module, name: str, config: KernelConfig) -> None:
     f = Function(module, name, EXPLAIN)
-    explainer_class = InteractionExplainer if config.task == "interactions" else TreeExplainer
+    wants_pairs = config.task == "interactions"
     row_lanes = RowLanes(config)
-    in_strips = explainer_class(f, row_lanes)
-    singly = explainer_class(f, PointLanes(config))
+    in_strips = (InteractionExplainer if wants_pairs else TreeExplainer)(f, row_lanes)
+    singly = (InteractionExplainer if wants_pairs else OneRowExplainer)(f, PointLanes(config))
 
     row_count = f.arguments.row_count
     rest = row_count & (row_lanes.strip_rows - 1)

@@ -17,7 +17,7 @@ from treecomp.compiler.llvm.pointers import Pointer, Record
 from treecomp.compiler.llvm.scratch import Arrays
 from treecomp.compiler.llvm.types import I64, Type
 from treecomp.compiler.llvm.values import Value
-from treecomp.compiler.shap.emit_lanes import Lanes
+from treecomp.compiler.shap.emit_lanes import Lanes, multiply_add
 from treecomp.compiler.shap.emit_results import ResultsOf
 from treecomp.compiler.shap.emit_tree import Ascend, Strip, TreeExplainer
 from treecomp.compiler.shap.tables import PLACES, POINTS_AT_ONCE
@@ -50,32 +50,39 @@ class InteractionExplainer(TreeExplainer):
             "point_gains": (lanes.vector_type, most_points * lanes.strip_vectors),  # Laid out like a slot.
         }
 
-    def add_results(self, results_of: ResultsOf, scale: Value) -> None:
+    def _add_results(self, results_of: ResultsOf, scale: Value) -> None:
         f = self._f
         sum_type = self._lanes.sum_type
         count = self._feature_count
-        whole = scale.to(sum_type)
-        half = whole / 2
-        with f.range(0, count) as place, f.range(0, self._row_count) as row:
+        half = (scale / 2).to(sum_type)
+        first_results = results_of(f.constant(0))
+        row_bytes = results_of(f.constant(1)).address() - first_results.address()
+        with f.range(0, count) as place:
+            self._make_twice_main_effect(place)
+            with f.range(0, count) as other:
+                sums = self._sum(_pair_index(place, other)).cast(sum_type)
+                entries = first_results + (place * (count + 1) + other)
+                with f.range(0, self._row_count) as row:
+                    entries.plus_bytes(row * row_bytes)[0] = sums[row] * half
 
-            def sum_with(other: Value) -> Value:
-                return self._sum(_pair_index(place, other)).cast(sum_type)[row]
+    def _make_twice_main_effect(self, place: Value) -> None:
+        """Replace a place's SHAP value by twice that, less its interaction indices."""
+        f = self._f
+        lanes = self._lanes
+        diagonal = self._sum(_pair_index(place, place))
+        with f.range(0, lanes.sum_vectors) as vector:
+            diagonal[vector] *= 2
+        with f.range(0, self._feature_count + 1) as other, f.when(other != place):
+            indices = self._sum(_pair_index(place, other))
+            with f.range(0, lanes.sum_vectors) as vector:
+                diagonal[vector] -= indices[vector]
 
-            line = results_of(row) + place * (count + 1)
-            main_effect = f.variable(sum_with(place) * whole - sum_with(count) * half)
-            for start, stop in ((f.constant(0), place), (place + 1, count)):
-                with f.range(start, stop) as other:
-                    interaction = sum_with(other) * half
-                    line[other] += interaction
-                    main_effect.value -= interaction
-            line[place] += main_effect.value
-
-    def _prepare_tree(self, tree: Record) -> None:
-        super()._prepare_tree(tree)
+    def _visit_splits(self, tree: Record) -> None:
         self._path_steps = self._shap.path_steps + tree.first_split
         with self._f.range(0, self._padded_points) as point:
             t = self._points[point]
             self._memory.failing_rates[point] = (t.like(1) / (t - 1)).to(self._lanes.sum_type)
+        super()._visit_splits(tree)
 
     def _rates_at(self, split: Record, t: Value) -> list[Value]:
         first = split.earlier_fraction * split.first_fraction
@@ -92,8 +99,7 @@ class InteractionExplainer(TreeExplainer):
         super()._visit_two_leaves(index)
 
     def _arrive(self, index: Value) -> None:
-        step = self._path_steps.at(index)
-        self._memory.path[step.parent_position] = step.edge_into
+        self._memory.path[self._path_steps.at(index).parent_position] = self._splits.at(index).edge_into
 
     def _gains_of(self, index: Value) -> Pointer:
         """List the split's partners too, and take its edges off the path."""
@@ -130,7 +136,7 @@ class InteractionExplainer(TreeExplainer):
         def ascend_and_keep(position: Value, pull: Value, known: Value) -> Value:
             gain = ascend(position, pull, known)
             slope = lanes.load_step(self._rates(index, "slope"), position / lanes.strip_vectors)
-            point_gains[position] = gain * slope * pull
+            point_gains[position] = gain * slope
             return gain
 
         super()._integrate(index, strip, pulls, ascend_and_keep, gains)
@@ -140,10 +146,11 @@ class InteractionExplainer(TreeExplainer):
             edge_mask = Pointer.from_address(partner.edge_mask, lanes.edge_mask_type)
             sums = Pointer.from_address(partner.sum, lanes.vector_type) + strip.first_vector
             for vector, agrees in enumerate(lanes.agreeing(edge_mask, strip.first_row)):
-                sums[vector] += agrees.select(if_agreeing[vector], if_failing[vector])
+                integral = agrees.select(if_agreeing[vector], if_failing[vector])
+                sums[vector] = multiply_add(integral, pulls[vector], sums[vector])
 
     def _integrals(self, rates: Pointer) -> list[Value]:
-        """Return the integral of the gain times the rates, for each vector of the strip."""
+        """Return the integral of the gain without its pull times the rates, for each vector of the strip."""
         f = self._f
         lanes = self._lanes
         totals = [f.variable(f.constant(0, lanes.vector_type)) for _ in range(lanes.strip_vectors)]

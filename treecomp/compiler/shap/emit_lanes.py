@@ -8,6 +8,7 @@ through the points a *step* at a time.
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 
 from treecomp.compiler.config import KernelConfig
 from treecomp.compiler.llvm.pointers import Index, Pointer
@@ -17,6 +18,7 @@ from treecomp.compiler.masks import mask_type
 from treecomp.compiler.shap.tables import POINTS_AT_ONCE
 
 _TILE_BYTES = 1024  # Of one value for each row. More would overflow the first-level cache.
+_WIDEST_MASK_BYTES = 64
 
 
 class Lanes(ABC):
@@ -51,8 +53,8 @@ class Lanes(ABC):
         """Return each lane's number, from one for each point."""
 
     @abstractmethod
-    def load_mask(self, mask: Pointer, first_row: Value) -> Value:
-        """Return what the edge masks keep of a block's mask, for the tile that starts at that row."""
+    def mask_loader(self, masks: Pointer, first_row: Value) -> Callable[[Value], Value]:
+        """Return what gives the tile's part of a block's mask, from the mask's offset."""
 
     @abstractmethod
     def agreeing(self, edge_mask: Pointer, first_row: Value) -> list[Value]:
@@ -61,13 +63,11 @@ class Lanes(ABC):
     @abstractmethod
     def _by_point(self, values: Value) -> list[Value]: ...
 
-    def _in_sign_bits(self, mask: Pointer, first_row: Value, lanes: int, vector: int = 0) -> Value:
-        """Return integers whose signs are the rows' bits. `masks.py` says where those are."""
+    def _place_of(self, mask: Pointer, row: Value) -> tuple[Pointer, Value]:
+        """Return the byte of a mask that has the row, and the number of its bit. `masks.py` says why."""
         mask_bytes = self._config.mask_bytes
-        first_row = first_row.to(U64)
-        row_bytes = mask.plus_bytes(first_row & (mask_bytes - 1)).cast(U8 * lanes)[vector]
-        shift = (first_row / mask_bytes) ^ (self._lane_bits.bits - 1)  # bits - 1 - the rows' bit
-        return row_bytes.to(self._lane_bits) << shift.to(self._lane_bits)
+        row = row.to(U64)
+        return mask.plus_bytes(row & (mask_bytes - 1)).cast(U8), row / mask_bytes
 
 
 class RowLanes(Lanes):
@@ -86,14 +86,18 @@ class RowLanes(Lanes):
     def load_step(self, by_point: Pointer, step: Index) -> Value:
         return self.broadcast(by_point[step])
 
-    def load_mask(self, mask: Pointer, first_row: Value) -> Value:
-        return mask.cast(self.edge_mask_type)[0]
+    def mask_loader(self, masks: Pointer, first_row: Value) -> Callable[[Value], Value]:
+        return lambda offset: masks.plus_bytes(offset).cast(self.edge_mask_type)[0]
 
     def agreeing(self, edge_mask: Pointer, first_row: Value) -> list[Value]:
         lanes = self.vector_type.lanes
-        return [
-            self._in_sign_bits(edge_mask, first_row, lanes, each) < 0 for each in range(self.strip_vectors)
-        ]
+        first_byte, bit = self._place_of(edge_mask, first_row)
+        if self._config.mask_bytes == _WIDEST_MASK_BYTES:  # AVX-512 tests a whole strip in one instruction.
+            agrees = (first_byte.cast(U8 * self.strip_rows)[0] & (bit.like(1) << bit).to(U8)) != 0
+            return [agrees.shuffle(range(row, row + lanes)) for row in range(0, self.strip_rows, lanes)]
+        shift = (bit ^ (self._lane_bits.bits - 1)).to(self._lane_bits)  # It moves the bit to the sign.
+        row_bytes = first_byte.cast(U8 * lanes)
+        return [(row_bytes[each].to(self._lane_bits) << shift) < 0 for each in range(self.strip_vectors)]
 
     def _by_point(self, values: Value) -> list[Value]:
         return [values]
@@ -113,8 +117,12 @@ class PointLanes(Lanes):
     def load_step(self, by_point: Pointer, step: Index) -> Value:
         return by_point.as_vectors(POINTS_AT_ONCE)[step].to(self.sum_type)
 
-    def load_mask(self, mask: Pointer, first_row: Value) -> Value:
-        return coerce(mask.builder, self._in_sign_bits(mask, first_row, lanes=0), self.edge_mask_type)
+    def mask_loader(self, masks: Pointer, first_row: Value) -> Callable[[Value], Value]:
+        row_bytes, bit = self._place_of(masks, first_row)
+        shift = (bit ^ (self._lane_bits.bits - 1)).to(self._lane_bits)  # It moves the bit to the sign.
+        return lambda offset: coerce(
+            masks.builder, row_bytes[offset].to(self._lane_bits) << shift, self.edge_mask_type
+        )
 
     def agreeing(self, edge_mask: Pointer, first_row: Value) -> list[Value]:
         return [edge_mask[0] < 0]

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from typing import NamedTuple
 
 from treecomp.compiler.config import KernelConfig
 from treecomp.compiler.llvm.function import Function
@@ -39,6 +40,13 @@ _BATCH_SPLITS = 128
 ResultsOf = Callable[[Value], Pointer]  # By row of a tile, for one output.
 
 
+class Batch(NamedTuple):
+    """Where a batch of trees stands among those of its output."""
+
+    is_first: Value
+    is_last: Value
+
+
 class Explainer(ABC):
     """Keeps sums for the rows of a tile."""
 
@@ -52,8 +60,8 @@ class Explainer(ABC):
     def add_tree(self, tree: Record) -> None: ...
 
     @abstractmethod
-    def add_results(self, results_of: ResultsOf, scale: Value) -> None:
-        """Add the sums, times a float64, to the results."""
+    def end_batch(self, batch: Batch, results_of: ResultsOf, scale: Value) -> None:
+        """Add the sums, times a float64, to the results: now, or with those of the last batch."""
 
     @abstractmethod
     def mean(self, tree: Record) -> Value:
@@ -103,6 +111,7 @@ def explain_tile(
         next_tree = f.variable(first_tree)
         with f.loop() as batches:
             batches.break_unless(next_tree.value < end_tree)
+            is_first = next_tree.value == first_tree
             explainer.clear()
             splits_in_batch = f.variable(0)
             with f.loop() as batch:
@@ -111,4 +120,4 @@ def explain_tile(
                 next_tree.value += 1
                 has_room = splits_in_batch.value < model.column_count * _BATCH_SPLITS
                 batch.break_unless((next_tree.value < end_tree) & has_room)
-            explainer.add_results(results_of, scale)
+            explainer.end_batch(Batch(is_first, next_tree.value == end_tree), results_of, scale)

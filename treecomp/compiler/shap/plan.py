@@ -45,12 +45,16 @@ def plan_shap(forest: Forest, config: KernelConfig, binning: Binning) -> tuple[S
     most_features = np.maximum.reduceat(paths.features_above[forest.split_count :], forest.leaf_start[:-1])
     point_counts = np.maximum((most_features + 1) // 2, 1)
     points, weights, first_point = _quadrature_rules(point_counts)
-    visits, visit_starts = _visits(forest, children)
+    visits, visit_starts, leaving_order = _visits(forest, children)
     node_value = np.concatenate([np.zeros(forest.split_count), forest.leaf_value[:, 0]])
 
     slot = np.zeros(forest.node_count, np.int64)
     for child_depth, level in enumerate(forest.levels, 1):
         slot[children[level]] = 2 * child_depth, 2 * child_depth + 1
+
+    first_value, second_value = node_value[children].T
+    has_two_leaves = children[:, 0] >= forest.split_count
+    gap = first_value - second_value
 
     trees = records(
         SHAP_TREE,
@@ -68,9 +72,11 @@ def plan_shap(forest: Forest, config: KernelConfig, binning: Binning) -> tuple[S
         forest.split_count,
         first_fraction=fractions[:, 0],
         earlier_fraction=_earlier_fractions(forest, paths.earlier_edge, fractions),
-        first_value=node_value[children[:, 0]],
-        second_value=node_value[children[:, 1]],
+        scale=np.where(has_two_leaves, gap, 1),
+        offset=np.where(has_two_leaves, fractions[:, 0] * gap + second_value, fractions[:, 0]),
+        second_value=np.where(has_two_leaves, 0, second_value),
         player=players.of_split,
+        edge_into=edges_in_tree(forest, paths.edge_into[: forest.split_count]),
         slot=slot[: forest.split_count],
         **edge_fields(forest, config, binning.splits, paths),
     )
@@ -90,6 +96,7 @@ def plan_shap(forest: Forest, config: KernelConfig, binning: Binning) -> tuple[S
         trees=trees[np.argsort(forest.tree_output, kind="stable")],
         splits=splits,
         visits=visits,
+        leaving_order=leaving_order,
         path_steps=path_steps,
         points=points,
         weights=weights,
@@ -130,7 +137,6 @@ def _path_steps(forest: Forest, paths: Paths) -> Array:
     return records(
         PATH_STEP,
         forest.split_count,
-        edge_into=edges_in_tree(forest, edge_into),
         parent_position=np.where(edge_into == NO_EDGE, 0, paths.position[edge_into // 2]),
         position=paths.position,
         features_above=paths.features_above[: forest.split_count],
@@ -159,21 +165,22 @@ def _quadrature_rules(point_counts: Array) -> tuple[Array, Array, Array]:
     return (points + 1) / 2, weights / 2, rule_starts[rule_of_tree]  # NumPy's rules are on -1 to 1.
 
 
-def _visits(forest: Forest, children: Array) -> tuple[Array, Array]:
-    """Return the visits of all trees, depth first, and where each tree's start."""
+def _visits(forest: Forest, children: Array) -> tuple[Array, Array, Array]:
+    """Return the visits of all trees, depth first, where each tree's start, and the `leaving_order`."""
     child_splits = np.count_nonzero(children < forest.split_count, axis=1)
     subtree_visits = subtree_sums(forest, forest.levels, np.where(child_splits == 0, 1, 2))
     visit_starts = starts(subtree_visits[forest.roots])
     first_visit = depth_first_starts(forest, children[:, 0], children[:, 1], subtree_visits)
     last_visit = first_visit + subtree_visits[: forest.split_count] - 1
 
-    split_bits = (np.arange(forest.split_count) - forest.tree_start[forest.split_tree]) << VISIT_KIND_BITS
+    index_in_tree = np.arange(forest.split_count) - forest.tree_start[forest.split_tree]
+    split_bits = index_in_tree << VISIT_KIND_BITS
     entering = np.array([Visit.TWO_LEAVES, Visit.ENTER_ONE_LEAF, Visit.ENTER_NO_LEAF])
     leaving = np.array([Visit.TWO_LEAVES, Visit.LEAVE_ONE_LEAF, Visit.LEAVE_NO_LEAF])
     visits = np.empty(visit_starts[-1], np.uint32)
     visits[first_visit] = split_bits | entering[child_splits]
     visits[last_visit] = split_bits | leaving[child_splits]
-    return visits, visit_starts
+    return visits, visit_starts, index_in_tree[last_visit.argsort()]
 
 
 def _tree_means(forest: Forest, children: Array, fractions: Array, node_value: Array) -> Array:

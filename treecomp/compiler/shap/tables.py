@@ -30,14 +30,18 @@ EDGE_FIELDS = {
 SHAP_SPLIT = record(
     first_fraction="<f8",  # The first child's part of the cover.
     earlier_fraction="<f8",  # The product of the fractions taken at the splits above on the same column.
-    first_value="<f8",  # Of a child that is a leaf, like the next.
-    second_value="<f8",
+    # The expected value is the second child's, plus the children's gap * (offset + scale * pull * known).
+    # Two leaves have the same gap at every point, so they are stored as 1 and 0, and these two have the rest.
+    scale="<f8",
+    offset="<f8",
+    second_value="<f8",  # If that child is a leaf.
     player="<u4",
+    edge_into="<u4",
     **EDGE_FIELDS,
     slot="<u2",  # Where its values are kept during the pass. Each depth has two, for a pair of siblings.
 )
 # What interaction values need besides, to follow the features above a split.
-PATH_STEP = record(edge_into="<u4", parent_position="<u2", position="<u2", features_above="<u2")
+PATH_STEP = record(parent_position="<u2", position="<u2", features_above="<u2")
 # Their driver takes uint32[1 + columns] as its options: how many features the result has, and then each
 # column's *place* among those. A column that is left out has the place after the last.
 PLACES = "<u4"
@@ -64,6 +68,7 @@ class ShapTables(TableGroup, section=Section.SHAP):
     trees: Array = array(SHAP_TREE)
     splits: Array = array(SHAP_SPLIT)
     visits: Array = array("<u4")
+    leaving_order: Array = array("<u4")  # Each tree's splits, as the visits leave them.
     path_steps: Array = array(PATH_STEP)  # By split, for interaction values.
     points: Array = array("<f8")
     weights: Array = array("<f8")  # By point.
