@@ -134,6 +134,47 @@ def test_shap_values_of_several_outputs(boosters, model):
     assert_allclose(cells["shap_2_age"].astype(float), expected[:, 2, 1], atol=1e-5)
 
 
+@pytest.mark.parametrize("model", ["models/a.txt", "classes.json", "models"])
+@pytest.mark.parametrize("background", ["rows.tsv", "rows.parquet", "features.csv"])
+def test_shap_values_against_a_background(model, background, monkeypatch):
+    monkeypatch.setattr(decoding, "CHUNK_BYTES", 3000)
+    FRAME.to_csv("features.csv", index=False)
+    cells = predict(model, "rows.csv", "--output", "shap", "--background", background, "--keep", "id")
+    compiled = treecomp.compile_many(model) if model == "models" else treecomp.compile(model)
+    assert list(cells.pop("id")) == IDS
+    assert_cells(cells, compiled.explain(FRAME, background=FRAME))
+
+
+@pytest.mark.parametrize("options", [[], ["--background", "routed.csv"], ["--background", "rows.csv"]])
+def test_routed_shap_values(options):
+    keys = RANDOM.choice(["a", "b", "c"], len(FRAME))
+    FRAME.assign(store=keys).to_csv("routed.csv", index=False)
+    cells = predict(
+        "models", "routed.csv", "--output", "shap", "--route", "store", "--default", "nan", *options
+    )
+    assert list(cells) == ["shap_net weight", "shap_age", "shap_town", "shap_bias"]
+    background = FRAME if options else None
+    assert_cells(
+        cells,
+        treecomp.compile_many("models").explain_routed(FRAME, keys, default=np.nan, background=background),
+    )
+
+
+def test_a_faulty_background_is_named():
+    FRAME.iloc[:0].to_csv("none.csv", index=False)
+    FRAME.drop(columns="age").to_csv("short.csv", index=False)
+    for name, message in {"none.csv": "none.csv.*no rows", "short.csv": "short.csv.*'age'"}.items():
+        with pytest.raises(InputError, match=message):
+            predict("models/a.txt", "rows.csv", "--output", "shap", "--background", name)
+    with pytest.raises(InputError, match="--background is for --output shap"):
+        predict("models/a.txt", "rows.csv", "--background", "rows.csv")
+    with pytest.raises(InputError, match=r"short\.csv"):
+        predict(
+            "models/a.txt", "rows.csv", "--output", "shap", "--background", "short.csv", "--out", "short.csv"
+        )
+    assert len(pd.read_csv("short.csv")) == len(FRAME)
+
+
 def test_an_ensemble(boosters):
     each = np.column_stack(
         [trainer_scores(boosters[name], FRAME) for name in ("models/a.txt", "models/b.json")]

@@ -20,11 +20,14 @@ from tests.support.requirements import emulated_python
 from treecomp import Target
 from treecomp.building.jobs import ForestJob
 from treecomp.cache.disk import Cache
+from treecomp.compiler.background.tables import PATTERNS_AT_ONCE, PIECE
 from treecomp.compiler.interface import ColumnType
 from treecomp.compiler.kernels import model_kernels
 from treecomp.compiler.llvm import backend
 from treecomp.compiler.row.tables import RowTables, SimdTopTables
+from treecomp.compiler.shap.tables import PLACES
 from treecomp.exporting.module import Module
+from treecomp.runtime.background_pieces import cut_into_pieces
 
 pytestmark = pytest.mark.slow
 
@@ -93,6 +96,8 @@ class Suite:
             (values,) = ForestJob(stored.packed_forest, self.target, "explain", Cache.open(True)).run().code
             for batch in (rows[:1], rows[:530]):
                 self._call(name, values, batch, [explained_here(case, batch, values.plan.features)])
+            self._add_interactions(name, stored, rows)
+            self._add_background(name, stored, rows)
         if name in FLUSHED:
             self.program.set_flush_to_zero(True)
             self._call_export(name, Module("flushed", scores.plan, stored, self.target))
@@ -121,7 +126,40 @@ class Suite:
         (leaves,) = ForestJob(stored.packed_forest, self.target, "leaves", Cache.open(True)).run().code
         self._call(name, leaves, rows, [live.calc_leaf_indexes(frame)])
 
-    def _call(self, name, build, rows, answers, *, raw=True, iterations=None):
+    def _add_interactions(self, name, stored, rows):
+        (build,) = ForestJob(stored.packed_forest, self.target, "interactions", Cache.open(True)).run().code
+        features = build.plan.features
+        places = self.program.address(np.array([len(features), *range(len(features))], PLACES))
+        for batch in (rows[:1], rows[:130]):
+            wanted = treecomp.compile(cases.case(name).source).explain_interactions(batch, features=features)
+            wanted = wanted.reshape(len(batch), build.plan.output_count, -1)
+            self._call(name, build, batch, [wanted], options=places, width=wanted[0].size)
+
+    def _add_background(self, name, stored, rows):
+        """The first call reduces the background, as `Piece` has it done."""
+        program = self.program
+        (build,) = ForestJob(stored.packed_forest, self.target, "background", Cache.open(True)).run().code
+        background = rows[-64:]
+        (cut,) = cut_into_pieces(build.plan, len(background))
+        fields = {
+            "first_group": cut.groups.start,
+            "end_group": cut.groups.stop,
+            "lists": program.words([word for start in cut.list_starts.tolist() for word in (start, 0)]),
+            "patterns": program.result(cut.most_patterns.sum() + PATTERNS_AT_ONCE, np.uint16),
+            "weights": program.result(cut.most_patterns.sum(), np.float64),
+            "deep_patterns": program.result(cut.deep_words.sum() + PATTERNS_AT_ONCE, np.uint16),
+            "row_weights": program.address(np.full(64, 1 / 256)),
+            "total_weight": int(np.float64(1 / 4).view(np.int64)),
+            "row_count": 64,
+            "reduced_rows": 0,
+        }
+        piece = program.words([fields[field] for field in PIECE.names])
+        self._call(name, build, background, None, options=piece, width=0)
+        for batch in (rows[:1], rows[:530]):
+            wanted = explained_here(cases.case(name), batch, build.plan.features, background=background)
+            self._call(name, build, batch, [wanted], options=piece)
+
+    def _call(self, name, build, rows, answers, *, raw=True, iterations=None, options=None, width=None):
         program, plan = self.program, build.plan
         self.configs.add(plan.config)
         for stage, file in build.objects.items():
@@ -129,7 +167,8 @@ class Suite:
                 program.link(file.content)
         by_columns = not rows.flags.c_contiguous
         iterations = iterations or range(plan.default_iteration_count)
-        result = program.result((len(rows), plan.width(raw=raw, iterations=iterations)), plan.result_dtype)
+        width = plan.width(raw=raw, iterations=iterations) if width is None else width
+        result = program.result((len(rows), width), plan.result_dtype)
         address = program.address(rows.T if by_columns else rows)
         row_stride, column_stride = rows.strides
         column_type = ColumnType[rows.dtype.name.upper()].value
@@ -141,11 +180,13 @@ class Suite:
             firsts = [f"{address} + {feature * column_stride}" for feature in plan.features]
             columns = [word for first in firsts for word in (first, row_stride, column_type, 0)]
             source = program.words(columns), len(rows), 0, 0, 0  # No margins, and nothing from an ensemble.
-        model = program.address(plan.tables), program.code_address(plan.tree_code())
+        model = program.address(plan.tables), options or program.code_address(plan.tree_code())
         status = program.call(driver, *model, iterations.start, iterations.stop, *source, result, int(raw))
         what = f"{plan.config.task} of {len(rows)} rows of {rows.dtype}, {by_columns=}, {raw=}"
-        kind = "explain" if plan.config.task == "explain" else "exact" if raw else "final"
-        self.checks.setdefault(name, []).append(Check(what, status, result, answers, kind))
+        kind = "explain" if plan.config.task in ("explain", "interactions") else "exact" if raw else "final"
+        kind = "background" if plan.config.task == "background" else kind
+        if answers is not None:
+            self.checks.setdefault(name, []).append(Check(what, status, result, answers, kind))
 
     def _call_export(self, name, module):
         program, case = self.program, cases.case(name)
@@ -156,9 +197,9 @@ class Suite:
             self.checks[name].append(Check("the C entry", status, result, [case.scores(rows, raw=True)]))
 
 
-def explained_here(case, rows, features):
+def explained_here(case, rows, features, **options):
     """This machine's SHAP values, which other tests compare with the trainers'."""
-    values = treecomp.compile(case.source).explain(rows).reshape(len(rows), -1, rows.shape[1] + 1)
+    values = treecomp.compile(case.source).explain(rows, **options).reshape(len(rows), -1, rows.shape[1] + 1)
     return values[..., [*features, -1]]
 
 
@@ -184,6 +225,8 @@ def test_answers(finished, name):
         answers = [answer.astype(got.dtype) for answer in check.answers]
         if check.kind == "explain":
             assert_close(got, answers[0], answers[0].sum(axis=-1))
+        elif check.kind == "background":  # Python fills in the bias.
+            assert_close(got[..., :-1], answers[0][..., :-1], answers[0].sum(axis=-1))
         elif check.kind == "final":
             assert any(corpus.agree(got, answer, corpus.LINK_ULPS) for answer in answers), check.what
         else:

@@ -130,6 +130,13 @@ def test_the_trainers_spellings(model, ensemble):
     assert_same(np.asarray(leaves["prediction_1"]), model.predict_leaves(ROWS)[:, 1])
     means = Predictor(ensemble, keep="id", method="predict_mean", output_margin=True)(batch)
     assert_same(np.asarray(means["prediction_2"]), ensemble.predict_mean(ROWS, raw_score=True)[:, 2])
+    against = Predictor(model, keep="id", method="explain", background=ROWS[:9])(batch)
+    assert_same(np.asarray(against["prediction_1"]), model.explain(ROWS, background=ROWS[:9])[:, 1])
+    pairs = Predictor(model, keep="id", pred_interactions=True)(batch)
+    assert_same(
+        np.column_stack([pairs[name] for name in pairs if name != "id"]),
+        model.explain_interactions(ROWS).reshape(len(ROWS), -1),
+    )
     with pytest.raises(InputError, match="pred_early_stop=True is not supported"):
         Predictor(model, pred_early_stop=True)
     with pytest.raises(InputError, match="Did you mean 'pred_leaf'"):

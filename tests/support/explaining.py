@@ -9,6 +9,7 @@ import xgboost
 
 from tests.importers.test_corpus import LEGACY, load
 from tests.support import reference
+from tests.support.forests import RandomModel, Recipe
 from tests.support.kinds import XGBOOST_VERSION
 from tests.support.plans import forest_of, run_plan
 from treecomp import Target
@@ -117,3 +118,34 @@ def with_block(source, task, block_rows, rows):
     if config.instruction_set.vector_bytes > config.mask_bytes:  # AVX-512's vectors hold 512 rows.
         config = replace(config, instruction_set=InstructionSet.AVX2)
     return run_plan(make_plan(forest, config), Target.host(), forest.schema, rows)
+
+
+def written(made, library):
+    """Return the model's file, and its trainer's Booster."""
+    if library == "lightgbm":
+        text = made.lightgbm_text()
+        return text, lightgbm.Booster(model_str=text)
+    data = made.xgboost_json()
+    return data, xgboost.Booster({"nthread": 1}, model_file=bytearray(data))
+
+
+def with_covers(made):
+    """Give every leaf some cover, which the trainers need, and a value too ordinary to hide an error."""
+    for nodes in made.trees:
+        for node in reversed(nodes):
+            below = [nodes[child]["count"] for child in node.get("children", [])]
+            node["count"] = sum(below) if below else int(made.random.integers(1, 50))
+            node["value"] = float(made.random.normal())
+    return made
+
+
+def chain(length, features):
+    """Return one tree that is a path through the features in turn, and rows that mostly follow it."""
+    made = RandomModel(Recipe(length, leaves=length + 1, trees=1, features=features, lean=1.0))
+    (nodes,) = made.trees
+    onward = np.zeros(features)
+    for depth, node in enumerate(node for node in nodes if "children" in node):
+        node |= {"feature": depth % features, "threshold": depth / length / 4, "missing": 2}
+        onward[depth % features] = 1 if "children" in nodes[node["children"][1]] else -1
+    strays = np.linspace(0, 3, 70)[:, None] * made.random.normal(size=(70, features))
+    return with_covers(made), onward + strays

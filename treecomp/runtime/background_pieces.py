@@ -26,12 +26,15 @@ class Cut(NamedTuple):
     most_patterns: Array  # By leaf, like the next.
     deep_words: Array
 
+    @property
+    def list_starts(self) -> Array:
+        """Where each leaf's patterns start while there is room for all."""
+        return np.where(self.deep_words > 0, starts(self.deep_words)[:-1], starts(self.most_patterns)[:-1])
+
 
 class Piece:
     def __init__(self, cut: Cut, batches: Sequence[Opened], weights: Array) -> None:
         """Reduce the batches' rows, whose weights add up to at most a half."""
-        is_deep = cut.deep_words > 0
-        list_starts = np.where(is_deep, starts(cut.deep_words)[:-1], starts(cut.most_patterns)[:-1])
         self._options = records(
             PIECE,
             1,
@@ -42,7 +45,7 @@ class Piece:
         )
         self._arrays: dict[str, Array] = {}
         self._hold(
-            lists=records(LIST, len(list_starts), start=list_starts),
+            lists=records(LIST, len(cut.most_patterns), start=cut.list_starts),
             patterns=np.empty(cut.most_patterns.sum() + PATTERNS_AT_ONCE, np.uint16),
             weights=np.empty(cut.most_patterns.sum()),
             deep_patterns=np.empty(cut.deep_words.sum() + PATTERNS_AT_ONCE, np.uint16),

@@ -1,9 +1,7 @@
 """SHAP values of made-up trees: long paths, repeated features, empty nodes, and other targets' code."""
 
-import lightgbm
 import numpy as np
 import pytest
-import xgboost
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -11,10 +9,13 @@ import treecomp
 from tests.support import kinds
 from tests.support.explaining import (
     assert_close,
+    chain,
     check_values,
     shapley_values,
     their_values,
     with_block,
+    with_covers,
+    written,
 )
 from tests.support.forests import RandomModel, Recipe
 from tests.support.plans import stored_of, with_all_tasks
@@ -33,37 +34,6 @@ recipes = st.builds(
     categories=st.sampled_from([0, 3, 100]),
     lean=st.sampled_from([0.0, 0.5, 1.0]),
 )
-
-
-def written(made, library):
-    """Return the model's file, and its trainer's Booster."""
-    if library == "lightgbm":
-        text = made.lightgbm_text()
-        return text, lightgbm.Booster(model_str=text)
-    data = made.xgboost_json()
-    return data, xgboost.Booster({"nthread": 1}, model_file=bytearray(data))
-
-
-def with_covers(made):
-    """Give every leaf some cover, which the trainers need, and a value too ordinary to hide an error."""
-    for nodes in made.trees:
-        for node in reversed(nodes):
-            below = [nodes[child]["count"] for child in node.get("children", [])]
-            node["count"] = sum(below) if below else int(made.random.integers(1, 50))
-            node["value"] = float(made.random.normal())
-    return made
-
-
-def chain(length, features):
-    """Return one tree that is a path through the features in turn, and rows that mostly follow it."""
-    made = RandomModel(Recipe(length, leaves=length + 1, trees=1, features=features, lean=1.0))
-    (nodes,) = made.trees
-    onward = np.zeros(features)
-    for depth, node in enumerate(node for node in nodes if "children" in node):
-        node |= {"feature": depth % features, "threshold": depth / length / 4, "missing": 2}
-        onward[depth % features] = 1 if "children" in nodes[node["children"][1]] else -1
-    strays = np.linspace(0, 3, 70)[:, None] * made.random.normal(size=(70, features))
-    return with_covers(made), onward + strays
 
 
 @pytest.mark.parametrize("library", LIBRARIES)
@@ -153,3 +123,18 @@ def test_code_for_other_machines_compiles(kind, target):
     (build,) = (build for build in stored_of(model).code if build.plan.config.task == "explain")
     name, code = build.objects["explain"]
     assert build.target == treecomp.Target.parse(target) and name.encode() in code
+
+
+@pytest.mark.parametrize("library", LIBRARIES)
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize(("leaves", "features"), [(1, 2), (2, 2), (30, 3), (200, 20)])
+def test_a_row_has_the_same_bits_in_any_batch(library, target, leaves, features):
+    """Few rows take another order through a tree than many do."""
+    made = with_covers(RandomModel(Recipe(leaves, leaves=leaves, trees=30, features=features, categories=4)))
+    model = treecomp.compile(written(made, library)[0], target=target)
+    rows = made.rows(1100).clip(-3e38, 3e38)
+    for method in (model.explain, model.explain_interactions):
+        wanted = method(rows, n_jobs=1)
+        for start, stop in [(0, 1), (700, 701), (5, 8), (9, 13), (20, 85), (3, 516)]:
+            np.testing.assert_array_equal(method(rows[start:stop]), wanted[start:stop])
+        np.testing.assert_array_equal(method(rows, n_jobs=3), wanted)

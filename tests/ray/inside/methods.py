@@ -111,8 +111,20 @@ CALLS = [
     ("unlike", "predict_routed", UNLIKE, {"keys": "who"}),
     ("unlike", "predict_routed", UNLIKE[1], {"keys": "who"}),
     ("unlike", "predict_routed", [], {"keys": "who"}),
+    ("lightgbm", "explain", ROWS, {"background": ROWS[:70], "num_iteration": 4}),
+    ("named", "explain", FRAME, {"background": RECORDS[:70]}),
+    ("named", "explain_interactions", FRAME, {"features": ["city", "a"]}),
+    ("xgboost", "predict", ROWS, {"pred_interactions": True, "base_margin": MARGINS}),
+    ("ensemble", "explain", ROWS, {"weights": [1, 0, 3], "background": ROWS[:70]}),
+    ("ensemble", "explain_routed", ROWS, {"keys": STRAYS, "default": np.nan}),
+    ("ensemble", "explain_routed", KEYED, {"keys": "who", "default": "south", "background": ROWS[:70]}),
+    ("unlike", "explain_routed", UNLIKE, {"keys": "who", "background": FRAME[:70]}),
 ]
 FAULTS = [
+    ("lightgbm", "explain", ROWS, {"background": ROWS[:0]}),
+    ("named", "explain", FRAME, {"background": FRAME.drop(columns="c")}),
+    ("named", "explain_interactions", FRAME, {"features": ["town"]}),
+    ("ensemble", "explain_routed", KEYED, {"keys": "who"}),
     ("ensemble", "predict_quantiles", ROWS, {"quantiles": [50]}),
     ("ensemble", "explain", ROWS, {"weights": [1, -1, 0]}),
     ("ensemble", "predict_routed", ROWS, {"keys": KEYS, "default": "west"}),
@@ -162,6 +174,16 @@ def test_the_rows_may_come_as_data_and_the_description_is_the_models(pairs):
     for name in ("feature_names", "categories", "n_features", "n_outputs", "n_iterations"):
         assert getattr(deployment, name) == getattr(model, name)
     assert pairs["numbered"][1].feature_names == pairs["numbered"][0].feature_names
+
+
+def test_a_background_serves_the_cluster_and_the_driver(pairs):
+    model, deployment = pairs["named"]
+    for owner in (model, deployment):
+        background = owner.background(FRAME[:70], weights=np.arange(70))
+        wanted = model.explanation(FRAME, background=background)
+        found = deployment.explanation(FRAME, background=background)
+        assert_same(found.values, wanted.values)
+        assert found.feature_names == wanted.feature_names
 
 
 def test_a_member_without_shap_values_is_named(pairs):
