@@ -20,7 +20,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(
         prog="python -m benchmarks",
         description=__doc__,
-        epilog="suites:\n" + "\n".join(f"  {name:10}{_summary(suite)}" for name, suite in found.items()),
+        epilog="suites:\n" + "\n".join(f"  {name:15}{_summary(suite)}" for name, suite in found.items()),
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument("suites", nargs="*", default=["trainers"], metavar="SUITE", help="default: trainers")
@@ -30,7 +30,9 @@ def main() -> int:
     parser.add_argument(
         "--commit", default=suites.FIRST_RELEASE, help="the one to race, for earlier and compile"
     )
-    parser.add_argument("--peers", action="store_true", help="also race oneDAL and lignum, for families")
+    parser.add_argument(
+        "--peers", action="store_true", help="also race other engines, for families and explain_kinds"
+    )
     arguments = parser.parse_args()
     if unknown := [name for name in arguments.suites if name not in found]:
         parser.error(f"no suite is called {unknown[0]}; choose from {', '.join(found)}")

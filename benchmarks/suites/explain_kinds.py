@@ -1,4 +1,4 @@
-"""Backgrounds, interaction values and one row, in units of `explain`. With --peers, beside Woodelf and shap."""
+"""Backgrounds, interaction values and one row, in units of `explain`; with --peers, beside others."""
 
 import tempfile
 from collections.abc import Callable, Iterator

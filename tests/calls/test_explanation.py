@@ -54,8 +54,10 @@ def test_the_plots_draw_them():
     assert set(drawn_labels(shap.plots.bar, explanation)) == set(FRAME)
     row = int(np.flatnonzero(FRAME.city == "Oslo")[0])
     assert "Oslo = city" in drawn_labels(shap.plots.waterfall, explanation[row])
-    shap.plots.scatter(explanation[:, "a"], show=False)
-    assert plt.gca().get_xlabel() == "a"
+    for name in ("a", "shop", "city"):  # Each has missing cells.
+        shap.plots.scatter(explanation[:, name], color=explanation, show=False)
+        assert plt.gcf().axes[0].get_xlabel() == name
+    assert "Oslo" in [label.get_text() for label in plt.gcf().axes[0].get_xticklabels()]
 
 
 @pytest.mark.parametrize("kind", ["lgb/multiclass", "xgb/softprob"])

@@ -134,7 +134,7 @@ def test_the_trainers_spellings(model, ensemble):
     assert_same(np.asarray(against["prediction_1"]), model.explain(ROWS, background=ROWS[:9])[:, 1])
     pairs = Predictor(model, keep="id", pred_interactions=True)(batch)
     assert_same(
-        np.column_stack([pairs[name] for name in pairs if name != "id"]),
+        np.column_stack([pairs[name] for name in pairs.column_names[1:]]),
         model.explain_interactions(ROWS).reshape(len(ROWS), -1),
     )
     with pytest.raises(InputError, match="pred_early_stop=True is not supported"):

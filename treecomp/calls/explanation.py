@@ -99,6 +99,7 @@ def _cells(rows: FrameRows | MatrixRows, position: int | None) -> Array:
     if rows.contents[position] not in (Kind.CATEGORY, Kind.TEXT):
         return column.numbers(0, rows.count, AS_STORED)
     indices, dictionary = column.labels(0, rows.count).compacted()
-    return np.array([np.nan if is_missing(label) else label for label in dictionary.values()], object)[
-        indices
-    ]
+    labels = dictionary.values()
+    # shap sorts a column's cells, and cannot compare NaN with text. It shows both alike.
+    missing = "nan" if any(isinstance(label, str) for label in labels) else np.nan
+    return np.array([missing if is_missing(label) else label for label in labels], object)[indices]
