@@ -16,6 +16,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import xgboost
+from sklearn.inspection import partial_dependence
 
 import treecomp
 from tests.support.processes import run_python
@@ -71,20 +72,40 @@ def test_the_examples_run(page, files, tmp_path):
     assert done.returncode == 0, done.stderr
 
 
-@pytest.mark.parametrize("library", [lightgbm.LGBMRegressor, xgboost.XGBRegressor])
-def test_the_shap_plot_names_the_right_features(library):
-    frame = pd.DataFrame(np.random.default_rng(0).normal(size=(300, 3)), columns=["age", "net pay", "visits"])
-    trained = library(n_estimators=20, n_jobs=1).fit(frame, frame @ [3, 9, 1])
-    names = {"model": treecomp.compile(trained), "frame": frame.assign(note="text").iloc[:, ::-1]}
-    (block,) = [block for block in blocks(ROOT / "docs/explain.md", "python") if "shap.plots" in block]
+def run_explaining_recipe(word, **names):
+    (block,) = [block for block in blocks(ROOT / "docs/explain.md", "python") if word in block]
     plt.switch_backend("agg")
+    names |= {"np": np, "plt": plt}
     exec(block, names)
-    from_the_top = [label.get_text() for label in plt.gcf().axes[0].get_yticklabels()[::-1]]
-    names["shap"].plots.bar(names["explanation"], show=False)
-    names["shap"].plots.waterfall(names["explanation"][0], show=False)
+    return names
+
+
+@pytest.mark.parametrize("library", [lightgbm.LGBMRegressor, xgboost.XGBRegressor])
+def test_the_shap_plots_name_the_right_features(library, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    plt.close("all")
+    frame = pd.DataFrame(np.random.default_rng(0).normal(size=(300, 3)), columns=["age", "net pay", "visits"])
+    model = treecomp.compile(library(n_estimators=20, n_jobs=1).fit(frame, frame @ [3, 9, 1]))
+    names = run_explaining_recipe("shap.plots", model=model, frame=frame.assign(note="text").iloc[:, ::-1])
+    from_the_top = [label.get_text() for label in plt.figure(1).axes[0].get_yticklabels()[::-1]]
     plt.close("all")
     assert from_the_top == ["net pay", "age", "visits"]
     np.testing.assert_array_equal(names["explanation"].data, frame)  # The colours of the dots.
+
+
+def test_the_reason_codes_and_the_partial_dependence(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    random = np.random.default_rng(0)
+    frame = pd.DataFrame(random.normal(size=(900, 4)), columns=["age", "income", "visits", "score"])
+    trained = lightgbm.LGBMRegressor(n_jobs=1, verbose=-1).fit(frame, frame @ [3, 2, 9, 1])
+    model = treecomp.compile(trained)
+    reasons = run_explaining_recipe("def reasons", model=model, background=model.background(frame))["reasons"]
+    assert reasons({"score": 1, "visits": -1, "income": 1, "age": -1}) == ["visits", "age"]
+
+    names = run_explaining_recipe("curves", model=model, frame=frame)
+    plt.close("all")
+    wanted = partial_dependence(trained, frame, ["age"], method="brute", custom_values={"age": names["grid"]})
+    np.testing.assert_allclose(names["curves"].mean(axis=1), wanted["average"][0], atol=1e-12)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -1,6 +1,7 @@
 """Backgrounds, interaction values and one row, in units of `explain`; with --peers, beside others."""
 
 import tempfile
+import time
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
@@ -15,7 +16,7 @@ from benchmarks.peers.environments import environment
 from benchmarks.processes import in_fresh_process
 from benchmarks.report import duration, mean_times, number, table, times
 from benchmarks.suites import Options
-from benchmarks.timing import best_seconds, timed
+from benchmarks.timing import timed
 from benchmarks.workloads import BY_NAME, Workload
 
 ROWS = 10_000
@@ -23,8 +24,9 @@ SMALL_BACKGROUND = 1000
 LARGE_BACKGROUND = 50_000
 SINGLE_ROWS = 50
 CHOSEN_FEATURES = 10
-MOST_BATCH_SECONDS = 2  # A model that `explain` would take longer for is timed on fewer rows.
-MOST_PAIRS = 1 << 27  # So is one whose interaction values would take over 1 GB.
+SECONDS_PER_WORKLOAD = 20
+MOST_BATCH_SECONDS = 4  # A slower model is timed on fewer rows, and without the large background.
+MOST_PAIRS = 1 << 25  # Interaction values are timed on as many rows as fit in 268 MB.
 SHAP_ROWS = {"background": 16, "interactions": 64}  # Its time is in proportion to the rows.
 COMPARED = ("lgb-100x31", "xgb-500xd6", "lgb-300x255")
 WORKLOADS = (*COMPARED, "lgb-500x63-cat", "lgb-5class", "lgb-wide200", "xgb-grown-forest")
@@ -33,8 +35,8 @@ _ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
 
 def run(options: Options) -> Iterator[str]:
     yield (
-        f"One thread, target {options.target}. `explain` is the time a row; the other figures are in units "
-        "of that. The small background's includes its reduction."
+        f"One thread, target {options.target}. `explain` is the time a row; the other figures are median ratios "
+        "to that. The small background's includes its reduction."
     )
     header = [
         *("workload", "rows", "`explain`", "one row", "background of 1,000", "of 50,000, reduced"),
@@ -54,7 +56,7 @@ def _in_units(workload: Workload, target: str) -> list[str]:
     row_seconds = timed(partial(model.explain, rows[:512]))[1] / 512
     rows = rows[: max(512, int(MOST_BATCH_SECONDS / row_seconds))]
     paired = rows[: MOST_PAIRS // (model.n_outputs * (model.n_features + 1) ** 2)]
-    large = model.background(others)
+    model.background(others[:1])
     model.explain_interactions(rows[:1])
 
     def one_by_one() -> None:
@@ -65,18 +67,26 @@ def _in_units(workload: Workload, target: str) -> list[str]:
         "explain": (partial(model.explain, rows), len(rows)),
         "one row": (one_by_one, SINGLE_ROWS),
         "small": (partial(model.explain, rows, background=others[:SMALL_BACKGROUND]), len(rows)),
-        "large": (partial(model.explain, rows, background=large), len(rows)),
         "interactions": (partial(model.explain_interactions, paired), len(paired)),
         "chosen": (partial(model.explain_interactions, rows, features=range(CHOSEN_FEATURES)), len(rows)),
     }
-    best = best_seconds({name: call for name, (call, _) in calls.items()}, budget=1.5)
-    unit, *others_seconds = (best[name] / count for name, (_, count) in calls.items())
-    return [
-        workload.name,
-        f"{len(rows):,}",
-        duration(unit),
-        *(number(each / unit) for each in others_seconds),
+    if len(rows) == ROWS:
+        calls["large"] = partial(model.explain, rows, background=model.background(others)), ROWS
+    turns = _take_turns(calls)
+    in_units = [
+        number(np.median(turns[name] / turns["explain"])) if name in turns else ""
+        for name in ("one row", "small", "large", "interactions", "chosen")
     ]
+    return [workload.name, f"{len(rows):,}", duration(np.median(turns["explain"])), *in_units]
+
+
+def _take_turns(calls: dict[str, tuple[Callable[[], object], int]]) -> dict[str, Array]:
+    """Return each call's seconds a row in each round. The best times could be from unlike moments."""
+    rounds: list[list[float]] = []
+    deadline = time.monotonic() + SECONDS_PER_WORKLOAD
+    while not rounds or time.monotonic() < deadline:
+        rounds.append([timed(call)[1] / row_count for call, row_count in calls.values()])
+    return dict(zip(calls, np.transpose(rounds), strict=True))
 
 
 def _beside_peers(kind: str, options: Options) -> Iterator[str]:

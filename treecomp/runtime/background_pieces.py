@@ -14,7 +14,8 @@ from treecomp.forest import Array, starts
 from treecomp.runtime.linked_kernel import LinkedKernel
 from treecomp.runtime.scorer import Opened
 
-PIECE_BYTES = 1 << 26  # While it is made, with room for every pattern. The last group may pass this.
+# While it is made, with room for every pattern. The last group may pass this. Each piece bins the rows anew.
+PIECE_BYTES = 1 << 27
 _WORD_BYTES = 2
 _PATTERN_BYTES = _WORD_BYTES + 8
 

@@ -46,6 +46,7 @@ class InteractionExplainer(TreeExplainer):
             **super()._arrays(),
             "path": (I64, most_points * 2),  # By position: the last edge on that feature.
             "partners": (_PARTNER, most_points * 2),
+            "line_sums": (I64, self._feature_count),  # The addresses of those in one line of the result.
             "failing_rates": (lanes.sum_type, most_points),
             "point_gains": (lanes.vector_type, most_points * lanes.strip_vectors),  # Laid out like a slot.
         }
@@ -55,15 +56,15 @@ class InteractionExplainer(TreeExplainer):
         sum_type = self._lanes.sum_type
         count = self._feature_count
         half = (scale / 2).to(sum_type)
-        first_results = results_of(f.constant(0))
-        row_bytes = results_of(f.constant(1)).address() - first_results.address()
+        line_sums = self._memory.line_sums
         with f.range(0, count) as place:
             self._make_twice_main_effect(place)
             with f.range(0, count) as other:
-                sums = self._sum(_pair_index(place, other)).cast(sum_type)
-                entries = first_results + (place * (count + 1) + other)
-                with f.range(0, self._row_count) as row:
-                    entries.plus_bytes(row * row_bytes)[0] = sums[row] * half
+                line_sums[other] = self._sum(_pair_index(place, other)).address()
+            with f.range(0, self._row_count) as row:
+                line = results_of(row) + place * (count + 1)
+                with f.range(0, count) as other:
+                    line[other] = Pointer.from_address(line_sums[other], sum_type)[row] * half
 
     def _make_twice_main_effect(self, place: Value) -> None:
         """Replace a place's SHAP value by twice that, less its interaction indices."""
