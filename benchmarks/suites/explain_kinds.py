@@ -35,8 +35,8 @@ _ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
 
 def run(options: Options) -> Iterator[str]:
     yield (
-        f"One thread, target {options.target}. `explain` is the time a row; the other figures are median ratios "
-        "to that. The small background's includes its reduction."
+        f"One thread, target {options.target}. `explain` is the time a row; the other figures are median "
+        "ratios to that. The small background's includes its reduction."
     )
     header = [
         *("workload", "rows", "`explain`", "one row", "background of 1,000", "of 50,000, reduced"),

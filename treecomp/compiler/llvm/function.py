@@ -128,7 +128,7 @@ class Function:
         convention = UNIX_X86_CONVENTION if self.is_x86 else "ccc"  # AArch64 has but one.
         self.builder.call(function, ir.VoidType(), [argument.raw for argument in arguments], convention)
 
-    def zero(self, start: Pointer, count: Value) -> None:
+    def zero(self, start: Pointer, count: Index) -> None:
         """Fill that many elements with zero bytes."""
         self.call_external("memset", I64, start, 0, count * start.element.itemsize)
 

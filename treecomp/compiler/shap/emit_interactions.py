@@ -13,7 +13,7 @@ less the rest of its line. The bias is in the last corner.
 from __future__ import annotations
 
 from treecomp.compiler.llvm.function import Function
-from treecomp.compiler.llvm.pointers import Pointer, Record
+from treecomp.compiler.llvm.pointers import Index, Pointer, Record
 from treecomp.compiler.llvm.scratch import Arrays
 from treecomp.compiler.llvm.types import I64, Type
 from treecomp.compiler.llvm.values import Value
@@ -23,6 +23,7 @@ from treecomp.compiler.shap.emit_tree import Ascend, Strip, TreeExplainer
 from treecomp.compiler.shap.tables import PLACES, POINTS_AT_ONCE
 from treecomp.compiler.tables import record
 
+_HELD_POINTS = 3  # Their gains stay in registers for all partners. Those that pad a rule are 0.
 _PARTNER = record(edge_mask="<i8", rates="<i8", sum="<i8")  # Addresses, for a feature above a split.
 
 
@@ -79,6 +80,7 @@ class InteractionExplainer(TreeExplainer):
                 diagonal[vector] -= indices[vector]
 
     def _visit_splits(self, tree: Record) -> None:
+        self._f.zero(self._memory.point_gains, self._padded_points * self._lanes.strip_vectors)
         self._path_steps = self._shap.path_steps + tree.first_split
         with self._f.range(0, self._padded_points) as point:
             t = self._points[point]
@@ -131,36 +133,54 @@ class InteractionExplainer(TreeExplainer):
     def _integrate(
         self, index: Value, strip: Strip, pulls: list[Value], ascend: Ascend, gains: Pointer
     ) -> None:
+        f = self._f
         lanes = self._lanes
-        point_gains = self._memory.point_gains
+        whole = [f.variable(pull.like(0)) for pull in pulls]
+        failing = [f.variable(pull.like(0)) for pull in pulls]
+        ones = [pulls[0].like(1)] * lanes.step_points
+        with f.range(0, self._step_count) as step:
+            known = lanes.load_step(self._rates(index, "known"), step)
+            slope = lanes.load_step(self._rates(index, "slope"), step)
+            failing_rates = lanes.factors(self._memory.failing_rates, step)
+            for vector, pull in enumerate(pulls):
+                position = step * lanes.strip_vectors + vector
+                self._memory.point_gains[position] = gain = ascend(position, pull, known) * slope
+                whole[vector].value = lanes.add_products(whole[vector].value, gain, ones)
+                failing[vector].value = lanes.add_products(failing[vector].value, gain, failing_rates)
+        own_sums = gains + strip.first_vector
+        for vector, pull in enumerate(pulls):
+            own_sums[vector] = multiply_add(whole[vector].value, pull, own_sums[vector])
 
-        def ascend_and_keep(position: Value, pull: Value, known: Value) -> Value:
-            gain = ascend(position, pull, known)
-            slope = lanes.load_step(self._rates(index, "slope"), position / lanes.strip_vectors)
-            point_gains[position] = gain * slope
-            return gain
-
-        super()._integrate(index, strip, pulls, ascend_and_keep, gains)
-        if_failing = self._integrals(self._memory.failing_rates)
-        with self._f.each(self._memory.partners, 0, self._partner_count) as partner:
-            if_agreeing = self._integrals(Pointer.from_address(partner.rates, lanes.sum_type))
+        if_failing = [total.value for total in failing]
+        held_gains = [self._step_gains(step) for step in range(-(-_HELD_POINTS // lanes.step_points))]
+        with f.each(self._memory.partners, 0, self._partner_count) as partner:
+            if_agreeing = self._integrals(Pointer.from_address(partner.rates, lanes.sum_type), held_gains)
             edge_mask = Pointer.from_address(partner.edge_mask, lanes.edge_mask_type)
             sums = Pointer.from_address(partner.sum, lanes.vector_type) + strip.first_vector
             for vector, agrees in enumerate(lanes.agreeing(edge_mask, strip.first_row)):
                 integral = agrees.select(if_agreeing[vector], if_failing[vector])
                 sums[vector] = multiply_add(integral, pulls[vector], sums[vector])
 
-    def _integrals(self, rates: Pointer) -> list[Value]:
+    def _integrals(self, rates: Pointer, held_gains: list[list[Value]]) -> list[Value]:
         """Return the integral of the gain without its pull times the rates, for each vector of the strip."""
         f = self._f
         lanes = self._lanes
         totals = [f.variable(f.constant(0, lanes.vector_type)) for _ in range(lanes.strip_vectors)]
-        with f.range(0, self._step_count) as step:
+
+        def add(step: Index, gains: list[Value]) -> None:
             factors = lanes.factors(rates, step)
-            for vector, total in enumerate(totals):
-                gain = self._memory.point_gains[step * lanes.strip_vectors + vector]
+            for total, gain in zip(totals, gains, strict=True):
                 total.value = lanes.add_products(total.value, gain, factors)
+
+        for held_step, gains in enumerate(held_gains):
+            add(held_step, gains)
+        with f.range(len(held_gains), self._step_count) as step:
+            add(step, self._step_gains(step))
         return [total.value for total in totals]
+
+    def _step_gains(self, step: Index) -> list[Value]:
+        count = self._lanes.strip_vectors
+        return [self._memory.point_gains[step * count + vector] for vector in range(count)]
 
 
 def _pair_index(place: Value, other: Value) -> Value:
