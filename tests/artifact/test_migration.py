@@ -87,6 +87,14 @@ def test_an_artifact_with_shap_code(span):
     np.testing.assert_allclose(values, ANSWERS[f"shap/{span}"], rtol=0, atol=1e-9)
 
 
+def test_a_background():
+    """It has the first 20 rows as dicts, with the weights 0 to 19."""
+    background = pickle.loads((FIRST / "background.pickle").read_bytes())
+    model = treecomp.load(SECOND / "categorical.tcm")
+    wanted = model.explain(ROWS, background=model.background(ROWS[:20], weights=range(20)))
+    assert_same_bits(model.explain(ROWS, background=background), wanted)
+
+
 def test_ensembles_and_their_members(tmp_path):
     pickled = pickle.loads((SECOND / "ensemble.pickle").read_bytes())
     for ensemble in (treecomp.load(SECOND / "ensemble.tcm", jit=False), pickled):

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from functools import cache
 from typing import Any
 
 import numpy as np
 
 from treecomp.forest import Array, starts
-from treecomp.inputs import Rows, open_rows, rereadable
+from treecomp.inputs import Request, Rows, open_rows, rereadable
 from treecomp.inputs.frame import FrameRows
 from treecomp.inputs.kinds.dicts import is_column, is_list_of_dicts
 from treecomp.inputs.rows import check_options
@@ -27,7 +27,8 @@ from treecomp.runtime.scorer import Scorer
 from treecomp.runtime.threads import run_spans
 
 _REMEDY = "Or route no row to it."
-_COLUMN_LISTS_PER_MEMBER = 4
+_MOST_LAYOUTS = 4
+_SPAN_PYTHON_SECONDS = 100e-6  # What reading a span costs, during which no other thread can start one.
 
 
 class RoutedExplainer:
@@ -36,7 +37,9 @@ class RoutedExplainer:
         self.members = members
         self.names = members.names
         self.scorer_at = cache(lambda index: Scorer(members.selectors[index]))
-        self.columns_of = BoundedCache(_COLUMN_LISTS_PER_MEMBER * len(self.names), self._columns_of)
+        self.columns_of = BoundedCache(_MOST_LAYOUTS * len(self.names), self._columns_of)
+        # By the kind of input, and then by member.
+        self.requests = BoundedCache[Hashable, dict[int, Sequence[Request]]](_MOST_LAYOUTS, lambda _: {})
         self._keys = MemberKeys(members.names)
         self._feature_names = feature_names
 
@@ -130,19 +133,21 @@ class _Call:
         kernels = {
             index: self._members.selectors[index].kernel_for(rows, self._task) for index in self._spans
         }
-        requests = {}
+        requests = self._explainer.requests[
+            type(rows), rows.layout, rows.keeps_tiny_values, self._task, self._options[:3], key_position
+        ]
         for index, kernel in kernels.items():
-            schema = self._members.selectors[index].stored.schema
             with self._members.naming(index):
-                requests[index] = select_beside_keys(
-                    rows, schema, kernel.plan.features, key_position, self._options
-                )
+                if index not in requests:
+                    schema = self._members.selectors[index].stored.schema
+                    features = kernel.plan.features
+                    requests[index] = select_beside_keys(rows, schema, features, key_position, self._options)
                 self._kinds[index].check(kernel)
         sorted_rows = rows.take(self._order)
         seconds = {index: row_seconds(kernel.plan, rows) for index, kernel in kernels.items()}
-        threads = useful_threads(
-            sum(seconds[index] * len(span) for index, span in self._spans.items()), self._options.n_jobs
-        )
+        total_seconds = sum(seconds[index] * len(span) for index, span in self._spans.items())
+        is_mostly_python = total_seconds < _SPAN_PYTHON_SECONDS * len(self._spans)
+        threads = useful_threads(0 if is_mostly_python else total_seconds, self._options.n_jobs)
 
         def spans() -> Iterator[tuple[int, int]]:
             for index, span in self._spans.items():
