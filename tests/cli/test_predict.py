@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 import tracemalloc
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -163,8 +164,10 @@ def test_routed_shap_values(options):
 def test_a_faulty_background_is_named():
     FRAME.iloc[:0].to_csv("none.csv", index=False)
     FRAME.drop(columns="age").to_csv("short.csv", index=False)
-    for name, message in {"none.csv": "none.csv.*no rows", "short.csv": "short.csv.*'age'"}.items():
-        with pytest.raises(InputError, match=message):
+    Path("totals.csv").write_text("id,net weight,age,town\n1,2,30,Oslo\n2,1,50,Lima\nTotal,3,80,\n")
+    faults = {"none.csv": "no rows", "short.csv": "'age'", "totals.csv": "line 4: it looks like totals"}
+    for name, message in faults.items():
+        with pytest.raises(InputError, match=f"{name}.*{message}"):
             predict("models/a.txt", "rows.csv", "--output", "shap", "--background", name)
     with pytest.raises(InputError, match="--background is for --output shap"):
         predict("models/a.txt", "rows.csv", "--background", "rows.csv")

@@ -19,6 +19,7 @@ class ReadOptions:
     keep_all: bool = False
     route: str | None = None  # The column that names each row's member.
     extras: tuple[str, ...] = ()  # Columns that a file may have, and that are no features by position.
+    is_background: bool = False
     header: bool | None = None
     encoding: str | None = None
     decimal: DecimalMark | None = None

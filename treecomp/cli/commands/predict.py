@@ -167,7 +167,7 @@ def _read_background(parts: list[DataPart], members: Members, options: ReadOptio
     from treecomp.datafiles.reading import read_parts
 
     extras = options.keep if options.route is None else (*options.keep, options.route)
-    options = replace(options, keep=(), keep_all=False, route=None, extras=extras)
+    options = replace(options, keep=(), keep_all=False, route=None, extras=extras, is_background=True)
     batches = [
         batch.rows for batch in read_parts(parts, members.schemas, options, None, members.hashing_forests())
     ]

@@ -36,6 +36,7 @@ class RowFilter:
         self._layout = layout
         self._features = features
         self._labels = labels
+        self._is_background = options.is_background
         self._multiline = options.multiline
         self._empty_rows = options.empty_rows
         if options.empty_rows is None and len(features) < layout.width:
@@ -133,6 +134,11 @@ class RowFilter:
             "totals": is_no_label & is_total,
             "an underline or a line of units": is_units,
         }.items():
+            if self._is_background and applies.any():
+                raise InputError(
+                    f"{self._name}, line {lines[applies][0]}: it looks like {resemblance}, which in a background "
+                    "would change every result. Remove it, or if it is a row, give the file as Parquet."
+                )
             self._report(lines[applies], f"scored, though it looks like {resemblance}. If so, remove it.")
 
     def _check_quotes(self, records: Records, lines: LineNumbers) -> None:
