@@ -136,8 +136,8 @@ class RowFilter:
         }.items():
             if self._is_background and applies.any():
                 raise InputError(
-                    f"{self._name}, line {lines[applies][0]}: it looks like {resemblance}, which in a background "
-                    "would change every result. Remove it, or if it is a row, give the file as Parquet."
+                    f"{self._name}, line {lines[applies][0]}: it looks like {resemblance}, which in a "
+                    "background changes every result. Remove it, or if it is a row, give the file as Parquet."
                 )
             self._report(lines[applies], f"scored, though it looks like {resemblance}. If so, remove it.")
 
