@@ -16,7 +16,7 @@ def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
 
 def number(value: float) -> str:
     """Three significant digits, and never an exponent."""
-    return f"{value:,.{(abs(value) < 100) + (abs(value) < 10)}f}"
+    return f"{value:,.{int(abs(value) < 100) + int(abs(value) < 10)}f}"
 
 
 def duration(seconds: float) -> str:

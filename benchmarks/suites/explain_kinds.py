@@ -74,7 +74,7 @@ def _in_units(workload: Workload, target: str) -> list[str]:
         calls["large"] = partial(model.explain, rows, background=model.background(others)), ROWS
     turns = _take_turns(calls)
     in_units = [
-        number(float(np.median(turns[name] / turns["explain"]))) if name in turns else ""
+        number(np.median(turns[name] / turns["explain"])) if name in turns else ""
         for name in ("one row", "small", "large", "interactions", "chosen")
     ]
     return [workload.name, f"{len(rows):,}", duration(np.median(turns["explain"])), *in_units]
