@@ -33,7 +33,7 @@ CORE_TESTS = (
 )
 # qemu 7 aborts if a forked child starts a thread, and shows no page as executable.
 QEMU_CANNOT = "after_a_fork or survives_fork or test_executable"
-SLOW_UNDER_QEMU = "test_shap or test_routing or are_rounded_as or two_to_the_31"
+SLOW_UNDER_QEMU = "test_shap or test_routed_shap or test_routing or are_rounded_as or two_to_the_31"
 # With those, what meets Windows' files, processes and consoles.
 WINDOWS_TESTS = (
     *CORE_TESTS,

@@ -6,14 +6,12 @@ import polars as pl
 import pytest
 import scipy.sparse
 from numpy.testing import assert_allclose, assert_array_equal
-from sklearn.ensemble import GradientBoostingRegressor
 
 import treecomp
 from tests.runtime.ensemble.test_shap import FRAME, LABEL, contributions, extreme, light
 from tests.support import labelled
 from tests.support.coalitions import assert_agree, values_by_definition
 from tests.support.kinds import answer
-from tests.support.pipelines import usual_pipeline
 
 COLUMNS = {"x": ["c", "a"], "y": ["unit price", "unused", "a"], "z": ["unit price", "c"]}
 KEYS = np.random.default_rng(0).choice(list(COLUMNS), len(FRAME))
@@ -122,20 +120,6 @@ def test_members_with_labels_of_their_own():
     keys = np.arange(400) % 2
     each = np.array([contributions(booster, frames[0]) for booster in boosters])
     assert_agree(treecomp.compile_many(boosters).explain_routed(frames[0], keys), each[keys, range(400)])
-
-
-def test_pipelines():
-    fitted = [
-        usual_pipeline(GradientBoostingRegressor(n_estimators=5), count=200, seed=seed) for seed in (0, 1)
-    ]
-    rows = fitted[0][1]
-    ensemble = treecomp.compile_many([pipeline for pipeline, _ in fitted])
-    keys = np.arange(200) % 2
-    for background in (None, rows[:20]):
-        each = np.array([ensemble[key].explain(rows, background=background) for key in (0, 1)])
-        got = ensemble.explain_routed(rows, keys, background=background)
-        wanted = pd.DataFrame(each[keys, range(200)], columns=[*ensemble[0].feature_names, "bias"])
-        assert_array_equal(got, wanted[[*ensemble.feature_names, "bias"]])
 
 
 def test_a_member_without_values_matters_only_to_its_own_rows():

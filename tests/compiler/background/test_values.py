@@ -6,6 +6,7 @@ from functools import partial
 import catboost
 import lightgbm
 import numpy as np
+import pandas as pd
 import pytest
 import shap
 from hypothesis import given, settings
@@ -110,9 +111,9 @@ def test_catboosts_own_values():
     booster, rows = catboost_models.trained("depth-4")
     rows, background = rows[1:40:2], rows[41:200:2]
     wanted = booster.get_feature_importance(
-        catboost.Pool(rows),
+        catboost.Pool(rows, np.arange(len(rows))),
         type="ShapValues",
-        reference_data=catboost.Pool(background, np.zeros(80)),
+        reference_data=catboost.Pool(background, np.arange(len(background))),
         thread_count=1,
     )
     assert_agree(treecomp.compile(booster).explain(rows, background=background), wanted)
@@ -124,6 +125,21 @@ def test_a_pipeline(is_sparse):
     pipeline, rows = pipelines.usual_pipeline(last, sparse=is_sparse, count=400)
     wanted = values_by_definition(partial(pipelines.raw_scores, pipeline), rows[:4], rows[4:20])
     assert_agree(treecomp.compile(pipeline).explain(rows[:4], background=rows[4:20]), wanted)
+
+
+def test_routed_pipelines():
+    fitted = [
+        pipelines.usual_pipeline(RandomForestRegressor(3, max_depth=4), count=200, seed=seed)
+        for seed in (0, 1)
+    ]
+    rows = fitted[0][1]
+    ensemble = treecomp.compile_many([pipeline for pipeline, _ in fitted])
+    keys = np.arange(200) % 2
+    for background in (None, rows[:20]):
+        each = np.array([ensemble[key].explain(rows, background=background) for key in (0, 1)])
+        got = ensemble.explain_routed(rows, keys, background=background)
+        wanted = pd.DataFrame(each[keys, range(200)], columns=[*ensemble[0].feature_names, "bias"])
+        assert_array_equal(got, wanted[[*ensemble.feature_names, "bias"]])
 
 
 def test_labels_in_frames_and_dicts():
