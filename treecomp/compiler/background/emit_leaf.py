@@ -39,7 +39,7 @@ def by_pairs(
     loss_weights = loop.tables.pair_weights + (depth.first_pair_weight + own_failures * depth.pair_stride + 1)
     gain_weights = loss_weights + (depth.pair_stride - 1)
     loss = f.variable(f.constant(0, F64))
-    with _words(f, word_count) as word:
+    with f.range(0, word_count) as word:
         values[word] = 0
     with _disjoint_patterns(f, patterns, own_word, word_count) as other:
 
@@ -50,9 +50,9 @@ def by_pairs(
         weight = patterns.weights[other]
         loss.value += weight * loss_weights[failures]
         gain = weight * gain_weights[failures]
-        with _words(f, word_count) as word:
+        with f.range(0, word_count) as word:
             values[word] += _in_lanes(f, other_word(word), gain)
-    with _words(f, word_count) as word:
+    with f.range(0, word_count) as word:
         values[word] -= _in_lanes(f, own_word(word), loss.value)
 
 
@@ -63,7 +63,7 @@ def _disjoint_patterns(
     """Loop over the indices of those that share no feature with the row's."""
     with f.pieces(patterns.length, PATTERNS_AT_ONCE) as (first, count):
         shared = f.variable(f.constant(0, U16 * PATTERNS_AT_ONCE))
-        with _words(f, word_count) as word:
+        with f.range(0, word_count) as word:
             others = patterns.words.load_vector(patterns.length * word + first, PATTERNS_AT_ONCE)
             shared.value |= others & own_word(word)
         disjoint = f.variable((shared.value == 0).view(U32).to(I64) & ((f.constant(1) << count) - 1))
@@ -139,19 +139,9 @@ def _sum_subsets(f: Function, vectors: Pointer, count: Value, term: Callable[[Va
             low[half] += low[0]
 
 
-@contextmanager
-def _words(f: Function, count: Index) -> Iterator[Index]:
-    """Loop over a pattern's words. For a count of 1 there is no loop, so that values stay in registers."""
-    if isinstance(count, int):
-        yield 0
-        return
-    with f.range(0, count) as word:
-        yield word
-
-
 def _count_bits(f: Function, word_at: Callable[[Index], Value], word_count: Index) -> Value:
     count = f.variable(0)
-    with _words(f, word_count) as word:
+    with f.range(0, word_count) as word:
         count.value += word_at(word).to(I64).intrinsic("ctpop")
     return count.value
 

@@ -6,7 +6,7 @@ from treecomp.compiler.config import KernelConfig
 from treecomp.compiler.ensemble.plan_search import search_fanout
 from treecomp.compiler.llvm.function import Function
 from treecomp.compiler.llvm.pointers import Pointer
-from treecomp.compiler.llvm.types import I64, U8, U32
+from treecomp.compiler.llvm.types import U8, U32
 from treecomp.compiler.llvm.values import Value
 
 _ROWS_AT_ONCE = 4
@@ -23,7 +23,7 @@ def store_ranks(
 ) -> None:
     """Count the bounds that each value exceeds, a level at a time so that cache misses overlap. NaN has 0."""
     fanout = search_fanout(config)
-    f.call_external("memset", I64, ranks, 0, count * U32.itemsize)
+    f.zero(ranks.cast(U32), count)
     level_start = f.variable(0)
     with f.range(0, levels):
         level = tree + level_start.value

@@ -209,7 +209,7 @@ class TileLoop(MemberLoop):
             record = self.staged_columns + index
             values = memory.staged + index * row_count
             unchanged = memory.staged + record.at(0).input * row_count
-            f.call_external("memcpy", I64, values, unchanged, row_count * F64.itemsize)
+            f.copy(values, unchanged, row_count)
             convert_in_place(f, column=record, recodings=self.recodings, values=values, count=row_count)
 
     def _rank(self, memory: SimpleNamespace, row_count: Value) -> None:

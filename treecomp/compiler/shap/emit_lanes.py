@@ -69,6 +69,10 @@ class Lanes(ABC):
         row = row.to(U64)
         return mask.plus_bytes(row & (mask_bytes - 1)).cast(U8), row / mask_bytes
 
+    def _shift_to_sign(self, bit: Value) -> Value:
+        """Return the shift that moves that bit to a lane's sign."""
+        return (bit ^ (self._lane_bits.bits - 1)).to(self._lane_bits)
+
 
 class RowLanes(Lanes):
     strip_vectors = 4  # So that two values for each row stay in x86's registers.
@@ -95,7 +99,7 @@ class RowLanes(Lanes):
         if self._config.mask_bytes == _WIDEST_MASK_BYTES:  # AVX-512 tests a whole strip in one instruction.
             agrees = (first_byte.cast(U8 * self.strip_rows)[0] & (bit.like(1) << bit).to(U8)) != 0
             return [agrees.shuffle(range(row, row + lanes)) for row in range(0, self.strip_rows, lanes)]
-        shift = (bit ^ (self._lane_bits.bits - 1)).to(self._lane_bits)  # It moves the bit to the sign.
+        shift = self._shift_to_sign(bit)
         row_bytes = first_byte.cast(U8 * lanes)
         return [(row_bytes[each].to(self._lane_bits) << shift) < 0 for each in range(self.strip_vectors)]
 
@@ -119,7 +123,7 @@ class PointLanes(Lanes):
 
     def mask_loader(self, masks: Pointer, first_row: Value) -> Callable[[Value], Value]:
         row_bytes, bit = self._place_of(masks, first_row)
-        shift = (bit ^ (self._lane_bits.bits - 1)).to(self._lane_bits)  # It moves the bit to the sign.
+        shift = self._shift_to_sign(bit)
         return lambda offset: coerce(
             masks.builder, row_bytes[offset].to(self._lane_bits) << shift, self.edge_mask_type
         )

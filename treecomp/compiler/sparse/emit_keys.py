@@ -24,7 +24,7 @@ def emit_sparse_keys(f: Function, config: KernelConfig) -> None:
     args = f.arguments
     sparse = TableView(args.tables, SparseTables)
     categorical = TableView(args.tables, CategoricalTables)
-    f.call_external("memcpy", I64, args.keys, sparse.absent_keys, sparse.key_count)
+    f.copy(args.keys, sparse.absent_keys, sparse.key_count)
     with f.each(categorical.channels, 0, categorical.channel_count) as channel:
         args.values[channel.column] = sparse.absent_value
 
