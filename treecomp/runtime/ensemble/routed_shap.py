@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from treecomp.errors import InputError
 from treecomp.forest import Array, starts
 from treecomp.inputs import Request, Rows, open_rows, rereadable
 from treecomp.inputs.frame import FrameRows
@@ -18,7 +19,7 @@ from treecomp.process.libraries import is_sparse
 from treecomp.runtime.arguments import CallOptions
 from treecomp.runtime.ensemble.keys import MemberKeys, key_position_in, take_keys_from_dicts
 from treecomp.runtime.ensemble.routed_layout import select_beside_keys
-from treecomp.runtime.ensemble.routing import naming_row
+from treecomp.runtime.ensemble.routing import raise_with_row
 from treecomp.runtime.ensemble.shap import KindOf, link_for_explaining
 from treecomp.runtime.ensemble.shap_layout import Names, ShapLayout
 from treecomp.runtime.linked_kernel import divide_rows, row_seconds, useful_threads
@@ -125,8 +126,11 @@ class _Call:
                 kind.check(self._members.selectors[index].kernel(self._task))
             row_indices = self._order[span.start : span.stop]
             own_rows = list(map(rows.__getitem__, row_indices.tolist()))
-            with naming_row(self._members, index, scorer, rows, row_indices, self._options.unseen):
-                self._store(index, row_indices, scorer.explain(kind, own_rows, 0, None, self._options))
+            try:
+                values = scorer.explain(kind, own_rows, 0, None, self._options)
+            except InputError as error:
+                raise_with_row(error, self._members, index, scorer, rows, row_indices, self._options.unseen)
+            self._store(index, row_indices, values)
 
     def explain_rows(self, rows: Rows, key_position: int | None) -> None:
         """Threads share out the sorted rows, in spans that each belong to one member."""

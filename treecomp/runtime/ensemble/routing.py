@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Hashable, Sequence
 from operator import itemgetter
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -162,8 +161,10 @@ class Router:
         for index in active.tolist():
             span = slice(first_rows[index], first_rows[index + 1])
             scorer = self._scorers[index]
-            with naming_row(self._members, index, scorer, rows, order[span], unseen):
+            try:
                 scores = scorer.predict(sorted_rows[span], raw, 0, None, "name", unseen, n_jobs)
+            except InputError as error:
+                raise_with_row(error, self._members, index, scorer, rows, order[span], unseen)
             scores = scores.reshape(len(scores), -1)
             common_width([self._names[0], self._names[index]], [out.shape[1], scores.shape[1]])
             out[order[span]] = scores
@@ -177,18 +178,20 @@ def _widened(parts: list[Array]) -> Array:
     return np.concatenate(parts, dtype=np.float64)
 
 
-@contextmanager
-def naming_row(
-    members: Members, index: int, scorer: Scorer, rows: Sequence[Any], row_indices: Array, unseen: Unseen
-) -> Iterator[None]:
-    """Start an InputError about a member's own dicts with its name, and with the bad row's index in all."""
+def raise_with_row(
+    error: InputError,
+    members: Members,
+    index: int,
+    scorer: Scorer,
+    rows: Sequence[Any],
+    row_indices: Array,
+    unseen: Unseen,
+) -> NoReturn:
+    """Raise an error about a member's own dicts again, with its name and the bad row's index among all."""
     assert members.names is not None
-    try:
-        yield
-    except InputError as error:
-        open_dicts(rows, members.schemas_by_names)  # Refuses a row that is no dict.
-        fault = _first_fault(scorer, rows, row_indices, unseen) or f": {error}"
-        raise type(error)(f"Member {members.names[index]!r}{fault}") from None
+    open_dicts(rows, members.schemas_by_names)  # Refuses a row that is no dict.
+    fault = _first_fault(scorer, rows, row_indices, unseen) or f": {error}"
+    raise type(error)(f"Member {members.names[index]!r}{fault}") from None
 
 
 def _first_fault(scorer: Scorer, rows: Sequence[Any], row_indices: Array, unseen: Unseen) -> str | None:
