@@ -21,7 +21,7 @@ from typing import Any, ClassVar, dataclass_transform
 
 import numpy as np
 
-from treecomp.compiler.llvm.types import ALIGNMENT
+from treecomp.compiler.llvm.types import ALIGNMENT, as_bytes
 from treecomp.errors import UnsupportedModelError
 from treecomp.forest import Array
 
@@ -120,7 +120,7 @@ def assemble(groups: Iterable[TableGroup]) -> Array:
     buffer = aligned_empty(size)
     buffer[:] = 0
     for offset, piece in pieces:
-        buffer[offset : offset + piece.nbytes] = piece.view(np.uint8)
+        buffer[offset : offset + piece.nbytes] = as_bytes(piece)
     return buffer
 
 

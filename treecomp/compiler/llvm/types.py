@@ -61,6 +61,12 @@ POINTER = PointerTo(U8)  # Where the element depends on the model, and the funct
 
 
 def as_bytes(buffer: bytes | bytearray | memoryview | NDArray[Any]) -> NDArray[np.uint8]:
-    if isinstance(buffer, np.ndarray):
-        return np.ascontiguousarray(buffer).reshape(-1).view(np.uint8)
-    return np.frombuffer(buffer, np.uint8)
+    """Return the buffer's bytes. Records' padding is 0, so that equal records have equal bytes."""
+    if not isinstance(buffer, np.ndarray):
+        return np.frombuffer(buffer, np.uint8)
+    if buffer.dtype.names:  # NumPy's own copies leave there whatever the memory held.
+        records = np.zeros(buffer.shape, buffer.dtype)
+        for name in buffer.dtype.names:
+            records[name] = buffer[name]
+        buffer = records
+    return np.ascontiguousarray(buffer).reshape(-1).view(np.uint8)
