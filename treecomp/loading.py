@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, get_args
 
 from treecomp.artifact import container, streams
+from treecomp.artifact.metadata import Metadata, metadata_text
 from treecomp.artifact.stored_model import StoredModel
 from treecomp.building.kernels import build_deferred
-from treecomp.building.sources import Name, sources_by_name
+from treecomp.building.sources import Name, holds_many_models, sources_by_name
 from treecomp.building.workers import compile_sources
 from treecomp.cache.disk import Cache
 from treecomp.compiler import Task
@@ -51,11 +53,11 @@ def load(
 
 
 def open_path(path: Path, targets: Targets | None = None, missing: float | None = None) -> Model | Ensemble:
-    """Return the model of a model file, the ensemble of a folder, or what an artifact holds.
+    """Return the model of a file or an MLflow folder, the ensemble of a folder, or what an artifact holds.
 
     With no targets, an artifact keeps the code that it has, and anything else is compiled for this machine.
     """
-    if path.is_dir():
+    if holds_many_models(path):
         return compile_many(path, target=targets, missing=missing)
     if not container.is_artifact(path):
         return compile(path, target=targets or "native", missing=missing)
@@ -92,6 +94,7 @@ def compile_many(
     cache: bool | str | os.PathLike[str] = True,
     n_jobs: int | None = None,
     missing: float | None = None,
+    metadata: Metadata | None = None,
 ) -> Ensemble:
     """Compile many models into one `Ensemble`, in up to `n_jobs` processes.
 
@@ -99,9 +102,9 @@ def compile_many(
     which are named by their stems. A source is what `treecomp.compile` takes, or a compiled `Model`, whose
     code is reused. `target` is by default that of the compiled sources, and with none "native".
     An error names every bad source; the good ones stay cached.
-    `missing` applies to every member, as in `treecomp.compile`.
+    `missing` applies to every member, as in `treecomp.compile`, and `metadata` to each that is compiled here.
     """
-    members = collect_members(sources, target, cache, n_jobs, missing)
+    members = collect_members(sources, target, cache, n_jobs, missing, metadata)
     build_deferred(members.stored, skipped=["readers"])
     return Ensemble(members)
 
@@ -112,6 +115,7 @@ def collect_members(
     cache: bool | str | os.PathLike[str],
     n_jobs: int | None,
     missing: float | None,
+    metadata: Metadata | None,
     tasks: Iterable[Task] = (),
 ) -> Members:
     """Compile the members as `compile_many` does. `tasks` are built besides those of compiled sources."""
@@ -121,6 +125,12 @@ def collect_members(
     uncompiled = {name: source for name, source in named.items() if name not in compiled}
     kept = {name: selector.stored for name, selector in compiled.items()}
     targets = all_targets(kept.values()) if target is None else parse_targets(target)
+    metadata_json = metadata_text(metadata)
+    if metadata is not None and not uncompiled:
+        raise InputError(
+            "The metadata is for the members that are compiled now, and all are compiled already. They keep "
+            "their own. Leave it out, or give their trainers' models."
+        )
 
     if missing is not None:
         _require_marker(kept, missing)
@@ -132,7 +142,7 @@ def collect_members(
     selectors = [
         compiled[name].with_settings(opened_cache, jit=jit)
         if name in compiled
-        else CodeSelector(new[name], opened_cache, jit=jit)
+        else CodeSelector(replace(new[name], metadata=metadata_json), opened_cache, jit=jit)
         for name in named
     ]
     wanted_tasks = {"scores", *tasks, *(task for model in kept.values() for task in model.tasks())}

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import json
 import os
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
+from treecomp.artifact.metadata import Metadata, metadata_text
 from treecomp.building.jobs import SourceJob
 from treecomp.cache.disk import Cache
 from treecomp.calls import description
@@ -72,6 +74,11 @@ class Model(CompiledBase):
         such as a date, is given as its text.
         """
         return self._schema.classes
+
+    @property
+    def metadata(self) -> dict[str, Any]:
+        """A new dict of what `treecomp.compile` was given as `metadata`. It is empty if there was none."""
+        return dict(json.loads(self._selector.stored.metadata))
 
     @property
     def n_features(self) -> int:
@@ -285,16 +292,19 @@ def compile(
     target: Targets = "native",
     cache: bool | str | os.PathLike[str] = True,
     missing: float | None = None,
+    metadata: Metadata | None = None,
 ) -> Model:
     """Compile a LightGBM, XGBoost, CatBoost or scikit-learn tree model, or a Pipeline that ends in one.
 
-    `source` is a path, the model's text or bytes, an open file, a Booster or a fitted estimator. A
-    Pipeline's steps are folded into the splits, so the model takes the Pipeline's own input columns.
+    `source` is a path, an MLflow folder, the model's text or bytes, an open file, a Booster or a fitted
+    estimator. A Pipeline's steps are folded into the splits, so the model takes the Pipeline's own input.
     `target` is a CPU name, a `Target`, or a list of them. `cache` is a folder, or False for none.
     `missing`, for XGBoost, is a number that marks a missing value besides NaN. Its files do not store that.
+    `metadata` is a dict of your own JSON, such as a version, which stays with the model.
     """
     targets = parse_targets(target)
+    metadata_json = metadata_text(metadata)
     opened_cache = Cache.open(cache)
     stored = SourceJob(read_source(source), targets, opened_cache, missing).run()
     check_untested_release(source, opened_cache)
-    return Model(Members.of([stored], opened_cache))
+    return Model(Members.of([stored], opened_cache).with_metadata(metadata_json))

@@ -9,6 +9,7 @@ from dataclasses import replace
 from typing import Any, TypeVar, get_args
 
 from treecomp.artifact.container import Buffer, aligned_copy, to_json
+from treecomp.artifact.metadata import NO_METADATA
 from treecomp.artifact.stored_model import Origin, OutdatedCode, StoredModel, TargetCode, unpack_forest
 from treecomp.compiler import ABI, Plan, Task
 from treecomp.compiler.objects import Code, ObjectFile, Objects
@@ -65,6 +66,7 @@ class _Encoder:
     def model(self, model: StoredModel) -> Json:
         return {
             "schema": model.schema.to_json(),
+            "metadata": model.metadata,
             "forest": self._add(model.packed_forest),
             "builds": [self._code(code) for code in model.code],
         }
@@ -115,7 +117,8 @@ class _Decoder:
                     outdated.append(OutdatedCode(Target.from_json(build["target"]), task))
         packed_forest = self._kept(fields["forest"])
         schema = upgraded_schema(Schema.from_json(fields["schema"]), lambda: unpack_forest(packed_forest))
-        return StoredModel(schema, packed_forest, tuple(current), tuple(outdated))
+        metadata = fields.get("metadata", NO_METADATA)
+        return StoredModel(schema, packed_forest, tuple(current), tuple(outdated), metadata)
 
     def _code(self, build: Json) -> TargetCode:
         stored = build["plan"]

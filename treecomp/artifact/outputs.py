@@ -9,8 +9,9 @@ from treecomp.errors import FileError, InputError
 
 
 def protect_inputs(inputs: Iterable[Path], outputs: Iterable[Path]) -> None:
-    """Refuse to replace an input, by whatever path or link it is reached."""
-    inputs_by_identity = {identity: path for path in inputs if (identity := _file_identity(path))}
+    """Refuse to replace an input, by whatever path or link it is reached. A folder stands for its files."""
+    files = (file for path in inputs for file in (path.iterdir() if path.is_dir() else [path]))
+    inputs_by_identity = {identity: path for path in files if (identity := _file_identity(path))}
     for output in outputs:
         identity = _file_identity(output)
         if identity in inputs_by_identity:

@@ -9,6 +9,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
+from treecomp.artifact.metadata import NO_METADATA
 from treecomp.compiler import Plan, Task
 from treecomp.compiler.objects import Objects
 from treecomp.forest import Array, Forest, Schema
@@ -52,6 +53,7 @@ class StoredModel:
     packed_forest: Array = field(repr=False)  # Compressed, since predicting does not need it.
     code: tuple[TargetCode, ...] = ()
     outdated: tuple[OutdatedCode, ...] = ()
+    metadata: str = NO_METADATA  # JSON. The cache's entries have none.
 
     @cached_property
     def forest(self) -> Forest:

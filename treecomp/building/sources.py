@@ -12,6 +12,7 @@ from typing import Any
 from treecomp.artifact.container import is_artifact
 from treecomp.errors import FileError, InputError, ModelError
 from treecomp.importers.families import family_of, models_in
+from treecomp.importers.mlflow import is_mlflow_folder
 from treecomp.importers.packages import refuse_packaged_folder
 
 Name = str | int  # Of a member of an ensemble.
@@ -19,6 +20,10 @@ Name = str | int  # Of a member of an ensemble.
 
 def sources_by_name(sources: Any) -> dict[Name, Any]:
     if isinstance(sources, str | os.PathLike) and os.path.isdir(sources):  # noqa: PTH112  Text may be no path.
+        if not holds_many_models(Path(sources)):
+            raise InputError(
+                f"{sources} is one MLflow model. Put it in a list, or give it to treecomp.compile."
+            )
         return files_by_name([Path(sources)])
     if isinstance(sources, str | os.PathLike) and is_artifact(sources):
         raise InputError(f"{sources} is an artifact. Open it with treecomp.load, and give what that returns.")
@@ -42,6 +47,11 @@ def sources_by_name(sources: Any) -> dict[Name, Any]:
     return {str(name) if isinstance(name, str) else int(name): source for name, source in named.items()}
 
 
+def holds_many_models(path: Path) -> bool:
+    """Tell whether it is a folder of models, and not one model's file or folder."""
+    return path.is_dir() and not is_mlflow_folder(path)
+
+
 def files_by_name(paths: Iterable[Path]) -> dict[Name, Path]:
     """Name model files by their stems, or by as much of their paths as tells them apart."""
     files = [file for path in paths for file in _model_files(path)]
@@ -54,19 +64,22 @@ def files_by_name(paths: Iterable[Path]) -> dict[Name, Path]:
 
 
 def _model_files(path: Path) -> list[Path]:
-    """Return a file itself, or the files in a folder but for hidden ones and artifacts."""
+    """Return a model itself, or a folder's files but for hidden ones and artifacts, or its MLflow folders."""
     try:
-        if not path.is_dir():
+        if not holds_many_models(path):
             return [path]
-        files = [each for each in sorted(path.iterdir()) if each.is_file()]
+        entries = [each for each in sorted(path.iterdir()) if not each.name.startswith(".")]
+        files = [each for each in entries if each.is_file() and not is_artifact(each)]
+        models = files or list(filter(is_mlflow_folder, entries))
     except OSError as error:
         raise FileError(f"Cannot list {path}: {error.strerror}.") from error
     refuse_packaged_folder(path)
-    models = [file for file in files if not (file.name.startswith(".") or is_artifact(file))]
     if not models:
-        raise ModelError(f"The folder {path} holds no model files. Its subfolders are not searched.")
+        raise ModelError(
+            f"The folder {path} holds no model files or MLflow folders. Deeper ones are not sought."
+        )
     return models
 
 
 def _stem(file: Path) -> str:
-    return Path(file.name.removesuffix(".gz")).stem
+    return file.absolute().name if file.is_dir() else Path(file.name.removesuffix(".gz")).stem

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import json
 import sys
 from collections.abc import Sequence
 from pathlib import Path
 
 from treecomp.artifact.container import is_artifact
+from treecomp.artifact.metadata import Metadata, metadata_text
 from treecomp.artifact.stored_model import StoredModel
 from treecomp.building.sources import files_by_name
 from treecomp.cache.disk import Cache
 from treecomp.datafiles.options import warn
-from treecomp.errors import ClusterError
+from treecomp.errors import ClusterError, InputError
 from treecomp.exporting.module import named_models
 from treecomp.loading import compile_named, open_path
 from treecomp.portable import members_of
@@ -43,13 +45,26 @@ def _cluster_targets() -> tuple[Target, ...]:
     return cluster.targets
 
 
+def parse_metadata(text: str | None) -> Metadata | None:
+    try:
+        return None if text is None else dict(**json.loads(text))
+    except (TypeError, ValueError, RecursionError):
+        raise InputError(
+            f"--metadata {text:.60} is not a JSON object. Quote it for the shell, as in '{{\"version\": 7}}'."
+        ) from None
+
+
 def input_files(paths: Sequence[Path]) -> list[Path]:
     return list(files_by_name(paths).values())
 
 
-def open_up_to_date(path: Path, targets: Targets | None, missing: float | None) -> Members:
+def open_up_to_date(
+    path: Path, targets: Targets | None, missing: float | None, metadata: Metadata | None = None
+) -> Members:
     """Open a path as `open_path` does, and compile again any code from an earlier release."""
     members = members_of(open_path(path, targets, missing))
+    if metadata is not None:
+        members = members.with_metadata(metadata_text(metadata))
     return members.retargeted(members.targets or [Target.host()])
 
 

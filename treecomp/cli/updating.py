@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from treecomp.artifact.container import is_artifact
+from treecomp.artifact.metadata import Metadata
 from treecomp.artifact.stored_model import StoredModel
 from treecomp.building.sources import Name, files_by_name
 from treecomp.ensemble import Ensemble
@@ -45,10 +46,13 @@ class Update:
             raise InputError("--drop leaves no members. An ensemble needs at least one.")
 
     @in_default_float_mode
-    def build(self, targets: tuple[Target, ...] | None, missing: float | None) -> Members:
+    def build(
+        self, targets: tuple[Target, ...] | None, missing: float | None, metadata: Metadata | None
+    ) -> Members:
         models = [model for _, model in self.loaded]
         tasks = {task for model in models for task in model.tasks()}
-        members = collect_members(self.sources, targets or all_targets(models), True, None, missing, tasks)
+        targets = targets or all_targets(models)
+        members = collect_members(self.sources, targets, True, None, missing, metadata, tasks)
         if missing is None:
             schemas = dict(zip(self.sources, members.schemas, strict=True))
             for name, earlier in dict(self.loaded).items():

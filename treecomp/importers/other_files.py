@@ -66,8 +66,7 @@ _SIGNATURES = {
     ),
     rb"outs:\s+- md5:": ModelError("This is a DVC pointer, not the model itself. Run 'dvc pull'."),
     rb"(.*\n)?flavors:\s*\n": UnsupportedModelError(
-        "This is MLflow's MLmodel file, which only describes a model. Give the model file beside it, "
-        "which its 'data' entry names, such as model.lgb or model.ubj."
+        "This is MLflow's MLmodel file, which only describes a model. Give the folder that holds it."
     ),
     rb"(?i)\s*<(!doctype html|html)": ModelError(
         "This is a web page, not the model itself. Download the raw file."

@@ -11,8 +11,6 @@ from pathlib import Path
 
 from treecomp.errors import UnsupportedModelError, listed
 from treecomp.importers.refusals import (
-    ANY_LIBRARY,
-    PICKLE_ADVICE,
     SPARK_ADVICE,
     conversion,
     not_a_model,
@@ -94,23 +92,13 @@ def _tar_names(data: bytes) -> list[str]:
 def _describe_model_inside(names: Sequence[str]) -> str | None:
     """Describe a package from which a model can be taken as it is."""
     if _matching("MLmodel", names):
-        return f"It holds an MLflow model. {_mlflow_advice(names)}"
+        return "It holds an MLflow model. Give the folder that has the file MLmodel."
     if _matching("_SUCCESS", names) and (parts := _matching(r"part-\d.*", names)):
         return (
             "It holds files that Spark wrote. If they come from saveNativeModel, "
             f"give the model file in it, {listed(parts)}. Join several parts in order first."
         )
     return None
-
-
-def _mlflow_advice(names: Sequence[str]) -> str:
-    if models := _matching(r"model\.(lgb|xgb|ubj|json)", names):
-        return f"Give the model file in it, {listed(models)}."
-    if pickles := _matching(r".*\.pkl", names):
-        return f"The model is a pickle, {listed(pickles)}. {PICKLE_ADVICE}"
-    if skops_files := _matching(r".*\.skops", names):
-        return f"The model is a skops file, {listed(skops_files)}. {_SKOPS_ADVICE}"
-    return f"Load it with the load_model of its MLflow flavor, and compile the {ANY_LIBRARY} object."
 
 
 def _describe_by_marker(names: Sequence[str]) -> str | None:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from treecomp.errors import InputError, ModelError, naming
+from dataclasses import replace
+
+from treecomp.errors import InputError, ModelError, listed, naming
 from treecomp.forest import Forest
 from treecomp.importers import documents, ubjson
 from treecomp.importers.families import document_formats, format_of_document
@@ -19,6 +21,8 @@ def import_forest(source: Source) -> Forest:
     """Parse a model of any supported format. For any other file, raise an error that says what it is."""
     with naming(source.name, ModelError):
         forest = _parse(unpack(source.data), source.options)
+        if "signature_names" in source.options:
+            forest = _with_signature(forest, source.options["signature_names"])
     marker = forest.schema.missing_value
     if "missing" in source.options and marker is None:
         raise InputError(
@@ -30,6 +34,23 @@ def import_forest(source: Source) -> Forest:
         raise InputError(
             f"missing={source.options['missing']!r} conflicts with missing={marker!r}, "
             f"which {source.name} holds. Leave the option out."
+        )
+    return forest
+
+
+def _with_signature(forest: Forest, signature_names: list[str]) -> Forest:
+    """Give a model without names those of its MLflow signature, by which MLflow orders a frame's columns."""
+    schema = forest.schema
+    names = tuple(name.replace(" ", schema.conventions.space_in_names) for name in signature_names)
+    if schema.feature_names is None:
+        fits = len(set(names)) == len(names) == schema.feature_count
+        return replace(forest, schema=replace(schema, feature_names=names)) if fits else forest
+    # The other trainers match names themselves.
+    if schema.library == "lightgbm" and names != schema.feature_names and {*names} == {*schema.feature_names}:
+        raise ModelError(
+            f"Its MLflow signature has the columns {listed(names)}, and it was trained on "
+            f"{listed(schema.feature_names)}. MLflow would give it them in the wrong order. Log it with the "
+            "signature of the training frame, or give this file instead of its folder."
         )
     return forest
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import os
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +20,7 @@ from treecomp.importers.families import (
     wrapper_rules_for,
 )
 from treecomp.importers.formats import HEAD_SIZE, MAX_BYTES
+from treecomp.importers.mlflow import is_mlflow_folder, model_in
 from treecomp.importers.other_files import ARTIFACT_ADVICE, ARTIFACT_MAGIC
 from treecomp.importers.packages import refuse_packaged_folder
 from treecomp.importers.refusals import ANY_LIBRARY
@@ -47,6 +48,8 @@ class Source:
     classes               the `classes_` of a wrapper
     sigmoid               a LightGBM booster's slope, of which its text keeps six digits
     in_place              an XGBoost wrapper, which predicts through `inplace_predict`
+    prediction_type       what the class of a CatBoost model predicts
+    signature_names       the columns that MLflow gives the model, in order
     is_live               an XGBoost object, on which what a wrapper left in its attributes has no effect
     missing               the `missing=` of an XGBoost wrapper, or of `treecomp.compile`
     release               the version of an XGBoost before 1.6, whose Booster saves too little of it
@@ -129,6 +132,11 @@ def _is_model_text(text: str) -> bool:
 def _from_path(location: str) -> Source:
     path = Path(location)
     try:
+        if is_mlflow_folder(path):
+            file, options = model_in(path)
+            if file.is_dir():
+                raise ModelError(f"{path} names the folder {file} as its model file. Download it again.")
+            return replace(_from_path(str(file)), options=options)
         if path.is_dir():
             refuse_packaged_folder(path)
             raise ModelError(f"{path} is a folder. Give one model file, or several to treecomp.compile_many.")
@@ -138,14 +146,14 @@ def _from_path(location: str) -> Source:
                 "If it is a model, save fewer iterations of it, or train smaller trees."
             )
         return Source(path.read_bytes(), str(path))
+    except TreecompError:  # Each is one of the next kinds too.
+        raise
     except FileNotFoundError:
         if re.match(r"\w{2,}:/", location):
             raise MissingFileError(
                 f"{location} is a URI, and treecomp downloads nothing. Give a local path, or the bytes."
             ) from None
         raise MissingFileError(f"There is no model file {path}. Check the path.") from None
-    except ModelError:  # It is a ValueError too.
-        raise
     except (OSError, ValueError) as error:
         cause = getattr(error, "strerror", None) or error
         raise FileError(f"Cannot read the model file {str(path)[:200]!r}: {cause}.") from None

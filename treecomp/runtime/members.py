@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Collection, Sequence
 from contextlib import AbstractContextManager
+from dataclasses import replace
 from itertools import pairwise
 from typing import NamedTuple, get_args
 
@@ -209,6 +210,14 @@ class Members:
         for selector, code in found:
             new_code[selector].append(code)
         selectors = [old.with_code(new_code[old]) if old in new_code else old for old in self.selectors]
+        return Members(selectors, self.names)
+
+    def with_metadata(self, metadata: str) -> Members:
+        """Return the same models, each with that JSON in place of its own."""
+        selectors = [
+            CodeSelector(replace(each.stored, metadata=metadata), each.cache, jit=each.jit, name=each.name)
+            for each in self.selectors
+        ]
         return Members(selectors, self.names)
 
     def with_all_tasks(self) -> Members:

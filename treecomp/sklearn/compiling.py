@@ -5,10 +5,12 @@ from __future__ import annotations
 import os
 from contextlib import suppress
 from copy import deepcopy
+from functools import partial
 from itertools import chain, islice
 from types import MethodType
 from typing import Any
 
+from treecomp.artifact.metadata import Metadata, metadata_text
 from treecomp.building.workers import Outcome, compile_sources
 from treecomp.cache.disk import Cache
 from treecomp.errors import ModelError, TreecompError, UnsupportedModelError, naming
@@ -43,6 +45,7 @@ def compile(
     cache: bool | str | os.PathLike[str] = True,
     n_jobs: int | None = None,
     missing: float | None = None,
+    metadata: Metadata | None = None,
 ) -> Any:
     """Return a copy of a fitted estimator in which every tree model is compiled. The original is untouched.
 
@@ -52,6 +55,7 @@ def compile(
     """
     targets = parse_targets(target)
     opened_cache = Cache.open(cache)
+    model_of = partial(_model, cache=opened_cache, metadata=metadata_text(metadata))
     found = find(estimator, _ends_the_search)
     originals = _tree_models(estimator, found)
 
@@ -68,7 +72,7 @@ def compile(
     }
     for (path, original, maker), its_sources in zip(originals, sources, strict=True):
         with naming(_place(estimator, path)):
-            models = [_model(outcome, opened_cache) for outcome in islice(outcomes, len(its_sources))]
+            models = list(map(model_of, islice(outcomes, len(its_sources))))
             stand_in = maker.make(original, its_sources, models)
             mirror(original, stand_in, is_alone=original is estimator)
         replacements[id(original)] = stand_in
@@ -87,7 +91,7 @@ def compile(
     for fold, outcome in zip(folds, folded, strict=True):
         with suppress(UnsupportedModelError):  # The steps then run as they are.
             check_folded(fold.folded_steps, fold.model, opened_cache)
-            attach(fold, _model(outcome, opened_cache), replacements)
+            attach(fold, model_of(outcome), replacements)
     return copied
 
 
@@ -136,10 +140,10 @@ def _place(estimator: object, path: str) -> str:
     return f"{type(estimator).__name__}{path}" if path else ""
 
 
-def _model(outcome: Outcome, cache: Cache) -> Model:
+def _model(outcome: Outcome, cache: Cache, metadata: str) -> Model:
     if isinstance(outcome, TreecompError):
         raise outcome
-    return Model(Members.of([outcome], cache))
+    return Model(Members.of([outcome], cache).with_metadata(metadata))
 
 
 def _same_method(method: MethodType, stand_in: StandIn) -> Any:

@@ -11,11 +11,13 @@ import typer
 
 from treecomp.artifact import atomic, outputs
 from treecomp.artifact.container import is_artifact
+from treecomp.artifact.metadata import Metadata
 from treecomp.artifact.stored_model import StoredModel
 from treecomp.building.kernels import build_deferred
+from treecomp.building.sources import holds_many_models
 from treecomp.cache.disk import Cache
 from treecomp.cli import building
-from treecomp.cli.options import Missing
+from treecomp.cli.options import MetadataJson, Missing
 from treecomp.cli.updating import Update
 from treecomp.errors import InputError
 from treecomp.exporting.module import Module, modules_of
@@ -34,7 +36,7 @@ def command(
         list[Path],
         typer.Argument(
             metavar="MODEL",
-            help="Model files, folders of them, or .tcm artifacts. After an artifact, "
+            help="Model files or MLflow folders, folders of those, or .tcm artifacts. After an artifact, "
             "each replaces the member of the same name, or is added.",
         ),
     ],
@@ -66,15 +68,18 @@ def command(
         bool, typer.Option("--explain", help="Also build the code for SHAP values and leaf numbers.")
     ] = False,
     missing: Missing = None,
+    metadata: MetadataJson = None,
 ) -> None:
     """Compile models into the cache, or with -o into one artifact that loads on any machine."""
     if emit and explain:
         raise InputError("The modules of --emit only predict. Leave out --explain, or --emit.")
     if drop and (emit or not out):
         raise InputError("--drop leaves members out of an artifact. Give -o, and no --emit.")
+    if metadata is not None and (emit or not out):
+        raise InputError("--metadata is kept in an artifact. Give -o, and no --emit.")
     targets = building.parse_march(march)
     if out and not emit:
-        _write_artifact(models, targets, missing, explain, drop or [], out)
+        _write_artifact(models, targets, missing, building.parse_metadata(metadata), explain, drop or [], out)
         return
     named = building.compile_each(models, targets, missing)
     if emit:
@@ -93,6 +98,7 @@ def _write_artifact(
     paths: Sequence[Path],
     targets: tuple[Target, ...] | None,
     missing: float | None,
+    metadata: Metadata | None,
     explain: bool,
     drop: Sequence[str],
     out: Path,
@@ -101,10 +107,10 @@ def _write_artifact(
     # An ensemble is read whole, and then replaced atomically, so it can be updated in place.
     outputs.protect_inputs(update.model_files, [out])
     _check_artifact_path(out)
-    if len(paths) > 1 or paths[0].is_dir() or update.has_ensemble:
-        members = update.build(targets, missing)
+    if len(paths) > 1 or holds_many_models(paths[0]) or update.has_ensemble:
+        members = update.build(targets, missing, metadata)
     else:
-        members = building.open_up_to_date(paths[0], targets, missing)
+        members = building.open_up_to_date(paths[0], targets, missing, metadata)
     if explain:
         members = members.with_all_tasks()
     members.save(out)

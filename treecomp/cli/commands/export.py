@@ -8,7 +8,8 @@ from typing import Annotated
 import typer
 
 from treecomp.cli import building
-from treecomp.cli.options import Missing, ModelPath
+from treecomp.cli.options import MetadataJson, Missing, ModelPath
+from treecomp.errors import InputError
 from treecomp.exporting import api
 
 
@@ -26,6 +27,7 @@ def command(
         str | None, typer.Option(help="What the files and C functions start with. Default: the file's stem.")
     ] = None,
     missing: Missing = None,
+    metadata: MetadataJson = None,
     shared: Annotated[
         bool, typer.Option("--shared", help="Write one shared library, for all the members and targets.")
     ] = False,
@@ -40,12 +42,14 @@ def command(
 ) -> None:
     """Write an object file or a shared library, with a C header and an example. They need no Python."""
     api.check_options(name, shared, category_column or ())
+    if metadata is not None and not shared:
+        raise InputError("Only a shared library keeps --metadata. Add --shared, or leave it out.")
     targets = building.parse_march(march)
     inputs = building.input_files([model])
     if shared:
         from treecomp.exporting.library.writing import write_libraries  # It loads the IR builder.
 
-        members = building.open_up_to_date(model, targets, missing)
+        members = building.open_up_to_date(model, targets, missing, building.parse_metadata(metadata))
         name = name or api.default_name(model)
         files = write_libraries(members, out, name, category_column or (), inputs)
         print(f"Wrote {', '.join(map(str, files))}, for {', '.join(map(str, members.targets))}.")

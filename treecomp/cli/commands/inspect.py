@@ -11,7 +11,7 @@ import typer
 from treecomp import load
 from treecomp.artifact.container import is_artifact
 from treecomp.artifact.stored_model import TargetCode
-from treecomp.building.sources import files_by_name
+from treecomp.building.sources import files_by_name, holds_many_models
 from treecomp.cache.sizes import format_size
 from treecomp.calls.description import categories
 from treecomp.cli.options import ModelPath
@@ -45,15 +45,18 @@ def command(
 def _describe(path: Path) -> Facts:
     if is_artifact(path):
         return _describe_artifact(path)
-    if path.is_dir():
+    if holds_many_models(path):
         files = files_by_name([path])
         return {"members": [{"name": name} | _describe(file) for name, file in files.items()]}
-    return _describe_forest(import_forest(read_source(path)))
+    return _describe_forest(import_forest(read_source(path))) | {"metadata": {}}
 
 
 def _describe_artifact(path: Path) -> Facts:
     members = members_of(load(path))
-    forests = [_describe_forest(stored.forest) for stored in members.stored]
+    forests = [
+        _describe_forest(stored.forest) | {"metadata": json.loads(stored.metadata)}
+        for stored in members.stored
+    ]
     all_code = [code for stored in members.stored for code in stored.code]
     targets = [_describe_target(target, all_code) for target in members.targets]
     code_facts = {"targets": targets, "outdated": members.is_outdated}
@@ -119,6 +122,9 @@ def _lines(report: Facts) -> Iterator[tuple[str, str]]:
     if "members" in report:
         member_names = [model["name"] for model in models]
         yield "members", f"{len(models):,}: {listed(member_names, str, most=_MOST_LISTED)}"
+    metadata = [json.dumps(model["metadata"], ensure_ascii=False) for model in models if model["metadata"]]
+    if metadata:
+        yield "metadata", listed(dict.fromkeys(metadata), str, most=_MOST_LISTED)
     for key in ("library", "objective", "link", "precision"):
         yield key, listed(sorted({model[key] or "custom" for model in models}), str)
     if any(model["pipeline"] for model in models):

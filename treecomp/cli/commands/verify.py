@@ -10,7 +10,7 @@ from typing import Annotated, Any
 import typer
 
 from treecomp.artifact.container import is_artifact
-from treecomp.building.sources import Name, files_by_name
+from treecomp.building.sources import Name, files_by_name, holds_many_models
 from treecomp.cli.options import ModelPath
 from treecomp.cli.probes import probe_batches
 from treecomp.cli.trainers import Trainer, file_batches, print_assistance
@@ -70,13 +70,13 @@ def _subjects(path: Path, source: Path | None, target: str | None) -> list[_Subj
         )
     source = source or path
     members: dict[Name, Any]
-    if path.is_dir():  # One by one, since they need not fit into an ensemble.
+    if holds_many_models(path):  # One by one, since they need not fit into an ensemble.
         members = {name: open_path(file, target) for name, file in files_by_name([path]).items()}
     elif isinstance(opened := open_path(path, target), Model):
         return [_Subject(str(path), opened, source)]
     else:
         members = {name: opened.member(name) for name in opened.names}
-    if not source.is_dir():
+    if not holds_many_models(source):
         raise InputError(f"{path} holds several models, so --source must be the folder of their files.")
     files = files_by_name([source])
     if absent_names := [name for name in members if str(name) not in files]:

@@ -213,6 +213,8 @@ class ModelDeployment(Deployment[Model]):
     """A `Model` on a cluster, from `deploy`."""
 
     categories = _from_model(Model.categories)
+    classes = _from_model(Model.classes)
+    metadata = _from_model(Model.metadata)
     n_features = _from_model(Model.n_features)
     n_outputs = _from_model(Model.n_outputs)
     n_iterations = _from_model(Model.n_iterations)
