@@ -258,7 +258,7 @@ def test_ctrl_c_stops_a_call_that_would_take_an_hour(folder, n_jobs):
 
 def test_a_packaged_model_is_not_taken_for_a_folder_of_members(folder):
     (folder / "MLmodel").write_text("flavors:\n  lightgbm:\n    data: 00.txt\n")
-    with pytest.raises(treecomp.ModelError, match="MLflow"):
+    with pytest.raises(treecomp.InputError, match="one MLflow model"):
         treecomp.compile_many(folder)
 
 

@@ -1,5 +1,6 @@
 """The commands on CatBoost's files."""
 
+import ctypes
 import subprocess
 import sys
 
@@ -10,7 +11,7 @@ from scripts import catboost_cases as cases
 from tests.exporting.test_export import predictor
 from tests.support.catboost_models import assert_near, assert_same_bits, trained
 from tests.support.predict_command import run
-from treecomp import InputError, UnsupportedModelError
+from treecomp import InputError
 from treecomp.cli.commands.bench import command as bench
 from treecomp.cli.commands.export import command as export
 from treecomp.cli.commands.inspect import command as inspect
@@ -99,14 +100,24 @@ def test_the_c_export(saved, tmp_path, monkeypatch, kind):
 
 @pytest.mark.parametrize("emitted", ["llvm", "asm"])
 def test_emitted_code(saved, emitted):
-    command = [sys.executable, "-m", "treecomp", "build", saved("numeric")[0], "--emit", emitted]
+    command = [sys.executable, "-m", "treecomp", "build", saved("one-hot")[0], "--emit", emitted]
     command += ["-o", "-"]
-    assert "numeric_predict" in subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    assert "one_hot_predict" in subprocess.run(command, capture_output=True, text=True, check=True).stdout
 
 
-def test_the_c_export_refuses_labels(saved, tmp_path):
-    with pytest.raises(UnsupportedModelError, match=r"one-hot or CTR.*Score it from Python"):
-        export(saved("one-hot")[0], out=tmp_path / "out")
+def test_an_object_gives_the_codes_of_labels(saved, tmp_path, monkeypatch):
+    path, live, frame = saved("one-hot")
+    export(path, out=tmp_path, name="model")
+    monkeypatch.chdir(tmp_path)
+    predict = predictor(tmp_path)
+    code = ctypes.CDLL(str(tmp_path / "lib.so")).model_code
+    code.restype, code.argtypes = ctypes.c_double, [ctypes.c_size_t, ctypes.c_char_p]
+    rows = [
+        [code(*cell) for cell in enumerate(str(each).encode() for each in row)]
+        for row in frame.astype(object).to_numpy()
+    ]
+    assert_same_bits(predict(np.array(rows), raw=True), cases.raw_scores(live, frame))
+    assert "predict_float" not in (tmp_path / "model.h").read_text()
 
 
 def test_a_file_is_read_without_catboost(saved, tmp_path):

@@ -24,7 +24,7 @@ from treecomp.compiler.walk.tables import node_record
 # If a test here fails, raise ABI and add its hashes. Change those of a number only until it is released.
 PINNED = {
     5: {"tables": "1f0b9895ddd0a2ae", "interface": "1ea7d95202dd96de"},
-    8: {"tables": "3cfd56925a30ffe0", "interface": "08199a3f8b80bb71"},
+    8: {"tables": "3cfd56925a30ffe0", "interface": "f519f7c687fdbf8a"},
 }
 TARGETS = [Target.parse(name) for name in ("x86-64", "x86-64-v2", "x86-64-v3", "x86-64-v4", "aarch64")]
 TASKS = get_args(Task)

@@ -33,11 +33,6 @@ def archive_of(folder, archive_format):
 
 
 PACKAGES = {
-    "MLmodel conda.yaml model.lgb": r"MLflow.*Give.*model\.lgb",
-    "MLmodel model.ubj metadata/MLmodel": r"MLflow.*Give.*model\.ubj",
-    "MLmodel model.pkl": r"MLflow.*model\.pkl.*load it yourself",
-    "MLmodel model.skops": r"MLflow.*skops\.io\.load",
-    "MLmodel sparkml/stages/x": "MLflow.*load_model",
     "_SUCCESS part-00000-c000.txt": r"Spark.*part-00000-c000\.txt",
     "metadata/_SUCCESS metadata/part-00000 complexParams/lightGBMBooster": "Spark ML.*saveNativeModel",
     "model.ini trees/t00_000.bin": "H2O MOJO.*original",
@@ -53,6 +48,12 @@ def test_a_package_as_a_folder_and_in_archives(names, tmp_path):
     for source in (folder, archive_of(folder, "zip"), archive_of(folder, "gztar")):
         with pytest.raises(UnsupportedModelError, match=PACKAGES[names]):
             forest_of(source)
+
+
+@pytest.mark.parametrize("archive_format", ["zip", "gztar"])
+def test_an_mlflow_model_in_an_archive(archive_format, tmp_path):
+    with pytest.raises(UnsupportedModelError, match=r"unpack it first.*MLflow.*Give the folder"):
+        forest_of(archive_of(folder_of(tmp_path, ["MLmodel", "model.lgb"]), archive_format))
 
 
 def test_a_folder_of_models_is_no_package(tmp_path):
@@ -106,7 +107,7 @@ def test_formats_that_are_zip_archives(names, advice, tmp_path):
         (b"\xac\xed\0\x05sr", "Java.*saveNativeModel"),
         (b"\x7fELF\x02\x01", "compiled code"),
         (b'#include "gbdt.h"\n', "source code"),
-        (b"artifact_path: model\nflavors:\n  lightgbm:\n", "MLmodel.*beside it"),
+        (b"artifact_path: model\nflavors:\n  lightgbm:\n", "MLmodel.*folder that holds it"),
         (b"7z\xbc\xaf\x27\x1c", "archive.*Unpack"),
         (bz2.compress(b"tree\n"), "compressed.*Unpack"),
         (gzip.compress(gzip.compress(b"tree\n")), "twice.*Unpack"),

@@ -1,6 +1,7 @@
 """Exported libraries, called through ctypes with the types that their headers declare."""
 
 import ctypes
+import importlib.util
 import re
 
 import numpy as np
@@ -23,6 +24,16 @@ def export_library(model, folder, **options):
     require_program("cc")
     treecomp.export(model, folder, name="model", shared=True, **options)
     return Library(folder)
+
+
+def export_module(model, folder, **options):
+    """Return the Python module of the model's library."""
+    require_program("cc")
+    treecomp.export(model, folder, name="model", shared=True, **options)
+    specification = importlib.util.spec_from_file_location("model", folder / "model.py")
+    module = importlib.util.module_from_spec(specification)
+    specification.loader.exec_module(module)
+    return module
 
 
 class Library:

@@ -87,6 +87,8 @@ def write_modules(
         for module in modules_of(models)
     ]
     outputs.protect_inputs(inputs, [file for _, files in written for file in files])
+    for module, _ in written:
+        c_sources.protect_foreign_sources(folder, module.name)
     outputs.make_folder(folder)
     for module, (object_file, header, example) in written:
         atomic.write_file(object_file, module.to_object())

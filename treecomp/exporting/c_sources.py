@@ -7,11 +7,15 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from string import Template
 
+from treecomp.artifact.stored_model import StoredModel
 from treecomp.compiler.interface import REFUSED_VALUE
 from treecomp.compiler.llvm.scratch import OUT_OF_MEMORY
-from treecomp.exporting.interface import ROW_TYPES, SUPPORTED, UNSUPPORTED_CPU, predict_signature
+from treecomp.errors import InputError
+from treecomp.exporting.interface import CODE, SUPPORTED, UNSUPPORTED_CPU, row_types, scoring_signature
 from treecomp.exporting.module import Module
-from treecomp.forest import Label, Schema
+from treecomp.exporting.plans import hashed_features
+from treecomp.exporting.rows.coding import Coding, own_codings
+from treecomp.forest import Label
 from treecomp.forest.label_lists import known_labels
 from treecomp.targets import ObjectFormat
 
@@ -80,6 +84,13 @@ def source_files(folder: Path, name: str) -> tuple[Path, Path]:
     return folder / f"{name}.h", folder / f"{name}_example.c"
 
 
+def protect_foreign_sources(folder: Path, name: str) -> None:
+    """Refuse to replace a header or an example that is the user's own."""
+    for file in source_files(folder, name):
+        if file.is_file() and file.stat().st_size and b"TREECOMP_OK" not in file.read_bytes():
+            raise InputError(f"{file} exists, and treecomp did not write it. Export under another name.")
+
+
 def frame_header(name: str, title: str, macros: str, functions: str, notes: Iterable[str]) -> str:
     """Return a whole header: the guards and the statuses, with these parts among them."""
     comment = "\n".join(f" * {line}" for line in notes)
@@ -97,9 +108,10 @@ def header(module: Module) -> str:
 #define {name.upper()}_FEATURES {module.schema.feature_count} /* Values in a row. */
 #define {name.upper()}_OUTPUTS {module.plan.width(raw=False)} /* Predictions for a row. */
 #define {name.upper()}_RAW_OUTPUTS {module.plan.width(raw=True)} /* Raw scores for a row. */"""
+    has_hashes = bool(hashed_features(module.model))
     predictors = "\n".join(
-        predict_signature(row_type).c_declaration(f"{name}_{suffix}")
-        for suffix, row_type in ROW_TYPES.items()
+        scoring_signature(row_type).c_declaration(f"{name}_predict{end}")
+        for end, row_type in row_types(has_hashes).items()
     )
     functions = f"""\
 /* 1 if this CPU and its operating system can run the model, else 0. */
@@ -108,7 +120,11 @@ def header(module: Module) -> str:
 /* Score `count` consecutive rows, and write each row's predictions to `out`; its raw scores, if `raw` is
  * not 0. `out` must not overlap `rows`. Returns one of the statuses above. Safe from any thread. */
 {predictors}"""
-    return frame_header(name, title, macros, functions, _notes(module.schema))
+    if has_hashes:
+        functions += (
+            f"\n\n/* What a row holds for a label, in UTF-8. */\n{CODE.c_declaration(f'{name}_code')}"
+        )
+    return frame_header(name, title, macros, functions, _notes(module.model))
 
 
 def example(module: Module) -> str:
@@ -119,38 +135,44 @@ def example(module: Module) -> str:
     return _EXAMPLE.substitute(name=name, NAME=name.upper(), target=module.target, build_and_run=commands)
 
 
-def _notes(schema: Schema) -> Iterator[str]:
+def _notes(model: StoredModel) -> Iterator[str]:
     """Yield lines on what a caller must know to fill a row."""
+    schema = model.schema
     also = "" if schema.missing_value is None else f", or {schema.missing_value!r},"
     yield f"Pass NaN{also} for a missing value."
     yield "The columns are those of the training data, in order."
     known = known_labels(schema)
-    labels = known or {}
+    codings = own_codings(model, known or {})
     unplaced = (schema.category_labels or ()) if known is None else ()  # Lists whose columns are unknown.
-    categorical = {*schema.categorical_features, *labels}
+    categorical = {*schema.categorical_features, *codings}
     for column in range(schema.feature_count) if schema.feature_names else sorted(categorical):
         name = f" {quoted(schema.feature_names[column])}" if schema.feature_names else ""
         if column in schema.dropped_features:
             yield f"  [{column}]{name}: not read."
-        elif column in labels and (unseen_code := schema.unseen_code(column)) is not None:
-            yield f"  [{column}]{name}: a category. Pass its code:"
-            yield from code_notes(labels[column], unseen_code)
-        elif column in labels:
-            yield f"  [{column}]{name}: a category. Pass its code, or NaN for one that is not listed:"
-            yield from code_notes(labels[column])
+        elif coding := codings.get(column):
+            otherwise = ", or NaN for one that is not listed" if coding.unseen is None else ""
+            yield f"  [{column}]{name}: a category. Pass its code{otherwise}:"
+            yield from code_notes(coding)
         elif column in categorical:
             yield f"  [{column}]{name}: a category. Pass the code that it had in training."
         else:
             yield f"  [{column}]{name}"
     for number, column_labels in enumerate(unplaced, 1):
         yield f"The training frame's category column {number} of {len(unplaced)} takes these codes, else NaN:"
-        yield from code_notes(column_labels or ())
+        yield from code_notes(Coding(column_labels or ()))
 
 
-def code_notes(labels: tuple[Label, ...], unseen_code: float | None = None) -> Iterator[str]:
-    yield from (f"      {code} = {quoted(label)}" for code, label in enumerate(labels))
-    if unseen_code is not None:
-        yield f"      {unseen_code:.10g} = any other label"
+def code_notes(coding: Coding) -> Iterator[str]:
+    if coding.adds_hash:
+        yield "      It is made from a hash of the text. Call the function whose name ends in _code."
+    else:
+        yield from (
+            f"      {code} = {quoted(label)}" for code, label in zip(coding.codes, coding.labels, strict=True)
+        )
+        if coding.unseen is not None:
+            yield f"      {coding.unseen:.10g} = any other label"
+    if coding.null is not None:
+        yield f"      {coding.null:.10g} = a missing value, in place of NaN"
 
 
 def quoted(label: Label) -> str:

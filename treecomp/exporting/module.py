@@ -14,7 +14,8 @@ from treecomp.compiler.listing import list_tree_code
 from treecomp.compiler.llvm import backend
 from treecomp.compiler.llvm.types import ALIGNMENT
 from treecomp.compiler.plan import pack_tree_code
-from treecomp.errors import InputError, UnsupportedModelError
+from treecomp.errors import InputError
+from treecomp.exporting.plans import refusing_bad_hashes
 from treecomp.forest import Schema
 from treecomp.process.float_mode import in_default_float_mode
 from treecomp.runtime.members import Members
@@ -72,8 +73,8 @@ def modules_of(models: Iterable[tuple[str, StoredModel]]) -> list[Module]:
     modules = []
     # By symbol in capitals, as macros have it. Some file systems ignore case too.
     model_names: dict[str, str] = {}
-    for name, model in models:
-        refuse_hashed_labels(name, model.schema)
+    for name, stored in models:
+        model = refusing_bad_hashes(stored)
         scoring_code = [code for code in model.code if code.task == "scores"]
         for code in scoring_code:
             symbol = c_name(name if len(scoring_code) == 1 else f"{name}_{code.target}")
@@ -85,21 +86,6 @@ def modules_of(models: Iterable[tuple[str, StoredModel]]) -> list[Module]:
             model_names[symbol.upper()] = name
             modules.append(Module(symbol, code.plan, model, code.target))
     return modules
-
-
-def refuse_hashed_labels(name: str, schema: Schema) -> None:
-    rules = schema.steps.label_rules if schema.steps else ()
-    if schema.hashed_features or any(rule and rule.label_codes for rule in rules):
-        raise UnsupportedModelError(
-            f"{name} has categorical features, one-hot or CTR, and {schema.conventions.title} stores no "
-            "codes for their labels that a C program could pass. Score it from Python or with "
-            "`treecomp predict`, or train it on numeric features alone."
-        )
-    if schema.features_with_null_category:
-        raise UnsupportedModelError(
-            f"{name} scores a null otherwise than an unseen label, and a C program passes NaN for both. "
-            "Fill the nulls of its category columns with a word, and fit it again."
-        )
 
 
 def object_file_name(stem: str, target: Target) -> str:

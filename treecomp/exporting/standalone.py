@@ -11,7 +11,7 @@ from typing import NamedTuple
 from llvmlite import ir
 
 from treecomp.artifact.stored_model import StoredModel
-from treecomp.compiler import Plan, choose_config, make_plan
+from treecomp.compiler import Plan
 from treecomp.compiler.interface import MATRIX_DRIVER, ColumnType
 from treecomp.compiler.kernels import Kernel, model_kernels
 from treecomp.compiler.llvm.attachments import Attachment, to_object_with
@@ -25,9 +25,10 @@ from treecomp.compiler.llvm.signature import Signature
 from treecomp.compiler.llvm.types import F32, F64, I32, I64, Type
 from treecomp.compiler.llvm.values import Value
 from treecomp.exporting.cpu_check import emit_cpu_check
-from treecomp.exporting.interface import ROW_TYPES, SUPPORTED, UNSUPPORTED_CPU, predict_signature
-from treecomp.forest.number_types import FLOAT32, OBJECT, ColumnTypes, all_types
-from treecomp.forest.variants import variant
+from treecomp.exporting.interface import SUPPORTED, UNSUPPORTED_CPU, row_types, scoring_signature
+from treecomp.exporting.plans import hashed_features, plan_for_float32
+from treecomp.exporting.rows.emit_code import emit_code, emit_look_up
+from treecomp.exporting.rows.layout import lay_out_row
 from treecomp.targets import Architecture, ObjectFormat, Target
 
 TABLES = "treecomp.tables"
@@ -78,58 +79,49 @@ class _Attached(NamedTuple):
     tree_code_offset: int
 
 
-def _plan_for_float32(model: StoredModel, target: Target) -> Plan | None:
-    """Return the plan of a Pipeline whose steps give other results for float32 rows, or else None."""
-    schema = model.schema
-    if schema.steps is None:
-        return None
-    lists = schema.category_labels or [()] * schema.feature_count
-    dtypes = [
-        OBJECT if any(isinstance(label, str) for label in labels or ()) else FLOAT32 for labels in lists
-    ]
-    cases = schema.steps.cases_for(all_types(schema.steps.type_nodes, ColumnTypes(tuple(dtypes))))
-    if not cases:
-        return None
-    forest = variant(model.forest, cases)
-    return make_plan(forest, choose_config(forest, target, "scores"))
-
-
 class Standalone:
     """A model's module, whose only visible symbols start with `name`."""
 
-    def __init__(self, name: str, plan: Plan, model: StoredModel, target: Target) -> None:
+    def __init__(
+        self, name: str, plan: Plan, model: StoredModel, target: Target, *, hidden: bool = False
+    ) -> None:
+        """With `hidden`, it is part of a shared library, which does not export its symbols."""
         self.name = name
         self.plan = plan
         self.schema = model.schema
         self.target = target
         self._tables = Attachment(TABLES)
         self._tree_code = Attachment(TREE_CODE, is_code=True)
-        usual = self._attach(plan)
-        float32_plan = _plan_for_float32(model, target)
-        self._by_row_type = {
-            ColumnType.FLOAT64: usual,
-            ColumnType.FLOAT32: usual if float32_plan is None else self._attach(float32_plan),
-        }
+        self._hidden = hidden
+        has_hashes = bool(hashed_features(model))
+        self._row_types = row_types(has_hashes)
+        # No header could list such codes. A library has the function already.
+        self._coded_columns = lay_out_row({name: model}).columns if has_hashes and not hidden else None
+        self._by_row_type = dict.fromkeys(self._row_types.values(), self._attach(plan))
+        if not has_hashes and (float32_plan := plan_for_float32(model, target)):
+            self._by_row_type[ColumnType.FLOAT32] = self._attach(float32_plan)
 
     def _attach(self, plan: Plan) -> _Attached:
         kernels = model_kernels(plan.config)
         return _Attached(kernels, self._tables.add(plan.tables), self._tree_code.add(plan.tree_code()))
 
     def to_llvm(self) -> str:
-        return self._tables.spelled_out(self._tree_code.spelled_out(self._render(hidden=False)))
+        return self._tables.spelled_out(self._tree_code.spelled_out(self._render()))
 
-    def to_object(self, *, hidden: bool = False) -> bytearray:
-        """Return an object. With `hidden`, a shared library does not export its symbols."""
-        return to_object_with(self._render(hidden=hidden), self.target, [self._tables, self._tree_code])
+    def to_object(self) -> bytearray:
+        return to_object_with(self._render(), self.target, [self._tables, self._tree_code])
 
-    def _render(self, *, hidden: bool) -> str:
-        emitters = [self._emit_predictors, self._tables.emit, self._tree_code.emit]
+    def _render(self) -> str:
+        emitters = [self._emit_functions, self._tables.emit, self._tree_code.emit]
         kernels = {each.name: each for part in self._by_row_type.values() for each in part.kernels.values()}
-        return render_with_kernels(self.name, kernels.values(), emitters, self.target, hidden=hidden)
+        return render_with_kernels(self.name, kernels.values(), emitters, self.target, hidden=self._hidden)
 
-    def _emit_predictors(self, module: ir.Module) -> None:
-        for suffix, row_type in ROW_TYPES.items():
-            self._emit(Function(module, f"{self.name}_{suffix}", predict_signature(row_type)), row_type)
+    def _emit_functions(self, module: ir.Module) -> None:
+        for end, row_type in self._row_types.items():
+            self._emit(Function(module, f"{self.name}_predict{end}", scoring_signature(row_type)), row_type)
+        if self._coded_columns:
+            emit_look_up(module, self._coded_columns, (), self._tables)
+            emit_code(module, self.name, self._coded_columns, self._tables)
 
     def _emit(self, f: Function, row_type: ColumnType) -> None:
         f.finish_if(f.call(f"{self.name}_supported", SUPPORTED) == 0, UNSUPPORTED_CPU)

@@ -8,7 +8,7 @@ from typing import Any
 
 from treecomp.errors import UnsupportedModelError
 from treecomp.forest.conventions import CONVENTIONS, PIPELINE_CONVENTIONS, Conventions
-from treecomp.forest.steps import MISSING, REFUSED, FoldedSteps, LabelRule
+from treecomp.forest.steps import FoldedSteps, LabelRule
 
 Label = str | int | float | bool
 Labels = tuple[Label, ...]
@@ -75,13 +75,6 @@ class Schema:
             return range(self.feature_count)
         first_kept = next(feature for feature in range(self.feature_count) if feature not in dropped)
         return [first_kept if feature in dropped else feature for feature in range(self.feature_count)]
-
-    def unseen_code(self, feature: int) -> float | None:
-        """Return what native code takes for an unseen label, or None for NaN. It may be a refused value."""
-        rule = self.label_rule(feature)
-        if rule is None or rule.unseen == MISSING or not self.category_labels:
-            return None
-        return len(self.category_labels[feature] or ()) if rule.unseen == REFUSED else rule.unseen
 
     def label_rule(self, feature: int) -> LabelRule | None:
         return self.steps.label_rules[feature] if self.steps else None

@@ -112,6 +112,20 @@ def test_every_way_gives_pythons_bits(ensemble, library, frame, rows, count):
     assert_same_bits(library.score(library.predict_routed, rows, members), routed)
 
 
+@pytest.mark.parametrize("count", [1, 700])
+def test_float32_rows_give_what_the_same_numbers_give_in_float64(ensemble, library, rows, count):
+    narrow = rows[:count].astype("f4")
+    members = np.arange(count, dtype=np.int32) % len(ensemble)
+    for method, options in {"each": (), "sum": (None,), "mean": (None,), "routed": (members,)}.items():
+        copies = len(ensemble) if method == "each" else 1
+        assert_same_bits(
+            library.score(getattr(library, f"predict_{method}_float"), narrow, *options, copies=copies),
+            library.score(
+                getattr(library, f"predict_{method}"), narrow.astype("f8"), *options, copies=copies
+            ),
+        )
+
+
 def test_a_value_that_is_no_code_is_missing(library, rows):
     city = library.names().index("city")
     odd = np.repeat(rows[:1], 7, axis=0)

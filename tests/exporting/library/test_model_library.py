@@ -17,9 +17,11 @@ from tests.support import catboost_models
 from tests.support.forests import assert_same_bits
 from tests.support.labelled import CITIES, SHOPS, make_frame, make_target, train_lightgbm
 from tests.support.libraries import export_library
+from tests.support.plans import forest_of
 from treecomp.inputs.labels.rule import Codebook, number_spelt_by
 
 INVALID_ARGUMENT = 3
+MISSING_VALUE = 4
 # Each is the labels of a category column.
 LABELS = {
     "whole": [0, 1, -7, 412, 4200, 2**53 + 1, 2**62],
@@ -65,7 +67,8 @@ def test_the_library_the_json_and_the_header_agree_with_the_model(booster, libra
     } == model.categories
     for count in ("interface_version", "feature_count", "output_count", "raw_output_count"):
         assert getattr(library, count)() == about[count]
-    assert (about["interface_version"], about["feature_count"], about["output_count"]) == (1, 9, 1)
+    assert (about["interface_version"], about["feature_count"], about["output_count"]) == (2, 9, 1)
+    assert json.loads(library.json()).items() >= about.items() and about["metadata"] == {}
     assert [library.target().decode()] == about["targets"] == [model.target.name]
     assert library.supported() == 1 and about["members"] is None and about["file"] == library.path.name
 
@@ -180,5 +183,22 @@ def test_what_c_cannot_spell_is_refused(tmp_path):
     )
     with pytest.raises(treecomp.UnsupportedModelError, match="NUL"):
         export_library(treecomp.compile(with_nul), tmp_path)
-    with pytest.raises(treecomp.UnsupportedModelError, match="one-hot or CTR"):
-        export_library(catboost_models.stored("1.2.10-every-ctr")[0], tmp_path)
+
+
+@pytest.mark.parametrize("name", ["1.2.10-every-ctr", "0.26.1-lossguide-ctrs"])
+def test_catboosts_labels(name, tmp_path):
+    path, frame, raw, _ = catboost_models.stored(name)
+    library = export_library(path, tmp_path)
+    rows = library.encode(frame.set_axis(library.names(), axis=1))
+    for count in (1, len(rows)):
+        assert_same_bits(library.score(library.predict, rows[:count], raw=True), raw[:count])
+
+    out = np.zeros(raw.shape)
+    assert library.predict_float(rows.ctypes.data, 1, 0, out.ctypes.data) == INVALID_ARGUMENT
+    forest = forest_of(path)
+    hashed = min(set(forest.schema.hashed_features) & set(forest.used_features.tolist()))
+    for no_hash in (library.code(hashed, None), -1, 2**32, math.inf):
+        for count in (1, len(rows)):
+            rows[count - 1, hashed], earlier = no_hash, rows[count - 1, hashed]
+            assert library.predict(rows.ctypes.data, count, 0, out.ctypes.data) == MISSING_VALUE
+            rows[count - 1, hashed] = earlier

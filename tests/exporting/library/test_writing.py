@@ -78,6 +78,38 @@ def test_no_earlier_library_or_script_stays_beside_a_new_header(monkeypatch):
     assert library.exists() and not Path("out/link_model.sh").exists()
 
 
+@pytest.mark.parametrize("change", [lambda text: "mine = 1\n", lambda text: text + "mine = 1\n"])
+def test_only_an_unchanged_module_is_replaced(folder, change):
+    require_program("cc")
+    module = Path("model.py")
+    assert module in treecomp.export("model.json", ".", shared=True)
+    module.write_bytes(module.read_bytes().replace(b"\n", b"\r\n"))
+    assert module in treecomp.export("model.json", ".", shared=True)
+
+    own_text = change(module.read_text())
+    module.write_text(own_text)
+    with pytest.warns(treecomp.TreecompWarning, match="model.py was not written, as treecomp did not write"):
+        assert module not in treecomp.export("model.json", ".", shared=True)
+    assert module.read_text() == own_text
+    check_scores(folder)
+
+
+@pytest.mark.parametrize("name", ["json", "class", "xgboost"])
+def test_no_module_takes_a_name_that_python_needs(name, monkeypatch):
+    monkeypatch.setenv("CC", "")
+    with pytest.warns(treecomp.TreecompWarning) as warnings:
+        treecomp.export("model.json", ".", name=name, shared=True)
+    assert "another use for the name" in str(warnings[0].message) and not Path(f"{name}.py").exists()
+
+
+@pytest.mark.parametrize("shared", [False, True])
+def test_the_users_own_header_is_kept(folder, shared):
+    Path("model.h").write_text("int mine;\n")
+    with pytest.raises(treecomp.InputError, match=r"model\.h exists, and treecomp did not write it"):
+        treecomp.export("model.json", ".", shared=shared)
+    assert len(list(folder.iterdir())) == 2
+
+
 def test_each_platform_gets_a_folder(folder, monkeypatch):
     monkeypatch.setenv("CC", "")
     with pytest.warns(treecomp.TreecompWarning, match="was not linked"):

@@ -16,6 +16,7 @@ from tests.importers.sklearn.test_inputs import LABEL_FORMS, assert_read_alike
 from tests.support import sklearn_models as models
 from tests.support.explaining import check_values, shapley_values
 from tests.support.forests import assert_same_bits
+from tests.support.libraries import export_module
 from tests.support.sklearn_models import BY_CATEGORY, CATEGORY_CASES, FRAME, SHOP_ROWS, fitted
 from treecomp import UnsupportedModelError
 
@@ -83,8 +84,10 @@ def test_a_null_of_polars_is_not_an_unseen_label(estimator_class, dtype, tmp_pat
     assert (estimator.predict(unseen) != estimator.predict(frame)).any()
     assert_read_alike(estimator, unseen)
     assert_same_bits(treecomp.compile(estimator).predict(unseen, unseen="missing"), estimator.predict(frame))
-    with pytest.raises(UnsupportedModelError, match="a null otherwise than an unseen label"):
-        treecomp.export(treecomp.compile(estimator), tmp_path)
+    if dtype is pl.String:
+        rows = pl.concat([frame, unseen])
+        module = export_module(treecomp.compile(estimator), tmp_path)
+        assert module.predict(rows.to_dicts()) == estimator.predict(rows).tolist()
 
 
 @needs_categorical_trees

@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import math
 
-from treecomp.compiler.ensemble.tables import NO_ARRAY, STAGED_COLUMN
+from treecomp.compiler.ensemble.tables import NO_ARRAY, STAGED_COLUMN, CodePart
 from treecomp.compiler.llvm.function import Function, subroutine
 from treecomp.compiler.llvm.pointers import Pointer
 from treecomp.compiler.llvm.signature import Signature
 from treecomp.compiler.llvm.types import F32, F64, I64, PointerTo
 from treecomp.compiler.llvm.values import Value
+from treecomp.forest.combinations import HASH_BITS
+
+_EXACT_INTEGERS = 2.0**53
 
 
 @subroutine(
@@ -28,6 +31,8 @@ def convert_in_place(f: Function) -> None:
     def recode(row: Value, index: Value) -> None:
         values[row] = values[row].is_nan().select(values[row], codes[index])
 
+    with f.when(column.code_part != CodePart.WHOLE), f.range(0, count) as row:
+        values[row] = _part_of(values[row], column.code_part)
     with f.when(is_searched), f.range(0, count) as row:
         recode(row, _search(f, keys, code_count, values[row]))
     with f.when(~is_searched & (column.first_code != NO_ARRAY)), f.range(0, count) as row:
@@ -36,6 +41,14 @@ def convert_in_place(f: Function) -> None:
     with f.when(~marker.is_nan()), f.range(0, count) as row:
         values[row] = (values[row].to(F32) != marker).select(values[row], math.nan)
     f.finish()
+
+
+def _part_of(code: Value, part: Value) -> Value:
+    """Return that `CodePart`. A number that has no such parts, such as NaN, stays as it is."""
+    has_parts = (code >= 0) & (code < _EXACT_INTEGERS)
+    bits = has_parts.select(code, 0).to(I64)
+    taken = (part == CodePart.HASH).select(bits & ((1 << HASH_BITS) - 1), bits >> HASH_BITS)
+    return has_parts.select(taken.to(F64), code)
 
 
 def _as_index(value: Value, count: Value) -> Value:

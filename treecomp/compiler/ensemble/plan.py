@@ -20,6 +20,7 @@ from treecomp.compiler.ensemble.tables import (
     SQUAD,
     SQUAD_MEMBERS,
     STAGED_COLUMN,
+    CodePart,
 )
 from treecomp.compiler.plan import Plan
 from treecomp.compiler.tables import divide_up, records
@@ -35,7 +36,7 @@ _COLD_THREAD_ROWS = 8192  # Fetching such members takes about as long as scoring
 _MOST_INDEXED_GROWTH = 8
 _ALWAYS_INDEXED_CODES = 256
 
-Recoding = tuple[tuple[float, int], ...]  # Values of the input in order, each with the member's code.
+Recoding = tuple[tuple[float, float], ...]  # Values of the input in order, each with the member's code.
 _Key = TypeVar("_Key", bound=Hashable)
 
 
@@ -46,6 +47,7 @@ class StagedColumn(NamedTuple):
     recoding: Recoding | None = None
     missing_value: float | None = None
     unseen_code: float | None = None  # For a value that the recoding lacks. Otherwise it becomes NaN.
+    code_part: CodePart = CodePart.WHOLE
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -237,7 +239,7 @@ def _staged_record(column: StagedColumn, recodings: list[float]) -> tuple[float,
     """Return the fields of a STAGED_COLUMN, and append its codes and keys to `recodings`."""
     missing_value = math.nan if column.missing_value is None else column.missing_value
     if column.recoding is None:
-        return column.input, NO_ARRAY, NO_ARRAY, 0, missing_value
+        return column.input, column.code_part, NO_ARRAY, NO_ARRAY, 0, missing_value
     codes = dict(column.recoding)
     unseen_code = math.nan if column.unseen_code is None else column.unseen_code
     first_code = len(recodings)
@@ -245,6 +247,6 @@ def _staged_record(column: StagedColumn, recodings: list[float]) -> tuple[float,
     if all(0 <= key < limit and key == int(key) for key in codes):
         code_count = int(max(codes, default=-1)) + 1
         recodings += [codes.get(key, unseen_code) for key in range(code_count + 1)]
-        return column.input, NO_ARRAY, first_code, code_count, missing_value
+        return column.input, column.code_part, NO_ARRAY, first_code, code_count, missing_value
     recodings += [*codes.values(), unseen_code, *codes, math.nan]
-    return column.input, first_code + len(codes) + 1, first_code, len(codes), missing_value
+    return column.input, column.code_part, first_code + len(codes) + 1, first_code, len(codes), missing_value

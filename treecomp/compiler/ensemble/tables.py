@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from enum import IntEnum
+
 from treecomp.compiler.interface import COLUMN
 from treecomp.compiler.llvm.signature import Signature
 from treecomp.compiler.llvm.types import F64, I32, I64, POINTER, U8, U32, PointerTo
@@ -111,10 +113,21 @@ MEMBER = record(
 )
 
 NO_ARRAY = -1
+
+
+class CodePart(IntEnum):
+    """What a member takes of a code that has a label's hash in its low bits, and its position above."""
+
+    WHOLE = 0
+    HASH = 1
+    POSITION = 2
+
+
 # How a staged column is made from the input's. The offsets are into `recodings`, which are float64, and what
 # is at each has `code_count` values and then a NaN.
 STAGED_COLUMN = record(
     input="<i8",
+    code_part="<i8",  # It is taken first.
     first_key="<i8",  # Of sorted values to search for the row's. With NO_ARRAY, that is itself the index.
     first_code="<i8",  # Of the member's own codes, by that index. With NO_ARRAY the value stays as it is.
     code_count="<i8",

@@ -2,7 +2,7 @@
 
 It is linked from one object for each target, and one that has all the exported functions:
 
-    NAME_code, NAME_feature_name, ...     emit_description.py, on the tables of plan_names.py
+    NAME_code, NAME_feature_name, ...     emit_description.py, with the labels' codes from exporting/rows
     NAME_predict, NAME_predict_mean, ...  emit_entries.py: check the arguments, and call the best target's
         x86-64-v4   kernels, tables and tree code, behind hidden functions
         x86-64-v3   the same; for an ensemble, emit_ensemble.py calls the loops of compiler/ensemble

@@ -11,6 +11,7 @@ from treecomp.exporting.library.interface import (
     INTERFACE_VERSION,
     INVALID_ARGUMENT,
     Declaration,
+    Predictor,
     descriptors,
     predictors,
 )
@@ -48,7 +49,7 @@ int main(int argc, char **argv) {
     if (!row || !out)
         return 1;
     for (index = 0; index < ${name}_feature_count(); index++)
-        row[index] = ${name}_code(index, NULL); /* NaN */
+        row[index] = ${name}_code(index, NULL); /* A missing value. */
     for (argument = 1; argument < argc; argument++) {
         if (!set_feature(row, argv[argument])) {
             fprintf(stderr, "%s names no feature. $name.h lists them.\\n", argv[argument]);
@@ -109,18 +110,19 @@ def example(library: Library) -> str:
     return _EXAMPLE.substitute(name=name, predict=f"{name}_{predict}", build=build)
 
 
-def _declarations(name: str, declarations: Mapping[str, Declaration]) -> str:
+def _declarations(name: str, declarations: Mapping[str, Declaration | Predictor]) -> str:
     return "\n".join(
-        f"/* {comment} */\n{signature.c_declaration(f'{name}_{suffix}')}"
-        for suffix, (signature, comment) in declarations.items()
+        f"/* {each.comment} */\n{each.signature.c_declaration(f'{name}_{suffix}')}"
+        for suffix, each in declarations.items()
     )
 
 
 def _notes(library: Library) -> Iterator[str]:
     yield "The features of this export, with the codes of their labels:"
-    for position, (name, labels, unseen_code) in enumerate(library.row.columns):
-        yield f"  [{position}] {quoted(name)}"
-        yield from code_notes(labels or (), unseen_code)
+    for position, column in enumerate(library.row.columns):
+        yield f"  [{position}] {quoted(column.name)}"
+        if column.coding:
+            yield from code_notes(column.coding)
     if library.member_names is not None:
         yield "Its members:"
         for index, member in enumerate(library.member_names):

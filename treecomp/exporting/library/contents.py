@@ -1,9 +1,7 @@
-"""What goes into one library, and the JSON that says so."""
+"""What goes into one library."""
 
 from __future__ import annotations
 
-import json
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -11,9 +9,11 @@ from treecomp.artifact.stored_model import StoredModel
 from treecomp.building.sources import Name
 from treecomp.compiler import Plan
 from treecomp.errors import UnsupportedModelError
-from treecomp.exporting.library.columns import RowLayout, lay_out_row
-from treecomp.exporting.library.interface import INTERFACE_VERSION
+from treecomp.exporting.interface import row_types
+from treecomp.exporting.library.interface import Predictor, predictors
 from treecomp.exporting.module import c_name
+from treecomp.exporting.plans import refusing_bad_hashes
+from treecomp.exporting.rows.layout import RowLayout, lay_out_row
 from treecomp.forest import Label
 from treecomp.runtime.members import Members, common_width
 from treecomp.targets import ObjectFormat, Target, speed_rank
@@ -63,42 +63,31 @@ class Library:
         widths = [plan.width(raw=raw) for plan in self.plans(self.targets[0])]
         return common_width(self.member_names or [self.name], widths)
 
-    def to_json(self) -> bytes:
-        about = {
-            "name": self.name,
-            "file": self.file_name,
-            "interface_version": INTERFACE_VERSION,
-            "platform": self.platform,
-            "targets": [self.target_name(target) for target in self.targets],
-            "feature_count": len(self.row.columns),
-            "output_count": self.width(raw=False),
-            "raw_output_count": self.width(raw=True),
-            "features": [
-                {"name": name, "labels": labels and list(map(_plain, labels))}
-                for name, labels, _ in self.row.columns
-            ],
-            "members": self.member_names and list(map(str, self.member_names)),
+    @property
+    def working_predictors(self) -> dict[str, Predictor]:
+        """Return the scoring functions that can answer. The others give INVALID_ARGUMENT."""
+        return {
+            suffix: predictor
+            for suffix, predictor in predictors(self.is_ensemble).items()
+            if predictor.row_type in row_types(self.row.has_hashes).values()
+            if not (self.has_mixed_classes and "weights" in predictor.signature.parameters)
         }
-        # Half a surrogate pair has no UTF-8, and Python's escape for it is JSON's too.
-        return (json.dumps(about, ensure_ascii=False, indent=2) + "\n").encode(errors="backslashreplace")
 
 
 def libraries_of(members: Members, name: str, category_columns: Sequence[str]) -> list[Library]:
     """One for each architecture and system among the members' targets."""
     titles = ["The model"] if members.names is None else [f"Member {each!r}" for each in members.names]
-    row = lay_out_row(dict(zip(titles, members.stored, strict=True)), category_columns)
+    models = list(map(refusing_bad_hashes, members.stored))
+    row = lay_out_row(dict(zip(titles, models, strict=True)), category_columns)
     _check_c_strings(members.names or ())
     for column in row.columns:
-        _check_c_strings([column.name, *(column.labels or ())])
+        _check_c_strings([column.name, *(column.coding.labels if column.coding else ())])
 
     by_triple: dict[str, list[Target]] = {}
     for target in sorted(members.targets, key=speed_rank, reverse=True):
         by_triple.setdefault(target.triple, []).append(target)
     is_mixed = members.names is not None and members.class_conflict() is not None
-    return [
-        Library(name, tuple(each), members.stored, members.names, row, is_mixed)
-        for each in by_triple.values()
-    ]
+    return [Library(name, tuple(each), models, members.names, row, is_mixed) for each in by_triple.values()]
 
 
 def _check_c_strings(texts: Sequence[Label]) -> None:
@@ -107,8 +96,3 @@ def _check_c_strings(texts: Sequence[Label]) -> None:
             raise UnsupportedModelError(
                 f"The name or label {text!r:.60} holds a NUL character, at which C would cut it. Rename it."
             )
-
-
-def _plain(label: Label) -> Label:
-    """JSON has no infinity."""
-    return str(label) if isinstance(label, float) and not math.isfinite(label) else label

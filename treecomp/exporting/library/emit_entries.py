@@ -35,9 +35,10 @@ def emit_entries(module: ir.Module, library: Library, data: Attachment) -> None:
         finish_with_string(f, [library.target_name(target)], f.constant(0, U64), data)
     f.finish(f.null())
 
-    for suffix, (signature, _) in predictors(library.is_ensemble).items():
+    for suffix, predictor in predictors(library.is_ensemble).items():
+        signature = predictor.signature
         f = Function(module, f"{library.name}_{suffix}", signature)
-        if library.has_mixed_classes and "weights" in signature.parameters:
+        if suffix not in library.working_predictors:
             f.finish(INVALID_ARGUMENT)
             continue
         _check_arguments(f)

@@ -4,19 +4,16 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from treecomp.compiler.interface import ColumnType
 from treecomp.compiler.llvm.signature import Signature
-from treecomp.compiler.llvm.types import F64, I8, I32, U64, PointerTo
-from treecomp.exporting.interface import ROW_TYPES, SUPPORTED, predict_signature
+from treecomp.compiler.llvm.types import F64, I32, U64, PointerTo
+from treecomp.exporting.interface import CODE, ROW_TYPES, SUPPORTED, TEXT, scoring_signature
 
-INTERFACE_VERSION = 1  # It rises when functions are added. None ever changes.
+INTERFACE_VERSION = 2  # It rises when functions are added. None ever changes.
 INVALID_ARGUMENT = 3  # A status, after those of an exported object.
-NOT_FOUND = -1
 
-TEXT = PointerTo(I8, const=True)
-_NUMBERS = PointerTo(F64, const=True)
-_OUT = PointerTo(F64)
 _COUNT = Signature(U64)
-_WEIGHTED = Signature(I32, rows=_NUMBERS, count=U64, weights=_NUMBERS, raw=I32, out=_OUT)
+_WEIGHTS = PointerTo(F64, const=True)
 
 
 class Declaration(NamedTuple):
@@ -37,38 +34,59 @@ ABOUT_ANY = {
     "raw_output_count": Declaration(_COUNT, "Raw scores for a row."),
     "feature_name": Declaration(Signature(TEXT, feature=U64), "NULL if there is no such feature."),
     "code": Declaration(
-        Signature(F64, feature=U64, label=TEXT),
-        "A label's code. An unseen one gets NaN, or the code below. Without labels, the text's number.",
+        CODE, "A label's code. An unseen one gets NaN, or the code below. Without labels, the text's number."
     ),
+    "json": Declaration(Signature(TEXT), "What its JSON file holds, such as the model's metadata."),
 }
 ABOUT_ENSEMBLE = {
     "member_count": Declaration(_COUNT, "The models in the ensemble."),
     "member_name": Declaration(Signature(TEXT, member=U64), "NULL if there is no such member."),
     "member_index": Declaration(Signature(I32, name=TEXT), "The member of that name, or -1."),
 }
-MODEL_PREDICTORS = {
-    suffix: Declaration(predict_signature(row_type), f"Score rows of {row_type.dtype.name}.")
-    for suffix, row_type in ROW_TYPES.items()
-}
-ENSEMBLE_PREDICTORS = {
-    "predict_each": Declaration(
-        Signature(I32, rows=_NUMBERS, count=U64, raw=I32, out=_OUT),
-        "`out` gets the first member's results for all the rows, then the next member's, and so on.",
+
+
+class Predictor(NamedTuple):
+    """An exported function that scores."""
+
+    method: str  # Its name, but for the end that tells the type of the rows.
+    row_type: ColumnType
+    signature: Signature
+    comment: str
+
+
+# Each method's comment, and its parameters besides the usual ones.
+_MODEL_METHODS: dict[str, tuple[str, dict[str, PointerTo]]] = {"predict": ("Score rows of float64.", {})}
+_ENSEMBLE_METHODS: dict[str, tuple[str, dict[str, PointerTo]]] = {
+    "predict_each": (
+        "`out` gets the first member's results for all the rows, then the next's, and so on.",
+        {},
     ),
-    "predict_sum": Declaration(
-        _WEIGHTED, "`weights` has one for each member, or is NULL. A weight of 0 skips one."
+    "predict_sum": (
+        "`weights` has one for each member, or is NULL. A weight of 0 skips one.",
+        {"weights": _WEIGHTS},
     ),
-    "predict_mean": Declaration(_WEIGHTED, "That sum, divided by the sum of the weights."),
-    "predict_routed": Declaration(
-        Signature(I32, rows=_NUMBERS, count=U64, members=PointerTo(I32, const=True), raw=I32, out=_OUT),
+    "predict_mean": ("That sum, divided by the sum of the weights.", {"weights": _WEIGHTS}),
+    "predict_routed": (
         "`members` has the index of each row's own member. A row with -1 gets NaN.",
+        {"members": PointerTo(I32, const=True)},
     ),
 }
+_FLOAT32_COMMENT = "The same, for float32. Where codes are hashes, it gives TREECOMP_INVALID_ARGUMENT."
 
 
-def predictors(is_ensemble: bool) -> dict[str, Declaration]:
+def predictors(is_ensemble: bool) -> dict[str, Predictor]:
     """The two sets share no name, so a program for a model cannot give an ensemble too short a buffer."""
-    return ENSEMBLE_PREDICTORS if is_ensemble else MODEL_PREDICTORS
+    methods = _ENSEMBLE_METHODS if is_ensemble else _MODEL_METHODS
+    return {
+        method + end: Predictor(
+            method,
+            row_type,
+            scoring_signature(row_type, **parameters),
+            comment if row_type is ColumnType.FLOAT64 else _FLOAT32_COMMENT,
+        )
+        for method, (comment, parameters) in methods.items()
+        for end, row_type in ROW_TYPES.items()
+    }
 
 
 def descriptors(is_ensemble: bool) -> dict[str, Declaration]:

@@ -6,14 +6,28 @@ import os
 import shutil
 import subprocess
 from pathlib import Path
+from string import Template
 
 from treecomp.errors import FileError
 from treecomp.exporting.library.contents import Library
 from treecomp.exporting.library.interface import descriptors, predictors
 from treecomp.exporting.library.objects import object_names
-from treecomp.targets import ObjectFormat, Target
+from treecomp.targets import Architecture, ObjectFormat, Target
 
 _COMPILERS = "cc", "gcc", "clang"
+# A linker takes the newest version of each symbol, and for these that is glibc 2.27's or 2.29's. The first
+# versions differ only in how they report errors. All else that our code calls is in 2.17.
+_LATELY_VERSIONED = {"exp": "double", "exp2": "double", "expf": "float", "exp2f": "float"}
+_FIRST_GLIBC = {Architecture.X86_64: "2.2.5", Architecture.AARCH64: "2.17"}
+_WRAPPER = Template("""
+#ifdef __GLIBC__
+__asm__(".symver first_$name, $name@GLIBC_$version");
+#else
+#define first_$name __real_$name
+#endif
+$type first_$name($type);
+__attribute__((visibility("hidden"))) $type __wrap_$name($type x) { return first_$name(x); }
+""")
 
 
 def link(library: Library, folder: Path, destination: Path) -> str | None:
@@ -67,20 +81,35 @@ def link_script(library: Library) -> tuple[str, str]:
     return f"link_{library.name}.sh", f'#!/bin/sh\nset -e\ncd "$(dirname "$0")"\n{link_command(library)}\n'
 
 
-def export_lists(library: Library) -> dict[str, str]:
-    """Return the module-definition files by name. Windows exports only what such a file lists."""
-    if library.object_format is not ObjectFormat.COFF:
-        return {}
-    entries = descriptors(library.is_ensemble) | predictors(library.is_ensemble)
-    return {f"{library.name}.def": "EXPORTS\n" + "".join(f"    {library.name}_{each}\n" for each in entries)}
+def text_inputs(library: Library) -> dict[str, str]:
+    """Return what the linker takes besides the objects, by the file's name."""
+    match library.object_format:
+        case ObjectFormat.ELF:
+            return {f"lib{library.name}_libm.c": _old_libm_source(library.targets[0].architecture)}
+        case ObjectFormat.MACHO:
+            return {}
+        case ObjectFormat.COFF:  # Windows exports only what a module-definition file lists.
+            entries = [*descriptors(library.is_ensemble), *predictors(library.is_ensemble)]
+            lines = "".join(f"    {library.name}_{each}\n" for each in entries)
+            return {f"{library.name}.def": f"EXPORTS\n{lines}"}
+
+
+def _old_libm_source(architecture: Architecture) -> str:
+    """Return C that stands between our code and those functions, and asks glibc for their first versions."""
+    wrappers = (
+        _WRAPPER.substitute(name=name, type=type, version=_FIRST_GLIBC[architecture])
+        for name, type in _LATELY_VERSIONED.items()
+    )
+    return "#include <limits.h> /* It defines __GLIBC__. */\n" + "".join(wrappers)
 
 
 def _arguments(library: Library) -> list[str]:
     file = library.file_name
-    inputs = [*object_names(library), *export_lists(library)]
+    inputs = [*object_names(library), *text_inputs(library)]
     match library.object_format:
         case ObjectFormat.ELF:
-            return ["-shared", f"-Wl,-soname,{file}", "-o", file, *inputs, "-lm"]
+            wrapping = ",".join(f"--wrap={name}" for name in _LATELY_VERSIONED)
+            return ["-shared", "-fPIC", "-O2", f"-Wl,-soname,{file},{wrapping}", "-o", file, *inputs, "-lm"]
         case ObjectFormat.MACHO:
             return ["-dynamiclib", "-install_name", f"@rpath/{file}", "-o", file, *inputs]
         case ObjectFormat.COFF:

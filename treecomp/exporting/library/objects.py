@@ -51,7 +51,7 @@ def _target_object(library: Library, target: Target) -> bytearray:
     prefix = library.prefix(target)
     if not library.is_ensemble:
         [plan] = library.plans(target)
-        return Standalone(prefix, plan, library.models[0], target).to_object(hidden=True)
+        return Standalone(prefix, plan, library.models[0], target, hidden=True).to_object()
     ensemble = EnsembleEmitter(library, target)
     entries = [ensemble.emit, ensemble.data.emit, ensemble.code.emit]
     text = render_with_kernels(prefix, ensemble.kernels.values(), entries, target, hidden=True)

@@ -10,9 +10,10 @@ from pathlib import Path
 from treecomp.artifact import outputs
 from treecomp.artifact.atomic import atomic_write, write_file
 from treecomp.errors import FileError, warn
-from treecomp.exporting.c_sources import source_files
-from treecomp.exporting.library import c_sources, linking
+from treecomp.exporting.c_sources import protect_foreign_sources, source_files
+from treecomp.exporting.library import c_sources, linking, python_module
 from treecomp.exporting.library.contents import Library, libraries_of
+from treecomp.exporting.library.description import to_json
 from treecomp.exporting.library.objects import compile_objects, object_names
 from treecomp.runtime.members import Members
 
@@ -34,21 +35,29 @@ def _write(library: Library, folder: Path, inputs: Sequence[Path]) -> list[Path]
     texts = {
         header: c_sources.header(library).encode(),
         example: c_sources.example(library).encode(),
-        folder / f"lib{library.name}.json": library.to_json(),  # NAME.json may well be an XGBoost model.
+        # NAME.json may well be an XGBoost model.
+        folder / f"lib{library.name}.json": to_json(library, is_file=True),
     }
     library_file = folder / library.file_name
-    part_names = [*object_names(library), *linking.export_lists(library)]
+    part_names = [*object_names(library), *linking.text_inputs(library)]
     outputs.protect_inputs(inputs, [*texts, library_file, *(folder / name for name in part_names)])
+    protect_foreign_sources(folder, library.name)
+    module = folder / f"{library.name}.py"
+    warnings = []
+    if obstacle := python_module.obstacle(module):
+        warnings.append(f"The Python module {module} was not written, as {obstacle}")
+    else:
+        texts[module] = python_module.text_of(library)
     outputs.make_folder(folder)
 
     script_name, script_text = linking.link_script(library)
     script = folder / script_name
-    warning = None
     with tempfile.TemporaryDirectory(prefix="treecomp-") as temporary:
         scratch = Path(temporary)
         _write_parts(library, scratch)
         if obstacle := linking.link(library, scratch, library_file):
-            warning = f"{library_file} was not linked, as {obstacle}\n{_remedy(library, folder, script_name)}"
+            remedy = _remedy(library, folder, script_name)
+            warnings.append(f"{library_file} was not linked, as {obstacle}\n{remedy}")
             _remove_earlier(library_file)
             files = [_copy(scratch / name, folder) for name in part_names]
             write_file(script, script_text.encode(), mode=_EXECUTABLE)
@@ -58,7 +67,7 @@ def _write(library: Library, folder: Path, inputs: Sequence[Path]) -> list[Path]
             files = [_copy(scratch / library.file_name, folder)]
     for file, content in texts.items():
         write_file(file, content)
-    if warning:
+    for warning in warnings:
         warn(warning)
     return [*files, *texts]
 
@@ -74,7 +83,7 @@ def _remove_earlier(file: Path) -> None:
 def _write_parts(library: Library, folder: Path) -> None:
     for name, content in zip(object_names(library), compile_objects(library), strict=True):
         write_file(folder / name, content, durable=False)
-    for name, text in linking.export_lists(library).items():
+    for name, text in linking.text_inputs(library).items():
         write_file(folder / name, text.encode())
 
 

@@ -13,9 +13,9 @@ from treecomp.compiler.llvm.pointers import Index, Pointer
 from treecomp.compiler.llvm.signature import Signature
 from treecomp.compiler.llvm.types import F64, I8, I64, PointerTo
 from treecomp.compiler.llvm.values import Value, union
-from treecomp.exporting.library.interface import TEXT
-from treecomp.exporting.library.plan_names import normal_form
-from treecomp.exporting.library.tables import EXPONENT_DIGITS
+from treecomp.exporting.interface import TEXT
+from treecomp.exporting.rows.plan_names import normal_form
+from treecomp.exporting.rows.tables import EXPONENT_DIGITS
 
 _MOST_DIGITS = 800  # Significant ones. No float64 has more than 767.
 _NUMERAL_BYTES = _MOST_DIGITS + 16

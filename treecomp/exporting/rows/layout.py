@@ -1,14 +1,17 @@
 """A library's row: its columns, their labels, and how each member reads them.
 
-The row has each column that some member has. A label's code is its position among those of all the members,
-and each member turns that into its own:
+The row has each column that some member has. Where the members' codes differ, a label's code is its position
+among those of all the members, and each member turns that into its own:
 
     labels of "a"   Bern Oslo          the library's   Bern Oslo Rome
     labels of "b"   Oslo Rome          "b" recodes     {1: 0, 2: 1}
+
+If some of them hash their labels instead, a code has the text's hash in its low bits and the position above.
 """
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -17,18 +20,23 @@ from typing import NamedTuple
 from treecomp.artifact.stored_model import StoredModel
 from treecomp.calls.description import all_feature_names
 from treecomp.compiler.ensemble.plan import Recoding, StagedColumn
+from treecomp.compiler.ensemble.tables import CodePart
 from treecomp.errors import InputError, UnsupportedModelError, listed
-from treecomp.exporting.module import refuse_hashed_labels
+from treecomp.exporting.rows.coding import Coding, own_codings
 from treecomp.forest import Label, Labels, Schema
+from treecomp.forest.combinations import HASH_BITS
 from treecomp.forest.label_lists import known_labels, usual_labels
 from treecomp.inputs.labels.rule import LabelError, Number, codebook_of, number_spelt_by
 from treecomp.inputs.names import match_columns, stored_name
 
+_MISSING_CODES = -2, -3, -4  # For `Coding.missing_codes`, where a member does not take them as NaN.
+_MOST_LABELS_BESIDE_HASHES = (1 << (53 - HASH_BITS)) - 1
+
 
 class RowColumn(NamedTuple):
     name: str
-    labels: Labels | None  # None if the row holds its numbers.
-    unseen_code: float | None = None  # Where a Pipeline tells an unseen label from a missing one.
+    coding: Coding | None  # None if the row holds its numbers.
+    is_dropped: bool = False  # By the Pipeline of every member that has it.
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,17 +44,20 @@ class RowLayout:
     columns: list[RowColumn]
     readings: list[list[StagedColumn]]  # For each member, by its own features.
 
+    @property
+    def has_hashes(self) -> bool:
+        return any(column.coding and column.coding.has_hashes for column in self.columns)
+
 
 class _Member(NamedTuple):
     title: str  # For messages.
     schema: Schema
-    positions: Sequence[int]  # Of its features in the row.
-    labels: dict[int, Labels]  # By position, like the next two.
-    unseen_codes: dict[int, float]  # Those that are not NaN.
+    positions: Sequence[int]  # Of its features in the row. A dropped one has another's.
+    codings: dict[int, Coding]  # By position, like the next.
     used: set[int]
 
 
-def lay_out_row(models: Mapping[str, StoredModel], category_columns: Sequence[str]) -> RowLayout:
+def lay_out_row(models: Mapping[str, StoredModel], category_columns: Sequence[str] = ()) -> RowLayout:
     """`models` are by what messages call them."""
     schemas = [model.schema for model in models.values()]
     names = _column_names(schemas)
@@ -54,29 +65,21 @@ def lay_out_row(models: Mapping[str, StoredModel], category_columns: Sequence[st
         if not any(stored_name(str(column), schema) in names for schema in schemas):
             raise InputError(f"There is no category column {column!r}. The columns are {listed(names)}.")
     members = [_place(title, model, names, category_columns) for title, model in models.items()]
+    kept_positions = {position for member in members for position in member.positions}
 
     columns = []
-    recodings: dict[tuple[int, Labels], Recoding | None] = {}
+    readings: dict[tuple[int, Coding | None], StagedColumn] = {}
     for position, name in enumerate(names):
-        labels, by_list = _merge_labels(name, position, members)
-        unseen_codes = [each.unseen_codes[position] for each in members if position in each.unseen_codes]
-        unseen_code = None
-        if labels and unseen_codes:  # A lone model's rows are not recoded.
-            unseen_code = unseen_codes[0] if len(members) == 1 else len(labels)
-        columns.append(RowColumn(name, labels, unseen_code))
-        recodings |= {(position, own_labels): recoding for own_labels, recoding in by_list.items()}
+        coding, by_own_coding = _merge_codings(name, position, members)
+        columns.append(RowColumn(name, coding, is_dropped=position not in kept_positions))
+        readings[position, None] = StagedColumn(position)
+        readings |= {(position, own): reading for own, reading in by_own_coding.items()}
 
-    def reading(member: _Member, position: int) -> StagedColumn:
-        if position not in member.labels:
-            return StagedColumn(position, None, member.schema.missing_value)
-        labels = member.labels[position]
-        recoding = recodings[position, labels]
-        unseen_code = member.unseen_codes.get(position)
-        if recoding is None and unseen_code != columns[position].unseen_code:
-            recoding = tuple((code, code) for code in range(len(labels)))
-        return StagedColumn(position, recoding, member.schema.missing_value, unseen_code)
+    def reading_of(member: _Member, position: int) -> StagedColumn:
+        reading = readings[position, member.codings.get(position)]
+        return reading._replace(missing_value=member.schema.missing_value)
 
-    return RowLayout(columns, [[reading(member, each) for each in member.positions] for member in members])
+    return RowLayout(columns, [[reading_of(member, each) for each in member.positions] for member in members])
 
 
 def _column_names(schemas: Sequence[Schema]) -> tuple[str, ...]:
@@ -88,11 +91,10 @@ def _column_names(schemas: Sequence[Schema]) -> tuple[str, ...]:
 
 def _place(title: str, model: StoredModel, names: Sequence[str], category_columns: Sequence[str]) -> _Member:
     schema = model.schema
-    refuse_hashed_labels(title, schema)
     if schema.feature_names is not None:
         positions = match_columns(names, schema, "name")
     elif schema.feature_count == len(names):
-        positions = range(len(names))
+        positions = schema.column_owners
     else:
         raise UnsupportedModelError(
             f"{title} has {schema.feature_count} columns without names, and the library has {len(names)}. "
@@ -100,11 +102,8 @@ def _place(title: str, model: StoredModel, names: Sequence[str], category_column
         )
     labels = _labels_by_feature(title, schema, [names[each] for each in positions], category_columns)
     used = {positions[feature] for code in model.code for feature in code.plan.features}
-    unseen_codes = {
-        positions[each]: code for each in labels if (code := schema.unseen_code(each)) is not None
-    }
-    labels_by_position = {positions[each]: labels[each] for each in labels}
-    return _Member(title, schema, positions, labels_by_position, unseen_codes, used)
+    codings = {positions[feature]: coding for feature, coding in own_codings(model, labels).items()}
+    return _Member(title, schema, positions, codings, used)
 
 
 def _labels_by_feature(
@@ -137,24 +136,81 @@ def _labels_by_feature(
     )
 
 
-def _merge_labels(
+def _merge_codings(
     name: str, position: int, members: Sequence[_Member]
-) -> tuple[Labels | None, dict[Labels, Recoding | None]]:
-    """Return the library's labels for a column, and the recoding to each of the members' lists."""
-    owners = {member.labels[position]: member for member in members if position in member.labels}
+) -> tuple[Coding | None, dict[Coding, StagedColumn]]:
+    """Return the library's coding of a column, and how it is read for each of the members' own."""
+    owners = {member.codings[position]: member for member in members if position in member.codings}
     if not owners:
         return None, {}
     for other in members:
-        if position in other.used and position not in other.labels:
-            return None, {labels: _from_numbers(name, labels, owners[labels], other) for labels in owners}
+        if position in other.used and position not in other.codings:
+            return None, {
+                own: StagedColumn(position, _from_numbers(name, own, owner, other), unseen_code=own.unseen)
+                for own, owner in owners.items()
+            }
     if len(owners) == 1:
-        return next(iter(owners)), dict.fromkeys(owners)
-    merged = tuple(dict.fromkeys(label for labels in owners for label in labels))
-    return merged, _recodings(merged, owners)
+        return next(iter(owners)), dict.fromkeys(owners, StagedColumn(position))
+    merged = _merged(name, list(owners))
+    recodings = _recodings(merged.labels, [own.labels for own in owners])
+    return merged, {own: _reading(position, merged, own, recodings[own.labels]) for own in owners}
 
 
-def _from_numbers(name: str, labels: Labels, owner: _Member, other: _Member) -> Recoding:
+def _merged(name: str, codings: Sequence[Coding]) -> Coding:
+    labels = tuple(dict.fromkeys(label for coding in codings for label in coding.labels))
+    own_missing_codes = zip(*(coding.missing_codes for coding in codings), strict=True)
+    null, none, nan = (
+        None if set(own_codes) == {None} else code
+        for code, own_codes in zip(_MISSING_CODES, own_missing_codes, strict=True)
+    )
+    merged = Coding(
+        labels,
+        unseen=None if all(coding.unseen is None for coding in codings) else len(labels),
+        null=null,
+        none=none,
+        nan=nan,
+        refuses_unseen=any(coding.refuses_unseen for coding in codings),
+        arrays_hold_labels=any(coding.arrays_hold_labels for coding in codings),
+    )
+    if not any(coding.adds_hash for coding in codings):
+        return merged
+    if len(labels) > _MOST_LABELS_BESIDE_HASHES:
+        raise UnsupportedModelError(
+            f"Column {name!r} has {len(labels):,} labels, and where another member hashes them, the limit is "
+            f"{_MOST_LABELS_BESIDE_HASHES:,}. Export the two kinds of member apart."
+        )
+    *label_codes, unseen = (position << HASH_BITS for position in range(len(labels) + 1))
+    return merged._replace(label_codes=tuple(label_codes), unseen=unseen, adds_hash=True)
+
+
+def _reading(position: int, merged: Coding, own: Coding, own_positions: Recoding) -> StagedColumn:
+    """Return how a member gets its own codes. `own_positions` pairs the merged labels with its own."""
+    if own.adds_hash:
+        return StagedColumn(position, code_part=CodePart.HASH)
+    if _only_codes(own) == _only_codes(merged):
+        return StagedColumn(position)
+    recoding: dict[float, float] = {key: own.codes[int(index)] for key, index in own_positions}
+    for code, own_code in zip(merged.missing_codes, own.missing_codes, strict=True):
+        if code is not None:
+            recoding[code] = math.nan if own_code is None else own_code
+    code_part = CodePart.POSITION if merged.adds_hash else CodePart.WHOLE
+    return StagedColumn(
+        position, tuple(sorted(recoding.items())), unseen_code=own.unseen, code_part=code_part
+    )
+
+
+def _only_codes(coding: Coding) -> Coding:
+    return coding._replace(refuses_unseen=False, arrays_hold_labels=False)
+
+
+def _from_numbers(name: str, own: Coding, owner: _Member, other: _Member) -> Recoding:
     """For a column that the `other` member takes as plain numbers, which the row must then hold."""
+    if own.adds_hash:
+        raise UnsupportedModelError(
+            f"{owner.title} hashes the labels of column {name!r}. {other.title} takes numbers there. "
+            "No value suits both, so export them apart."
+        )
+    labels = own.labels
     codebook = codebook_of(labels)
     numbers = map(_number_in, labels)
     keys = [float(number) for number in (*numbers, *codebook.code_by_number) if number is not None]
@@ -167,15 +223,15 @@ def _from_numbers(name: str, labels: Labels, owner: _Member, other: _Member) -> 
             f"{owner.title} has the labels {listed(labels)} for column {name!r}. {other.title} takes numbers "
             "there. No value suits both, so export them apart."
         )
-    return tuple(sorted(codes.items()))
+    return tuple(sorted((key, own.codes[position]) for key, position in codes.items()))
 
 
 def _number_in(label: Label) -> Number | None:
     return number_spelt_by(label) if isinstance(label, str) else label
 
 
-def _recodings(merged: Labels, lists: Iterable[Labels]) -> dict[Labels, Recoding | None]:
-    """Return each list's recoding, by which a text that finds a merged label gets the member's code."""
+def _recodings(merged: Labels, lists: Iterable[Labels]) -> dict[Labels, Recoding]:
+    """Return each list's recoding, by which a text that finds a merged label gets its position there."""
     code_by_label = {label: code for code, label in enumerate(merged)}
     codes_by_number: dict[Number | None, list[int]] = defaultdict(list)
     for code, label in enumerate(merged):
@@ -190,4 +246,4 @@ def _recodings(merged: Labels, lists: Iterable[Labels]) -> dict[Labels, Recoding
         by_text = {code_by_label[label]: code for code, label in enumerate(labels) if isinstance(label, str)}
         return tuple(sorted((by_number | by_text).items()))
 
-    return {labels: None if labels == merged else recoding_to(labels) for labels in lists}
+    return {labels: recoding_to(labels) for labels in lists}

@@ -9,8 +9,9 @@ from typing import NamedTuple
 import numpy as np
 
 from treecomp.compiler.tables import records
-from treecomp.exporting.library.interface import NOT_FOUND
-from treecomp.exporting.library.tables import EXPONENT_DIGITS, FNV_OFFSET, FNV_PRIME, SLOT, KeyKind
+from treecomp.exporting.interface import NOT_FOUND
+from treecomp.exporting.rows.coding import Coding
+from treecomp.exporting.rows.tables import EXPONENT_DIGITS, FEATURE, FNV_OFFSET, FNV_PRIME, SLOT, KeyKind
 from treecomp.forest import Array, Labels, starts
 from treecomp.inputs.labels.rule import Codebook
 
@@ -26,6 +27,22 @@ def plan_strings(texts: Sequence[object]) -> tuple[Array, Array]:
     """Return the characters of all the texts, which each end with NUL, and where each starts."""
     strings = [_utf8(str(text)) + b"\0" for text in texts]
     return np.frombuffer(b"".join(strings), np.int8), starts(list(map(len, strings)))
+
+
+def plan_codes(codings: Sequence[Coding | None]) -> tuple[Array, Array]:
+    """Return a FEATURE for each, and all their codes."""
+    all_codings = [coding or Coding() for coding in codings]
+    # NumPy makes NaN of None.
+    codes = [np.array([coding.unseen, *coding.codes], np.float64) for coding in all_codings]
+    features = records(
+        FEATURE,
+        len(codings),
+        null_code=np.array([coding.null for coding in all_codings], np.float64),
+        first_code=starts(list(map(len, codes)))[:-1] - NOT_FOUND,
+        has_labels=[coding is not None for coding in codings],
+        adds_hash=[coding.adds_hash for coding in all_codings],
+    )
+    return features, np.concatenate([np.zeros(0), *codes])
 
 
 def plan_hash_table(labels_by_owner: Sequence[Labels]) -> HashTable:
