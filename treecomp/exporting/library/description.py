@@ -62,21 +62,24 @@ def _module_facts(library: Library) -> dict[str, Any]:
         "arrays_hold_labels": any(column.coding and column.coding.arrays_hold_labels for column in columns),
         "dropped": [feature for feature, column in enumerate(columns) if column.is_dropped],
         "codings": [column.coding and _coding_facts(column.coding) for column in columns],
-        "accepted_row": _accepted_row(library),
+        "accepted_rows": _accepted_rows(library),
         "member_numerals": _numerals(library.member_names or ()),
     }
 
 
-def _accepted_row(library: Library) -> list[float]:
-    """Return numbers that the models' Pipelines do not refuse, so far as the row holds their own codes."""
-    row = np.zeros(len(library.row.columns))
+def _accepted_rows(library: Library) -> list[tuple[float, ...]]:
+    """Return, for each kind of member, a row that it scores. With it, the module finds a refused value."""
+    rows = []
     for model, readings in zip(library.models, library.row.readings, strict=True):
-        if model.schema.steps:
-            positions = [reading.input for reading in readings]
-            own_row = row[None, positions]
+        row = [0.0] * len(library.row.columns)
+        if model.schema.steps:  # Only a Pipeline may refuse 0.
+            own_row = np.zeros((1, len(readings)))
             move_refused_values(own_row, model.forest)
-            np.maximum.at(row, positions, np.ceil(own_row[0]))
-    return list(map(float, row))
+            for reading, value in zip(readings, np.ceil(own_row[0]).tolist(), strict=True):
+                recoded = (code for code, own_code in reading.recoding or () if own_code == value)
+                row[reading.input] = max(row[reading.input], next(recoded, value))
+        rows.append(tuple(row))
+    return list(dict.fromkeys(rows))
 
 
 def _coding_facts(coding: Coding) -> dict[str, Any]:

@@ -233,11 +233,13 @@ def _refusal(numbers: array[float], options: Any, call: Any) -> ValueError:
         if call(row, 1, own_options):
             break
     remedy = "for which the model has no answer. Correct it."
-    for feature, value in enumerate(row[:]):
-        row[feature] = _FACTS["accepted_row"][feature]
-        if not call(row, 1, own_options):
-            shown = "a missing value" if isnan(value) else "a label" if feature in _CODINGS else value
-            return ValueError(f"Column {feature_names[feature]!r} holds {shown} in row {index}, {remedy}")
+    for accepted_row in _FACTS["accepted_rows"]:
+        for feature, value in enumerate(row):
+            if not call(
+                array(row.typecode, accepted_row[: feature + 1]) + row[feature + 1 :], 1, own_options
+            ):
+                shown = "a missing value" if isnan(value) else "a label" if feature in _CODINGS else value
+                return ValueError(f"Column {feature_names[feature]!r} holds {shown} in row {index}, {remedy}")
     return ValueError(f"Row {index} holds a value {remedy}")
 
 

@@ -169,7 +169,8 @@ def _merged(name: str, codings: Sequence[Coding]) -> Coding:
         null=null,
         none=none,
         nan=nan,
-        refuses_unseen=any(coding.refuses_unseen for coding in codings),
+        # A member with a code for it refuses that itself, and only in its own rows.
+        refuses_unseen=any(coding.refuses_unseen and coding.unseen is None for coding in codings),
         arrays_hold_labels=any(coding.arrays_hold_labels for coding in codings),
     )
     if not any(coding.adds_hash for coding in codings):
