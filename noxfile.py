@@ -11,7 +11,8 @@ nox.needs_version = ">=2025.2.9"
 nox.options.default_venv_backend = "uv|virtualenv"
 nox.options.reuse_venv = "yes"
 
-PROJECT = nox.project.load_toml("pyproject.toml")["project"]
+PYPROJECT = nox.project.load_toml("pyproject.toml")
+PROJECT = PYPROJECT["project"]
 PYTEST = ("-m", "pytest", "--numprocesses=auto", "--maxprocesses=4", "--dist=loadfile", "-rfE")
 NOT_SLOW = ("-m", "not slow")
 CORPUS_TESTS = (
@@ -143,13 +144,21 @@ def newest(session):
 
 def make_newest(session, version, project, *packages):
     """Return that Python from conda-forge, with the project and the newest releases of the packages."""
-    folder = conda_folder(session, version)
-    if not folder.exists():
-        create = ("micromamba", "create", "--yes", "--quiet", "--channel", "conda-forge")
-        session.run(*create, "--prefix", folder, f"python={version}", external=True)
-    python = str(folder / "bin/python")
+    python = str(from_conda(session, version, f"python={version}") / "bin/python")
     session.run("uv", "pip", "install", "--quiet", "--python", python, "--upgrade", "-e", project, *packages)
     return python
+
+
+@nox.session(default=False)
+def platforms(session):
+    """Run the recipes for MLflow, Lambda, Spark, Dask and mlforecast, with no network. Spark needs Java."""
+    session.install(
+        "-e", ".[lightgbm,xgboost,catboost,sklearn]", *PYPROJECT["dependency-groups"]["platforms"]
+    )
+    old_system = from_conda(session, "glibc-2.17", "sysroot_linux-64=2.17", "python=3.8")
+    tests = session.posargs or ("tests/platforms/test_mlflow_folders.py", "tests/platforms/test_recipes.py")
+    isolated = ("python", "-m", "tests.ray.namespace", "python", "-m", "pytest", "-rfE")
+    session.run(*isolated, *tests, env={"TREECOMP_TESTS_OLD_SYSTEM": str(old_system)})
 
 
 @nox.session(default=False)
@@ -198,6 +207,15 @@ def make_python(session, system, *packages):
     folder = conda_folder(session, system)
     requirements = (*PROJECT["dependencies"], *CORE_PACKAGES, *packages)
     session.run("bash", f"scripts/systems/{system}", folder, *requirements, external=True)
+    return folder
+
+
+def from_conda(session, name, *packages):
+    """Return a folder with those packages of conda-forge."""
+    folder = conda_folder(session, name)
+    if not folder.exists():
+        create = ("micromamba", "create", "--yes", "--quiet", "--channel", "conda-forge")
+        session.run(*create, "--prefix", folder, *packages, external=True)
     return folder
 
 

@@ -6,7 +6,8 @@ from hypothesis import settings
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
-collect_ignore = ["systems"]  # The nox tasks `arm` and `windows` name those files, and make their Pythons.
+# The nox tasks `arm`, `windows` and `platforms` name those files, and install what they need.
+collect_ignore = ["systems", "platforms"]
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -1,6 +1,7 @@
 """Run the manual's examples.
 
-Those that need Ray run in tests/ray, inside a network namespace, and the recipes in test_recipes.py.
+Those that need Ray run in tests/ray, inside a network namespace, and the recipes in test_recipes.py and
+tests/platforms.
 """
 
 import os
@@ -23,7 +24,7 @@ from tests.support.processes import run_python
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-RUN_ELSEWHERE = ("ray.md", "serve.md", "recipes.md")
+RUN_ELSEWHERE = ("ray.md", "serve.md", "recipes.md", "platforms.md")
 NEEDS_RAY = re.compile(r"\bray\b|\bcluster\b")
 PRELUDE = """
 import pandas as _pandas

@@ -36,8 +36,8 @@ ORDERS = {
 }
 # The package's own `__getattr__` imports these, so that they need no import of their own.
 ON_FIRST_USE = {("treecomp.__init__", "treecomp.ray"), ("treecomp.__init__", "treecomp.sklearn")}
-# Helpers, and the tests that run on another CPU, on another system or inside a Ray cluster.
-FOLDERS_OF_TESTS_ALONE = {"support", "emulated", "systems", "ray/inside"}
+# Helpers, and the tests that run on another CPU, on another system or platform, or inside a Ray cluster.
+FOLDERS_OF_TESTS_ALONE = {"support", "emulated", "systems", "platforms", "ray/inside"}
 HEAVY = {"cpuinfo", "filelock", "lightgbm", "llvmlite", "pandas", "platformdirs", "polars", "pyarrow"}
 HEAVY |= {"ray", "rich", "scipy", "sklearn", "typer", "xgboost"}
 

@@ -23,12 +23,11 @@ import uvicorn
 
 import treecomp
 from tests.support.processes import run_python
+from tests.support.recipes import blocks_of, sections_of
 from tests.support.waiting import PATIENCE_SECONDS, wait_until
 from treecomp import cli
 
 ROOT = Path(__file__).parent.parent
-PAGE = (ROOT / "docs/recipes.md").read_text(encoding="utf-8")
-SECTIONS = dict(section.split("\n", 1) for section in re.split(r"^## ", PAGE, flags=re.M)[1:])
 SERVICE = "A FastAPI service"
 NIGHTLY = "Nightly retraining"
 LOOPBACK = "127.0.0.1"
@@ -53,7 +52,7 @@ def train(rounds, frame=FRAME):
 
 
 def code_of(section, language="python"):
-    return "\n".join(re.findall(rf"^```{language}\n(.*?)^```", SECTIONS[section], re.M | re.S))
+    return "\n".join(blocks_of("recipes.md", section, language))
 
 
 def run_section(section):
@@ -87,7 +86,7 @@ def assert_file_has_the_scores_of(booster):
 
 
 def test_every_recipe_has_a_test():
-    assert list(SECTIONS) == [SERVICE, NIGHTLY, "polars lazy frames", "DuckDB"]
+    assert list(sections_of("recipes.md")) == [SERVICE, NIGHTLY, "polars lazy frames", "DuckDB"]
 
 
 def test_nightly_retraining(booster, monkeypatch):

@@ -1,4 +1,4 @@
-"""Run a command where loopback is the only network. Ray is started nowhere else.
+"""Run a command where loopback is the only network. Ray, Spark, Dask and MLflow start nowhere else.
 
 Even with usage statistics off, a Ray head asks the clouds' metadata addresses where it is running.
 """
@@ -68,6 +68,11 @@ def run_isolated(command, *, timeout=900, cwd=ROOT, **variables):
 
 
 def check_isolated():
-    """Call this before starting Ray."""
+    """Call this before starting one of them."""
     if (interfaces := [name for _, name in socket.if_nameindex()]) != ["lo"]:
-        raise RuntimeError(f"Ray must not start here, beside the networks {interfaces}. See {__file__}.")
+        raise RuntimeError(f"This must not start here, beside the networks {interfaces}. See {__file__}.")
+
+
+if __name__ == "__main__":
+    with start_isolated(sys.argv[1:], {}) as isolated:
+        sys.exit(isolated.wait())

@@ -1,5 +1,6 @@
 """Programs without Python that use a library."""
 
+import json
 import platform
 import re
 import shutil
@@ -14,6 +15,8 @@ import treecomp
 from tests.support.forests import assert_same_bits
 from tests.support.labelled import CITIES, make_frame, make_target, train_lightgbm
 from tests.support.libraries import STRICT, Library
+from tests.support.processes import run_python
+from tests.support.recipes import blocks_of
 from tests.support.requirements import AARCH64_SYSROOT, require_aarch64_tools, require_program
 
 pytestmark = pytest.mark.skipif(
@@ -200,6 +203,24 @@ def test_eight_threads_with_small_stacks_on_each_cpu(stores, folder, cpu, target
         stores.predict_sum(frame, raw_score=True),
     ]
     assert_same_bits(np.fromfile(folder / "scores.bin"), np.concatenate(wanted))
+
+
+def test_it_asks_for_no_later_glibc_than_2_17_and_claims_no_branch_protection(folder):
+    listing = run(require_program("readelf"), "--version-info", "--notes", "libmodel.so", cwd=folder)
+    versions = {tuple(map(int, each.split("."))) for each in re.findall(r"Name: GLIBC_(\S+)", listing)}
+    assert max(versions) <= (2, 17)
+    assert "IBT" not in listing
+
+
+def test_numba_gets_pythons_answers(churn):
+    folder, model = churn[1]
+    script = f"""
+import churn, json
+{blocks_of("module.md", "Numba")[0].replace("[0.4, np.nan, 2, 1.5]", "[churn.code('city', 'Oslo'), 41]")}
+print(json.dumps(path.tolist()))
+"""
+    ages = [41, *json.loads(run_python(script, cwd=folder))]
+    assert ages[1:] == model.predict([{"city": "Oslo", "age": age} for age in ages[:-1]]).tolist()
 
 
 def test_a_cpu_below_every_target_gets_a_status(folder):
