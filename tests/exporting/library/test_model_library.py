@@ -42,7 +42,9 @@ def booster():
 
 @pytest.fixture(scope="module")
 def library(booster, tmp_path_factory):
-    return export_library(treecomp.compile(booster[0]), tmp_path_factory.mktemp("library"))
+    return export_library(
+        treecomp.compile(booster[0], metadata={"version": "7 */ é"}), tmp_path_factory.mktemp("library")
+    )
 
 
 def test_text_gives_the_trainers_scores(booster, library):
@@ -68,7 +70,7 @@ def test_the_library_the_json_and_the_header_agree_with_the_model(booster, libra
     for count in ("interface_version", "feature_count", "output_count", "raw_output_count"):
         assert getattr(library, count)() == about[count]
     assert (about["interface_version"], about["feature_count"], about["output_count"]) == (2, 9, 1)
-    assert json.loads(library.json()).items() >= about.items() and about["metadata"] == {}
+    assert json.loads(library.metadata()) == about["metadata"] == {"version": "7 */ é"}
     assert [library.target().decode()] == about["targets"] == [model.target.name]
     assert library.supported() == 1 and about["members"] is None and about["file"] == library.path.name
 

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from treecomp.artifact.stored_model import StoredModel
 from treecomp.building.sources import Name
@@ -46,6 +48,14 @@ class Library:
     @property
     def file_name(self) -> str:
         return _FILE_NAMES[self.object_format].format(self.name)
+
+    @property
+    def metadata(self) -> dict[str, Any]:
+        """The model's, or each member's by its name."""
+        if self.member_names is None:
+            return dict(json.loads(self.models[0].metadata))
+        pairs = zip(self.member_names, self.models, strict=True)
+        return {str(name): json.loads(model.metadata) for name, model in pairs}
 
     def target_name(self, target: Target) -> str:
         """Without the system, which would be spelt only by machines that have another."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Sequence
 
 from llvmlite import ir
@@ -12,8 +13,8 @@ from treecomp.compiler.llvm.types import I32, U64
 from treecomp.compiler.llvm.values import Value
 from treecomp.exporting.interface import NOT_FOUND
 from treecomp.exporting.library.contents import Library
-from treecomp.exporting.library.description import to_json
 from treecomp.exporting.library.interface import INTERFACE_VERSION, descriptors
+from treecomp.exporting.library.module_facts import module_facts
 from treecomp.exporting.rows.emit_code import emit_code, emit_look_up, find_text
 from treecomp.exporting.rows.plan_names import plan_strings
 
@@ -34,8 +35,12 @@ def emit_description(module: ir.Module, library: Library, data: Attachment) -> N
     define("raw_output_count").finish(library.width(raw=True))
     f = define("feature_name")
     finish_with_string(f, [column.name for column in columns], f.arguments.feature, data)
-    f = define("json")
-    finish_with_string(f, [to_json(library, is_file=False).decode()], f.constant(0, U64), data)
+    for suffix, text in {
+        "metadata": json.dumps(library.metadata),
+        "module_facts": module_facts(library),
+    }.items():
+        f = define(suffix)
+        finish_with_string(f, [text], f.constant(0, U64), data)
     if library.is_ensemble:
         define("member_count").finish(len(member_names))
         f = define("member_name")

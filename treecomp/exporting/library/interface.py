@@ -36,7 +36,8 @@ ABOUT_ANY = {
     "code": Declaration(
         CODE, "A label's code. An unseen one gets NaN, or the code below. Without labels, the text's number."
     ),
-    "json": Declaration(Signature(TEXT), "What its JSON file holds, such as the model's metadata."),
+    "metadata": Declaration(Signature(TEXT), "A JSON object. An ensemble's has each member's, by its name."),
+    "module_facts": Declaration(Signature(TEXT), "Only for the Python module of the same release."),
 }
 ABOUT_ENSEMBLE = {
     "member_count": Declaration(_COUNT, "The models in the ensemble."),

@@ -1,20 +1,20 @@
 """Scores rows with the compiled model in the library beside this file. It needs only Python 3.8 or later.
 
 Any number of threads may call it. It asks the library for its columns, so it serves a retrained one too.
+For a quick start it avoids `json`, `functools` and `typing`, which take longer to import than all the rest.
 """
 
 from __future__ import annotations
 
 import ctypes
-import json
+import marshal
 import os
 import sys
 from array import array
-from ctypes import c_char_p, c_double, c_int, c_size_t, c_void_p
-from functools import lru_cache
+from ctypes import c_char, c_char_p, c_double, c_int, c_size_t, c_void_p
 from math import isnan, nan
 
-TYPE_CHECKING = False  # Importing `typing` would take longer than loading the model.
+TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
@@ -22,32 +22,39 @@ library = ctypes.CDLL(os.path.join(os.path.dirname(os.path.abspath(__file__)), "
 
 
 def _declare(name: str, result: Any, *parameters: Any) -> Any:
-    function = getattr(library, f"$prefix{name}")
+    function = getattr(library, "$prefix" + name)
     function.restype = result
     function.argtypes = parameters
     return function
 
 
-def _declare_method(name: str, *options: Any) -> dict[str, Any]:
+def _declare_method(name: str, *option: Any) -> dict[str, Any]:
     """Return the functions that score, by the type code of their rows."""
-    parameters = c_void_p, c_size_t, *options, c_int, c_void_p
+    parameters = c_void_p, c_size_t, *option, c_int, c_void_p
     return {"d": _declare(name, c_int, *parameters), "f": _declare(f"{name}_float", c_int, *parameters)}
 
 
-_ABOUT = json.loads(_declare("json", c_char_p)())
+_FACTS = marshal.loads(bytes.fromhex(_declare("module_facts", c_char_p)().decode()))
 if not _declare("supported", c_int)():
-    raise ImportError(f"This CPU runs none of {_ABOUT['targets']}. Export again, with a --march for it.")
+    raise ImportError(f"This CPU runs none of {_FACTS['targets']}. Export again, with a --march for it.")
 
-metadata = _ABOUT["metadata"]
-members = tuple(_ABOUT["members"] or ())
-feature_names = tuple(feature["name"] for feature in _ABOUT["features"])
+feature_names = _FACTS["feature_names"]
+members = _FACTS["members"]
+metadata = _FACTS["metadata"]
 
 _WIDTH = len(feature_names)
-_FACTS = _ABOUT["module"]
-_CODINGS = {feature: coding for feature, coding in enumerate(_FACTS["codings"]) if coding}
+_CODINGS = _FACTS["codings"]  # By feature, for those with labels.
 _OUT_OF_MEMORY, _INVALID_ARGUMENT = 1, 3  # Statuses. Any other but 0 is for a value that the model refuses.
 _PREDICT = _declare_method("predict_each" if members else "predict")
 _code_of_text = _declare("code", c_double, c_size_t, c_char_p)
+
+
+def predict(rows: Any, *, raw_score: bool = False) -> Any:
+    """Return each row's prediction, or a list where it has several. An ensemble gives one for each member.
+
+    `rows` is a dict, a list of dicts or of lists, or an array. The result is a list, or an array for NumPy's.
+    """
+    return _score(_PREDICT, rows, raw_score, each_of=len(members))
 
 
 def code(column: str, label: Any) -> float:
@@ -55,6 +62,9 @@ def code(column: str, label: Any) -> float:
     if column not in feature_names:
         raise ValueError(f"The model has no column {column!r}. See `feature_names`.")
     return _number(feature_names.index(column), label, has_name=True)
+
+
+# Labels.
 
 
 def _text(label: Any, numerals: dict[str, Any]) -> bytes:
@@ -71,20 +81,18 @@ def _text(label: Any, numerals: dict[str, Any]) -> bytes:
     return str.encode(label, errors="surrogatepass")
 
 
-@lru_cache(maxsize=1 << 14, typed=True)
-def _code(feature: int, value: Any, has_name: bool) -> Any:
+def _code(value: Any, feature: int, has_name: bool) -> Any:
     """Return the code of a value in a column that has labels."""
     coding = _CODINGS[feature]
     if value is None or value != value:
-        missing_code = coding["none" if value is None else "nan"]
-        return nan if missing_code is None else missing_code
+        return coding["none" if value is None else "nan"]
     is_number = not isinstance(value, str)
     if is_number and not has_name and not _FACTS["arrays_hold_labels"]:
         return value  # As to the trainer, it is a code already.
     if is_number and coding["hashed"] and value % 1:
         raise ValueError("its labels are text or whole numbers. Convert it as you did for training")
     found = _code_of_text(feature, _text(value, coding["numerals"]))
-    is_unseen = isnan(found) or any(low <= found <= high for low, high in coding["unseen_ranges"])
+    is_unseen = isnan(found) or coding["lowest_unseen"] <= found <= coding["highest_unseen"]
     if is_unseen and coding["refuses_unseen"]:
         raise ValueError("training did not see that label, and the trainer has no answer for it. Correct it")
     if is_unseen and is_number and 0 <= value < coding["text_count"]:
@@ -92,10 +100,29 @@ def _code(feature: int, value: Any, has_name: bool) -> Any:
     return found
 
 
+class _Cache(dict):  # type: ignore[type-arg]
+    """The latest results of `find(key, *arguments)`, by key."""
+
+    def __init__(self, find: Any, *arguments: Any) -> None:
+        self._find = find
+        self._arguments = arguments
+
+    def __missing__(self, key: Any) -> Any:
+        if len(self) > 16_384:
+            self.clear()
+        self[key] = found = self._find(key, *self._arguments)
+        return found
+
+
+_CODES = {named: {each: _Cache(_code, each, named) for each in _CODINGS} for named in (False, True)}
+
+# Rows.
+
+
 def _number(feature: int, value: Any, has_name: bool) -> float:
     """Return what a row holds for any value, or raise an error that names its column."""
     try:
-        number = _code(feature, value, has_name) if feature in _CODINGS else value
+        number = _CODES[has_name][feature][value] if feature in _CODINGS else value
         return array("d", [nan if number is None else number])[0]
     except (TypeError, ArithmeticError):
         cause = f"it takes a {'label' if feature in _CODINGS else 'number'}, or None. Convert it"
@@ -110,8 +137,8 @@ def _numbers(values: list[Any], has_names: bool, type_code: str = "d") -> array[
         values[feature::_WIDTH] = [nan] * (len(values) // _WIDTH)
     try:
         numbers = [nan if value is None else value for value in values]
-        for feature in _CODINGS:
-            numbers[feature::_WIDTH] = [_code(feature, each, has_names) for each in values[feature::_WIDTH]]
+        for feature, codes in _CODES[has_names].items():
+            numbers[feature::_WIDTH] = map(codes.__getitem__, values[feature::_WIDTH])
         return array(type_code, numbers)
     except (TypeError, ValueError, ArithmeticError):  # One at a time is slower, and names the column.
         return array(type_code, [_number(i % _WIDTH, value, has_names) for i, value in enumerate(values)])
@@ -129,26 +156,24 @@ def _batch(rows: Any) -> Any:
     return [rows] if holds_values else rows
 
 
-def _by_name(row: Any, names: Any) -> list[Any]:
-    """Return a row's values for those columns, or raise an error that names one which it lacks."""
-    if not _has_names(row):
-        raise ValueError(f"The row {row!r:.60} has no names for its values. Make every row a dict.")
-    given = {str(key): value for key, value in dict(row if hasattr(row, "keys") else row._asdict()).items()}
-    if _FACTS["renames_spaces"]:  # LightGBM stores "a b" as "a_b".
-        given = {**{key.replace(" ", "_"): value for key, value in given.items()}, **given}
-    for feature in _FACTS["dropped"]:
-        given.setdefault(feature_names[feature])
-    for name in names:
-        if name not in given:
-            raise ValueError(f"A row lacks the column {name!r}. Give it, with None for a missing value.")
-    return [given[name] for name in names]
-
-
 def _named_values(rows: Any, names: Any) -> list[Any]:
+    """Return each row's values for those columns, or raise an error that names one which it lacks."""
     try:
         return [row[name] for row in rows for name in names]
     except (LookupError, TypeError):
-        return [value for row in rows for value in _by_name(row, names)]
+        values: list[Any] = []
+    for row in rows:
+        if not _has_names(row):
+            raise ValueError(f"The row {row!r:.60} has no names for its values. Make every row a dict.")
+        items = dict(row if hasattr(row, "keys") else row._asdict()).items()
+        given = {feature_names[feature]: None for feature in _FACTS["dropped"]}
+        given.update((str(key).replace(" ", _FACTS["space_in_names"]), value) for key, value in items)
+        given.update((str(key), value) for key, value in items)
+        for name in names:
+            if name not in given:
+                raise ValueError(f"A row lacks the column {name!r}. Give it, with None for a missing value.")
+            values.append(given[name])
+    return values
 
 
 def _read_rows(rows: Any) -> array[float]:
@@ -157,9 +182,7 @@ def _read_rows(rows: Any) -> array[float]:
     for row in rows:
         is_sequence = isinstance(row, (list, tuple, array)) or getattr(row, "ndim", None) == 1
         if _has_names(row) or not is_sequence or len(row) != _WIDTH:
-            raise ValueError(
-                f"{row!r:.60} is no list of {_WIDTH} values. Give only dicts, or only such lists."
-            )
+            raise ValueError(f"{row!r:.60} is no list of {_WIDTH} values. Give only such lists, or dicts.")
     return _numbers([value for row in rows for value in row], has_names=False)
 
 
@@ -168,87 +191,73 @@ def _read_array(rows: Any) -> Any:
     view: Any = memoryview(rows)
     is_flat = isinstance(rows, array) and len(rows) % _WIDTH == 0
     if not (is_flat or view.shape[-1:] == (_WIDTH,)) or view.ndim > 2 or view.format.startswith("T"):
-        raise ValueError(
-            f"The array has the shape {view.shape}. Give rows of {_WIDTH} plain numbers, or dicts."
-        )
+        raise ValueError(f"The array has the shape {view.shape}. Give rows of {_WIDTH} plain numbers.")
     type_code = "f" if view.format == "f" and _FACTS["takes_float32"] else "d"
-    if view.format != type_code or _FACTS["arrays_hold_labels"] or hasattr(rows, "mask"):
+    if view.format != type_code or _FACTS["arrays_hold_labels"] or hasattr(rows, "mask") or not view.nbytes:
         values = [value for row in rows.tolist() for value in row] if view.ndim == 2 else rows.tolist()
         return _numbers(values, False, type_code)
     has_address = hasattr(rows, "ctypes") or not view.readonly
     return rows if view.c_contiguous and has_address else array(type_code, rows.tobytes())
 
 
+# Scoring.
+
+
 def _address(numbers: Any) -> Any:
     if isinstance(numbers, array):
         return numbers.buffer_info()[0]
-    return (
-        numbers.ctypes.data
-        if hasattr(numbers, "ctypes")
-        else ctypes.byref(ctypes.c_char.from_buffer(numbers))
-    )
+    return numbers.ctypes.data if hasattr(numbers, "ctypes") else ctypes.byref(c_char.from_buffer(numbers))
 
 
-def _read(rows: Any) -> Any:
-    return _read_array(rows) if hasattr(rows, "tolist") and not _has_names(rows) else _read_rows(_batch(rows))
-
-
-def _score(method: dict[str, Any], rows: Any, raw: bool, *options: Any, each_of: int = 0) -> Any:
-    """Return a method's results. `each_of` is the count of members, if each has results of its own."""
-    numbers = _read(rows)
-    view = memoryview(numbers)
-    count = view.nbytes // view.itemsize // _WIDTH
-    if options and options[0].typecode == "i" and len(options[0]) != count:
-        raise ValueError(f"There are {len(options[0])} keys for {count} rows. Give one for each.")
-    outputs = _ABOUT["raw_output_count" if raw else "output_count"]
+def _score(method: Any, rows: Any, raw: bool, weights: Any = None, keys: Any = None, each_of: int = 0) -> Any:
+    """Call a method. `keys` are members' indices. `each_of` counts the members, if each has results."""
+    is_array = hasattr(rows, "tolist") and not _has_names(rows)
+    source = _read_array(rows) if is_array else _read_rows(_batch(rows))
+    numbers = memoryview(source)
+    count = numbers.nbytes // numbers.itemsize // _WIDTH
+    if keys is not None and len(keys) != count:
+        raise ValueError(f"There are {len(keys)} keys for {count} rows. Give one for each.")
+    outputs = _FACTS["raw_output_count" if raw else "output_count"]
     out = array("d", [0]) * ((each_of or 1) * count * outputs)
 
-    def call(numbers: Any, count: int, options: Any) -> Any:
-        return method[view.format](
-            _address(numbers), count, *map(_address, options), bool(raw), _address(out)
-        )
+    def call(address: Any, first_row: int, count: int) -> Any:
+        option = weights if keys is None else keys[first_row : first_row + count]
+        options = () if option is None else (_address(option),)
+        return method[numbers.format](address, count, *options, bool(raw), _address(out))
 
-    status = call(numbers, count, options)
+    status = call(_address(source), 0, count)
     if status == _OUT_OF_MEMORY:
         raise MemoryError
     if status == _INVALID_ARGUMENT:
         raise ValueError("A mean needs members with the same classes, and finite weights whose sum is not 0.")
     if status:
-        raise _refusal(array(view.format, view.tobytes()), options, call)
-    shape = [each_of] * (each_of > 0) + [count] + [outputs] * (outputs > 1)
+        raise _refusal(array(numbers.format, numbers.tobytes()), call)
+
+    shape = [count, outputs] if outputs > 1 else [count]
+    if each_of:  # The library gives the first member's results for all the rows, and then the next's.
+        shape.insert(0, each_of)
     if hasattr(rows, "ctypes"):  # It is NumPy's, so that is imported.
         results = sys.modules["numpy"].frombuffer(out).reshape(shape)
         return results.swapaxes(0, 1) if each_of else results
-    if len(shape) == 1 or not out:
-        return out.tolist()
-    results = memoryview(out).cast("B").cast("d", shape).tolist()
+    results = memoryview(out).cast("B").cast("d", shape).tolist() if out and len(shape) > 1 else out.tolist()
     return [list(row) for row in zip(*results)] if each_of else results
 
 
-def _refusal(numbers: array[float], options: Any, call: Any) -> ValueError:
+def _refusal(numbers: array[float], call: Any) -> ValueError:
     """Find the first row that the model refuses. Then replace its values, until one makes the difference."""
     for index in range(len(numbers) // _WIDTH):
         row = numbers[index * _WIDTH : (index + 1) * _WIDTH]
-        own_options = [each[index : index + 1] if each.typecode == "i" else each for each in options]
-        if call(row, 1, own_options):
+        if call(_address(row), index, 1):
             break
     remedy = "for which the model has no answer. Correct it."
     for accepted_row in _FACTS["accepted_rows"]:
+        trial = row[:]
         for feature, value in enumerate(row):
-            if not call(
-                array(row.typecode, accepted_row[: feature + 1]) + row[feature + 1 :], 1, own_options
-            ):
+            trial[feature] = accepted_row[feature]
+            if not call(_address(trial), index, 1):
                 shown = "a missing value" if isnan(value) else "a label" if feature in _CODINGS else value
                 return ValueError(f"Column {feature_names[feature]!r} holds {shown} in row {index}, {remedy}")
     return ValueError(f"Row {index} holds a value {remedy}")
-
-
-def predict(rows: Any, *, raw_score: bool = False) -> Any:
-    """Return each row's prediction, or a list where it has several. An ensemble gives one for each member.
-
-    `rows` is a dict, a list of dicts or of lists, or an array. The result is a list, or an array for NumPy's.
-    """
-    return _score(_PREDICT, rows, raw_score, each_of=len(members))
 
 
 # For an ensemble.
@@ -259,21 +268,19 @@ _EQUAL_WEIGHTS = array("d", [1]) * len(members)
 _index_of_text = _declare("member_index", c_int, c_char_p)
 
 
-@lru_cache(maxsize=1 << 14, typed=True)
 def member_index(key: Any) -> int:
     """Return the position in `members` of the one that the key names, or -1."""
-    if key is None or key != key:
-        return -1
-    return int(_index_of_text(_text(key, _FACTS["member_numerals"])))
+    return -1 if key is None or key != key else int(_index_of_text(_text(key, _FACTS["member_numerals"])))
+
+
+_INDICES = _Cache(member_index)
 
 
 def predict_mean(rows: Any, *, weights: Any = None, raw_score: bool = False) -> Any:
     """Return the mean of the members' predictions. `weights` is a list, in the order of `members`."""
-    if weights is None:
-        return _score(_MEAN, rows, raw_score, _EQUAL_WEIGHTS)
-    if _has_names(weights) or len(weights) != len(members):
+    if weights is not None and (_has_names(weights) or len(weights) != len(members)):
         raise ValueError(f"weights must be a list of {len(members)} numbers, in the order of `members`.")
-    return _score(_MEAN, rows, raw_score, array("d", weights))
+    return _score(_MEAN, rows, raw_score, weights=_EQUAL_WEIGHTS if weights is None else array("d", weights))
 
 
 def predict_routed(rows: Any, keys: Any, *, default: Any = None, raw_score: bool = False) -> Any:
@@ -282,17 +289,17 @@ def predict_routed(rows: Any, keys: Any, *, default: Any = None, raw_score: bool
     `keys` is a list, or the name of their column. An unknown key is an error, unless `default` is the member
     that takes it, or NaN.
     """
-    if isinstance(keys, str):
-        keys = _named_values(_batch(rows), [keys])
     try:
-        indices = array("i", map(member_index, keys))
-    except (TypeError, ValueError, ArithmeticError) as error:
-        raise ValueError(f"keys must be a column's name, or a list of text or numbers ({error}).") from None
-    if member_index(default) >= 0:
-        indices = array("i", [member_index(default) if index < 0 else index for index in indices])
-    elif default is not None and default == default:
-        raise ValueError(f"The default {default!r:.60} names no member. Give one of `members`, or NaN.")
+        keys = _named_values(_batch(rows), [keys]) if isinstance(keys, str) else list(keys)
+        indices = list(map(_INDICES.__getitem__, keys))
+    except TypeError:
+        raise ValueError("keys must be a column's name, or a list of text or numbers.") from None
+    default_index = _INDICES[default]
+    if default_index >= 0:
+        indices = [default_index if index < 0 else index for index in indices]
     elif default is None and -1 in indices:
-        key = list(keys)[indices.index(-1)]
+        key = keys[indices.index(-1)]
         raise ValueError(f"The key {key!r:.60} names no member. Correct it, or give a default.")
-    return _score(_ROUTED, rows, raw_score, indices)
+    elif default is not None and default == default:  # NaN differs from itself.
+        raise ValueError(f"The default {default!r:.60} names no member. Give one of `members`, or NaN.")
+    return _score(_ROUTED, rows, raw_score, keys=array("i", indices))

@@ -36,7 +36,7 @@ def _write(library: Library, folder: Path, inputs: Sequence[Path]) -> list[Path]
         header: c_sources.header(library).encode(),
         example: c_sources.example(library).encode(),
         # NAME.json may well be an XGBoost model.
-        folder / f"lib{library.name}.json": to_json(library, is_file=True),
+        folder / f"lib{library.name}.json": to_json(library),
     }
     library_file = folder / library.file_name
     part_names = [*object_names(library), *linking.text_inputs(library)]
