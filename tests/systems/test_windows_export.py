@@ -42,6 +42,8 @@ from tests.support.libraries import Library
 library = Library(pathlib.Path.cwd())
 rows = library.encode(pandas.read_pickle("rows.pickle"))
 numpy.save("means.npy", library.score(library.predict_mean, rows, None))
+import model
+assert model.predict_mean(rows).tolist() == numpy.load("means.npy").tolist()
 printed = subprocess.check_output(["example.exe", "age=41.5", "shop=4.12e2"])
 pathlib.Path("printed.txt").write_bytes(library.target() + b" " + printed)
 """

@@ -30,6 +30,8 @@ def model_in(folder: Path) -> tuple[Path, Options]:
     description_file = folder / DESCRIPTION_FILE
     try:
         description = yaml.safe_load(description_file.read_bytes())
+        if not (isinstance(description, dict) and isinstance(description.get("flavors"), dict)):
+            raise ModelError(f"{description_file} is damaged: it lists no flavors. Download it again.")
         library = _served_library(folder, description["flavors"])
         flavor = description["flavors"][library]
         options = _OPTIONS_BY_FLAVOR[library](folder, flavor)

@@ -20,13 +20,10 @@ _COMPILERS = "cc", "gcc", "clang"
 _LATELY_VERSIONED = {"exp": "double", "exp2": "double", "expf": "float", "exp2f": "float"}
 _FIRST_GLIBC = {Architecture.X86_64: "2.2.5", Architecture.AARCH64: "2.17"}
 _WRAPPER = Template("""
-#ifdef __GLIBC__
 __asm__(".symver first_$name, $name@GLIBC_$version");
-#else
-#define first_$name __real_$name
-#endif
-$type first_$name($type);
-__attribute__((visibility("hidden"))) $type __wrap_$name($type x) { return first_$name(x); }
+$type first_$name($type) __asm__("first_$name");
+__attribute__((visibility("hidden"))) $type own_$name($type) __asm__("$name");
+$type own_$name($type x) { return first_$name(x); }
 """)
 
 
@@ -100,7 +97,7 @@ def _old_libm_source(architecture: Architecture) -> str:
         _WRAPPER.substitute(name=name, type=type, version=_FIRST_GLIBC[architecture])
         for name, type in _LATELY_VERSIONED.items()
     )
-    return "#include <limits.h> /* It defines __GLIBC__. */\n" + "".join(wrappers)
+    return f"#include <limits.h>\n#ifdef __GLIBC__{''.join(wrappers)}#endif\n"
 
 
 def _arguments(library: Library) -> list[str]:
@@ -108,8 +105,7 @@ def _arguments(library: Library) -> list[str]:
     inputs = [*object_names(library), *text_inputs(library)]
     match library.object_format:
         case ObjectFormat.ELF:
-            wrapping = ",".join(f"--wrap={name}" for name in _LATELY_VERSIONED)
-            return ["-shared", "-fPIC", "-O2", f"-Wl,-soname,{file},{wrapping}", "-o", file, *inputs, "-lm"]
+            return ["-shared", "-fPIC", "-O2", f"-Wl,-soname,{file}", "-o", file, *inputs, "-lm"]
         case ObjectFormat.MACHO:
             return ["-dynamiclib", "-install_name", f"@rpath/{file}", "-o", file, *inputs]
         case ObjectFormat.COFF:
