@@ -76,7 +76,7 @@ def _model_files(path: Path) -> list[Path]:
     refuse_packaged_folder(path)
     if not models:
         raise ModelError(
-            f"The folder {path} holds no model files or MLflow folders. Deeper ones are not sought."
+            f"The folder {path} holds no model files or MLflow folders. Give the one that has them."
         )
     return models
 

@@ -38,7 +38,8 @@ def export(
 
     `model` is compiled, or is the path of a model file, an artifact or a folder. `name` is by default the
     path's stem, or "model"; `target` is by default the model's, or "native". `shared` makes one shared
-    library. `category_columns` names those of the training frame, where LightGBM does not show them.
+    library, and a Python module for it that needs no package. `category_columns` names those of the training
+    frame, where LightGBM does not show them.
     """
     check_options(name, shared, category_columns)
     if not isinstance(out, str | os.PathLike):

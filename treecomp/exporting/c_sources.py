@@ -166,9 +166,8 @@ def code_notes(coding: Coding) -> Iterator[str]:
     if coding.adds_hash:
         yield "      It is made from a hash of the text. Call the function whose name ends in _code."
     else:
-        yield from (
-            f"      {code} = {quoted(label)}" for code, label in zip(coding.codes, coding.labels, strict=True)
-        )
+        for code, label in zip(coding.codes, coding.labels, strict=True):
+            yield f"      {code} = {quoted(label)}"
         if coding.unseen is not None:
             yield f"      {coding.unseen:.10g} = any other label"
     if coding.null is not None:

@@ -40,7 +40,7 @@ def command(
         ),
     ] = None,
 ) -> None:
-    """Write an object file or a shared library, with a C header and an example. They need no Python."""
+    """Write an object file for C, or a shared library with a C header and a Python module."""
     api.check_options(name, shared, category_column or ())
     if metadata is not None and not shared:
         raise InputError("Only a shared library keeps --metadata. Add --shared, or leave it out.")

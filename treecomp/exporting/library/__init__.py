@@ -7,6 +7,9 @@ It is linked from one object for each target, and one that has all the exported 
         x86-64-v4   kernels, tables and tree code, behind hidden functions
         x86-64-v3   the same; for an ensemble, emit_ensemble.py calls the loops of compiler/ensemble
 
+Beside it go a header and an example (c_sources.py), a JSON file (description.py), and a Python module
+(python_module.py), which learns all that it needs from the library (module_facts.py).
+
 Every table is a constant that holds offsets, not addresses. So loading runs no code, there is nothing to set
 up or to free, and processes share the pages.
 """

@@ -9,7 +9,7 @@ from llvmlite import ir
 
 from treecomp.compiler.llvm.attachments import Attachment
 from treecomp.compiler.llvm.function import Function
-from treecomp.compiler.llvm.types import I32, U64
+from treecomp.compiler.llvm.types import I32
 from treecomp.compiler.llvm.values import Value
 from treecomp.exporting.interface import NOT_FOUND
 from treecomp.exporting.library.contents import Library
@@ -34,23 +34,24 @@ def emit_description(module: ir.Module, library: Library, data: Attachment) -> N
     define("output_count").finish(library.width(raw=False))
     define("raw_output_count").finish(library.width(raw=True))
     f = define("feature_name")
-    finish_with_string(f, [column.name for column in columns], f.arguments.feature, data)
-    for suffix, text in {
-        "metadata": json.dumps(library.metadata),
-        "module_facts": module_facts(library),
-    }.items():
-        f = define(suffix)
-        finish_with_string(f, [text], f.constant(0, U64), data)
+    _finish_with_nth_text(f, [column.name for column in columns], f.arguments.feature, data)
+    finish_with_text(define("metadata"), json.dumps(library.metadata), data)
+    finish_with_text(define("module_facts"), module_facts(library), data)
     if library.is_ensemble:
         define("member_count").finish(len(member_names))
         f = define("member_name")
-        finish_with_string(f, member_names, f.arguments.member, data)
+        _finish_with_nth_text(f, member_names, f.arguments.member, data)
         f = define("member_index")
         f.finish_if(f.arguments.name.address() == 0, NOT_FOUND)
         f.finish(find_text(f, owner=len(columns), text=f.arguments.name).to(I32))
 
 
-def finish_with_string(f: Function, texts: Sequence[object], index: Value, data: Attachment) -> None:
+def finish_with_text(f: Function, text: str, data: Attachment) -> None:
+    characters, _ = plan_strings([text])
+    f.finish(data.pointer_to(f, characters))
+
+
+def _finish_with_nth_text(f: Function, texts: Sequence[object], index: Value, data: Attachment) -> None:
     """Return that one of the texts, or NULL. `index` is unsigned."""
     characters, starts = plan_strings(texts)
     f.finish_if(index >= len(texts), f.null())

@@ -13,11 +13,11 @@ from llvmlite import ir
 from treecomp.compiler.llvm.attachments import Attachment
 from treecomp.compiler.llvm.function import Function
 from treecomp.compiler.llvm.pointers import Pointer
-from treecomp.compiler.llvm.types import I64, U64
+from treecomp.compiler.llvm.types import I64
 from treecomp.compiler.llvm.values import union
 from treecomp.exporting.interface import SUPPORTED, UNSUPPORTED_CPU
 from treecomp.exporting.library.contents import Library
-from treecomp.exporting.library.emit_description import finish_with_string
+from treecomp.exporting.library.emit_description import finish_with_text
 from treecomp.exporting.library.interface import ABOUT_ANY, INVALID_ARGUMENT, predictors
 from treecomp.targets import Target
 
@@ -32,7 +32,7 @@ def emit_entries(module: ir.Module, library: Library, data: Attachment) -> None:
 
     f = Function(module, f"{library.name}_target", ABOUT_ANY["target"].signature)
     for target in _each_supported(f, library):
-        finish_with_string(f, [library.target_name(target)], f.constant(0, U64), data)
+        finish_with_text(f, library.target_name(target), data)
     f.finish(f.null())
 
     for suffix, predictor in predictors(library.is_ensemble).items():

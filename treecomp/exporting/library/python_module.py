@@ -1,27 +1,36 @@
-"""The Python module that goes with a library. Its text is module_template.py, with the library's name."""
+"""The Python module that goes with a library. Its text is a template, with the library's name."""
 
 from __future__ import annotations
 
+import importlib.util
 import keyword
 import sys
 import zlib
-from importlib import resources
 from pathlib import Path
 from string import Template
+from typing import Any
 
 from treecomp.exporting.library.contents import Library
 from treecomp.forest.conventions import CONVENTIONS
 
+# It cannot be imported, so its folder has no __init__.py, by which tools would find it.
+_TEMPLATE = "treecomp.exporting.library.templates.scoring_module"
 _ENSEMBLE_PART = "\n\n# For an ensemble.\n"  # The rest of the template.
 _TAKEN_NAMES = {*keyword.kwlist, *sys.stdlib_module_names, *CONVENTIONS, "numpy", "pandas", "treecomp"}
 
 
 def text_of(library: Library) -> bytes:
-    template = resources.files(__package__).joinpath("module_template.py").read_text(encoding="utf-8")
+    template = _template()
     if not library.is_ensemble:
         template = template[: template.index(_ENSEMBLE_PART)]
     body = Template(template).substitute(prefix=f"{library.name}_", file_name=library.file_name).encode()
     return _first_line(body) + b"\n" + body
+
+
+def _template() -> str:
+    """Read it as an import would, so that it is this release's even after an upgrade."""
+    specification: Any = importlib.util.find_spec(_TEMPLATE)
+    return str(specification.loader.get_source(_TEMPLATE))
 
 
 def obstacle(file: Path) -> str | None:
