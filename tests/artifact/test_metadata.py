@@ -26,7 +26,7 @@ def test_it_travels_and_cannot_be_changed_from_outside(tmp_path):
     model.metadata["run"].clear()
     model.save(tmp_path / "model.tcm")
     copies = [model, treecomp.load(tmp_path / "model.tcm"), pickle.loads(pickle.dumps(model))]
-    for each in [*copies, model.for_target("aarch64")]:
+    for each in [*copies, model.for_target("x86-64")]:
         assert each.metadata == FACTS
     assert treecomp.compile(MODEL).metadata == {}  # The cache has kept none.
     assert pickle.loads(pickle.dumps(treecomp.compile(MODEL, metadata={"version": 8}))).metadata == {
