@@ -57,6 +57,14 @@ OLDEST_TRAINER_TESTS = (
     "tests/importers/pipelines/test_random.py",
 )
 SHORT_RAY_TESTS = ("tests/ray/test_on_ray.py", "-k", "a_running_call or the_python_of_the_page")
+# These run kernels on made-up trees for long. Newer libraries reach them only through the tables, which
+# test_calling_convention.py pins.
+WITHOUT_KERNEL_TESTS = (
+    "--ignore=tests/compiler/test_kernels.py",
+    "--ignore=tests/compiler/background",
+    "--ignore=tests/compiler/block",
+    "--ignore=tests/compiler/shap/test_made_up_trees.py",
+)
 NEWEST_PYTHON = "3.15"
 NEWEST_PYTHON_WITH_ALL_WHEELS = "3.14"  # Ray and CatBoost have none for later ones.
 XGBOOST_WITH_LABELS = "xgboost-cpu>=3.2" if sys.platform == "linux" else "xgboost>=3.2"
@@ -136,7 +144,7 @@ def newest(session):
     if session.posargs:
         session.run(python, *PYTEST, *session.posargs, external=True)
         return
-    session.run(python, *PYTEST, *NOT_SLOW, external=True)
+    session.run(python, *PYTEST, *NOT_SLOW, *WITHOUT_KERNEL_TESTS, external=True)
     session.run(python, *PYTEST, *SHORT_RAY_TESTS, external=True)
     python = make_newest(session, NEWEST_PYTHON, ".", *CORE_PACKAGES)
     session.run(python, *PYTEST, *NOT_SLOW, *CORE_TESTS, external=True)
