@@ -49,10 +49,12 @@ def test_every_parameter_of_the_models_reaches_the_cluster(cls, name, monkeypatc
     assert deployed(*positional.values()) == (name, defaults | positional)
 
 
-@pytest.mark.parametrize("name", ["categories", "n_features", "n_outputs", "n_iterations"])
+@pytest.mark.parametrize(
+    "name", ["categories", "classes", "metadata", "n_features", "n_outputs", "n_iterations"]
+)
 def test_a_deployment_describes_its_model(name):
     deployment = object.__new__(ModelDeployment)
-    deployment._model = model = treecomp.compile(train_lightgbm(frame(200)))
+    deployment._model = model = treecomp.compile(train_lightgbm(frame(200)), metadata={"version": 7})
     assert getattr(deployment, name) == getattr(model, name)
 
 
