@@ -8,7 +8,7 @@ from treecomp.artifact.stored_model import StoredModel
 from treecomp.compiler import Plan
 from treecomp.forest import Forest, Label, Schema
 from treecomp.forest.label_lists import known_labels
-from treecomp.inputs.names import stored_name
+from treecomp.forest.schema import stored_name
 
 LabelsByFeature = dict[str | int, tuple[Label, ...] | None]
 

@@ -9,13 +9,14 @@ import numpy as np
 
 from treecomp.errors import MissingDependencyError
 from treecomp.forest import Array, Schema
+from treecomp.forest.schema import stored_name
 from treecomp.inputs import Matching, Rows, Unseen, open_rows, rereadable
 from treecomp.inputs.content import Kind
 from treecomp.inputs.frame import FrameRows
 from treecomp.inputs.kinds.matrix import MatrixRows
 from treecomp.inputs.kinds.sparse import SparseRows
 from treecomp.inputs.labels.rule import is_missing
-from treecomp.inputs.names import is_numbered, stored_name
+from treecomp.inputs.names import is_numbered
 from treecomp.inputs.request import AS_STORED
 
 

@@ -24,7 +24,7 @@ from treecomp.datafiles.parts import DataPart
 from treecomp.datafiles.selection import Cells, ColumnSelection, ColumnSelector, folded
 from treecomp.datafiles.source import DataFile, Format, open_data_file
 from treecomp.errors import InputError
-from treecomp.inputs.labels.rule import EXACT_INTEGERS
+from treecomp.forest.rounding import EXACT_INTEGERS
 
 _REMEDY = "Write one whole object on each line."
 _NOT_AN_OBJECT = "The line is not one whole JSON object"

@@ -13,7 +13,7 @@ from treecomp.compiler.llvm.scratch import OUT_OF_MEMORY
 from treecomp.errors import InputError
 from treecomp.exporting.interface import CODE, SUPPORTED, UNSUPPORTED_CPU, row_types, scoring_signature
 from treecomp.exporting.module import Module
-from treecomp.exporting.plans import hashed_features
+from treecomp.exporting.plans import features_with_hash_codes
 from treecomp.exporting.rows.coding import Coding, own_codings
 from treecomp.forest import Label
 from treecomp.forest.label_lists import known_labels
@@ -108,7 +108,7 @@ def header(module: Module) -> str:
 #define {name.upper()}_FEATURES {module.schema.feature_count} /* Values in a row. */
 #define {name.upper()}_OUTPUTS {module.plan.width(raw=False)} /* Predictions for a row. */
 #define {name.upper()}_RAW_OUTPUTS {module.plan.width(raw=True)} /* Raw scores for a row. */"""
-    has_hashes = bool(hashed_features(module.model))
+    has_hashes = bool(features_with_hash_codes(module.model))
     predictors = "\n".join(
         scoring_signature(row_type).c_declaration(f"{name}_predict{end}")
         for end, row_type in row_types(has_hashes).items()

@@ -21,7 +21,7 @@ from treecomp.targets import Target
 _NO_HASHES = (math.nan, math.nan), (-math.inf, -math.ulp(0)), (2**HASH_BITS, math.inf)  # Ranges.
 
 
-def hashed_features(model: StoredModel) -> list[int]:
+def features_with_hash_codes(model: StoredModel) -> list[int]:
     """Return the features whose codes are hashes, behind a Pipeline's encoder too."""
     if not model.schema.conventions.hashes_labels:
         return []
@@ -31,7 +31,7 @@ def hashed_features(model: StoredModel) -> list[int]:
 
 def refusing_bad_hashes(model: StoredModel) -> StoredModel:
     """Return the model with plans that refuse what is no hash, such as NaN, where a tree reads one."""
-    if not (hashed := hashed_features(model)):
+    if not (hashed := features_with_hash_codes(model)):
         return model
     forest = model.forest
     features = np.intersect1d(hashed, forest.used_features)

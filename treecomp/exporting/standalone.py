@@ -26,7 +26,7 @@ from treecomp.compiler.llvm.types import F32, F64, I32, I64, Type
 from treecomp.compiler.llvm.values import Value
 from treecomp.exporting.cpu_check import emit_cpu_check
 from treecomp.exporting.interface import SUPPORTED, UNSUPPORTED_CPU, row_types, scoring_signature
-from treecomp.exporting.plans import hashed_features, plan_for_float32
+from treecomp.exporting.plans import features_with_hash_codes, plan_for_float32
 from treecomp.exporting.rows.emit_code import emit_code, emit_look_up
 from treecomp.exporting.rows.layout import lay_out_row
 from treecomp.targets import Architecture, ObjectFormat, Target
@@ -93,7 +93,7 @@ class Standalone:
         self._tables = Attachment(TABLES)
         self._tree_code = Attachment(TREE_CODE, is_code=True)
         self._hidden = hidden
-        has_hashes = bool(hashed_features(model))
+        has_hashes = bool(features_with_hash_codes(model))
         self._row_types = row_types(has_hashes)
         # No header could list such codes. A library has the function already.
         self._coded_columns = lay_out_row({name: model}).columns if has_hashes and not hidden else None

@@ -1,4 +1,4 @@
-"""Which float64 values round to which side of a float32 threshold."""
+"""What floats can hold, and which float64 values round to which side of a float32 threshold."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ import numpy as np
 
 from treecomp.forest.arrays import Array
 
+EXACT_INTEGERS = 2.0**53  # A float64 holds all up to this size.
 _FLOAT32_OVERFLOW = 2.0**128  # Rounding treats infinity as the next power of two.
 
 

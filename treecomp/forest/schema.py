@@ -103,5 +103,10 @@ class Schema:
         return cls(**values)
 
 
+def stored_name(name: str, schema: Schema) -> str:
+    """Return the name that the trainer stores for a column so called."""
+    return name.replace(" ", schema.conventions.space_in_names)
+
+
 def _frozen(value: Any) -> Any:
     return tuple(map(_frozen, value)) if isinstance(value, list) else value

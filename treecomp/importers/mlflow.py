@@ -20,7 +20,7 @@ Options = dict[str, Any]
 
 
 def is_mlflow_folder(path: Path) -> bool:
-    return path.is_dir() and (path / DESCRIPTION_FILE).is_file()
+    return (path / DESCRIPTION_FILE).is_file()
 
 
 def model_in(folder: Path) -> tuple[Path, Options]:

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from treecomp.errors import InputError, ModelError, listed, naming
 from treecomp.forest import Forest
+from treecomp.forest.schema import stored_name
 from treecomp.importers import documents, ubjson
 from treecomp.importers.families import document_formats, format_of_document
 from treecomp.importers.fields import Fields
@@ -41,7 +42,7 @@ def import_forest(source: Source) -> Forest:
 def _with_signature(forest: Forest, signature_names: list[str]) -> Forest:
     """Give a model without names those of its MLflow signature, by which MLflow orders a frame's columns."""
     schema = forest.schema
-    names = tuple(name.replace(" ", schema.conventions.space_in_names) for name in signature_names)
+    names = tuple(stored_name(name, schema) for name in signature_names)
     if schema.feature_names is None:
         fits = len(set(names)) == len(names) == schema.feature_count
         return replace(forest, schema=replace(schema, feature_names=names)) if fits else forest

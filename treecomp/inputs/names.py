@@ -9,14 +9,10 @@ from difflib import get_close_matches
 from treecomp.errors import InputError, listed
 from treecomp.forest import Schema
 from treecomp.forest.conventions import CONVENTIONS
+from treecomp.forest.schema import stored_name
 from treecomp.inputs.rows import Matching, check_width
 
 _GENERATED_PREFIXES = tuple(conventions.generated_name_prefix for conventions in CONVENTIONS.values())
-
-
-def stored_name(name: str, schema: Schema) -> str:
-    """Return the name that the trainer stores for a column so called."""
-    return name.replace(" ", schema.conventions.space_in_names)
 
 
 def match_columns(

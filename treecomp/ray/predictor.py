@@ -15,9 +15,9 @@ from treecomp.calls.trainer_options import Options, check_names
 from treecomp.ensemble import Ensemble
 from treecomp.errors import InputError, listed, warn
 from treecomp.forest import Array, Schema
+from treecomp.forest.schema import stored_name
 from treecomp.inputs.kinds.dicts import open_sequence
 from treecomp.inputs.kinds.recognition import InputKind, kind_of
-from treecomp.inputs.names import stored_name
 from treecomp.model import Model
 from treecomp.portable import check_compiled, members_of
 from treecomp.ray.methods import (

@@ -12,8 +12,8 @@ from treecomp.compiler import Task, costs
 from treecomp.compiler.shap.tables import PLACES
 from treecomp.errors import InputError, listed
 from treecomp.forest import Array, Schema
+from treecomp.forest.schema import stored_name
 from treecomp.inputs import Request, Rows
-from treecomp.inputs.names import stored_name
 from treecomp.process.bounded_cache import BoundedCache
 from treecomp.runtime.linked_kernel import LinkedKernel
 

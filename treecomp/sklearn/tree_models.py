@@ -17,6 +17,7 @@ from sklearn.base import is_classifier
 from treecomp.calls.trainer_options import Options
 from treecomp.errors import InputError
 from treecomp.forest import Array, Link
+from treecomp.forest.rounding import EXACT_INTEGERS
 from treecomp.importers import Source, read_source
 from treecomp.importers.sklearn.estimators import is_fitted, kind_of
 from treecomp.importers.sklearn.model import FOR_STAND_IN
@@ -42,7 +43,6 @@ _OPTIONS = frozenset({"columns", "unseen", "n_jobs"})  # Those of `Model.predict
 _ATTRIBUTES_WITH_ESTIMATORS = ("tree_", "estimator_", "estimators_", "init_")
 _FITTED_PROPERTIES = ("feature_importances_", "n_iter_")
 _PLAIN_TYPES = (np.ndarray, list, dict)
-_LARGEST_EXACT_INTEGER = 2**53  # In float64.
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -310,7 +310,7 @@ class TreeModelMaker(StandInMaker):
         stand_in._has_labels = bool(labels)
         stand_in._has_fractional_labels = any(isinstance(each, float) and each % 1 for each in labels)
         thresholds = np.abs(saved.nodes.threshold)
-        is_huge = np.isfinite(thresholds) & (thresholds >= _LARGEST_EXACT_INTEGER)
+        is_huge = np.isfinite(thresholds) & (thresholds >= EXACT_INTEGERS)
         stand_in._has_huge_thresholds = kind is not Kind.HISTOGRAM and bool(is_huge.any())
         if kind is Kind.BOOSTING:
             stand_in._leaves_allow_nan = _takes_nan(estimator.estimators_[0, 0], Kind.TREE)

@@ -11,8 +11,7 @@ from treecomp.compiler.llvm.signature import Signature
 from treecomp.compiler.llvm.types import F32, F64, I64, PointerTo
 from treecomp.compiler.llvm.values import Value
 from treecomp.forest.combinations import HASH_BITS
-
-_EXACT_INTEGERS = 2.0**53
+from treecomp.forest.rounding import EXACT_INTEGERS
 
 
 @subroutine(
@@ -45,7 +44,7 @@ def convert_in_place(f: Function) -> None:
 
 def _part_of(code: Value, part: Value) -> Value:
     """Return that `CodePart`. A number that has no such parts, such as NaN, stays as it is."""
-    has_parts = (code >= 0) & (code < _EXACT_INTEGERS)
+    has_parts = (code >= 0) & (code < EXACT_INTEGERS)
     bits = has_parts.select(code, 0).to(I64)
     taken = (part == CodePart.HASH).select(bits & ((1 << HASH_BITS) - 1), bits >> HASH_BITS)
     return has_parts.select(taken.to(F64), code)

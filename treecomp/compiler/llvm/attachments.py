@@ -37,7 +37,7 @@ class Attachment:
         """Add a part, and return its offset. Adding the same object again gives the same offset."""
         if id(part) not in self._parts:
             self._parts[id(part)] = self._size, part
-            self._size += as_bytes(part).size
+            self._size += len(part) if isinstance(part, bytes) else part.nbytes
             self._size += -self._size % ALIGNMENT
         return self._parts[id(part)][0]
 

@@ -19,11 +19,10 @@ from treecomp.compiler.llvm.values import Value
 from treecomp.compiler.python.emit_values import each_number_type, is_declined, read_value, takes_numbers
 from treecomp.compiler.python.interpreter import Interpreter, NumpyArray, record_at, type_of, value_of_float
 from treecomp.compiler.python.tables import FIELD, NUMPY_ARRAY, READER_CONTEXT
+from treecomp.forest.rounding import EXACT_INTEGERS
 
 # CPython's METH_O. `context` is an array of one READER_CONTEXT. It returns an object, or 0 on an error.
 READ_OBJECTS = Signature(I64, context=PointerTo(NUMPY_ARRAY), data=I64)
-
-_EXACT_INTEGERS = 1 << 53  # A float64 holds all up to this size.
 
 
 class MatrixReader:
@@ -79,7 +78,7 @@ def emit_read_lists(f: Function) -> None:
                 if number.type.kind == "f":
                     has_float.value = 1
                 else:
-                    has_wide_integer.value |= abs(out[index]) >= _EXACT_INTEGERS
+                    has_wide_integer.value |= abs(out[index]) >= EXACT_INTEGERS
             reader.give_up_if(~is_read.value)
 
     rounds = has_none.value & (reader.context.rounds_object_lists != 0)

@@ -84,7 +84,10 @@ class EnsembleEmitter:
         )
         features = sorted({column.input for column in columns})
         input_of_feature = {feature: index for index, feature in enumerate(features)}
-        tree_code = [self._tree_code.setdefault(id(plan), plan.tree_code()) for plan in plans]
+        for plan in plans:
+            if id(plan) not in self._tree_code:
+                self._tree_code[id(plan)] = plan.tree_code()
+        tree_code = [self._tree_code[id(plan)] for plan in plans]
         members = member_records(
             plans,
             driver=drivers,
@@ -94,9 +97,9 @@ class EnsembleEmitter:
             first_column=starts(list(map(len, indices)))[:-1],
         )
         staged = [column._replace(input=input_of_feature[column.input]) for column in columns]
-        plan = plan_ensemble(members, staged, np.fromiter(chain(*indices), np.int64), plans)
-        sharing = replace(plan, shared=plan.shared_ranks(plans), squads=plan.shared_keys(plans))
-        return _Attached(plan, sharing.to_record(self.data.add), configs, np.array(features, np.int64))
+        ensemble = plan_ensemble(members, staged, np.fromiter(chain(*indices), np.int64), plans)
+        sharing = replace(ensemble, shared=ensemble.shared_ranks(plans), squads=ensemble.shared_keys(plans))
+        return _Attached(ensemble, sharing.to_record(self.data.add), configs, np.array(features, np.int64))
 
     def emit(self, module: ir.Module) -> None:
         for suffix, predictor in self._library.working_predictors.items():

@@ -33,6 +33,7 @@ def module_facts(library: Library) -> str:
         "member_numerals": _numerals(library.member_names or ()),
         "output_count": int(library.width(raw=False)),
         "raw_output_count": int(library.width(raw=True)),
+        # It is "_" if any member stores that, since a space sorts before it.
         "space_in_names": max(model.schema.conventions.space_in_names for model in library.models),
         "dropped": [feature for feature, column in enumerate(columns) if column.is_dropped],
         "codings": {feature: _coding_facts(coding) for feature, coding in codings.items()},

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from treecomp.artifact.stored_model import StoredModel
 from treecomp.forest import Labels
-from treecomp.forest.steps import MISSING, REFUSED
+from treecomp.forest.steps import MISSING, REFUSED, LabelRule
 
 
 class Coding(NamedTuple):
@@ -48,16 +48,21 @@ def own_codings(model: StoredModel, labels: Mapping[int, Labels]) -> dict[int, C
 
 def _coding(model: StoredModel, feature: int, labels: Labels) -> Coding:
     schema = model.schema
-    coding = Coding(labels, arrays_hold_labels=schema.conventions.arrays_hold_labels)
-    if feature in schema.hashed_features:
-        coding = coding._replace(unseen=0, adds_hash=True)
-    rule = schema.label_rule(feature)
-    if rule is None:
-        if feature in schema.features_with_null_category:
-            coding = coding._replace(unseen=len(labels))
-        return coding._replace(refuses_unseen=schema.conventions.refuses_unseen_labels)
+    is_hashed = feature in schema.hashed_features
+    has_unseen_code = is_hashed or feature in schema.features_with_null_category
+    coding = Coding(
+        labels,
+        unseen=len(labels) if has_unseen_code else None,
+        adds_hash=is_hashed,
+        arrays_hold_labels=schema.conventions.arrays_hold_labels,
+    )
+    if rule := schema.label_rule(feature):
+        return _with_rule(coding._replace(label_codes=rule.label_codes), rule, model, feature)
+    return coding._replace(refuses_unseen=schema.conventions.refuses_unseen_labels)
 
-    coding = coding._replace(label_codes=rule.label_codes)
+
+def _with_rule(coding: Coding, rule: LabelRule, model: StoredModel, feature: int) -> Coding:
+    """Add the codes that a Pipeline gives missing values and unseen labels."""
 
     def code_of(code: float) -> float | None:
         if code == REFUSED and not coding.has_hashes:  # Among hashes, NaN is always refused.
@@ -68,7 +73,7 @@ def _coding(model: StoredModel, feature: int, labels: Labels) -> Coding:
     if coding.adds_hash:
         return coding
     is_refused = rule.unseen == REFUSED
-    unseen = len(labels) if is_refused and not coding.has_hashes else code_of(rule.unseen)
+    unseen = len(coding.labels) if is_refused and not coding.has_hashes else code_of(rule.unseen)
     return coding._replace(unseen=unseen, refuses_unseen=is_refused)
 
 

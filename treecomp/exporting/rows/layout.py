@@ -26,11 +26,13 @@ from treecomp.exporting.rows.coding import Coding, own_codings
 from treecomp.forest import Label, Labels, Schema
 from treecomp.forest.combinations import HASH_BITS
 from treecomp.forest.label_lists import known_labels, usual_labels
+from treecomp.forest.rounding import EXACT_INTEGERS
+from treecomp.forest.schema import stored_name
 from treecomp.inputs.labels.rule import LabelError, Number, codebook_of, number_spelt_by
-from treecomp.inputs.names import match_columns, stored_name
+from treecomp.inputs.names import match_columns
 
 _MISSING_CODES = -2, -3, -4  # For `Coding.missing_codes`, where a member does not take them as NaN.
-_MOST_LABELS_BESIDE_HASHES = (1 << (53 - HASH_BITS)) - 1
+_MOST_LABELS_BESIDE_HASHES = (int(EXACT_INTEGERS) >> HASH_BITS) - 1
 
 
 class RowColumn(NamedTuple):

@@ -13,6 +13,7 @@ from treecomp.exporting.interface import NOT_FOUND
 from treecomp.exporting.rows.coding import Coding
 from treecomp.exporting.rows.tables import EXPONENT_DIGITS, FEATURE, FNV_OFFSET, FNV_PRIME, SLOT, KeyKind
 from treecomp.forest import Array, Labels, starts
+from treecomp.forest.rounding import EXACT_INTEGERS
 from treecomp.inputs.labels.rule import Codebook
 
 _SLOTS_PER_KEY = 2  # At least, so that an unseen label soon meets an empty slot.
@@ -74,7 +75,7 @@ def _keys(labels: Labels) -> Iterator[tuple[KeyKind, bytes, int]]:
     for number, code in codebook.code_by_number.items():
         if isinstance(number, int) or number.is_integer():
             yield KeyKind.WHOLE_NUMBER, normal_form(int(number)).encode(), code
-        if isinstance(number, float) or abs(number) < 2**53:
+        if isinstance(number, float) or abs(number) < EXACT_INTEGERS:
             yield KeyKind.FLOAT, struct.pack("<d", number), code
 
 

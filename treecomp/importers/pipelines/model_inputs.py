@@ -14,7 +14,7 @@ from treecomp.forest.city_hash import city_hash
 from treecomp.forest.combinations import HASH_BITS
 from treecomp.forest.label_lists import known_labels, usual_labels
 from treecomp.forest.number_types import TypeRule
-from treecomp.forest.rounding import greatest_rounding_to
+from treecomp.forest.rounding import EXACT_INTEGERS, greatest_rounding_to
 from treecomp.importers.families import wrapper_rules_for
 from treecomp.importers.pipelines.circuit import Circuit, Column
 from treecomp.importers.pipelines.operations import Operation, cuts_around, is_absent
@@ -23,7 +23,6 @@ from treecomp.importers.pipelines.wiring import Container, Table
 
 # From these sizes on, it matters to a threshold whether an integer goes through float32, or float64.
 _INEXACT_IN_FLOAT32 = 2.0**24
-_INEXACT_IN_FLOAT64 = 2.0**53
 _BEYOND_INTEGERS = 2.0**64
 
 
@@ -193,7 +192,7 @@ def _with_integers_rounded(circuit: Circuit, model: Step, forest: Forest, table:
     sizes = np.where(sizes < _BEYOND_INTEGERS, sizes, 0)
     columns = list(table.columns)
     if forest.input_precision == "float32":
-        for feature in np.unique(forest.feature[sizes >= _INEXACT_IN_FLOAT64]).tolist():
+        for feature in np.unique(forest.feature[sizes >= EXACT_INTEGERS]).tolist():
             circuit.type_node(TypeRule.REFUSES_INTEGERS, [table.types[feature]])
     elif forest.schema.conventions.rounds_arrays_unless_native_floats and table.container is Container.ARRAY:
         features = np.unique(forest.feature[sizes >= _INEXACT_IN_FLOAT32]).tolist()

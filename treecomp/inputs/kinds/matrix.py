@@ -7,11 +7,11 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from treecomp.forest import Schema
+from treecomp.forest.rounding import EXACT_INTEGERS
 from treecomp.inputs.columns import ArrayColumn, Column
 from treecomp.inputs.content import Kind, rounds_twice
 from treecomp.inputs.kinds.arrays import ArrayRows, Block, block_of_codes
 from treecomp.inputs.kinds.objects import ObjectColumn
-from treecomp.inputs.labels.rule import EXACT_INTEGERS
 from treecomp.inputs.request import AS_STORED, Reading, Request, RequestGroup, Values, group_by_reading
 from treecomp.inputs.rows import COLUMN_TYPES, even_spans, span_length
 

@@ -10,10 +10,11 @@ from typing import Any
 import numpy as np
 
 from treecomp.errors import InputError
+from treecomp.forest.rounding import EXACT_INTEGERS
 from treecomp.inputs.columns import ArrayColumn, Column
 from treecomp.inputs.content import OBJECT_KINDS, Content, Kind, content_of
 from treecomp.inputs.labels.distinct import Dictionary, Factorized, factorize
-from treecomp.inputs.labels.rule import EXACT_INTEGERS, is_missing, pandas_missing_value
+from treecomp.inputs.labels.rule import is_missing, pandas_missing_value
 from treecomp.inputs.request import Reading, Values
 
 

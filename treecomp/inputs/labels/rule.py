@@ -24,12 +24,12 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from treecomp.forest import Array, Labels
+from treecomp.forest.rounding import EXACT_INTEGERS
 from treecomp.process.forks import cached_property
 
 Number = int | float
 Unseen = Literal["missing", "error"] | None  # None does as the trainer does.
 
-EXACT_INTEGERS = 2.0**53  # A float64 holds all up to this size.
 REFUSED = -(2.0**127) * 1.3125  # Among codes, it stands for an error.
 
 _LARGEST_INTEGER = 2**64

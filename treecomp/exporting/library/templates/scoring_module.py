@@ -232,11 +232,15 @@ def _score(method: Any, rows: Any, raw: bool, weights: Any = None, keys: Any = N
         raise ValueError("A mean needs members with the same classes, and finite weights whose sum is not 0.")
     if status:
         raise _refusal(array(numbers.format, numbers.tobytes()), call)
+    return _shaped(out, count, outputs, each_of, is_numpy=hasattr(rows, "ctypes"))
 
+
+def _shaped(out: array[float], count: int, outputs: int, each_of: int, is_numpy: bool) -> Any:
+    """Return the library's results by row: in lists, or in an array of NumPy's."""
     shape = [count, outputs] if outputs > 1 else [count]
     if each_of:  # The library gives the first member's results for all the rows, and then the next's.
         shape.insert(0, each_of)
-    if hasattr(rows, "ctypes"):  # It is NumPy's, so that is imported.
+    if is_numpy:  # The caller has imported it.
         results = sys.modules["numpy"].frombuffer(out).reshape(shape)
         return results.swapaxes(0, 1) if each_of else results
     results = memoryview(out).cast("B").cast("d", shape).tolist() if out and len(shape) > 1 else out.tolist()

@@ -12,11 +12,12 @@ import numpy as np
 from treecomp.compiler.python.tables import DECLINED_BITS, FIELD, READER_CONTEXT, Search, ValueKind
 from treecomp.errors import InputError
 from treecomp.forest import Array, Schema
+from treecomp.forest.rounding import EXACT_INTEGERS
 from treecomp.inputs import Request, Unseen
 from treecomp.inputs.content import Content, Kind
 from treecomp.inputs.frame import FeatureColumn, features_to_read
 from treecomp.inputs.labels.folded import FoldedEncoding
-from treecomp.inputs.labels.rule import EXACT_INTEGERS, Finding
+from treecomp.inputs.labels.rule import Finding
 from treecomp.runtime.small_calls import cpython
 from treecomp.runtime.small_calls.readers.codes import convert_other, search_for
 
